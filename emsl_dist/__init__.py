@@ -1,0 +1,1 @@
+"""Graph 1-Laplacian classification and active learning on Dask."""

@@ -1,0 +1,1 @@
+"""The `emsl` command. Nothing heavy is imported until a command runs."""
