@@ -1,0 +1,1 @@
+"""From images to features. Only the modules that hold a neural network import torch."""

@@ -1,0 +1,164 @@
+"""Images as files: loose in a folder tree, or inside zip and tar archives."""
+
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Self
+
+from fsspec import AbstractFileSystem
+from PIL import Image
+
+from emsl_dist.errors import InputError
+from emsl_dist.vision.decode import DICOM_PREAMBLE, decode, is_dicom
+from emsl_dist.vision.source import ImageSource, keep_open, open_binary, version_of
+
+MAX_FILE_BYTES = 1_000_000_000
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm"),
+    *(".dcm", ".dicom", ".ima"),
+)
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+class ImageFile(NamedTuple):
+    url: str  # of the file, or of the archive that holds it
+    name: str  # the path inside the folder or archive
+    size: int
+    version: str
+    member: str | int | None = None  # a zip member's name, or a tar member's offset
+
+
+class FileImages(ImageSource):
+    """Each image is a file."""
+
+    def __init__(self, files: list[ImageFile], ids: list[str]) -> None:
+        self.files, self.ids = files, ids
+
+    def select(self, rows: Iterable[int]) -> Self:
+        rows = list(rows)
+        return type(self)([self.files[row] for row in rows], [self.ids[row] for row in rows])
+
+    def _read_one(self, row: int) -> Image.Image:
+        return decode(_read_bytes(self.files[row]))
+
+    def _versions(self) -> Iterable[str]:
+        return (f"{file.size}-{file.version}" for file in self.files)
+
+
+def name_files(files: list[ImageFile]) -> list[str]:
+    """File names where those are unique, else the shortest kind of path that is."""
+    names = [PurePosixPath(file.name).name for file in files]
+    if len(set(names)) < len(files):
+        names = [file.name for file in files]
+    if len(set(names)) < len(files):
+        first: dict[str, ImageFile] = {}
+        for file in files:
+            if (other := first.setdefault(file.name, file)) is not file:
+                raise InputError(
+                    f"The image {file.name} is both in {other.url} and in {file.url}, so its id "
+                    "would be ambiguous. Remove one copy, or unpack them into separate folders."
+                )
+    return names
+
+
+def list_files(filesystem: AbstractFileSystem, path: str) -> list[ImageFile]:
+    """The images at a path: a file, an archive, or a tree of both."""
+    if not filesystem.isdir(path):
+        return list(_expand(filesystem, filesystem.info(path), PurePosixPath(path).name))
+    listing = filesystem.find(path, detail=True)
+    named = {full[len(path) :].lstrip("/"): listing[full] for full in sorted(listing)}
+    loose: list[ImageFile] = []
+    packed: list[ImageFile] = []
+    for name, info in named.items():
+        if not _hidden(name):
+            for file in _expand(filesystem, info, name):
+                (loose if file.member is None else packed).append(file)
+    # People unpack an archive and keep it: that is one set of images, not two.
+    unpacked = {(PurePosixPath(file.name).name, file.size) for file in loose}
+    return loose + [f for f in packed if (PurePosixPath(f.name).name, f.size) not in unpacked]
+
+
+def _expand(filesystem: AbstractFileSystem, info: dict[str, Any], name: str) -> Iterator[ImageFile]:
+    url = filesystem.unstrip_protocol(info["name"])
+    if info.get("islink") and filesystem.isdir(info["name"]):
+        if not _leads_back(info["name"]):
+            for file in list_files(filesystem, info["name"]):
+                yield file._replace(name=f"{name}/{file.name}")
+    elif name.lower().endswith(ARCHIVE_SUFFIXES):
+        try:
+            with open_binary(url) as stream:
+                members = _zip_members if name.lower().endswith(".zip") else _tar_members
+                found = [ImageFile(url, n, s, version_of(info), m) for n, s, m in members(stream)]
+        except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error) as error:
+            raise InputError(
+                f"{info['name']} is damaged or incomplete ({str(error).splitlines()[0]}). "
+                "Download or pack it again."
+            ) from error
+        yield from found
+    elif _is_image(name, lambda: open_binary(url)):
+        yield ImageFile(url, name, info["size"], version_of(info))
+
+
+def _leads_back(link: str) -> bool:
+    """Whether a linked folder holds the link itself, or a folder passed on the way to it."""
+    target = Path(link).resolve()
+    return any(parent.resolve().is_relative_to(target) for parent in Path(link).parents)
+
+
+def _zip_members(stream: Any) -> Iterator[tuple[str, int, str | int]]:
+    with zipfile.ZipFile(stream) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
+            name = member.filename.replace("\\", "/")
+            if not member.is_dir() and _is_image(name, partial(archive.open, member)):
+                yield name, member.file_size, member.filename
+
+
+def _tar_members(stream: Any) -> Iterator[tuple[str, int, str | int]]:
+    """In the archive's own order, the only one in which a compressed tar can be read quickly."""
+    with tarfile.open(fileobj=stream) as archive:
+        for member in archive:
+            if member.isfile() and _is_image(member.name, partial(archive.extractfile, member)):
+                yield str(PurePosixPath(member.name)), member.size, member.offset_data
+
+
+def _hidden(name: str) -> bool:
+    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(name).parts)
+
+
+def _is_image(name: str, open_file: Callable[[], Any]) -> bool:
+    path = PurePosixPath(name)
+    if _hidden(name) or path.name == "DICOMDIR":
+        return False
+    if path.suffix and not path.suffix[1:].isdecimal():
+        return path.suffix.lower() in IMAGE_SUFFIXES
+    # Scanners name DICOM files IM0001 or 1.2.840.113619, with no extension.
+    try:
+        with open_file() as stream:
+            return is_dicom(stream.read(DICOM_PREAMBLE))
+    except OSError:
+        return False
+
+
+def _read_bytes(file: ImageFile) -> bytes:
+    if file.size > MAX_FILE_BYTES:
+        raise ValueError(f"{file.size:,} bytes is over the limit of {MAX_FILE_BYTES:,}")
+    if file.member is None:
+        with open_binary(file.url) as stream:
+            return stream.read()
+
+    def open_archive(stack: ExitStack) -> Any:
+        stream = stack.enter_context(open_binary(file.url))
+        if isinstance(file.member, str):
+            return stack.enter_context(zipfile.ZipFile(stream))
+        return stack.enter_context(tarfile.open(fileobj=stream)).fileobj
+
+    archive = keep_open((file.url, file.version), open_archive)
+    if isinstance(file.member, str):
+        with archive.open(file.member) as stream:
+            return stream.read(file.size)
+    archive.seek(file.member)
+    return archive.read(file.size)

@@ -1,0 +1,55 @@
+"""Open a folder tree, archives or an array as one source of images."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+
+from fsspec.core import url_to_fs
+
+from emsl_dist.errors import InputError
+from emsl_dist.vision.arrays import ArrayImages, StoredArray
+from emsl_dist.vision.files import FileImages, list_files, name_files
+from emsl_dist.vision.source import ImageSource, Unreadable, version_of
+
+__all__ = ["ImageSource", "Unreadable", "open_images"]
+
+Location = str | os.PathLike[str]
+
+
+def open_images(locations: Location | Sequence[Location], key: str | None = None) -> ImageSource:
+    """List the images at some paths or fsspec URLs, without decoding any.
+
+    A location is a folder tree, a zip or tar archive, a folder of archives, or one image; ids are
+    then file names, or relative paths if names repeat. Or it is a single .npy, .npz or zarr
+    array, and ids are row numbers. `key` names the array in a .npz that has no `images`.
+    """
+    names = [os.fspath(x) for x in ([locations] if isinstance(locations, Location) else locations)]
+    files = []
+    for name in names:
+        filesystem, path = url_to_fs(name)
+        if not filesystem.exists(path):
+            raise InputError(f"{name} does not exist. Give a folder, archive or array of images.")
+        if array := _as_array(name, key):
+            if len(names) > 1:
+                raise InputError(f"{name} is an array, whose ids are row numbers: give it alone.")
+            source = ArrayImages.whole(array, name)
+            found = len(source)
+        else:
+            listed = list_files(filesystem, path)
+            files += listed
+            found = len(listed)
+        if not found:
+            raise InputError(f"{name} holds no images. PNG, JPEG, TIFF and DICOM files are read.")
+    return FileImages(files, name_files(files)) if files else source
+
+
+def _as_array(name: str, key: str | None) -> StoredArray | None:
+    filesystem, path = url_to_fs(name)
+    url = filesystem.unstrip_protocol(path)
+    if path.lower().endswith((".npy", ".npz")):
+        return StoredArray(url, version_of(filesystem.info(path)), key=key)
+    if any(filesystem.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray")):
+        listing = filesystem.find(path, detail=True)
+        versions = "".join(version_of(listing[chunk]) for chunk in sorted(listing))
+        return StoredArray(url, hashlib.sha256(versions.encode()).hexdigest(), is_zarr=True)
+    return None
