@@ -1,0 +1,71 @@
+"""The passes of Jacobi-preconditioned conjugate gradients for (diag(a) − αW) x = b."""
+
+import numpy as np
+
+from emsl_dist.kernels.edges import Edges
+from emsl_dist.kernels.simd import kernel, load, store, zeros
+
+
+@kernel
+def apply_operator(
+    lanes: np.ndarray,
+    edges: Edges,
+    diagonal: np.ndarray,
+    alpha: float,
+    x: np.ndarray,
+    product: np.ndarray,
+    dot: np.ndarray,
+) -> None:
+    """product = (diag(a) − αW) x and dot = ⟨x, product⟩. Both tables have halo rows."""
+    indptr, heads, weights = edges
+    for i in range(len(product)):
+        store(product, i, zeros(lanes))
+    total = zeros(lanes)
+    for i in range(len(diagonal)):
+        here = load(x, i, lanes)
+        neighbours = load(product, i, lanes)
+        for e in range(indptr[i], indptr[i + 1]):
+            j = heads[e]
+            neighbours += load(x, j, lanes) * weights[e]
+            store(product, j, load(product, j, lanes) + here * weights[e])
+        result = here * diagonal[i] - neighbours * alpha
+        store(product, i, result)
+        total += here * result
+    store(dot, 0, total)
+
+
+@kernel
+def descend(
+    lanes: np.ndarray,
+    length: np.ndarray,
+    direction: np.ndarray,
+    product: np.ndarray,
+    diagonal: np.ndarray,
+    x: np.ndarray,
+    residual: np.ndarray,
+    dot: np.ndarray,
+) -> None:
+    """Move x along the direction, update the residual r, and set dot = ⟨r, r / a⟩."""
+    step = load(length, 0, lanes)
+    total = zeros(lanes)
+    for i in range(len(diagonal)):
+        store(x, i, load(x, i, lanes) + load(direction, i, lanes) * step)
+        r = load(residual, i, lanes) - load(product, i, lanes) * step
+        store(residual, i, r)
+        total += r * r * (np.float32(1) / diagonal[i])
+    store(dot, 0, total)
+
+
+@kernel
+def turn(
+    lanes: np.ndarray,
+    memory: np.ndarray,
+    residual: np.ndarray,
+    diagonal: np.ndarray,
+    direction: np.ndarray,
+) -> None:
+    """direction = r / a + memory · direction."""
+    kept = load(memory, 0, lanes)
+    for i in range(len(diagonal)):
+        steepest = load(residual, i, lanes) * (np.float32(1) / diagonal[i])
+        store(direction, i, steepest + load(direction, i, lanes) * kept)
