@@ -18,3 +18,29 @@ def progress(description: str, total: int | None, unit: str = "it") -> tqdm:
         # A log file keeps every redraw.
         mininterval=0.1 if sys.stderr.isatty() else 10,
     )
+
+
+class StageBars:
+    """One bar at a time, for work that reports the stage that it is in."""
+
+    def __init__(self) -> None:
+        self._stage = ""
+        self._bar: tqdm | None = None
+
+    def __enter__(self) -> "StageBars":
+        return self
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self._close(finished=error_type is None)
+
+    def update(self, stage: str, done: int, total: int | None) -> None:
+        if self._bar is None or stage != self._stage:
+            self._close(finished=True)
+            self._stage, self._bar = stage, progress(stage, total)
+        self._bar.update(done - self._bar.n)
+
+    def _close(self, finished: bool) -> None:
+        if self._bar is not None:
+            if finished:  # a solver that converges stops short of its limit
+                self._bar.total = self._bar.n
+            self._bar.close()

@@ -1,0 +1,67 @@
+"""Start an embedded Dask cluster, or find an existing one."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dask
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster, get_client
+
+from emsl_dist.errors import ClusterError, InputError
+
+
+def resolve_client(client: Client | None) -> Client | None:
+    """The given client, else the current one, else None, which means threads."""
+    if client is not None:
+        return client
+    try:
+        return get_client()
+    except ValueError:
+        return None
+
+
+def local_threads() -> int:
+    """How many threads work when there is no cluster. Dask's `num_workers` setting caps it."""
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+@contextmanager
+def embedded_cluster(
+    n_workers: int, memory_limit: str | int | None = None, threads_per_worker: int | None = None
+) -> Iterator[Client]:
+    """Worker processes on this machine that share its cores and listen on loopback only."""
+    try:
+        limit = parse_bytes(memory_limit) if memory_limit else "auto"
+    except ValueError as error:
+        raise InputError(f"The memory limit {memory_limit!r} is not a size such as 2GB.") from error
+    # Sampling stacks every 10 ms takes the GIL from the threads that exchange halos.
+    settings = {"distributed.worker.profile.enabled": False}
+    with (
+        dask.config.set(settings),
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=threads_per_worker or max(1, CPU_COUNT // n_workers),
+            memory_limit=limit,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.ERROR,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def join_cluster(address: str) -> Iterator[Client]:
+    try:
+        client = Client(address)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error
+    except OSError as error:
+        raise ClusterError(f"No scheduler answers at {address}: {error}") from error
+    with client:
+        yield client

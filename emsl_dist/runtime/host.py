@@ -1,0 +1,193 @@
+"""The part of the runtime that lives in each Dask worker.
+
+Programs run on threads of their own and not as tasks: two jobs whose tasks each held one worker
+and waited for the other would deadlock. Messages use Dask's comms, so its TLS settings apply.
+"""
+
+import asyncio
+import concurrent.futures
+import pickle
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+from distributed import Worker
+from distributed.comm import Comm, connect
+from distributed.core import Status, error_message
+from distributed.system import MEMORY_LIMIT
+
+from emsl_dist.runtime.layout import Seat, plan_memory
+from emsl_dist.runtime.memory import Allocator
+from emsl_dist.runtime.roster import POLL_SECONDS
+from emsl_dist.runtime.team import Stopped, Team
+from emsl_dist.store.graph_store import GraphStore
+
+# A run whose driver has been silent for this long is dropped, which frees its memory.
+LEASE_SECONDS = 20.0
+_CLOSED = object()
+
+
+class _Run:
+    """One job's team on this worker, and its links to the others."""
+
+    def __init__(self, worker: Worker, run_id: str, addresses: list[str]) -> None:
+        self.worker = worker
+        self.run_id = run_id
+        self.addresses = addresses
+        self.rank = addresses.index(worker.address)
+        self.loop = asyncio.get_running_loop()
+        self.team: Team | None = None
+        self.closed = False
+        self.bytes_sent = 0
+        self.heard_from_driver = time.monotonic()
+        self.progress: tuple[Any, ...] | None = None
+        self.outcome: asyncio.Future[bytes] | None = None
+        self.inboxes: list[queue.SimpleQueue] = [queue.SimpleQueue() for _ in addresses]
+        self._outboxes: defaultdict[int, asyncio.Queue] = defaultdict(asyncio.Queue)
+        self._writers: dict[int, asyncio.Task] = {}
+
+    def send(self, peer: int, message: Any) -> None:
+        content = pickle.dumps(message, protocol=5)
+        self.bytes_sent += len(content)
+        self.loop.call_soon_threadsafe(self._enqueue, peer, content)
+
+    def receive(self, peer: int) -> Any:
+        content = _CLOSED if self.closed else self.inboxes[peer].get()
+        if content is _CLOSED:
+            raise Stopped
+        return pickle.loads(content)  # type: ignore[arg-type]
+
+    def is_attended(self) -> bool:
+        return time.monotonic() - self.heard_from_driver < 3 * POLL_SECONDS
+
+    def start(self, call: bytes) -> None:
+        outcome: concurrent.futures.Future[bytes] = concurrent.futures.Future()
+
+        def execute() -> None:
+            try:
+                reply = {"result": pickle.loads(call)(self)}
+                outcome.set_result(cloudpickle.dumps(reply))
+            except Stopped:
+                outcome.set_result(pickle.dumps({"lost": True}))
+            except BaseException as error:
+                outcome.set_result(cloudpickle.dumps({"error": error_message(error)}))
+
+        self.progress = None
+        self.outcome = asyncio.wrap_future(outcome)
+        threading.Thread(target=execute, name=f"emsl-{self.run_id}", daemon=True).start()
+
+    def close(self) -> None:
+        self.closed = True
+        if self.team:
+            self.team.close()
+            self.team = None
+        for inbox in self.inboxes:
+            inbox.put(_CLOSED)
+        for writer in self._writers.values():
+            writer.cancel()
+
+    def _enqueue(self, peer: int, content: bytes) -> None:
+        if not self.closed:
+            if peer not in self._writers:
+                self._writers[peer] = asyncio.create_task(self._write_to(peer))
+            self._outboxes[peer].put_nowait(content)
+
+    async def _write_to(self, peer: int) -> None:
+        """One stream a peer: it keeps messages in order and spares each a reply."""
+        comm = None
+        try:
+            comm = await connect(self.addresses[peer], **self.worker.connection_args)
+            await comm.write({"op": "emsl_stream", "run_id": self.run_id, "sender": self.rank})
+            while True:
+                await comm.write(await self._outboxes[peer].get())
+        except OSError:
+            self.close()
+        finally:
+            if comm:
+                comm.abort()
+
+
+class Host:
+    """A worker extension that holds any number of runs, each under its own id."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self.runs: dict[str, _Run] = {}
+        for name in ("open", "call", "poll", "renew", "release", "stream"):
+            worker.handlers[f"emsl_{name}"] = getattr(self, name)
+
+    def open(self, run_id: str, addresses: list[str]) -> None:
+        self.runs[run_id] = _Run(self.worker, run_id, list(addresses))
+        self._expire(run_id)
+
+    async def call(self, run_id: str, call: bytes) -> bytes:
+        if run := self.runs.get(run_id):
+            run.start(call)
+        return await self.poll(run_id)
+
+    async def poll(self, run_id: str) -> bytes:
+        """The program's outcome or, if it has none within a moment, its progress."""
+        self.renew(run_id)
+        run = self.runs.get(run_id)
+        if run is None or run.closed or run.outcome is None:
+            return pickle.dumps({"lost": True})
+        await asyncio.wait([run.outcome], timeout=POLL_SECONDS)
+        if run.outcome.done():
+            outcome, run.outcome = run.outcome, None
+            return outcome.result()
+        return pickle.dumps({"progress": run.progress})
+
+    def renew(self, run_id: str) -> None:
+        if run := self.runs.get(run_id):
+            run.heard_from_driver = time.monotonic()
+
+    def release(self, run_id: str) -> None:
+        if run := self.runs.pop(run_id, None):
+            run.close()
+
+    async def stream(self, comm: Comm, run_id: str, sender: int) -> Status:
+        if run := self.runs.get(run_id):
+            try:
+                while not run.closed:
+                    run.inboxes[sender].put(await comm.read())
+            except OSError:
+                run.close()
+        comm.abort()
+        return Status.dont_reply
+
+    def close(self) -> None:
+        for run_id in list(self.runs):
+            self.release(run_id)
+
+    def _expire(self, run_id: str) -> None:
+        if run := self.runs.get(run_id):
+            if time.monotonic() - run.heard_from_driver > LEASE_SECONDS:
+                self.release(run_id)
+            else:
+                run.loop.call_later(LEASE_SECONDS / 10, self._expire, run_id)
+
+
+def install(dask_worker: Worker) -> None:
+    if "emsl" not in dask_worker.extensions:
+        dask_worker.extensions["emsl"] = Host(dask_worker)
+
+
+def take_seat(store: GraphStore, seats: list[Seat], n_columns: int, run: _Run) -> None:
+    limit = run.worker.memory_manager.memory_limit or MEMORY_LIMIT
+    folder = run.worker.local_directory
+    seat, budget = plan_memory(store, seats[run.rank], n_columns, limit, folder)
+    team = run.team = Team(store, seat, run, Allocator(budget, folder))
+    team.on_progress = lambda *progress: setattr(run, "progress", progress)
+    if run.closed:
+        run.close()
+    team.load()
+
+
+def run_program(program: Callable[[Team], Any], run: _Run) -> Any:
+    if run.team is None:
+        raise Stopped
+    return program(run.team)

@@ -1,0 +1,86 @@
+"""Share out the blocks among workers, and refuse a job that cannot fit."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+from dask.utils import format_bytes
+
+from emsl_dist.errors import InputError
+from emsl_dist.kernels.simd import padded_width
+from emsl_dist.store.graph_store import BlockSummary, GraphStore
+
+# Dask pauses a worker at 80 % of its memory limit and restarts it at 95 %.
+_USABLE_SHARE = 0.75
+_COMPILER_BYTES = 100 * 2**20
+_FIELDS_PER_NODE = 8
+_TEMPORARIES_PER_NODE = 6
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One member's place in a team."""
+
+    rank: int
+    owners: tuple[int, ...]
+    threads: int
+
+
+def assign_blocks(blocks: Sequence[BlockSummary], threads: Sequence[int]) -> list[Seat]:
+    """Give each worker a run of blocks in proportion to its threads. Spare workers get no seat.
+
+    Neighbouring blocks have neighbouring numbers, so runs keep most halos within a worker.
+    """
+    work = np.array([block.n_entries + 8 * block.n_rows for block in blocks], float)
+    threads = threads[: len(blocks)]
+    middles = (np.cumsum(work) - work / 2) / work.sum()
+    workers = np.searchsorted(np.cumsum(threads) / sum(threads), middles)
+    if len(np.unique(workers)) < len(threads):
+        workers = np.arange(len(blocks)) * len(threads) // len(blocks)
+    return [Seat(rank, tuple(workers.tolist()), count) for rank, count in enumerate(threads)]
+
+
+def state_bytes(n_rows: int, n_entries: int, n_halo: int, n_columns: int) -> int:
+    """What a block and a solver's arrays for it take."""
+    row = 4 * padded_width(n_columns)
+    n_edges = (n_entries + 2 * n_halo) // 2
+    nodes = n_rows * (_FIELDS_PER_NODE * row + 48) + n_halo * (3 * row + 16)
+    return nodes + n_entries * 8 + n_edges * (8 + row // 2)
+
+
+def working_bytes(n_rows: int, n_entries: int, n_halo: int, n_columns: int) -> int:
+    """What a thread takes while it works on a block."""
+    temporaries = n_rows * _TEMPORARIES_PER_NODE * 4 * n_columns + 24 * n_entries
+    return state_bytes(n_rows, n_entries, n_halo, n_columns) + temporaries
+
+
+def plan_memory(
+    store: GraphStore, seat: Seat, n_columns: int, limit: int, folder: str | None
+) -> tuple[Seat, int]:
+    """The seat with as many threads as fit in this process, and the bytes that may stay resident."""
+    blocks = [b for b, owner in zip(store.blocks, seat.owners, strict=True) if owner == seat.rank]
+    per_thread = max(working_bytes(*block[:3], n_columns) for block in blocks)
+    halos = sum(block.n_halo for block in blocks) * (4 * padded_width(n_columns) + 24)
+    fixed = psutil.Process().memory_info().rss + _COMPILER_BYTES + halos
+    room = int(limit * _USABLE_SHARE) - fixed
+    if room < per_thread:
+        raise InputError(
+            f"With {n_columns} classes, a worker needs a memory limit of at least "
+            f"{format_bytes(int((fixed + per_thread) / _USABLE_SHARE))} for this graph, and has "
+            f"{format_bytes(limit)}. Raise the limit, add workers, or build the graph again "
+            "with more blocks (--blocks)."
+        )
+    threads = min(seat.threads, len(blocks), room // per_thread)
+    budget = room - threads * per_thread
+    spill = sum(state_bytes(*block[:3], n_columns) for block in blocks) - budget
+    folder = folder or tempfile.gettempdir()
+    if spill > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"A worker needs {format_bytes(spill)} of disk in {folder} for the blocks that exceed "
+            f"its memory, and has {format_bytes(free)}. Add workers or memory, or set "
+            "DASK_TEMPORARY_DIRECTORY to a larger disk."
+        )
+    return Seat(seat.rank, seat.owners, threads), budget

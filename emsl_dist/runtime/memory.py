@@ -1,0 +1,72 @@
+"""Arrays that lie in memory up to a budget, and in a file on local disk beyond it."""
+
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.kernels.simd import aligned_zeros
+
+_SEGMENT_BYTES = 2**27
+_NEVER_SPILLED_BYTES = 2**14
+
+_Extent = tuple[mmap.mmap, int, int]
+
+
+class Allocator:
+    """Spilled arrays are mapped files. Evicting one gives its pages back and keeps its content."""
+
+    def __init__(self, budget: int, folder: str | None) -> None:
+        self.budget = budget
+        self.folder = folder
+        self.resident_bytes = 0
+        self.spilled_bytes = 0
+        self._lock = threading.RLock()
+        self._unused: _Extent | None = None
+        self._freed: defaultdict[int, list[_Extent]] = defaultdict(list)
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> tuple[np.ndarray, _Extent | None]:
+        """A new array and, if it is spilled, the handle that evicts it."""
+        count = int(np.prod(shape))
+        size = count * np.dtype(dtype).itemsize
+        with self._lock:
+            if size < _NEVER_SPILLED_BYTES or self.resident_bytes + size <= self.budget:
+                array = aligned_zeros(shape, dtype)
+                self.resident_bytes += size
+                weakref.finalize(array.base, self._forget, size)
+                return array, None
+            extent = self._reserve(-(-size // mmap.PAGESIZE) * mmap.PAGESIZE)
+        flat = np.frombuffer(extent[0], dtype, count, extent[1])
+        flat[:] = 0
+        weakref.finalize(flat, self._freed[extent[2]].append, extent)
+        return flat.reshape(shape), extent
+
+    def _forget(self, size: int) -> None:
+        with self._lock:
+            self.resident_bytes -= size
+
+    def _reserve(self, size: int) -> _Extent:
+        if self._freed[size]:
+            return self._freed[size].pop()
+        if self._unused is None or self._unused[2] < size:
+            length = max(size, _SEGMENT_BYTES)
+            with tempfile.TemporaryFile(dir=self.folder) as file:
+                file.truncate(length)
+                if hasattr(os, "posix_fallocate"):  # so that a full disk is an error, not SIGBUS
+                    os.posix_fallocate(file.fileno(), 0, length)
+                self._unused = mmap.mmap(file.fileno(), length), 0, length
+        segment, start, room = self._unused
+        self._unused = segment, start + size, room - size
+        self.spilled_bytes += size
+        return segment, start, size
+
+
+def evict(extent: _Extent) -> None:
+    segment, start, size = extent
+    if hasattr(mmap, "MADV_DONTNEED"):
+        segment.madvise(mmap.MADV_DONTNEED, start, size)

@@ -1,0 +1,117 @@
+"""A graph's blocks, kept loaded from one program to the next and restored after a failure."""
+
+import logging
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.errors import ClusterError
+from emsl_dist.progress import StageBars
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.cluster import resolve_client
+from emsl_dist.runtime.executors import ClusterExecutor, Program, ThreadExecutor
+from emsl_dist.runtime.roster import POLL_SECONDS, Roster, WorkerLost
+from emsl_dist.runtime.team import Team
+from emsl_dist.store.graph_store import GraphStore
+
+T = TypeVar("T")
+_MOST_RECOVERIES = 12
+logger = logging.getLogger("emsl_dist")
+
+
+class Session:
+    """Runs programs on the blocks of a store. `n_columns` is the most classes they will hold.
+
+    When a worker is lost, the blocks are laid out on those that remain, `restore` rebuilds the
+    state that earlier programs left, and the interrupted program starts again.
+    """
+
+    def __init__(self, store: GraphStore, n_columns: int, client: Client | None = None) -> None:
+        self.store = store
+        self.n_columns = n_columns
+        self.restore: Program | None = None
+        self.recoveries = 0
+        client = resolve_client(client)
+        self._roster = Roster(client) if client else None
+        self._executor: ThreadExecutor | ClusterExecutor | None = None
+        self._release: Callable[[], Any] = lambda: None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop any program and free the blocks. A later call loads and restores them."""
+        self._release()
+        self._executor = None
+
+    def run(self, program: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Run `program(team, ...)` everywhere, for a result that all members agree on."""
+        return self.run_on_all(program, *args, **kwargs)[0]
+
+    def run_on_all(self, program: Callable[..., T], *args: Any, **kwargs: Any) -> list[T]:
+        """Each member's result."""
+        for _ in range(_MOST_RECOVERIES):
+            try:
+                with StageBars() as bars:
+                    executor = self._executor or self._open(bars)
+                    return executor.run(bind(program, *args, **kwargs), bars.update)
+            except WorkerLost as loss:
+                self.close()
+                self.recoveries += 1
+                logger.warning("Lost a worker (%s); laying the blocks out again", loss)
+                cause = loss
+                time.sleep(POLL_SECONDS)
+            except BaseException:
+                self.close()
+                raise
+        raise ClusterError(
+            f"Gave up after losing workers {_MOST_RECOVERIES} times ({cause}). Check that they "
+            "have enough memory and can reach one another."
+        )
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> list[np.ndarray]:
+        """A range of the user's rows of the named per-node arrays."""
+        members = self.run_on_all(_read_range, names, start, stop)
+        rows, *arrays = (
+            np.concatenate(pieces)
+            for pieces in zip(*(piece for member in members for piece in member), strict=True)
+        )
+        order = np.argsort(rows)
+        return [array[order] for array in arrays]
+
+    def _open(self, bars: StageBars) -> ThreadExecutor | ClusterExecutor:
+        executor = self._executor = (
+            ClusterExecutor(self.store, self.n_columns, self._roster)
+            if self._roster
+            else ThreadExecutor(self.store, self.n_columns)
+        )
+        self._release = weakref.finalize(self, executor.close)
+        executor.load()
+        if self.restore:
+            executor.run(self.restore, bars.update)
+        return executor
+
+
+def bind(program: Callable[..., Any], *args: Any, **kwargs: Any) -> Program:
+    """Fix every argument of a program but the team."""
+    return partial(_call_with_team, program, args, kwargs)
+
+
+def _call_with_team(program: Callable[..., T], args: Any, kwargs: Any, team: Team) -> T:
+    return program(team, *args, **kwargs)
+
+
+def _read_range(team: Team, names: Sequence[str], start: int, stop: int) -> list[list[np.ndarray]]:
+    def read(block: Block) -> list[np.ndarray]:
+        nodes = block.between(start, stop)
+        return [block[name][nodes] for name in ("rows", *names)]
+
+    return team.each(read)

@@ -1,0 +1,1 @@
+"""What is kept on disk: the zarr layout, checksums, checkpoints and scratch files."""

@@ -1,0 +1,77 @@
+"""A zarr array cut into parts of unequal length, with one shard and one checksum for each."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from emsl_dist.errors import StoreError
+from emsl_dist.store.location import Location
+
+_CHUNK_BYTES = 2**21
+
+
+class Receipt(NamedTuple):
+    """Proof of a part's content. zarr reads a lost chunk as zeros, which this exposes."""
+
+    length: int
+    crc32: int
+
+
+def _receipt(values: np.ndarray) -> Receipt:
+    if values.dtype.kind == "T":
+        return Receipt(len(values), zlib.crc32("\0".join(values.tolist()).encode()))
+    return Receipt(len(values), zlib.crc32(np.ascontiguousarray(values).reshape(-1).data))
+
+
+def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None:
+    """`shape` is (parts, the longest part's length, ...). Unused room is not stored."""
+    n_parts, longest, *row_shape = shape
+    row_bytes = int(np.prod(row_shape)) * (32 if dtype is str else np.dtype(dtype).itemsize)
+    n_chunks = max(1, -(-longest * row_bytes // _CHUNK_BYTES))
+    chunk = max(1, -(-longest // n_chunks))
+    zarr.create_array(
+        location.url,
+        shape=(n_parts, chunk * n_chunks, *row_shape),
+        dtype=dtype,
+        chunks=(1, chunk, *row_shape),
+        shards=(1, chunk * n_chunks, *row_shape),
+        compressors=[ZstdCodec(level=1), Crc32cCodec()] if dtype is str else [Crc32cCodec()],
+        overwrite=True,
+    )
+
+
+def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
+    array = zarr.open_array(location.url, mode="r+").with_config({"write_empty_chunks": True})
+    values = np.asarray(values, dtype=array.dtype)
+    if len(values):
+        array[part, : len(values)] = values
+    return _receipt(values)
+
+
+def read_part(location: Location, part: int, receipt: Sequence[int]) -> np.ndarray:
+    try:
+        values = np.asarray(zarr.open_array(location.url, mode="r")[part, : receipt[0]])
+    except (ConnectionError, MemoryError, PermissionError, TimeoutError):
+        raise
+    except Exception as error:  # each codec has its own way to fail on damaged bytes
+        raise _damaged(location, part, str(error)) from error
+    if _receipt(values) != tuple(receipt):
+        raise _damaged(location, part, "its checksum differs")
+    return values
+
+
+def _damaged(location: Location, part: int, cause: str) -> StoreError:
+    return StoreError(
+        f"The shard {location}/c/{part} is missing or damaged ({cause}). "
+        "Restore it from a copy, or make it again."
+    )
+
+
+def write_whole(location: Location, values: np.ndarray) -> Receipt:
+    """Store a small array as a single part."""
+    create_parts(location, (1, *values.shape), values.dtype)
+    return write_part(location, 0, values)
