@@ -1,0 +1,1 @@
+"""Users' files: features, labels and predictions, on local disks or at fsspec URLs."""

@@ -1,0 +1,59 @@
+"""What the readers of every format hand back: a recipe for each chunk of rows."""
+
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import dask.array as da
+import numpy as np
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike
+
+CHUNK_BYTES = 32 * 2**20
+MAX_ROWS = 2**31 - 1
+MAX_COLUMNS = 65_536
+
+
+@dataclass(frozen=True)
+class Source:
+    """`chunks` pairs a number of rows with a picklable function that reads them."""
+
+    chunks: Sequence[tuple[int, Callable[[], np.ndarray]]]
+    n_columns: int
+    dtype: np.dtype
+    ids: np.ndarray | None = None
+
+    def to_dask(self) -> da.Array:
+        name = f"read-features-{uuid.uuid4().hex}"
+        tasks = {(name, number, 0): (read,) for number, (_, read) in enumerate(self.chunks)}
+        sizes = tuple(size for size, _ in self.chunks)
+        return da.Array(tasks, name, (sizes, (self.n_columns,)), meta=np.empty((0, 0), self.dtype))
+
+
+def check_array(path: PathLike, shape: Sequence[int], dtype: np.dtype) -> tuple[int, int]:
+    """The numbers of rows and of columns, once all but the first axis are flattened."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"{path}: holds {dtype} values, not numbers. Save an array of floats.")
+    if len(shape) < 2 or min(shape) < 1:
+        raise InputError(
+            f"{path}: the features have the shape {tuple(shape)}. "
+            "Give one row for each sample and at least one column of numbers."
+        )
+    n_rows, n_columns = shape[0], math.prod(shape[1:])
+    if n_rows > MAX_ROWS or n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{path}: {n_rows:,} rows of {n_columns:,} values, but the limits are {MAX_ROWS:,} "
+            f"and {MAX_COLUMNS:,}. Give one row for each sample; for images, run `emsl embed`."
+        )
+    return n_rows, n_columns
+
+
+def chunk_rows(n_columns: int, dtype: np.dtype) -> int:
+    # Narrow types are computed on as float32.
+    return max(1, CHUNK_BYTES // (n_columns * max(dtype.itemsize, 4)))
+
+
+def spans(n_rows: int, step: int) -> list[tuple[int, int]]:
+    return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

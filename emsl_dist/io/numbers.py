@@ -1,0 +1,53 @@
+"""Turn a table's text into numbers, or name the cell that is none."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.tables import Header, Table, all_cells
+
+NUMBER = (
+    r"(?i)^[+\-−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+\-]?[0-9]+)?|nan|inf|infinity|true|false)$"
+)
+_MAY_BE_THOUSANDS = r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$"
+
+
+def to_numbers(table: Table, header: Header, frame: pd.DataFrame) -> np.ndarray:
+    """Finite float64 values. Commas are decimal marks, unless that is in doubt."""
+    if frame.empty:
+        return np.empty(frame.shape)
+    cells = all_cells(frame)
+
+    def refuse(wrong: pa.ChunkedArray | np.ndarray, problem: str) -> InputError:
+        row, at = np.argwhere(np.asarray(wrong).reshape(frame.shape, order="F"))[0]
+        column, cell = frame.columns[at], frame.iat[row, at]
+        name = repr(header.names[column]) if header.names[column] else column + 1
+        shown = repr(cell[:60]) if cell else "an empty cell"
+        return InputError(f"{table.place(frame.index[row])}, column {name}: {shown} {problem}")
+
+    try:
+        values = cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        is_text = pc.invert(pc.match_substring_regex(cells, NUMBER))
+        if pc.any(is_text).as_py():
+            raise refuse(is_text, "is not a plain number. Correct it, or remove the row.") from None
+        has_comma = pc.match_substring(cells, ",")
+        if pc.any(has_comma).as_py() and _commas_are_in_doubt(table, cells, has_comma):
+            problem = "may hold a decimal comma or a thousands mark. Write it with a point only."
+            raise refuse(has_comma, problem) from None
+        cells = pc.utf8_lower(cells)
+        for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
+            cells = pc.replace_substring(cells, written, plain)
+        values = cells.cast(pa.float64()).to_numpy()
+    if not np.isfinite(values).all():
+        raise refuse(~np.isfinite(values), "is not finite. Correct it, or remove the row.")
+    return np.ascontiguousarray(values.reshape(frame.shape, order="F"))
+
+
+def _commas_are_in_doubt(table: Table, cells: pa.ChunkedArray, has_comma: pa.ChunkedArray) -> bool:
+    if pc.any(pc.match_substring(cells, ".")).as_py():
+        return True
+    all_may_group = pc.all(pc.match_substring_regex(cells.filter(has_comma), _MAY_BE_THOUSANDS))
+    return all_may_group.as_py() and getattr(table, "delimiter", None) != ";"

@@ -1,0 +1,87 @@
+"""Written tables: their content, their safety in a spreadsheet, and failures on the way."""
+
+import csv
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.files import check_output
+from emsl_dist.io.labels import read_labels
+from emsl_dist.io.output import write_table
+from emsl_dist.io.predictions import read_predictions, write_predictions
+
+AWKWARD = ["=1+1", "'=quoted", "@x", "-2+3", "-1", "<script>", 'a,"b"', "a;=1", "007", "NA", "'tis"]
+
+
+def test_predictions_are_a_plain_table(tmp_path):
+    chunks = [
+        (np.arange(2), np.array([1, -1]), [0.75, 0.5], [[0.25, 0.75], [0.5, 0.5]]),
+        (np.arange(2, 3), np.array([0]), [0.9], [[0.9, 0.1]]),
+    ]
+    write_predictions(tmp_path / "p.csv", [3, 100], chunks)
+    assert (tmp_path / "p.csv").read_text() == (
+        "id,label,confidence,score_3,score_100\n0,100,0.75,0.25,0.75\n1,,0.5,0.5,0.5\n"
+        "2,3,0.9,0.9,0.1\n"
+    )
+
+
+def test_findings_are_joined(tmp_path):
+    present = np.array([[1, 1], [0, 0], [-1, -1], [0, 1]], np.int8)
+    chunk = (list("wxyz"), present, np.ones(4), np.ones((4, 2)))
+    write_predictions(tmp_path / "p.parquet", ["A", "B"], [chunk])
+    labels = pd.read_parquet(tmp_path / "p.parquet")["label"]
+    assert labels.fillna("none").tolist() == ["A|B", "No Finding", "none", "B"]
+    np.testing.assert_array_equal(read_labels(tmp_path / "p.parquet", list("wxyz"), 4).y, present)
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.csv.gz", "p.parquet", "p.xlsx"])
+def test_awkward_text_reads_back_unchanged(tmp_path, name):
+    n = len(AWKWARD)
+    scores = np.random.default_rng(0).random((n, n), np.float32)
+    write_predictions(tmp_path / name, AWKWARD, [(AWKWARD, np.arange(n), scores[0], scores)])
+    predictions = read_predictions(tmp_path / name)
+    assert predictions.ids.tolist() == predictions.labels.tolist() == predictions.classes == AWKWARD
+    np.testing.assert_array_equal(predictions.scores, scores)
+    labels = read_labels(tmp_path / name, AWKWARD, n)
+    assert labels.classes[labels.y].tolist() == AWKWARD
+
+
+def test_no_cell_is_a_formula(tmp_path):
+    for name in "t.csv", "t.xlsx":
+        write_table(tmp_path / name, {"=name": AWKWARD})
+    with open(tmp_path / "t.csv") as file:
+        assert [cell for (cell,) in csv.reader(file) if cell[0] in "=+-@"] == ["-1"]
+    assert {cell.data_type for cell in openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]} == {
+        "s"
+    }
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_failure_keeps_the_earlier_file(tmp_path, name):
+    def batches():
+        yield {"id": ["new"]}
+        raise OSError("disk full")
+
+    (tmp_path / name).write_text("earlier")
+    with pytest.raises(OSError, match="disk full"):
+        write_table(tmp_path / name, batches())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_unusable_outputs_are_refused(tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text("id,label\n")
+    (tmp_path / "link.csv").symlink_to(labels)
+    for output, message in [
+        (tmp_path / "link.csv", "also the input"),
+        (tmp_path, "folder"),
+        (labels / "p.csv", "cannot be written"),
+        ("nosuch://bucket/p.csv", "kind of URL"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            check_output(output, [None, labels])
+    check_output(tmp_path / "p.csv", [labels])
+    assert {path.name for path in tmp_path.iterdir()} == {"labels.csv", "link.csv"}
