@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from fsspec.core import url_to_fs
 
@@ -23,7 +24,7 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
     then file names, or relative paths if names repeat. Or it is a single .npy, .npz or zarr
     array, and ids are row numbers. `key` names the array in a .npz that has no `images`.
     """
-    names = [os.fspath(x) for x in ([locations] if isinstance(locations, Location) else locations)]
+    names = as_list(locations)
     files = []
     for name in names:
         filesystem, path = url_to_fs(name)
@@ -36,6 +37,9 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
             found = len(source)
         else:
             listed = list_files(filesystem, path)
+            if len(names) > 1 and filesystem.isdir(path):
+                folder = PurePosixPath(path).name
+                listed = [file._replace(name=f"{folder}/{file.name}") for file in listed]
             files += listed
             found = len(listed)
         if not found:
@@ -43,12 +47,23 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
     return FileImages(files, name_files(files)) if files else source
 
 
+def as_list(locations: Location | Sequence[Location]) -> list[str]:
+    several = [locations] if isinstance(locations, str | os.PathLike) else locations
+    return [os.fspath(location) for location in several]
+
+
+def to_url(location: str) -> str:
+    """An address that means the same from any working directory."""
+    filesystem, path = url_to_fs(location)
+    return filesystem.unstrip_protocol(path)
+
+
 def _as_array(name: str, key: str | None) -> StoredArray | None:
     filesystem, path = url_to_fs(name)
-    url = filesystem.unstrip_protocol(path)
+    url = to_url(name)
     if path.lower().endswith((".npy", ".npz")):
         return StoredArray(url, version_of(filesystem.info(path)), key=key)
-    if any(filesystem.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray")):
+    if any(filesystem.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
         listing = filesystem.find(path, detail=True)
         versions = "".join(version_of(listing[chunk]) for chunk in sorted(listing))
         return StoredArray(url, hashlib.sha256(versions.encode()).hexdigest(), is_zarr=True)
