@@ -1,1 +1,49 @@
 """Graph 1-Laplacian classification and active learning on Dask."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from emsl_dist.version import __version__
+
+if TYPE_CHECKING:
+    from emsl_dist.building import build_graph
+    from emsl_dist.errors import ClusterError, InputError, StoreError, UnreachedWarning
+    from emsl_dist.estimators.clustering import EMS1LClustering
+    from emsl_dist.estimators.ems1l import EMS1L
+    from emsl_dist.estimators.learner import ActiveLearner
+    from emsl_dist.estimators.lgc import LGC
+    from emsl_dist.graph.graph import Graph
+
+__all__ = [
+    "EMS1L",
+    "LGC",
+    "ActiveLearner",
+    "ClusterError",
+    "EMS1LClustering",
+    "Graph",
+    "InputError",
+    "StoreError",
+    "UnreachedWarning",
+    "__version__",
+    "build_graph",
+]
+
+# Loaded on first use, so that `emsl --help` and idle workers import no numerical library.
+_HOMES = {
+    "EMS1L": "estimators.ems1l",
+    "LGC": "estimators.lgc",
+    "ActiveLearner": "estimators.learner",
+    "EMS1LClustering": "estimators.clustering",
+    "Graph": "graph.graph",
+    "build_graph": "building",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'emsl_dist' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"emsl_dist.{_HOMES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -67,14 +67,23 @@ def merge_lists(
     distances: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    """Merge sorted list i into the sorted list of `owners[i]`, skipping repeated neighbours."""
+    """Merge list i into the sorted list of `owners[i]`, skipping repeats and infinite distances.
+
+    Ties go to the lower index, so that the order of merging does not show in the result.
+    """
     for i in range(len(owners)):
         best, best_indices = distances[owners[i]], indices[owners[i]]
-        for slot in range(new_indices.shape[1]):
-            if not new_distances[i, slot] < best[-1]:
-                break
+        for candidate in range(new_indices.shape[1]):
+            distance, index = new_distances[i, candidate], new_indices[i, candidate]
+            if distance > best[-1] or distance == np.inf:
+                continue
+            slot = 0
             known = False
-            for index in best_indices:
-                known |= index == new_indices[i, slot]
-            if not known:
-                _insert(best, best_indices, new_distances[i, slot], new_indices[i, slot])
+            for other in range(len(best)):
+                known |= best_indices[other] == index
+                tied = (best[other] == distance) & (best_indices[other] < index)
+                slot += (best[other] < distance) | tied
+            if not known and slot < len(best):
+                for other in range(len(best) - 1, slot, -1):
+                    best[other], best_indices[other] = best[other - 1], best_indices[other - 1]
+                best[slot], best_indices[slot] = distance, index

@@ -60,7 +60,7 @@ def working_bytes(n_rows: int, n_entries: int, n_halo: int, n_columns: int) -> i
 def plan_memory(
     store: GraphStore, seat: Seat, n_columns: int, limit: int, folder: str | None
 ) -> tuple[Seat, int]:
-    """The seat with as many threads as fit in this process, and the bytes that may stay resident."""
+    """The seat with as many threads as fit in memory, and the bytes that may stay resident."""
     blocks = [b for b, owner in zip(store.blocks, seat.owners, strict=True) if owner == seat.rank]
     per_thread = max(working_bytes(*block[:3], n_columns) for block in blocks)
     halos = sum(block.n_halo for block in blocks) * (4 * padded_width(n_columns) + 24)

@@ -177,6 +177,7 @@ class StoreWriter:
         }
         if n_components:
             layout["features"] = (most_rows, n_components), np.float32
+            layout["radii"] = (most_rows,), np.float32
             layout["cells"] = (most_rows,), np.int32
         for name, (shape, dtype) in layout.items():
             create_parts(self.data / name, (n_blocks, *shape), dtype)

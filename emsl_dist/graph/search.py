@@ -1,0 +1,108 @@
+"""Nearest neighbours within arrays that fit in memory."""
+
+import logging
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed.diskutils import locket
+
+from emsl_dist.kernels.nearest import keep_smallest, merge_lists, squared_distances
+
+# Matrix products beat NN-descent up to about this many points, without its long start.
+EXACT_LIMIT = 30_000
+_TILE_ROWS, _TILE_COLUMNS = 192, 1024
+_SPARE = 3  # further candidates, so that rounding and ties do not decide the last place
+_descent_lock = threading.Lock()
+logger = logging.getLogger("emsl_dist")
+
+
+class Neighbours(NamedTuple):
+    """For each query, sorted squared distances and keys. A gap has distance ∞ and key -1."""
+
+    distances: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def none(cls, n_queries: int, k: int) -> "Neighbours":
+        return cls(np.full((n_queries, k), np.inf, np.float32), np.full((n_queries, k), -1))
+
+    def merge(self, owners: np.ndarray, distances: np.ndarray, keys: np.ndarray) -> None:
+        merge_lists(owners, np.ascontiguousarray(distances), np.ascontiguousarray(keys), *self)
+
+    def consider(
+        self,
+        owners: np.ndarray,
+        queries: np.ndarray,
+        points: np.ndarray,
+        point_keys: np.ndarray,
+        query_keys: np.ndarray | None = None,
+        descent_seed: int | None = None,
+    ) -> None:
+        """Search `points` for the lists of `owners`. A point with a query's own key is skipped.
+
+        With a `descent_seed` the search is NN-descent, for which the queries must be the points.
+        """
+        k = self.keys.shape[1]
+        if descent_seed is None or len(points) <= 4 * k:
+            found = nearest(queries, points, k + 1 + _SPARE)
+        else:
+            found = _descend(points, k + 1 + _SPARE, descent_seed)
+        if query_keys is not None:
+            found[point_keys[found] == query_keys[:, None]] = -1
+        self.merge(owners, squared_distances(queries, points, found), point_keys[found])
+
+
+def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    """The positions of each query's k nearest points, nearest first; -1 where there are fewer."""
+    centre = points.mean(axis=0)
+    centred = queries - centre
+    scores, found = _nearest_by_products(centred, points - centre, k)
+    # ‖p‖² − 2 q·p cancels where neighbours are close beside their distance from the centre.
+    norms = np.einsum("ij,ij->i", centred, centred)
+    if len(doubtful := np.flatnonzero(scores[:, -1] + norms < 1e-3 * norms)):
+        centre = centre.astype(np.float64)
+        found[doubtful] = _nearest_by_products(queries[doubtful] - centre, points - centre, k)[1]
+    return found
+
+
+def _nearest_by_products(
+    queries: np.ndarray, points: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    # With a column for ‖p‖², one product gives the distances up to a constant a query.
+    left = np.column_stack([queries, np.ones(len(queries), queries.dtype)])
+    right = np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points)])
+    scores = np.full((len(queries), k), np.inf, queries.dtype)
+    found = np.full((len(queries), k), -1)
+    for row in range(0, len(queries), _TILE_ROWS):
+        rows = slice(row, row + _TILE_ROWS)
+        for column in range(0, len(points), _TILE_COLUMNS):
+            tile = left[rows] @ right[column : column + _TILE_COLUMNS].T
+            keep_smallest(tile, column, scores[rows], found[rows])
+    return scores, found
+
+
+@cache
+def _descent_class() -> Any:
+    """Import and compile NN-descent, one process a host at a time: the rest find its cache."""
+    logger.info("Loading pynndescent. The first time on a machine, it compiles for minutes.")
+    with locket.lock_file(Path(tempfile.gettempdir(), f"emsl-nndescent-{Path.home().name}.lock")):
+        from pynndescent import NNDescent
+
+        NNDescent(np.random.default_rng(0).random((200, 4), np.float32), n_neighbors=5, n_jobs=1)
+    return NNDescent
+
+
+def _descend(points: np.ndarray, k: int, seed: int) -> np.ndarray:
+    # Its thread pool aborts the process if two threads enter, and a seed holds for one n_jobs.
+    with _descent_lock:
+        index = _descent_class()(
+            np.array(points),
+            n_neighbors=max(k, min(30, len(points) - 1)),
+            random_state=seed,
+            n_jobs=1,
+        )
+        return index.neighbor_graph[0][:, :k].astype(np.int64)

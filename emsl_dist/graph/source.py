@@ -1,0 +1,99 @@
+"""Features in any accepted form, seen as chunks of rows."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import scipy.sparse as sp
+import zarr
+from dask.base import tokenize
+
+from emsl_dist.errors import InputError
+from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
+
+_CHUNK_VALUES = 2**23
+_MOST_CHUNK_ROWS = 2**17
+
+
+class Source:
+    """A table of numbers with one row a sample. Images and other nested rows are flattened."""
+
+    def __init__(self, features: Any, name: str = "X", fingerprint: str | None = None) -> None:
+        self.name = name
+        self._fingerprint = fingerprint
+        array = _as_array(features)
+        if array.ndim < 2 or 0 in array.shape:
+            raise InputError(
+                f"{name} must have a row for each sample and at least one column; got shape "
+                f"{array.shape}. Reshape your data: X.reshape(-1, 1) if there is one feature."
+            )
+        self.n_rows, self.n_columns = int(array.shape[0]), int(np.prod(array.shape[1:]))
+        if self.n_rows > MAX_ROWS or self.n_columns > MAX_COLUMNS:
+            raise InputError(
+                f"{name} has shape {array.shape}; the limits are {MAX_ROWS:,} rows and "
+                f"{MAX_COLUMNS:,} columns."
+            )
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{name} must hold real numbers; got {array.dtype}.")
+        self.is_lazy = isinstance(array, da.Array)
+        self.chunk_rows = min(_MOST_CHUNK_ROWS, max(1, _CHUNK_VALUES // self.n_columns))
+        self.array = array
+        self.bounds = self._chunk_bounds()
+
+    def chunks(self) -> Iterator[tuple[Any, int]]:
+        """Each chunk, still lazy if the features are, with its first row."""
+        for start, stop in zip(self.bounds[:-1], self.bounds[1:], strict=True):
+            yield self.array[start:stop], start
+
+    def fingerprint(self) -> str:
+        if self._fingerprint is None:
+            digest = hashlib.sha256(f"{self.array.shape}{self.array.dtype}".encode())
+            for chunk in [self.array] if self.is_lazy else (chunk for chunk, _ in self.chunks()):
+                is_dense = isinstance(chunk, np.ndarray)
+                digest.update(chunk.tobytes() if is_dense else tokenize(chunk).encode())
+            self._fingerprint = digest.hexdigest()
+        return self._fingerprint
+
+    def _chunk_bounds(self) -> list[int]:
+        """A lazy array's own chunks, joined where they are small: a cut one is read twice."""
+        if not self.is_lazy:
+            return [*range(0, self.n_rows, self.chunk_rows), self.n_rows]
+        bounds = [0]
+        for stop in np.cumsum(self.array.chunks[0]).tolist():
+            while stop - bounds[-1] > 4 * self.chunk_rows:
+                bounds.append(bounds[-1] + self.chunk_rows)
+            if stop - bounds[-1] >= self.chunk_rows // 2 + 1:
+                bounds.append(stop)
+        return bounds if bounds[-1] == self.n_rows else [*bounds, self.n_rows]
+
+
+def _as_array(features: Any) -> Any:
+    if isinstance(features, zarr.Array):
+        return da.from_zarr(features)
+    if hasattr(features, "to_dask_array"):
+        return features.to_dask_array(lengths=True)
+    if isinstance(features, da.Array):
+        return features.compute_chunk_sizes() if np.isnan(features.size) else features
+    if sp.issparse(features):
+        return sp.csr_array(features)
+    array = np.asarray(features)
+    return array.astype(float) if array.dtype == object else array
+
+
+def dense_rows(chunk: Any) -> np.ndarray:
+    rows = chunk.toarray() if sp.issparse(chunk) else np.asarray(chunk)
+    return rows.reshape(len(rows), -1)
+
+
+def finite_rows(chunk: Any, first_row: int, name: str) -> np.ndarray:
+    rows = dense_rows(chunk)
+    if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
+        row, column = np.unravel_index(np.argmin(finite), rows.shape)
+        value = "NaN" if np.isnan(rows[row, column]) else "infinity"
+        raise InputError(
+            f"{name}: row {first_row + row}, column {column} (counting from 0) is {value}. "
+            "Fill in or remove missing and infinite values."
+        )
+    return rows
