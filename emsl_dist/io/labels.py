@@ -14,6 +14,7 @@ import pandas as pd
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.ids import find_rows
+from emsl_dist.io.lists import read_id_list
 from emsl_dist.io.tables import ID_NAMES, Header, Table, open_table, some
 
 MAX_CLASSES = 1000
@@ -73,25 +74,25 @@ def read_labels(
     if later_wins:
         entries = entries[entries["file"] == entries.groupby("row")["file"].transform("max")]
 
-    cell_codes, cells = pd.factorize(entries["label"])
     source = ", ".join(str(table.path) for table in tables)
-    encode = _encode_findings if multilabel else _encode_classes
-    classes, values = encode(list(cells), source, case_sensitive)
-    rows, values = entries["row"].to_numpy(np.int64), values[cell_codes]
+    given = encode_labels(entries["label"], source, multilabel, case_sensitive)
+    rows, values = entries["row"].to_numpy(np.int64), given.y
     y = np.full((n_samples, *values.shape[1:]), -1, values.dtype)
     # A known value outranks an unknown one, so lines that differ only there are merged.
     np.maximum.at(y, rows, values)
     _check_agreement(tables, entries, values, y[rows])
-    return Labels(y, np.array(classes, dtype=str), multilabel)
+    return Labels(y, given.classes, multilabel)
 
 
-def read_id_list(path: PathLike) -> list[str]:
-    """The ids in a list with one a line, such as NIH's split lists, or in a table's id column."""
-    table = open_table(path)
-    for header in table.headers():
-        if (column := header.find(*ID_NAMES)) is not None:
-            return table.read(header, [column])[column].tolist()
-    return table.read(table.no_header(), [0])[0].tolist()
+def encode_labels(
+    cells: pd.Series, source: str, multilabel: bool, case_sensitive: bool = False
+) -> Labels:
+    """Labels for a column of text, in which an empty cell is no label."""
+    codes, distinct = pd.factorize(cells.mask(cells == ""))
+    encode = _encode_findings if multilabel else _encode_classes
+    classes, values = encode(list(distinct), source, case_sensitive)
+    no_label = np.full((1, *values.shape[1:]), -1, values.dtype)
+    return Labels(np.concatenate([values, no_label])[codes], np.array(classes, str), multilabel)
 
 
 def class_key(name: str, case_sensitive: bool = False) -> str:

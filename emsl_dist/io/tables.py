@@ -32,6 +32,15 @@ PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 ID_NAMES = ("id", "Image Index", "sample id", "image id", "image", "file name", "file")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 FORMULA_START = r"'*[=+\-@\t\r]"
+_PARSER_ERRORS = (
+    ValueError,
+    EOFError,
+    csv.Error,
+    clevercsv.Error,
+    zlib.error,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 @dataclass(frozen=True)
@@ -209,14 +218,13 @@ def open_table(path: PathLike, default_delimiter: str = ",") -> Table:
 @contextmanager
 def reading(path: PathLike, *more_errors: type[Exception]) -> Iterator[None]:
     """Turn a parser's complaint about a file into an error that names the file."""
-    damaged = (ValueError, EOFError, csv.Error, zlib.error, zipfile.BadZipFile, pa.ArrowException)
     try:
         yield
     except InputError:
         raise
     except UnicodeError as error:
         raise InputError(f"{path}: cannot be decoded ({error}). Save it as UTF-8.") from error
-    except (OSError, *damaged, *more_errors) as error:
+    except (OSError, *_PARSER_ERRORS, *more_errors) as error:
         raise InputError(
             f"{path}: cannot be read ({str(error).strip()}). Mend that, or save the file again."
         ) from error

@@ -66,7 +66,7 @@ def _find_layout(table: Table, id_column: str | None) -> _Layout:
     is_numeric = looks_numeric[body].sum(axis=0) * 2 >= np.maximum(is_filled[body].sum(axis=0), 1)
     numeric = np.flatnonzero(is_numeric).tolist()
     if not numeric:
-        raise InputError(f"{table.path}: no column holds numbers. Give a table of features.")
+        raise table.missing_columns("columns of numbers below it", "Give a table of features.")
     first_data = np.argmax(is_number[:, numeric].mean(axis=1) > 0.5)
     header = _find_header(table, numeric, int(first_data), id_column)
     is_used = is_filled[table.head.index > header.line].any(axis=0) | np.array(
@@ -114,11 +114,14 @@ def _load(layout: _Layout) -> Source:
                 f"{path}: more than {MAX_VALUES_IN_MEMORY:,} values, which is the limit for "
                 "compressed or UTF-16 text. Save it as plain UTF-8, Parquet or .npy."
             )
-    values = np.concatenate(blocks)
+    values, known_ids = np.concatenate(blocks), _gather_ids(layout, ids)
+    if known_ids is not None and len(values) > 2 and known_ids[-1] in ("Total", "TOTAL"):
+        warnings.warn(f"{path}: left out the last row, named 'Total'.", stacklevel=4)
+        values, known_ids = values[:-1], known_ids[:-1]
     n_rows, n_columns = check_array(path, values.shape, DTYPE)
     step = chunk_rows(n_columns, DTYPE)
     chunks = [(b - a, partial(np.array, values[a:b])) for a, b in spans(n_rows, step)]
-    return Source(chunks, n_columns, DTYPE, _gather_ids(layout, ids))
+    return Source(chunks, n_columns, DTYPE, known_ids)
 
 
 def _index_blocks(layout: _Layout, table: TextTable, size: int) -> Source:

@@ -1,0 +1,1 @@
+"""Compare predictions with the truth: figures, their intervals, and an HTML report."""

@@ -1,0 +1,81 @@
+"""Predictions and truth, lined up row by row and class by class."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from emsl_dist.io.labels import Labels, class_key
+from emsl_dist.io.predictions import Predictions
+from emsl_dist.io.tables import some
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The rows that are evaluated. `truth` and `predicted` are coded as `Labels.y` is.
+
+    `rows` are their positions among the predictions, `groups` their patients, and `scores`
+    holds a column for each class that has scores.
+    """
+
+    classes: list[str]
+    rows: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    scores: dict[int, np.ndarray]
+    groups: np.ndarray
+
+    @property
+    def multilabel(self) -> bool:
+        return self.truth.ndim == 2
+
+    def against_rest(self, code: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For one class: the rows whose truth is known, and there its truth and prediction."""
+        if not self.multilabel:
+            return np.arange(len(self.rows)), self.truth == code, self.predicted == code
+        known = np.flatnonzero(self.truth[:, code] >= 0)
+        return known, self.truth[known, code] == 1, self.predicted[known, code] == 1
+
+
+def compare(
+    predictions: Predictions,
+    predicted: Labels,
+    truth: Labels,
+    is_given: np.ndarray,
+    groups: np.ndarray | None = None,
+    case_sensitive: bool = False,
+) -> Comparison:
+    """Keep the rows that have a truth and were not given to the solver as labels."""
+    rows = np.flatnonzero(is_labelled(truth) & ~is_given)
+    names: dict[str, str] = {}
+    for name in [*predictions.classes, *predicted.classes.tolist(), *truth.classes.tolist()]:
+        names.setdefault(class_key(name, case_sensitive), name)
+    position = {key: code for code, key in enumerate(names)}
+
+    def codes(classes: Iterable[str]) -> list[int]:
+        return [position[class_key(name, case_sensitive)] for name in classes]
+
+    def recode(labels: Labels) -> np.ndarray:
+        y = labels.y[rows]
+        if not labels.multilabel:
+            return np.array([*codes(labels.classes), -1])[y]
+        # A finding that a table never names is absent from every row that it labels.
+        matrix = np.zeros((len(rows), len(names)), np.int8)
+        matrix[~is_labelled(labels)[rows]] = -1
+        matrix[:, codes(labels.classes)] = y
+        return matrix
+
+    scores = {
+        code: predictions.scores[rows, at] for at, code in enumerate(codes(predictions.classes))
+    }
+    if scores and (
+        unscored := [name for key, name in names.items() if position[key] not in scores]
+    ):
+        warnings.warn(f"The predictions have no scores for {some(unscored)}.", stacklevel=2)
+    groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+    return Comparison(list(names.values()), rows, recode(truth), recode(predicted), scores, groups)
+
+
+def is_labelled(labels: Labels) -> np.ndarray:
+    return np.asarray((labels.y >= 0).any(axis=1) if labels.multilabel else labels.y >= 0)

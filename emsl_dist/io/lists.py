@@ -1,0 +1,59 @@
+"""Lists of samples, such as a split, and groups of samples, such as patients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emsl_dist.io.files import PathLike
+from emsl_dist.io.ids import find_rows
+from emsl_dist.io.tables import ID_NAMES, open_table
+
+GROUP_NAMES = ("Patient ID", "patient")
+
+
+def read_id_list(path: PathLike) -> list[str]:
+    """The ids in a list with one a line, such as NIH's split lists, or in a table's id column."""
+    table = open_table(path)
+    for header in table.headers():
+        if (column := header.find(*ID_NAMES)) is not None:
+            return table.read(header, [column])[column].tolist()
+    return table.read(table.no_header(), [0])[0].tolist()
+
+
+def read_groups(
+    paths: Sequence[PathLike],
+    ids: Any,
+    n_samples: int,
+    *,
+    id_column: str | None = None,
+    group_column: str | None = None,
+) -> np.ndarray | None:
+    """A group code for each sample, from the tables' patient column; None if they have none.
+
+    A sample that the tables put in no group forms a group of its own.
+    """
+    parts = []
+    for table in map(open_table, paths):
+        for header in table.headers():
+            id_at = header.find(*([id_column] if id_column else ID_NAMES))
+            group_at = header.find(*([group_column] if group_column else GROUP_NAMES))
+            if id_at is not None and group_at is not None and id_at != group_at:
+                parts.append(
+                    table.read(header, [id_at, group_at]).set_axis(["id", "group"], axis=1)
+                )
+                break
+        else:
+            if group_column:
+                raise table.missing_columns(
+                    f"ids and the column {group_column!r}", "Name the column of patients."
+                )
+    if not parts:
+        return None
+    entries = pd.concat(parts)
+    rows = find_rows(entries["id"], ids, n_samples)
+    is_known = (rows >= 0) & (entries["group"] != "").to_numpy(bool)
+    groups = np.arange(n_samples)
+    groups[rows[is_known]] = n_samples + pd.factorize(entries["group"])[0][is_known]
+    return np.unique(groups, return_inverse=True)[1]
