@@ -14,6 +14,7 @@ from emsl_dist.version import __version__
 COMMAND_MODULES = (
     "demo",
     "label",
+    "graph",
     "suggest",
     "predict",
     "embed",

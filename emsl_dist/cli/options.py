@@ -21,6 +21,19 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", required=True, help="a .csv or .parquet file to write")
+
+
+def add_solution(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--solution",
+        default="latest",
+        metavar="NAME",
+        help="the name under which the store keeps a fit's scores for `emsl predict`",
+    )
+
+
 def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where to run (default: on threads in this process)")
     where = group.add_mutually_exclusive_group()

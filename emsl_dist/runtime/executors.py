@@ -92,7 +92,7 @@ class ClusterExecutor:
             release = partial(_broadcast, client, self._addresses, "release", self._run_id)
             start_on_loop(client, lambda: asyncio.wait_for(release(), host.LEASE_SECONDS))
 
-    def _tell(self, addresses: list[str], op: str, **message: Any) -> dict[str, Any]:
+    def _tell(self, addresses: list[str], op: str, /, **message: Any) -> dict[str, Any]:
         call = partial(_broadcast, self._roster.client, addresses, op, self._run_id, **message)
         replies = self._roster.call(call, self._addresses)
         if lost := set(addresses) - set(replies):
@@ -120,7 +120,7 @@ class ClusterExecutor:
 
 
 async def _broadcast(
-    client: Client, addresses: list[str], op: str, run_id: str, **message: Any
+    client: Client, addresses: list[str], op: str, run_id: str, /, **message: Any
 ) -> dict[str, Any]:
     """Ask workers through the scheduler: a client often has no route to them."""
     message |= {"op": f"emsl_{op}", "run_id": run_id}

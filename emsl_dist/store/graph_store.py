@@ -133,6 +133,22 @@ def _from_files(files: dict[str, bytes], manifest: dict[str, Any]) -> GraphStore
     return GraphStore(root, manifest)
 
 
+def check_target(path: str | os.PathLike[str], overwrite: bool) -> dict[str, Any] | None:
+    """Refuse to build where something would be lost. Returns the manifest to be replaced."""
+    root = Location.of(path)
+    previous = _read_manifest(root)
+    if previous is None and not all(
+        _OWN_ENTRY.fullmatch(name) and name != "zarr.json" for name in root.names()
+    ):
+        raise StoreError(f"{root} exists and is not a graph store. Choose another path.")
+    if previous is not None and not overwrite:
+        raise StoreError(
+            f"{root} already holds a graph. Choose another path, or replace it with "
+            "--overwrite (overwrite=True in Python)."
+        )
+    return previous
+
+
 class StoreWriter:
     """Builds a store in a folder of its own, which the root's metadata names last of all.
 
@@ -145,16 +161,7 @@ class StoreWriter:
     ) -> None:
         self.root = _memory_root() if path is None else Location.of(path)
         self.fingerprint = fingerprint
-        previous = _read_manifest(self.root)
-        if previous is None and not all(
-            _OWN_ENTRY.fullmatch(name) and name != "zarr.json" for name in self.root.names()
-        ):
-            raise StoreError(f"{self.root} exists and is not a graph store. Choose another path.")
-        if previous is not None and not overwrite:
-            raise StoreError(
-                f"{self.root} already holds a graph. Choose another path, or replace it with "
-                "--overwrite (overwrite=True in Python)."
-            )
+        previous = check_target(self.root.url, overwrite)
         self.generation = previous.get("generation", 0) + 1 if previous else 0
         self.folder = f"graph-{fingerprint[:16]}-{self.generation}"
         self.data = self.root / self.folder

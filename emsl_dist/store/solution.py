@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part
 
-DEFAULT_NAME = "latest"
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise InputError(f"A solution's name may hold letters, digits, _ . and -; got {name!r}.")
 
 
 def _manifest(store: GraphStore, name: str) -> Location:
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise InputError(f"A solution's name may hold letters, digits, _ . and -; got {name!r}.")
+    check_name(name)
     return store.data / f"solution-{name}.json"
 
 
@@ -38,7 +40,6 @@ class Solution:
     multilabel: bool
     rows_per_part: int
     receipts: list[Receipt] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def create(
@@ -51,7 +52,7 @@ class Solution:
         return cls(manifest, scores, list(classes), multilabel, part_rows)
 
     @classmethod
-    def open(cls, store: GraphStore, name: str = DEFAULT_NAME) -> Self:
+    def open(cls, store: GraphStore, name: str) -> Self:
         manifest = _manifest(store, name)
         if not manifest.exists():
             raise StoreError(

@@ -1,0 +1,36 @@
+"""`emsl predict`: label samples that are not in the graph."""
+
+import argparse
+
+from emsl_dist.cli.graph import add_features_argument
+from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution, cluster
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("predict", help="label new samples from a propagated store")
+    parser.add_argument("store", metavar="STORE")
+    add_features_argument(parser, "NEW_FEATURES")
+    add_output(parser)
+    add_solution(parser)
+    add_cluster_options(parser)
+    parser.set_defaults(handler=_predict)
+
+
+def _predict(args: argparse.Namespace) -> None:
+    from emsl_dist.building import open_source
+    from emsl_dist.graph.induction import check_attachable
+    from emsl_dist.io.files import check_output
+    from emsl_dist.runtime.preflight import preflight
+    from emsl_dist.store.graph_store import GraphStore
+    from emsl_dist.store.solution import Solution
+    from emsl_dist.workflow import write_induction
+
+    store = GraphStore.open(args.store)
+    source, ids = open_source(args.features, args.feature_id_column)
+    check_attachable(store, source)
+    solution = Solution.open(store, args.solution)
+    check_output(args.output, [args.features])
+    with cluster(args) as client:
+        if client:
+            preflight(client, [solution.manifest])
+        write_induction(store, solution, source, ids, args.output, client)

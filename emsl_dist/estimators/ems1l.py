@@ -1,0 +1,73 @@
+"""The EMS-1L classifier."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.estimators.base import GraphClassifier
+from emsl_dist.fitting import normalised_prior
+from emsl_dist.solvers.ems1l import EMS1LSettings
+from emsl_dist.solvers.seeds import Seeds
+
+
+class EMS1L(GraphClassifier):
+    """Semi-supervised classification by the normalised graph 1-Laplacian.
+
+    After Aviles-Rivero et al. (2019). docs/method.md gives the model and where it departs.
+
+    Parameters
+    ----------
+    class_prior : the classes' sizes or shares, as a mapping or in the order of `classes_`.
+    max_iter : the most outer steps.
+    tol : the flow stops when a step changes less than this share of the labels.
+    client : by default the current Dask client, or else threads.
+    balance : the denominator H: "quantile", "l1", "l2" or "median".
+    dt : the outer time step δt.
+    inner_iter : primal-dual iterations in each outer step.
+    epsilon : the margin ε at labelled rows.
+    n_neighbors, metric, random_state : for the graph, if `fit` is given features.
+
+    Attributes
+    ----------
+    transduction_ : each row's class; -1 if it has no path to a label.
+    label_distributions_ : each row's probabilities, in the order of `classes_`.
+    n_iter_, n_inner_iter_ : outer steps, and primal-dual iterations in all.
+    history_ : for each outer step, the ratio before it and the share of labels that it changed.
+    graph_ : the graph.
+    """
+
+    def __init__(
+        self,
+        class_prior: Any = None,
+        max_iter: int = EMS1LSettings.max_iter,
+        tol: float = EMS1LSettings.tol,
+        client: Any = None,
+        *,
+        balance: str = EMS1LSettings.balance,
+        dt: float = EMS1LSettings.dt,
+        inner_iter: int = EMS1LSettings.inner_iter,
+        epsilon: float = EMS1LSettings.epsilon,
+        n_neighbors: int = 10,
+        metric: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.class_prior = class_prior
+        self.max_iter = max_iter
+        self.tol = tol
+        self.client = client
+        self.balance = balance
+        self.dt = dt
+        self.inner_iter = inner_iter
+        self.epsilon = epsilon
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.random_state = random_state
+
+    def _settings(self, seeds: Seeds, classes: np.ndarray) -> EMS1LSettings:
+        prior = self.class_prior
+        if isinstance(prior, Mapping):
+            prior = [prior.get(name) for name in classes.tolist()]
+        chosen = {field.name: getattr(self, field.name) for field in fields(EMS1LSettings)}
+        return EMS1LSettings(**chosen | {"class_prior": normalised_prior(prior, seeds)})

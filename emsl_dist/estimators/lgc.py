@@ -1,0 +1,56 @@
+"""The LGC classifier."""
+
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.estimators.base import GraphClassifier
+from emsl_dist.fitting import Fit
+from emsl_dist.solvers.lgc import LGCSettings
+from emsl_dist.solvers.seeds import Seeds
+
+
+class LGC(GraphClassifier):
+    """Label spreading, F = (1 − α)(I − αS)⁻¹ Y (Zhou et al. 2003), by conjugate gradients.
+
+    Parameters
+    ----------
+    alpha : how far labels spread, in (0, 1).
+    class_balance : divide each column of F by its sum, so that many labels do not flood the graph.
+    tol : the relative residual at which to stop.
+    client : by default the current Dask client, or else threads.
+    max_iter : the most iterations.
+    n_neighbors, metric, random_state : for the graph, if `fit` is given features.
+
+    Attributes
+    ----------
+    scores_ : F, after balancing if that is on.
+    transduction_, label_distributions_, classes_, n_iter_, graph_ : as for `EMS1L`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = LGCSettings.alpha,
+        class_balance: bool = LGCSettings.class_balance,
+        tol: float = LGCSettings.tol,
+        client: Any = None,
+        *,
+        max_iter: int = LGCSettings.max_iter,
+        n_neighbors: int = 10,
+        metric: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.class_balance = class_balance
+        self.tol = tol
+        self.client = client
+        self.max_iter = max_iter
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.random_state = random_state
+
+    def _settings(self, seeds: Seeds, classes: np.ndarray) -> LGCSettings:
+        return LGCSettings(self.alpha, self.class_balance, self.tol, self.max_iter)
+
+    def _collect(self, fit: Fit) -> None:
+        (self.scores_,) = fit.read("raw")

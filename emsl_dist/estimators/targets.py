@@ -1,0 +1,77 @@
+"""Between the user's classes and the solvers' codes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from emsl_dist.errors import InputError
+from emsl_dist.solvers.seeds import UNLABELLED
+
+
+def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and y as codes or as a multi-label matrix."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    columns = getattr(y, "columns", None)
+    # Through objects, a list's -1 among text stays a number.
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if values.ndim not in (1, 2) or len(values) != n_samples:
+        raise InputError(
+            f"y must have a row for each of the {n_samples} samples, with -1 where the label is "
+            f"unknown; got shape {values.shape}."
+        )
+    if values.ndim == 2 and values.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        values = values[:, 0]
+    if values.ndim == 2:
+        classes = np.arange(values.shape[1]) if columns is None else np.asarray(columns)
+        return classes, _encode_matrix(values)
+
+    known = ~is_unlabelled(values)
+    classes, codes = distinct_classes(values[known])
+    encoded = np.full(n_samples, UNLABELLED, np.int32)
+    encoded[known] = codes
+    return classes, encoded
+
+
+def is_unlabelled(values: np.ndarray) -> np.ndarray:
+    """-1, None and NaN mark a missing label; among text, so do "-1" and ""."""
+    missing = np.array(pd.isna(values))
+    if values.dtype.kind in "OUT":
+        return missing | pd.Series(values, dtype=object).isin([UNLABELLED, "-1", ""]).to_numpy()
+    return missing | (values == UNLABELLED) if values.dtype.kind in "if" else missing
+
+
+def distinct_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError("Unknown label type: y mixes text and numbers.") from error
+    if classes.dtype == object and not any(isinstance(name, str) for name in classes):
+        classes = np.array(classes.tolist())
+    if classes.dtype.kind == "f" and not np.all(
+        np.isfinite(classes) & (classes == classes.round())
+    ):
+        raise InputError("Unknown label type: y is continuous, and classes are needed.")
+    return classes, codes
+
+
+def _encode_matrix(values: np.ndarray) -> np.ndarray:
+    values = np.where(pd.isna(values), UNLABELLED, values)
+    if not np.isin(values, [0, 1, UNLABELLED]).all():
+        raise InputError("A multi-label y may hold only 1 (yes), 0 (no) and -1 (unknown).")
+    return values.astype(np.int8)
+
+
+def decode(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The classes as they were given, with -1 for none. A multi-label matrix stays as it is."""
+    if codes.ndim == 2:
+        return codes
+    if (codes != UNLABELLED).all():
+        return classes[codes]
+    dtype = {"u": np.int64, "i": classes.dtype, "f": classes.dtype}.get(classes.dtype.kind, object)
+    return np.append(classes.astype(dtype), np.array([UNLABELLED], dtype))[codes]

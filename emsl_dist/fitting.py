@@ -1,0 +1,139 @@
+"""Run a solver on a graph and read its results. Estimators and commands both come through here."""
+
+import hashlib
+import logging
+import os
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.errors import InputError, UnreachedWarning
+from emsl_dist.limits import MAX_CLASSES
+from emsl_dist.runtime.session import Session, bind
+from emsl_dist.solvers.methods import Settings, program_for
+from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.store.checkpoint import Checkpoint
+from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.location import Location
+from emsl_dist.version import __version__
+
+_VALUES_PER_READ = 2**21
+logger = logging.getLogger("emsl_dist")
+
+
+def check_seeds(seeds: Seeds, name: str = "y") -> None:
+    if seeds.n_classes > MAX_CLASSES:
+        raise InputError(
+            f"{name} has {seeds.n_classes:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Check that it holds classes and not ids or measurements."
+        )
+    if not len(seeds.rows) or not (seeds.multilabel or seeds.n_classes > 1):
+        found = "labels of only one class" if len(seeds.rows) else "no labels"
+        raise InputError(
+            f"{name} has {found}. At least one label for each of two classes is needed; "
+            "`emsl suggest` or ActiveLearner says which samples to label."
+        )
+
+
+def normalised_prior(shares: Any, seeds: Seeds) -> tuple[float, ...] | None:
+    """The user's class sizes, in the order of the classes, as shares of the samples."""
+    if shares is None:
+        return None
+    most = 1 if seeds.multilabel else np.inf
+    try:
+        prior = np.asarray(shares, dtype=float)
+    except (TypeError, ValueError):
+        prior = np.empty(0)
+    if prior.shape != (seeds.n_classes,) or not np.all((prior > 0) & (prior < most)):
+        raise InputError(
+            f"class_prior must be {seeds.n_classes} numbers in (0, {most}), one for each class; "
+            f"got {shares!r}."
+        )
+    return tuple((prior if seeds.multilabel else prior / prior.sum()).tolist())
+
+
+def open_checkpoint(
+    folder: str | os.PathLike[str], store: GraphStore, seeds: Seeds, settings: Settings
+) -> Checkpoint:
+    """Raises StoreError if the folder holds the checkpoint of another job."""
+    layout = [tuple(block.receipts["rows"]) for block in store.blocks]
+    job = __version__, store.manifest["fingerprint"], layout, seeds.n_classes, settings
+    digest = hashlib.sha256(repr(job).encode())
+    for array in (seeds.rows, seeds.values, seeds.groups):
+        digest.update(b"" if array is None else array.tobytes())
+    checkpoint = Checkpoint(Location.of(folder), digest.hexdigest())
+    if checkpoint.latest():
+        logger.info("Resuming from %s", checkpoint.folder)
+    return checkpoint
+
+
+@dataclass
+class Fit:
+    """A finished solve, whose results still lie on the blocks."""
+
+    session: Session
+    report: Report
+
+    @property
+    def rows_per_read(self) -> int:
+        return _VALUES_PER_READ // max(self.session.n_columns, 8)
+
+    def chunks(self, names: Sequence[str]) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """The named arrays in the user's order, a range of rows at a time, with its first row."""
+        for start in range(0, self.session.store.n_rows, self.rows_per_read):
+            yield start, self.session.read(names, start, start + self.rows_per_read)
+
+    def read(self, *names: str) -> list[np.ndarray]:
+        pieces = (arrays for _, arrays in self.chunks(names))
+        return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
+
+
+@contextmanager
+def fit(
+    store: GraphStore,
+    seeds: Seeds,
+    settings: Settings,
+    client: Client | None,
+    checkpoint: Checkpoint | None = None,
+) -> Iterator[Fit]:
+    """Solve. The checkpoint is removed once the caller has taken the results without an error."""
+    check_seeds(seeds)
+    program = bind(program_for(seeds, settings), seeds, settings, checkpoint)
+    with Session(store, seeds.n_classes, client) as session:
+        start = time.perf_counter()
+        report = session.run(program)
+        report.seconds["solve"] = time.perf_counter() - start
+        session.restore = program
+        announce(report)
+        yield Fit(session, report)
+    if checkpoint:
+        checkpoint.remove()
+
+
+def announce(report: Report) -> None:
+    if report.note:
+        logger.info("%s", report.note)
+    if report.n_unreached:
+        warnings.warn(
+            f"{report.n_unreached:,} samples have no path to any label, so they get none. "
+            "Label one in each such group (`emsl suggest` asks there first), or raise n_neighbors.",
+            UnreachedWarning,
+            stacklevel=2,
+        )
+    if report.n_stalled or not report.converged:
+        from sklearn.exceptions import ConvergenceWarning  # a second to import, and rarely needed
+
+        missed = f", and {report.n_stalled:,} samples got no label" if report.n_stalled else ""
+        warnings.warn(
+            f"The solver stopped early, after {report.n_iter} iterations{missed}. "
+            + ("Lower tol." if report.converged else "Raise max_iter."),
+            ConvergenceWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,129 @@
+"""The outer flow of EMS-1L (Aviles-Rivero et al. 2019), which lowers Σ_l J(u^l) / H(u^l).
+
+Equations (5) and (11) of the paper, with ‖u‖² = n and a mean degree of 1:
+
+    f    = u + δt R(u) (q − q̃),   R = J / H,   q ∈ ∂H(u),   q̃ = ⟨d, q⟩ d / ⟨d, d⟩
+    u^½  = argmin over C of  J(u) + ‖u − f‖² / (2 δt)
+    u    = √n u^½ / ‖u^½‖
+"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.balance import BALANCES
+from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.primal_dual import PrimalDual
+
+
+@dataclass(frozen=True)
+class FlowSettings:
+    balance: str = "quantile"
+    dt: float = 10.0
+    max_iter: int = 20
+    inner_iter: int = 30
+    tol: float = 1e-3  # the share of rows whose label may still change in a step
+
+    def __post_init__(self) -> None:
+        check_choice("balance", self.balance, BALANCES)
+        check_number("dt", self.dt, 0)
+        check_count("max_iter", self.max_iter, 0)
+        check_count("inner_iter", self.inner_iter)
+        check_number("tol", self.tol, 0, or_equal=True)
+
+
+def centre(team: Team) -> None:
+    """Make each column of u orthogonal to d, as Proposition 1 asks, and normalise."""
+    along, length = team.sum(
+        lambda block: np.stack(
+            np.broadcast_arrays(_dot(block.degree, block["u"]), _dot(block.degree, block.degree))
+        )
+    )
+    shift = (along / length).astype(np.float32)
+    team.each(lambda b: np.subtract(b["u"], b.degree[:, None] * shift, out=b["u"]))
+    _normalise(team)
+
+
+def hard_labels(u: np.ndarray) -> np.ndarray:
+    """The largest column or, for the two-way flow's single one, its sign."""
+    return u.argmax(axis=1) if u.shape[1] > 1 else (u[:, 0] > 0).astype(np.int64)
+
+
+def run_flow(
+    solver: PrimalDual, priors: np.ndarray, settings: FlowSettings, saver: Saver, report: Report
+) -> None:
+    """Take outer steps, from where `report.history` ends, until the labels settle."""
+    team, history = solver.team, report.history
+
+    def relabel(block: Block) -> int:
+        labels = hard_labels(block["u"][:, : solver.n_columns])
+        changed = np.count_nonzero(labels != block["flow.label"]) if "flow.label" in block else 0
+        block.put("flow.label", labels.astype(np.int32))
+        return int(changed)
+
+    def has_settled() -> bool:
+        return bool(history) and history[-1]["changed"] < settings.tol
+
+    team.each(relabel)
+    inner_seconds, first_step = 0.0, len(history)
+    while len(history) < settings.max_iter and not has_settled():
+        team.report("EMS-1L", len(history), settings.max_iter)
+        ratio = _aim(solver, priors, settings)
+        start = time.perf_counter()
+        solver.iterate(settings.inner_iter)
+        inner_seconds += time.perf_counter() - start
+        _normalise(team)
+        changed = team.count(relabel) / team.n_rows
+        history.append({"step": len(history) + 1, "ratio": float(ratio.sum()), "changed": changed})
+        saver.offer(vars(report))
+
+    report.n_iter, report.n_inner_iter = len(history), len(history) * settings.inner_iter
+    report.converged = has_settled() or not history
+    if n_timed := (len(history) - first_step) * settings.inner_iter:
+        report.seconds |= {"iteration": inner_seconds / n_timed, "checkpoints": saver.seconds}
+    team.each(lambda block: block.drop("flow.label"))
+    solver.release()
+
+
+def _aim(solver: PrimalDual, priors: np.ndarray, settings: FlowSettings) -> np.ndarray:
+    """Give the inner solver its f. Returns R(u) for each class."""
+    team, columns = solver.team, slice(solver.n_columns)
+    solver.restart()
+    subgradient = BALANCES[settings.balance](team, priors)
+
+    def measure(block: Block) -> np.ndarray:
+        q, d = subgradient(block), block.degree
+        block["forcing"][:, columns] = q  # parked here until f is known
+        h = np.einsum("ij,ij->j", q, block["u"][:, columns], dtype=np.float64)
+        return np.stack(
+            np.broadcast_arrays(solver.total_variation(block), h, _dot(d, q), _dot(d, d))
+        )
+
+    j, h, d_q, d_d = team.sum(measure)
+    ratio = np.divide(j, h, out=np.zeros_like(j), where=h > 1e-9 * team.n_rows)
+    speed, shift = (settings.dt * ratio).astype(np.float32), (d_q / d_d).astype(np.float32)
+
+    def aim(block: Block) -> None:
+        target = block["forcing"][:, columns] - block.degree[:, None] * shift
+        target *= speed
+        target += block["u"][:, columns]
+        solver.aim(block, target, settings.dt)
+
+    team.each(aim)
+    return ratio
+
+
+def _normalise(team: Team) -> None:
+    square = team.sum(lambda block: np.einsum("ij,ij->i", block["u"], block["u"]).sum(dtype=float))
+    scale = np.float32(np.sqrt(team.n_rows / square) if square > 0 else 1)
+    team.each(lambda block: np.multiply(block["u"], scale, out=block["u"]))
+
+
+def _dot(vector: np.ndarray, table: np.ndarray) -> np.ndarray:
+    # Not BLAS, whose rounding depends on its threads.
+    return np.einsum("i,i...->...", vector, table, dtype=np.float64)

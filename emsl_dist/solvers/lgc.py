@@ -1,0 +1,76 @@
+"""Learning with local and global consistency (Zhou et al., NIPS 2003)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from emsl_dist.limits import check_count, check_number
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.outcome import Report, publish
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.store.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class LGCSettings:
+    alpha: float = 0.99
+    class_balance: bool = True
+    tol: float = 1e-6
+    max_iter: int = 1000
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, 0, 1)
+        check_number("tol", self.tol, 0, or_equal=True)
+        check_count("max_iter", self.max_iter)
+
+
+def spread(
+    team: Team,
+    sources: Callable[[Block], np.ndarray],
+    n_columns: int,
+    settings: LGCSettings,
+    name: str,
+    stage: str = "",
+) -> tuple[int, bool]:
+    """Leave F = (1 − α)(I − αS)⁻¹ Y under `name`, where S = D^-½ W D^-½ and Y is `sources`.
+
+    With F = D^½ x, that is the system (D − αW) x = (1 − α) D^½ Y.
+    """
+
+    def right_side(block: Block) -> np.ndarray:
+        return (1 - settings.alpha) * np.sqrt(block.degree)[:, None] * sources(block)
+
+    def rescale(block: Block) -> None:
+        block.put(name, np.sqrt(block.degree)[:, None] * block[name][:, :n_columns])
+
+    system = LinearSystem(right_side, n_columns, settings.alpha)
+    outcome = solve(team, system, name, settings.tol, settings.max_iter, stage)
+    team.each(rescale)
+    return outcome
+
+
+def one_hot(block: Block, seeds: Seeds) -> np.ndarray:
+    """The block's rows of Y."""
+    y = np.zeros((block.n_rows, seeds.n_classes), np.float32)
+    y[seeds.within(block)] = 1
+    return y
+
+
+def classify(
+    team: Team, seeds: Seeds, settings: LGCSettings, checkpoint: Checkpoint | None = None
+) -> Report:
+    """Also leaves F as "raw". One linear solve is quick to repeat, so no checkpoint is written."""
+    mark_reached(team, seeds)
+    n_iter, converged = spread(
+        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "raw", "LGC"
+    )
+    if settings.class_balance:
+        mass = team.sum(lambda block: block["raw"].sum(axis=0, dtype=np.float64))
+        scale = (1 / np.where(mass > 0, mass, 1)).astype(np.float32)
+        team.each(lambda block: np.multiply(block["raw"], scale, out=block["raw"]))
+    report = Report("lgc", n_iter, converged=converged)
+    return publish(team, seeds, lambda block: block["raw"], report)

@@ -1,0 +1,26 @@
+"""Which program solves a job."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from emsl_dist.solvers import ems1l, lgc
+from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.seeds import Seeds
+
+Settings: TypeAlias = ems1l.EMS1LSettings | lgc.LGCSettings
+
+
+def settings_for(method: str, class_prior: tuple[float, ...] | None) -> Settings:
+    """The defaults of the command line's `--method`."""
+    if method == "lgc":
+        return lgc.LGCSettings()
+    return ems1l.EMS1LSettings(class_prior=class_prior)
+
+
+def program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
+    """A program of (team, seeds, settings, checkpoint)."""
+    if seeds.multilabel:
+        from emsl_dist.solvers import multilabel
+
+        return multilabel.classify
+    return lgc.classify if isinstance(settings, lgc.LGCSettings) else ems1l.classify

@@ -1,0 +1,91 @@
+"""Ridge regression of all findings at once, from sums over the labelled rows.
+
+The columns of W have the prior covariance B / λ, so a rare finding borrows from those that go
+with it. The posterior mean solves  XᵀX W + λ W B⁻¹ = XᵀY,  which the eigenvectors of XᵀX and of B
+make diagonal. The borrowing fades as labels grow.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# For features of total variance 1. The first wins a tie, as when there are too few labels to tell.
+PENALTIES = (8.0, 2.0, 0.5, 0.125)
+_COMMON_SHARE = 0.2  # of B: a direction, "something is there", that all findings have in common
+_CLEAR_GAIN = 1.02
+
+
+class Moments(NamedTuple):
+    """Weighted sums of products of the columns [1, x, r]: features, and standardised residuals."""
+
+    products: np.ndarray
+    n_features: int
+
+    def centred(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The mean of x, and XᵀX, XᵀR and RᵀR about the means."""
+        d, sums = self.n_features, self.products[0, 1:]
+        mean = sums / (self.products[0, 0] or 1)
+        scatter = self.products[1:, 1:] - np.outer(mean, sums)
+        return mean[:d], scatter[:d, :d], scatter[:d, d:], scatter[d:, d:]
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    mean: np.ndarray
+    coefficients: np.ndarray
+
+    @classmethod
+    def fit(cls, moments: Moments, coverage: np.ndarray, penalties: Sequence[float]) -> list[Self]:
+        """One model for each penalty. `coverage`: the share of rows where a finding is known.
+
+        A finding's own XᵀX is taken to be that share of the whole, which keeps the closed form.
+        """
+        mean, xx, xr, rr = moments.centred()
+        weight = moments.products[0, 0] or 1
+        spectrum, axes = np.linalg.eigh(xx)
+        variance = max(spectrum.sum() / weight, 1e-9 * mean @ mean) or 1
+        spectrum = spectrum.clip(0)[:, None]
+        root = np.sqrt(np.maximum(coverage, 1e-6))
+        projected = axes.T @ xr / root
+
+        def posterior_mean(covariance: np.ndarray) -> np.ndarray:
+            strength, mixes = np.linalg.eigh(covariance * np.outer(root, root))
+            strength = strength.clip(0)
+            return (projected @ mixes * strength / (spectrum * strength + 1)) @ mixes.T / root
+
+        correlation = rr / weight
+        np.fill_diagonal(correlation, 1)
+        prior = (1 - _COMMON_SHARE) * correlation + _COMMON_SHARE
+        models = []
+        for penalty in penalties:
+            first = posterior_mean(prior / (penalty * variance))
+            # Findings that look alike in the features are alike too, even if never seen together.
+            fitted = first.T @ (spectrum * first)
+            fitted *= len(fitted) / (np.trace(fitted) or 1)
+            second = posterior_mean((prior + fitted) / (2 * penalty * variance))
+            models.append(cls(mean, axes @ second))
+        return models
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        coefficients = self.coefficients.astype(np.float32)
+        return features @ coefficients - (self.mean @ self.coefficients).astype(np.float32)
+
+
+def cross_fit(folds: Sequence[Moments], coverage: np.ndarray) -> list[LinearModel]:
+    """A model without each fold, then one of all, at the penalty that held-out rows favour."""
+    whole = folds[0]._replace(products=np.sum([fold.products for fold in folds], axis=0))
+    candidates, agreement, spread = [], np.zeros(len(PENALTIES)), np.zeros(len(PENALTIES))
+    for fold in folds:
+        rest = whole._replace(products=whole.products - fold.products)
+        candidates.append(LinearModel.fit(rest, coverage, PENALTIES))
+        _, xx, xr, _ = fold.centred()
+        for at, model in enumerate(candidates[-1]):
+            agreement[at] += np.vdot(model.coefficients, xr)
+            spread[at] += np.vdot(model.coefficients * coverage, xx @ model.coefficients)
+    # Correlation and not squared error: the scale is fitted later, and only the ranking counts.
+    correlation = agreement.clip(0) / np.sqrt(np.maximum(spread, 1e-30))
+    chosen = int(np.argmax(correlation * _CLEAR_GAIN >= correlation.max()))
+    final = LinearModel.fit(whole, coverage, [PENALTIES[chosen]])
+    return [models[chosen] for models in candidates] + final
