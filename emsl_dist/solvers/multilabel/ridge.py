@@ -11,10 +11,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-# For features of total variance 1. The first wins a tie, as when there are too few labels to tell.
-PENALTIES = (8.0, 2.0, 0.5, 0.125)
+
+class Prior(NamedTuple):
+    penalty: float  # λ, for features of total variance 1
+    shared: bool  # False makes B the identity
+
+
+# An earlier one is kept unless a later one is clearly better on held-out rows.
+PRIORS = tuple(Prior(penalty, shared) for shared in (True, False) for penalty in (8, 2, 0.5, 0.125))
 _COMMON_SHARE = 0.2  # of B: a direction, "something is there", that all findings have in common
-_CLEAR_GAIN = 1.02
+_CLEAR_GAIN = 0.5  # in standard errors of a correlation
 
 
 class Moments(NamedTuple):
@@ -37,8 +43,8 @@ class LinearModel:
     coefficients: np.ndarray
 
     @classmethod
-    def fit(cls, moments: Moments, coverage: np.ndarray, penalties: Sequence[float]) -> list[Self]:
-        """One model for each penalty. `coverage`: the share of rows where a finding is known.
+    def fit(cls, moments: Moments, coverage: np.ndarray, priors: Sequence[Prior]) -> list[Self]:
+        """One model for each prior. `coverage`: the share of rows where a finding is known.
 
         A finding's own XᵀX is taken to be that share of the whole, which keeps the closed form.
         """
@@ -57,16 +63,19 @@ class LinearModel:
 
         correlation = rr / weight
         np.fill_diagonal(correlation, 1)
-        prior = (1 - _COMMON_SHARE) * correlation + _COMMON_SHARE
-        models = []
-        for penalty in penalties:
-            first = posterior_mean(prior / (penalty * variance))
+        together = (1 - _COMMON_SHARE) * correlation + _COMMON_SHARE
+
+        def coefficients(prior: Prior) -> np.ndarray:
+            scale = 1 / (prior.penalty * variance)
+            if not prior.shared:
+                return posterior_mean(scale * np.eye(len(together)))
+            first = posterior_mean(scale * together)
             # Findings that look alike in the features are alike too, even if never seen together.
-            fitted = first.T @ (spectrum * first)
-            fitted *= len(fitted) / (np.trace(fitted) or 1)
-            second = posterior_mean((prior + fitted) / (2 * penalty * variance))
-            models.append(cls(mean, axes @ second))
-        return models
+            alike = first.T @ (spectrum * first)
+            alike *= len(alike) / (np.trace(alike) or 1)
+            return posterior_mean(scale * (together + alike) / 2)
+
+        return [cls(mean, axes @ coefficients(prior)) for prior in priors]
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         coefficients = self.coefficients.astype(np.float32)
@@ -74,18 +83,18 @@ class LinearModel:
 
 
 def cross_fit(folds: Sequence[Moments], coverage: np.ndarray) -> list[LinearModel]:
-    """A model without each fold, then one of all, at the penalty that held-out rows favour."""
+    """A model without each fold, then one of all, under the prior that held-out rows favour."""
     whole = folds[0]._replace(products=np.sum([fold.products for fold in folds], axis=0))
-    candidates, agreement, spread = [], np.zeros(len(PENALTIES)), np.zeros(len(PENALTIES))
+    candidates, agreement, spread = [], np.zeros(len(PRIORS)), np.zeros(len(PRIORS))
     for fold in folds:
         rest = whole._replace(products=whole.products - fold.products)
-        candidates.append(LinearModel.fit(rest, coverage, PENALTIES))
+        candidates.append(LinearModel.fit(rest, coverage, PRIORS))
         _, xx, xr, _ = fold.centred()
         for at, model in enumerate(candidates[-1]):
             agreement[at] += np.vdot(model.coefficients, xr)
             spread[at] += np.vdot(model.coefficients * coverage, xx @ model.coefficients)
     # Correlation and not squared error: the scale is fitted later, and only the ranking counts.
     correlation = agreement.clip(0) / np.sqrt(np.maximum(spread, 1e-30))
-    chosen = int(np.argmax(correlation * _CLEAR_GAIN >= correlation.max()))
-    final = LinearModel.fit(whole, coverage, [PENALTIES[chosen]])
+    chosen = int(np.argmax(correlation + _CLEAR_GAIN >= correlation.max()))
+    final = LinearModel.fit(whole, coverage, [PRIORS[chosen]])
     return [models[chosen] for models in candidates] + final
