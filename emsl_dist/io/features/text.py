@@ -154,7 +154,7 @@ def _index_blocks(layout: _Layout, table: TextTable, size: int) -> Source:
 def _read_blocks(layout: _Layout, blocks: list[tuple[int, int, int]]) -> np.ndarray:
     fs, inner = filesystem(layout.table.path)
     return np.concatenate(
-        [_parse_block(layout, fs.cat_file(inner, a, b), line)[0] for a, b, line in blocks]
+        [_parse_block(layout, fs.cat_file(inner, start=a, end=b), line)[0] for a, b, line in blocks]
     )
 
 

@@ -1,0 +1,120 @@
+"""Hosts in network namespaces on a private bridge, with optional delay on their links."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+_SWITCH = "switch"
+_ROUND_TRIP = """
+import socket, statistics, sys, time
+times = []
+for _ in range(21):
+    start = time.perf_counter()
+    with socket.create_connection((sys.argv[1], int(sys.argv[2])), 10):
+        times.append(time.perf_counter() - start)
+    time.sleep(0.02)
+print(statistics.median(times))
+"""
+
+
+class Network(ExitStack):
+    """Nothing here has a route to or from the machine's own network. Needs root and iproute2."""
+
+    def __init__(self, hosts: Sequence[str], environment: Mapping[str, str]) -> None:
+        super().__init__()
+        self.addresses = {host: f"10.77.0.{number}" for number, host in enumerate(hosts, start=1)}
+        self.environment = dict(environment)
+
+    def __enter__(self) -> "Network":
+        with ExitStack() as undo:
+            for host in _SWITCH, *self.addresses:
+                subprocess.run(["ip", "netns", "add", _namespace(host)], check=True)
+                undo.callback(subprocess.run, ["ip", "netns", "delete", _namespace(host)])
+                _ip(host, "link set lo up")
+            _ip(_SWITCH, "link add main up type bridge")
+            for host, address in self.addresses.items():
+                _ip(_SWITCH, f"link add {host} type veth peer eth0 netns {_namespace(host)}")
+                _ip(_SWITCH, f"link set {host} master main up")
+                _ip(host, f"address add {address}/24 dev eth0")
+                _ip(host, "link set eth0 up")
+            self.push(undo.pop_all())
+        return self
+
+    def run(self, host: str, *command: str) -> str:
+        """Run a command to its end, and return what it printed."""
+        return subprocess.check_output(
+            _inside(host, *command), env=self.environment, text=True, timeout=3600
+        )
+
+    def start(self, host: str, *command: str) -> None:
+        """Run a server until the network closes."""
+        self.enter_context(_running(_inside(host, *command), self.environment))
+
+    def round_trip(self, host: str, peer: str, port: int) -> float:
+        """The median time of a TCP handshake, in seconds."""
+        return float(
+            self.run(host, sys.executable, "-c", _ROUND_TRIP, self.addresses[peer], str(port))
+        )
+
+    @contextmanager
+    def delayed(self, hosts: Sequence[str], milliseconds: float) -> Iterator[None]:
+        """Delay each of these hosts' packets, in and out, in a user-space relay.
+
+        It needs vde-switch and vde-wirefilter, and so works on kernels without netem.
+        """
+        with ExitStack() as undo:
+            folder = undo.enter_context(tempfile.TemporaryDirectory())
+            for host in hosts:
+                side, near, far = (f"{host}-{end}" for end in ("side", "near", "far"))
+                _ip(_SWITCH, f"link add {side} up type bridge")
+                undo.callback(_ip, _SWITCH, f"link delete {side}")
+                for tap, bridge in (near, side), (far, "main"):
+                    _ip(_SWITCH, f"tuntap add {tap} mode tap")
+                    undo.callback(_ip, _SWITCH, f"link delete {tap}")
+                    _ip(_SWITCH, f"link set {tap} master {bridge} txqueuelen 10000 up")
+                hub = f"{folder}/{host}"
+                undo.enter_context(
+                    _running(_inside(_SWITCH, "vde_switch", "--hub", "--tap", near, "--sock", hub))
+                )
+                time.sleep(1)
+                relay = "wirefilter", "-v", f"{hub}:tap://{far}", "-d", str(milliseconds)
+                undo.enter_context(_running(_inside(_SWITCH, *relay)))
+                _ip(_SWITCH, f"link set {host} master {side}")
+                undo.callback(_ip, _SWITCH, f"link set {host} master main")
+            time.sleep(1)
+            yield
+
+
+def _namespace(host: str) -> str:
+    return f"emsl-{os.getpid()}-{host}"
+
+
+def _inside(host: str, *command: str) -> list[str]:
+    return ["ip", "netns", "exec", _namespace(host), *command]
+
+
+def _ip(host: str, command: str) -> None:
+    subprocess.run(["ip", "-n", _namespace(host), *command.split()], check=True)
+
+
+@contextmanager
+def _running(command: list[str], environment: Mapping[str, str] | None = None) -> Iterator[None]:
+    # The vde programs stop at the end of their input, so it is held open.
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

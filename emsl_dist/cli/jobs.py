@@ -1,0 +1,118 @@
+"""`emsl submit`, `emsl status` and `emsl cancel`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import shlex
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from emsl_dist.cli.options import Commands
+from emsl_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger("emsl_dist")
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "submit",
+        help="start a command on a cluster, and leave it running",
+        description="Start a command on a cluster and print the job's id. The job goes on when "
+        "this machine disconnects. Its paths are read and written by the workers.",
+    )
+    _add_scheduler(parser)
+    parser.add_argument(
+        "arguments",
+        nargs=argparse.REMAINDER,
+        metavar="COMMAND ...",
+        help="such as: run FEATURES LABELS -o predictions.csv --store STORE",
+    )
+    parser.set_defaults(handler=submit)
+
+    parser = commands.add_parser("status", help="list the submitted jobs, or show one's log")
+    parser.add_argument("job", nargs="?", metavar="JOB", help="the id that `emsl submit` printed")
+    parser.add_argument(
+        "--wait", action="store_true", help="follow the log, and exit with the job's exit status"
+    )
+    _add_scheduler(parser)
+    parser.set_defaults(handler=status)
+
+    parser = commands.add_parser("cancel", help="stop a submitted job")
+    parser.add_argument("job", metavar="JOB", help="the id that `emsl submit` printed")
+    _add_scheduler(parser)
+    parser.set_defaults(handler=cancel)
+
+
+def submit(args: argparse.Namespace) -> None:
+    from emsl_dist.cli.main import build_parser
+    from emsl_dist.jobs import control
+
+    # --scheduler may also follow the command. The job itself uses its worker's address for it.
+    address_parser = argparse.ArgumentParser("emsl submit", add_help=False, allow_abbrev=False)
+    _add_scheduler(address_parser)
+    words = args.arguments[1:] if args.arguments[:1] == ["--"] else args.arguments
+    _, arguments = address_parser.parse_known_args(words, args)
+    command = build_parser().parse_args(arguments)
+    if command.handler in (submit, status, cancel) or getattr(command, "workers", None):
+        raise InputError("Give a command that computes, such as `run`, and leave out --workers.")
+    with _connect(args) as client:
+        job = control.submit(client, arguments, "emsl_dist.cli.job_driver")
+        print(job.id)
+        logger.info(
+            "Follow it with: emsl status %s --wait --scheduler %s", job.id, client.scheduler.address
+        )
+
+
+def status(args: argparse.Namespace) -> int | None:
+    from emsl_dist.jobs import control
+    from emsl_dist.jobs.ledger import Ledger
+
+    if args.wait and not args.job:
+        raise InputError("--wait follows one job: give its id.")
+    with _connect(args) as client:
+        if not args.job:
+            for known in (jobs := Ledger(client).all()):
+                job = control.status(client, known.id)
+                print(f"{job.id:<20}{job.state:<11}{job.submitted}  {shlex.join(job.arguments)}")
+            if not jobs:
+                logger.info("No job has been submitted to this scheduler.")
+            return None
+        n_shown, progress = 0, ""
+        for job in control.follow(client, args.job):
+            for line in job.log[max(0, len(job.log) - (job.n_lines - n_shown)) :]:
+                logger.info("%s", line)
+            if job.progress not in ("", progress):
+                logger.info("%s", job.progress)
+            n_shown, progress = job.n_lines, job.progress
+            if not args.wait:
+                break
+    print(f"{job.id} {job.state}" + (f" on {job.worker}" if job.state == "running" else ""))
+    return job.exit_status if args.wait else None
+
+
+def cancel(args: argparse.Namespace) -> None:
+    from emsl_dist.jobs import control
+
+    with _connect(args) as client:
+        job = control.cancel(client, args.job)
+    print(f"{job.id} {job.state}")
+
+
+def _add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="the cluster (default: $DASK_SCHEDULER_ADDRESS)"
+    )
+
+
+def _connect(args: argparse.Namespace) -> AbstractContextManager[Client]:
+    import dask
+
+    from emsl_dist.runtime.cluster import join_cluster
+
+    if not (address := args.scheduler or dask.config.get("scheduler-address", None)):
+        raise InputError("Name the cluster with --scheduler ADDRESS.")
+    return join_cluster(address)

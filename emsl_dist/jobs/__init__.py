@@ -1,0 +1,1 @@
+"""Commands that run on the cluster and outlive the client that submitted them."""

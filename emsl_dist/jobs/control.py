@@ -1,0 +1,62 @@
+"""Submit, look at and cancel jobs from any client."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from distributed import Client
+
+from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
+from emsl_dist.jobs.supervisor import POLL_SECONDS, STOP_SECONDS, supervise
+from emsl_dist.runtime.preflight import preflight
+from emsl_dist.runtime.roster import Roster
+
+
+def submit(client: Client, arguments: Sequence[str], driver_module: str) -> Job:
+    """Queue a command. On a cluster with no worker yet, it waits for the first."""
+    if Roster(client).live():
+        preflight(client, [])
+    now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+    job = Job(f"{arguments[0]}-{uuid.uuid4().hex[:8]}", list(arguments), os.getcwd(), now)
+    ledger = Ledger(client)
+    ledger.save(job)
+    ledger.hold(job, client.submit(supervise, job.id, driver_module, key=f"emsl-job-{job.id}"))
+    return job
+
+
+def status(client: Client, job_id: str) -> Job:
+    """The job as last reported, or as failed if its task died without a word."""
+    ledger = Ledger(client)
+    job = ledger.get(job_id)
+    if not job.has_ended and (task := ledger.task(job)):
+        error = None
+        with suppress(TimeoutError):
+            error = task.exception(POLL_SECONDS)
+        job = ledger.get(job_id)
+        if error and not job.has_ended:
+            job.note(f"The cluster gave up on the job ({error}). Submit it again to resume.")
+            ledger.end(job, 1)
+    return job
+
+
+def follow(client: Client, job_id: str) -> Iterator[Job]:
+    """The job's state, again and again until it has ended."""
+    while True:
+        yield (job := status(client, job_id))
+        if job.has_ended:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def cancel(client: Client, job_id: str) -> Job:
+    """Stop a job, and wait until it has let go of the workers."""
+    ledger = Ledger(client)
+    ledger.ask_to_stop(ledger.get(job_id))
+    deadline = time.monotonic() + STOP_SECONDS + 5
+    for job in follow(client, job_id):
+        if not job.has_ended and (job.state == "queued" or time.monotonic() > deadline):
+            ledger.end(job, INTERRUPTED)
+    return job

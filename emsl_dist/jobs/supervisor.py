@@ -1,0 +1,84 @@
+"""The Dask task behind a job. Dask runs it again elsewhere if its worker dies.
+
+The command gets a process of its own: it can then be interrupted like any other, it has its own
+folder and log, and it competes with no worker for the GIL.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from typing import IO
+
+from distributed import Client, get_worker, secede
+
+from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
+
+POLL_SECONDS = 0.5
+# How long an interrupted command may take to free the workers' memory.
+STOP_SECONDS = 15
+
+
+def supervise(job_id: str, driver_module: str) -> None:
+    worker = get_worker()
+    secede()  # or the job would wait for the thread that it occupies
+    address, security = worker.scheduler.address, worker.security
+    with Client(address, security=security, set_as_default=False) as client:
+        ledger = Ledger(client)
+        job = ledger.get(job_id)
+        if job.has_ended:
+            return
+        job.state, job.worker, job.attempts = "running", worker.address, job.attempts + 1
+        if job.attempts > 1:
+            job.note(f"The job's worker was lost. Resuming on {worker.address}.")
+        orders = pickle.dumps((address, security, job.arguments))
+        exit_status = _drive(ledger, job, driver_module, orders)
+        # A worker that shuts down takes its command along, and Dask then runs this task again.
+        if (
+            exit_status >= 0
+            or ledger.should_stop(job)
+            or worker.status.name in ("running", "paused")
+        ):
+            ledger.end(job, exit_status if exit_status >= 0 else 1)
+
+
+def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
+    folder = job.folder if os.path.isdir(job.folder) else os.getcwd()
+    if folder != job.folder:
+        job.note(f"This worker has no {job.folder}, so relative paths start at its {folder}.")
+    # Unlike a pipe, a file never blocks the command, even if this worker freezes.
+    with tempfile.NamedTemporaryFile("ab") as output, open(output.name, "rb") as log:
+        command = [sys.executable, "-P", "-u", "-m", driver_module]
+        driver = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0
+        )
+        assert driver.stdin
+        try:
+            driver.stdin.write(orders)
+            while driver.returncode is None and not ledger.should_stop(job):
+                _copy_log(log, job)
+                ledger.save(job)
+                with suppress(subprocess.TimeoutExpired):
+                    driver.wait(POLL_SECONDS)
+        finally:
+            was_running = driver.poll() is None
+            driver.stdin.close()
+            driver.wait()
+        _copy_log(log, job)
+    if was_running and driver.returncode:
+        return INTERRUPTED
+    if driver.returncode < 0:
+        job.note(f"The command was ended by signal {-driver.returncode}.")
+    return driver.returncode
+
+
+def _copy_log(log: IO[bytes], job: Job) -> None:
+    """A progress bar redraws its line after each carriage return: keep the last drawing."""
+    *lines, job.progress = (
+        line.rpartition("\r")[2]
+        for line in (job.progress + log.read().decode(errors="replace")).split("\n")
+    )
+    for line in lines:
+        job.note(line)

@@ -1,0 +1,102 @@
+"""`emsl submit`, `status` and `cancel` on real worker processes."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from emsl_dist.cli.main import main
+from emsl_dist.jobs.ledger import Ledger
+from emsl_dist.runtime.cluster import embedded_cluster
+from tests.services import error_on_digits, save_digits, wait_until
+
+
+@pytest.fixture(scope="module")
+def own_client():
+    """A cluster whose worker may be killed. With one thread, a job that kept it would hang."""
+    with embedded_cluster(1, threads_per_worker=1) as client:
+        yield client
+
+
+@pytest.fixture
+def emsl(own_client, tmp_path, monkeypatch, capsys):
+    """Each call connects a client and closes it again."""
+    monkeypatch.chdir(tmp_path)
+
+    def emsl(*arguments, status=0):
+        found = main([*arguments, "--scheduler", own_client.scheduler.address])
+        output = capsys.readouterr()
+        assert found == status, output.err
+        return output
+
+    return emsl
+
+
+@pytest.fixture
+def held_job(emsl, tmp_path):
+    """A job that waits to open a named pipe, for as long as that is there."""
+    (tmp_path / "p.csv").write_text("id,label\n0,a\n1,b\n")
+    os.mkfifo("p.csv.run.json")
+    return emsl("submit", "evaluate", "p.csv", "p.csv").out.strip()
+
+
+def driver_of(client):
+    (pid,) = client.run(os.getpid).values()
+    return wait_until(psutil.Process(pid).children)[0]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_job_outlives_its_client(emsl, digits):
+    save_digits(digits, ".")
+    job = emsl("submit", "run", "x.parquet", "labels.csv", "-o", "p.csv").out.strip()
+    assert not os.path.exists("p.csv")
+    followed = emsl("status", job, "--wait")
+    assert followed.out == f"{job} finished\n"
+    assert followed.err.count("Labelled 1,797 samples") == 1
+    assert error_on_digits(digits, "p.csv") < 0.1
+    assert f"{job} finished" in " ".join(emsl("status").out.split())
+
+
+def test_a_failed_job_keeps_its_message_and_status(emsl):
+    job = emsl("submit", "evaluate", "typo.csv", "truth.csv").out.strip()
+    followed = emsl("status", job, "--wait", status=2)
+    assert followed.out == f"{job} failed\n"
+    assert "typo.csv: no such file" in followed.err
+
+
+def test_cancel_ends_the_command(emsl, own_client, held_job):
+    driver = driver_of(own_client)
+    wait_until(lambda: Ledger(own_client).get(held_job).attempts == 1)
+    assert f"{held_job} running" in emsl("status", held_job).out
+    assert emsl("cancel", held_job).out == f"{held_job} cancelled\n"
+    assert has_ended(driver)
+    wait_until(
+        lambda: not own_client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+    )
+
+
+def test_a_job_outlives_its_worker(emsl, own_client, held_job):
+    first = driver_of(own_client)
+    wait_until(lambda: Ledger(own_client).get(held_job).attempts == 1)
+    first.parent().send_signal(signal.SIGKILL)
+    os.remove("p.csv.run.json")
+    wait_until(lambda: has_ended(first))
+    log = emsl("status", held_job, "--wait").err
+    assert "Resuming" in log
+    assert "Evaluated 2 samples" in log
+
+
+def test_mistakes_are_refused_at_once(emsl, own_client):
+    known = len(Ledger(own_client).all())
+    assert "no job 'typo'" in emsl("cancel", "typo", status=2).err
+    assert "--workers" in emsl("submit", "graph", "x", "g", "--workers", "2", status=2).err
+    with pytest.raises(SystemExit, match="2"):
+        emsl("submit", "run", "x.npy")
+    assert len(Ledger(own_client).all()) == known
