@@ -47,6 +47,14 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
         help="a class's share of all samples, if you know it; repeat for every class",
     )
     parser.add_argument("--restart", action="store_true", help="discard an interrupted fit")
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument(
+        "--group-column",
+        metavar="NAME",
+        help="with several labels a sample: the labels' column of patients, whose samples inform "
+        "one another (default: Patient ID, if there is one)",
+    )
+    grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
     add_solution(parser)
     add_label_options(parser)
     add_cluster_options(parser)
@@ -78,7 +86,7 @@ class _Labelling:
         check_name(args.solution)
         check_output(args.output, [*args.labels, *args.only, getattr(args, "features", None)])
         self.labels = labels_from_args(args, args.labels, ids, n_samples)
-        self.seeds = Seeds.from_codes(self.labels.y, len(self.labels.classes))
+        self.seeds = Seeds.from_codes(self.labels.y, len(self.labels.classes), self._groups(ids))
         check_seeds(self.seeds, ", ".join(args.labels))
         self.given_ids = self.seeds.rows if ids is None else np.asarray(ids)[self.seeds.rows]
         self.settings = settings_for(args.method, self._prior())
@@ -121,6 +129,17 @@ class _Labelling:
             result.report.method,
             args.output,
         )
+
+    def _groups(self, ids: Any) -> Any:
+        from emsl_dist.io.lists import read_groups
+
+        args = self.args
+        if args.group_column and not self.labels.multilabel:
+            raise InputError("--group-column is for several labels a sample: add --multilabel.")
+        if args.no_groups or not self.labels.multilabel:
+            return None
+        columns = {"id_column": args.id_column, "group_column": args.group_column}
+        return read_groups(args.labels, ids, len(self.labels.y), **columns)
 
     def _prior(self) -> tuple[float, ...] | None:
         from emsl_dist.fitting import normalised_prior

@@ -27,6 +27,7 @@ class EMS1L(GraphClassifier):
     dt : the outer time step δt.
     inner_iter : primal-dual iterations in each outer step.
     epsilon : the margin ε at labelled rows.
+    one_against_rest : for a multi-label y, solve each column alone, on the graph only.
     n_neighbors, metric, random_state : for the graph, if `fit` is given features.
 
     Attributes
@@ -49,6 +50,7 @@ class EMS1L(GraphClassifier):
         dt: float = EMS1LSettings.dt,
         inner_iter: int = EMS1LSettings.inner_iter,
         epsilon: float = EMS1LSettings.epsilon,
+        one_against_rest: bool = False,
         n_neighbors: int = 10,
         metric: str = "auto",
         random_state: int | None = 0,
@@ -61,6 +63,7 @@ class EMS1L(GraphClassifier):
         self.dt = dt
         self.inner_iter = inner_iter
         self.epsilon = epsilon
+        self.one_against_rest = one_against_rest
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.random_state = random_state

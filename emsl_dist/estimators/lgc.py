@@ -20,11 +20,12 @@ class LGC(GraphClassifier):
     tol : the relative residual at which to stop.
     client : by default the current Dask client, or else threads.
     max_iter : the most iterations.
+    one_against_rest : for a multi-label y, solve each column alone, on the graph only.
     n_neighbors, metric, random_state : for the graph, if `fit` is given features.
 
     Attributes
     ----------
-    scores_ : F, after balancing if that is on.
+    scores_ : F, after balancing if that is on. For a multi-label y, the probabilities.
     transduction_, label_distributions_, classes_, n_iter_, graph_ : as for `EMS1L`.
     """
 
@@ -36,6 +37,7 @@ class LGC(GraphClassifier):
         client: Any = None,
         *,
         max_iter: int = LGCSettings.max_iter,
+        one_against_rest: bool = False,
         n_neighbors: int = 10,
         metric: str = "auto",
         random_state: int | None = 0,
@@ -45,12 +47,15 @@ class LGC(GraphClassifier):
         self.tol = tol
         self.client = client
         self.max_iter = max_iter
+        self.one_against_rest = one_against_rest
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.random_state = random_state
 
     def _settings(self, seeds: Seeds, classes: np.ndarray) -> LGCSettings:
-        return LGCSettings(self.alpha, self.class_balance, self.tol, self.max_iter)
+        return LGCSettings(
+            self.alpha, self.class_balance, self.tol, self.max_iter, self.one_against_rest
+        )
 
     def _collect(self, fit: Fit) -> None:
         (self.scores_,) = fit.read("raw")

@@ -22,6 +22,7 @@ from emsl_dist.store.checkpoint import Checkpoint
 class EMS1LSettings(FlowSettings):
     epsilon: float = 0.3
     class_prior: tuple[float, ...] | None = None  # sums to 1
+    one_against_rest: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

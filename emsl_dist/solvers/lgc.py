@@ -21,6 +21,7 @@ class LGCSettings:
     class_balance: bool = True
     tol: float = 1e-6
     max_iter: int = 1000
+    one_against_rest: bool = False
 
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 0, 1)

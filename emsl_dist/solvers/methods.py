@@ -22,5 +22,5 @@ def program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
     if seeds.multilabel:
         from emsl_dist.solvers import multilabel
 
-        return multilabel.classify
+        return multilabel.one_against_rest if settings.one_against_rest else multilabel.classify
     return lgc.classify if isinstance(settings, lgc.LGCSettings) else ems1l.classify
