@@ -1,5 +1,6 @@
 """Images as files: loose in a folder tree, or inside zip and tar archives."""
 
+import os
 import tarfile
 import zipfile
 import zlib
@@ -62,7 +63,8 @@ def name_files(files: list[ImageFile]) -> list[str]:
                     f"The image {file.name} is both in {other.url} and in {file.url}, so its id "
                     "would be ambiguous. Remove one copy, or unpack them into separate folders."
                 )
-    return names
+    # A name in a legacy encoding is not text that zarr or a table could hold.
+    return [os.fsencode(name).decode(errors="backslashreplace") for name in names]
 
 
 def list_files(filesystem: AbstractFileSystem, path: str) -> list[ImageFile]:

@@ -113,11 +113,21 @@ class FeaturesOutput:
             compressors=_CODECS,
         )
         (staged / "batches.json").write_json(whole_batches)
-        self.location.remove()
-        self.location.filesystem.mv(staged.url, self.location.url, recursive=True)
+        self._replace_with(staged)
 
     def discard_batches(self) -> None:
         self.partial.remove()
+
+    def _replace_with(self, staged: Location) -> None:
+        self.location.remove()
+        filesystem = self.location.filesystem
+        if self.location.is_local:
+            filesystem.mv(staged.url, self.location.url, recursive=True)
+            return
+        # An object store cannot rename a folder. Without its zarr.json, the copy is not an array.
+        for file in sorted(filesystem.find(staged.url)):  # which sorts last
+            name = file.rpartition(".partial/features/")[2]
+            filesystem.cp_file(file, (self.location / name).url)
 
     def _load_finished(self, key: str) -> Batch | None:
         if key not in self._finished:

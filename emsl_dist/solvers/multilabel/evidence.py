@@ -33,7 +33,6 @@ def from_graph(team: Team, labels: FoldedLabels, settings: LGCSettings) -> tuple
         block[held_out(GRAPH)][inside] = block[GRAPH][inside]
 
     for fold in range(N_FOLDS):
-        team.report("Weighing the evidence", fold, N_FOLDS)
         _spread(team, labels, settings, max(settings.tol, 1e-3), fold)
         team.each(keep)
     return _spread(team, labels, settings, settings.tol, None)
@@ -65,7 +64,7 @@ def _spread(
     outcomes = []
     for name in ("mass", "excess"):
         system = LinearSystem(sources, labels.n_findings, settings.alpha)
-        outcomes.append(solve(team, system, name, tol, settings.max_iter))
+        outcomes.append(solve(team, system, name, tol, settings.max_iter, "Spreading labels"))
     limits = 1e-3 * prevalence, 1 - 1e-3 * (1 - prevalence)
     team.each(log_odds)
     return max(n_iter for n_iter, _ in outcomes), all(converged for _, converged in outcomes)

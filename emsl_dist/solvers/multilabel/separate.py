@@ -30,7 +30,6 @@ def one_against_rest(
         block["findings"][:, finding] = block["scores"][:, 1] if constant is None else constant
 
     for finding, values in enumerate(seeds.values.T):
-        team.report("Findings", finding, seeds.n_classes)
         known = values != UNLABELLED
         pair = Seeds(seeds.rows[known], values[known].astype(np.int32), 2)
         constant = None if pair.counts.all() else (pair.counts[1] + 0.5) / (known.sum() + 1)
