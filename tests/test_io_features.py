@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -75,11 +76,13 @@ WITHOUT_IDS = {
 def test_every_format_gives_the_saved_array(tmp_path, chunking, name, save, ids):
     save(tmp_path / name)
     features = read_features(tmp_path / name)
-    np.testing.assert_array_equal(features.array.compute(), X)
+    np.testing.assert_array_equal(features.array.compute(scheduler="sync"), X)
     assert ids == (None if features.ids is None else features.ids.tolist())
     assert features.array.numblocks[1] == 1
     assert (features.array.numblocks[0] > 1) == (chunking == "in parts")
-    assert [len(block.compute()) for block in features.array.blocks] == [*features.array.chunks[0]]
+    assert [len(block.compute(scheduler="sync")) for block in features.array.blocks] == [
+        *features.array.chunks[0]
+    ]
 
 
 @pytest.mark.parametrize("chunking", ["in parts"], indirect=True)
@@ -92,13 +95,26 @@ def test_workers_read_the_file_themselves(tmp_path, monkeypatch, chunking, clien
     np.testing.assert_array_equal(client.compute(array).result(), X)
 
 
+def test_a_folder_of_parquet_parts_keeps_its_order(tmp_path):
+    dd.from_pandas(FRAME, npartitions=12).to_parquet(tmp_path / "x.parquet")
+    features = read_features(tmp_path / "x.parquet")
+    np.testing.assert_array_equal(features.array.compute(scheduler="sync"), X)
+    assert features.ids is None
+
+
+def test_an_absurdly_wide_table_is_refused(tmp_path):
+    (tmp_path / "x.csv").write_text("1," * 1_000_000)
+    with pytest.raises(InputError, match="line 1: too long"):
+        read_features(tmp_path / "x.csv")
+
+
 def test_text_and_labels_are_not_features(tmp_path):
     NAMED.rename(columns={"id": "scan"}).assign(note="x", Label=1).to_csv(
         tmp_path / "x.csv", index=False
     )
     with pytest.warns(UserWarning, match="left out 'note', 'Label'"):
         features = read_features(tmp_path / "x.csv", id_column="scan")
-    np.testing.assert_array_equal(features.array.compute(), X)
+    np.testing.assert_array_equal(features.array.compute(scheduler="sync"), X)
     assert features.ids.tolist() == IDS
 
 
@@ -121,7 +137,7 @@ def test_ids_must_be_unique(tmp_path):
 def test_lists_must_be_equally_long(tmp_path):
     pq.write_table(pa.table({"v": [[1.0, 2.0], [1.0], [1.0, 2.0, 3.0]]}), tmp_path / "x.parquet")
     with pytest.raises(InputError, match="row 2, column 'v': 1 values"):
-        read_features(tmp_path / "x.parquet").array.compute()
+        read_features(tmp_path / "x.parquet").array.compute(scheduler="sync")
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from emsl_dist.io.files import PathLike
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.lists import read_id_list
 from emsl_dist.io.tables import ID_NAMES, Header, Table, open_table, some
+from emsl_dist.limits import MAX_CLASSES
 
-MAX_CLASSES = 1000
 NO_FINDING = "No Finding"
 SEPARATOR = "|"
 UNKNOWN_MARK = "?"
@@ -76,6 +76,8 @@ def read_labels(
 
     source = ", ".join(str(table.path) for table in tables)
     given = encode_labels(entries["label"], source, multilabel, case_sensitive)
+    if {"-1", "0"} <= set(given.classes.tolist()):
+        warnings.warn(f"{source}: -1 is read as a class. For no label, leave it out.", stacklevel=2)
     rows, values = entries["row"].to_numpy(np.int64), given.y
     y = np.full((n_samples, *values.shape[1:]), -1, values.dtype)
     # A known value outranks an unknown one, so lines that differ only there are merged.

@@ -22,10 +22,15 @@ from fsspec.utils import infer_compression
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, open_input
+from emsl_dist.limits import MAX_COLUMNS
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 SAMPLE_BYTES = 16 * 2**20
 HEAD_ROWS = 100
+DELIMITERS = ",;\t"
+# Room for ids and notes beside the widest features, and for each number's digits.
+MAX_CELLS_A_LINE = MAX_COLUMNS + 100
+MAX_LINE_LENGTH = 32 * MAX_CELLS_A_LINE
 FRAME_CELLS = 2_000_000
 MAX_SHEET_CELLS = 50_000_000
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
@@ -107,7 +112,8 @@ class TextTable(Table):
             self.encoding = encoding["encoding"].lower()
             text = io.TextIOWrapper(io.BytesIO(sample), self.encoding)
             lines = list(itertools.islice(text, HEAD_ROWS))
-            dialect = clevercsv.Sniffer().sniff(_sniffing_sample(lines), delimiters=",;\t")
+            _check_widths(path, lines)
+            dialect = clevercsv.Sniffer().sniff(_sniffing_sample(lines), delimiters=DELIMITERS)
             self.delimiter = (dialect and dialect.delimiter) or default_delimiter
             rows = list(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True))
         # One spare column shows up rows that are longer than the header.
@@ -245,6 +251,15 @@ def all_cells(frame: pd.DataFrame) -> pa.ChunkedArray:
 
 def _name_key(name: str) -> str:
     return re.sub(r"[\s_\-#]+", "", name.casefold())
+
+
+def _check_widths(path: PathLike, lines: list[str]) -> None:
+    for number, line in enumerate(lines, start=1):
+        if len(line) > MAX_LINE_LENGTH or max(map(line.count, DELIMITERS)) > MAX_CELLS_A_LINE:
+            raise InputError(
+                f"{path}, line {number}: too long for a table of up to {MAX_COLUMNS:,} columns. "
+                "Give one line for each sample."
+            )
 
 
 def _sniffing_sample(lines: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Decide which of a table's columns hold the ids and which the features."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 
@@ -8,8 +9,7 @@ from emsl_dist.io.files import PathLike
 from emsl_dist.io.labels import LABEL_NAMES
 from emsl_dist.io.tables import ID_NAMES, Header, some
 
-# How pandas saves an index that has no name.
-_INDEX_NAMES = ("__index_level_0__", "Unnamed: 0")
+logger = logging.getLogger("emsl_dist")
 
 
 def choose_columns(
@@ -18,8 +18,12 @@ def choose_columns(
     numeric: Sequence[int],
     other: Sequence[int],
     id_column: str | None,
+    index_names: Sequence[str] = ("Unnamed: 0",),
 ) -> tuple[int | None, list[int]]:
-    """The id column and the feature columns, given those that do and do not hold numbers."""
+    """The id column and the feature columns, given those that do and do not hold numbers.
+
+    An index saved by pandas has no name, or one of `index_names`. It is never a feature.
+    """
     used = sorted([*numeric, *other])
     id_at = header.find(id_column) if id_column else header.find(*ID_NAMES)
     if id_column and id_at is None:
@@ -27,10 +31,12 @@ def choose_columns(
             f"{path}: no column is named {id_column!r} (found {some(header.names)}). "
             "Name the column that holds the ids."
         )
-    index_at = header.find(*_INDEX_NAMES)
+    index_at = header.find(*index_names)
     if used and not header.names[used[0]] and (any(header.names) or used[0] in other):
         index_at = used[0]
-    id_at = index_at if id_at is None else id_at
+    if id_at is None and index_at is not None:
+        logger.info("%s has no column named id: the ids are its column %d.", path, index_at + 1)
+        id_at = index_at
     # A label among the features would leak the answer into the graph.
     labels = {header.find(name) for name in LABEL_NAMES} - {None}
     features = [column for column in numeric if column not in {id_at, index_at, *labels}]

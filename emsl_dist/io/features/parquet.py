@@ -1,5 +1,6 @@
 """Features in Parquet, as a column each or as lists of equal length."""
 
+import os
 import warnings
 from functools import partial
 
@@ -8,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from dask.utils import natural_sort_key
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.features.columns import choose_columns
 from emsl_dist.io.features.source import Source, check_array, chunk_rows, spans
-from emsl_dist.io.files import PathLike, locate, open_input
+from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.tables import Header, reading
 
@@ -22,32 +24,75 @@ _BATCH_VALUES = 2**20
 
 
 def open_parquet(path: PathLike, id_column: str | None) -> Source:
-    with reading(path), open_input(path) as file:
-        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        schema, metadata = parquet.schema_arrow, parquet.metadata
-        types = [_number_type(field.type) for field in schema]
-        numeric = [column for column, dtype in enumerate(types) if dtype is not None]
-        other = [column for column, dtype in enumerate(types) if dtype is None]
-        id_at, columns = choose_columns(path, Header(0, schema.names), numeric, other, id_column)
-        check_array(path, (metadata.num_rows, len(columns)), np.dtype(float))
-        widths = {schema.names[column]: _width(parquet, schema.field(column)) for column in columns}
-        dtype = np.result_type(np.float32, *{types[column] for column in columns})
-        n_rows, n_columns = check_array(path, (metadata.num_rows, sum(widths.values())), dtype)
-        ids = None
-        if id_at is not None:
-            text = parquet.read([schema.names[id_at]])[0].cast(pa.string()).fill_null("")
-            ids = to_numpy(pd.Series(pc.utf8_trim_whitespace(text), dtype="string[pyarrow]"))
-    sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    step = chunk_rows(n_columns, dtype)
-    if max(sizes) > 8 * step:
+    """One file, or a folder of parts in the order of their numbers."""
+    parts = _list_parts(path)
+    with reading(parts[0]), open_input(parts[0]) as file:
+        schema = pq.read_schema(file)
+    id_name, names = _choose_columns(path, schema, id_column)
+    dtype = np.result_type(np.float32, *{_number_type(schema.field(name).type) for name in names})
+    widths: dict[str, int] = {}
+    group_sizes, ids = {}, []
+    for part in parts:
+        with reading(part), open_input(part) as file:
+            parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            if not parquet.schema_arrow.equals(schema):
+                raise InputError(f"{part}: its columns differ from {parts[0]}. Save them alike.")
+            if not sum(sizes := _group_sizes(parquet)):
+                continue
+            group_sizes[locate(part)] = sizes
+            widths = widths or {name: _width(parquet, schema.field(name)) for name in names}
+            if id_name:
+                text = parquet.read([id_name])[0].cast(pa.string()).fill_null("")
+                ids.append(pd.Series(pc.utf8_trim_whitespace(text), dtype="string[pyarrow]"))
+    shape = sum(map(sum, group_sizes.values())), sum(widths.values())
+    _, n_columns = check_array(path, shape, dtype)
+    step, largest = chunk_rows(n_columns, dtype), max(map(max, group_sizes.values()))
+    if largest > 8 * step:
         warnings.warn(
-            f"{path}: row groups of {max(sizes):,} rows are slow to read in parts. "
+            f"{path}: row groups of {largest:,} rows are slow to read in parts. "
             f"Write the file with row_group_size={step}.",
             stacklevel=3,
         )
-    read = partial(_read_rows, locate(path), widths, dtype)
-    chunks = [(b - a, partial(read, a, b)) for a, b in spans(n_rows, step)]
-    return Source(chunks, n_columns, dtype, ids)
+    chunks = [
+        (stop - start, partial(_read_rows, url, widths, dtype, start, stop))
+        for url, sizes in group_sizes.items()
+        for start, stop in spans(sum(sizes), step)
+    ]
+    return Source(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None)
+
+
+def _list_parts(path: PathLike) -> list[str]:
+    fs, inner = filesystem(path)
+    if not fs.isdir(inner):
+        return [os.fspath(path)]
+    names = [name.rpartition("/")[2] for name in fs.ls(inner, detail=False)]
+    names = [name for name in names if not name.startswith((".", "_"))]
+    if not names:
+        raise InputError(f"{path}: the folder is empty. Give a Parquet file or a folder of them.")
+    return [f"{os.fspath(path).rstrip('/')}/{name}" for name in sorted(names, key=natural_sort_key)]
+
+
+def _choose_columns(
+    path: PathLike, schema: pa.Schema, id_column: str | None
+) -> tuple[str | None, list[str]]:
+    # Dask's own index starts again in each part, so it is neither an id nor a feature.
+    fields = [field for field in schema if field.name != "__null_dask_index__"]
+    names = [field.name for field in fields]
+    is_numeric = np.array([_number_type(field.type) is not None for field in fields], bool)
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    id_at, columns = choose_columns(
+        path,
+        Header(0, names),
+        np.flatnonzero(is_numeric).tolist(),
+        np.flatnonzero(~is_numeric).tolist(),
+        id_column,
+        [name for name in indexes if isinstance(name, str)],
+    )
+    return None if id_at is None else names[id_at], [names[column] for column in columns]
+
+
+def _group_sizes(parquet: pq.ParquetFile) -> list[int]:
+    return [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
 
 
 def _number_type(kind: pa.DataType) -> np.dtype | None:
@@ -76,8 +121,7 @@ def _read_rows(
     rows = np.empty((stop - start, sum(widths.values())), dtype)
     with reading(url), open_input(url) as file:
         parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-        sizes = [parquet.metadata.row_group(g).num_rows for g in range(parquet.num_row_groups)]
-        edges = np.cumsum([0, *sizes])
+        edges = np.cumsum([0, *_group_sizes(parquet)])
         groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
         for first, last in spans(len(widths), _COLUMNS_AT_ONCE):
             names, at = list(widths)[first:last], edges[groups[0]]

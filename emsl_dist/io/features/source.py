@@ -10,10 +10,9 @@ import numpy as np
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
+from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
 
 CHUNK_BYTES = 32 * 2**20
-MAX_ROWS = 2**31 - 1
-MAX_COLUMNS = 65_536
 
 
 @dataclass(frozen=True)

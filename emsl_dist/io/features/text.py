@@ -92,6 +92,13 @@ def _find_header(
     for header in candidates[:-1]:
         if all(header.names[column] for column in numeric[1:] or numeric):
             return header
+    starts_with_text = any(candidates[-1].names[: numeric[0]])
+    if first_data or starts_with_text:
+        warnings.warn(
+            f"{table.place(candidates[-1].line)}: read as the first sample, as no header was "
+            "found. If there is one, name its first column id.",
+            stacklevel=5,
+        )
     title_line = candidates[-2].line if first_data else 0
     return Header(title_line, table.no_header().names)
 
