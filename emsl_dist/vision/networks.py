@@ -1,11 +1,9 @@
 """The image classifiers that `emsl deep` trains, and the folder in which one is kept."""
 
-import json
 import os
 import pkgutil
 from collections.abc import Callable, Sequence
 
-import fsspec
 import safetensors
 import safetensors.torch
 import torch
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from emsl_dist.errors import InputError
+from emsl_dist.store.location import Location
 
 MODEL_TYPE = "emsl_deep"
 CUSTOM = "custom"
@@ -146,14 +145,6 @@ def pack_tensors(tensors: dict[str, Tensor]) -> bytes:
     )
 
 
-def write_whole(path: str, content: bytes) -> None:
-    """Replace a file in one step, so that an interruption leaves the old one."""
-    filesystem, target = fsspec.url_to_fs(path)
-    filesystem.makedirs(target.rpartition("/")[0], exist_ok=True)
-    filesystem.pipe_file(f"{target}.partial", content)
-    filesystem.mv(f"{target}.partial", target)
-
-
 def save_classifier(network: ImageClassifier, folder: str | os.PathLike[str]) -> None:
     """Write model.safetensors and config.json."""
     config = {
@@ -162,8 +153,8 @@ def save_classifier(network: ImageClassifier, folder: str | os.PathLike[str]) ->
         "image_shape": network.image_shape,
         "classes": network.classes,
     }
-    write_whole(f"{folder}/model.safetensors", pack_tensors(network.state_dict()))
-    write_whole(f"{folder}/config.json", json.dumps(config, indent=2).encode())
+    (Location.of(folder) / "model.safetensors").write(pack_tensors(network.state_dict()))
+    (Location.of(folder) / "config.json").write_json(config)
 
 
 def load_classifier(
@@ -173,10 +164,9 @@ def load_classifier(
 
     The folder never names code to run, so the weights of a custom network need its `encoder`.
     """
-    filesystem, root = fsspec.url_to_fs(os.fspath(folder))
     try:
-        config = json.loads(filesystem.cat_file(f"{root}/config.json"))
-        weights = safetensors.torch.load(filesystem.cat_file(f"{root}/model.safetensors"))
+        config = (Location.of(folder) / "config.json").read_json()
+        weights = safetensors.torch.load((Location.of(folder) / "model.safetensors").read())
         architecture, classes = config["architecture"], config["classes"]
         height, width, channels = config["image_shape"]
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

@@ -1,0 +1,103 @@
+"""The settings of a training run, and the schedule that follows from them."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from emsl_dist.errors import InputError
+
+METHODS = ("ems1l", "lgc")
+
+_RAMP_STEPS = 50
+_DECAY_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. The defaults suit the small network on a CPU.
+
+    Attributes
+    ----------
+    method : the propagation that makes the pseudo-labels, "ems1l" or "lgc".
+    rounds : how many times the graph is built. With 0, every step trains on the labels alone.
+    steps : optimiser steps in all, however many rounds share them.
+    warmup : the share of the steps that comes before the first round.
+    batch_size : images in a step.
+    labelled_share : the share of a batch that keeps true labels once there are pseudo-labels.
+    learning_rate, weight_decay : those of SGD with Nesterov momentum.
+    augmentation : the strength of the random changes to images; 0 for none.
+    flip : also mirror images left to right. Wrong for digits, text and X-rays.
+    n_neighbors : neighbours of each image in the graph.
+    appearance : let the images' shading and edges join the network's features in the graph.
+    rank_certainty : weigh a pseudo-label by its certainty's rank in its class, not by its value.
+    """
+
+    method: str = "ems1l"
+    rounds: int = 16
+    steps: int = 12_000
+    warmup: float = 0.15
+    batch_size: int = 64
+    labelled_share: float = 0.25
+    learning_rate: float = 0.05
+    weight_decay: float = 5e-4
+    augmentation: float = 1.0
+    flip: bool = False
+    n_neighbors: int = 10
+    appearance: bool = True
+    rank_certainty: bool = True
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}.")
+        for name, least in {"rounds": 0, "steps": 1, "batch_size": 2, "n_neighbors": 1}.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Integral) and int(value) >= least):
+                raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
+        limits = {"warmup": 1, "labelled_share": 1, "learning_rate": math.inf}
+        for name, most in (limits | {"weight_decay": 1, "augmentation": 4}).items():
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 <= float(value) < most):
+                raise InputError(f"{name} must be at least 0 and below {most}, not {value!r}.")
+        if self.learning_rate == 0:
+            raise InputError("learning_rate must be above 0.")
+        if self.rounds > self.steps - self.warmup_steps:
+            raise InputError(
+                f"{self.rounds} rounds do not fit in the {self.steps - self.warmup_steps} steps "
+                "that follow the warm-up. Ask for more steps or fewer rounds."
+            )
+
+    @property
+    def warmup_steps(self) -> int:
+        return int(self.warmup * self.steps)
+
+    @property
+    def round_starts(self) -> list[int]:
+        """The steps before which the pseudo-labels are made anew."""
+        rest = self.steps - self.warmup_steps
+        return [self.warmup_steps + rest * index // self.rounds for index in range(self.rounds)]
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate rises briefly, holds while the pseudo-labels improve, and falls."""
+        rise, fall = (step + 1) / _RAMP_STEPS, (1 - step / self.steps) / _DECAY_SHARE
+        return self.learning_rate * min(rise, 1, fall)
+
+
+# A name's network and settings.
+RECIPES = {
+    "cpu": ("small", Recipe()),
+    "paper": (
+        "cnn13",
+        Recipe(
+            rounds=180,
+            steps=200_000,
+            warmup=0.1,
+            batch_size=100,
+            labelled_share=0.5,
+            weight_decay=2e-4,
+            flip=True,
+            n_neighbors=50,
+            appearance=False,
+            rank_certainty=False,
+        ),
+    ),
+}
