@@ -5,7 +5,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -24,16 +24,19 @@ from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
 
-_VALUES_PER_READ = 2**21
 logger = logging.getLogger("emsl_dist")
 
 
-def check_seeds(seeds: Seeds, name: str = "y") -> None:
-    if seeds.n_classes > MAX_CLASSES:
+def check_class_count(n_classes: int, name: str = "y") -> None:
+    if n_classes > MAX_CLASSES:
         raise InputError(
-            f"{name} has {seeds.n_classes:,} classes, and the limit is {MAX_CLASSES:,}. "
+            f"{name} has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. "
             "Check that it holds classes and not ids or measurements."
         )
+
+
+def check_seeds(seeds: Seeds, name: str = "y") -> None:
+    check_class_count(seeds.n_classes, name)
     if not len(seeds.rows) or not (seeds.multilabel or seeds.n_classes > 1):
         found = "labels of only one class" if len(seeds.rows) else "no labels"
         raise InputError(
@@ -81,18 +84,8 @@ class Fit:
     session: Session
     report: Report
 
-    @property
-    def rows_per_read(self) -> int:
-        return _VALUES_PER_READ // max(self.session.n_columns, 8)
-
-    def chunks(self, names: Sequence[str]) -> Iterator[tuple[int, list[np.ndarray]]]:
-        """The named arrays in the user's order, a range of rows at a time, with its first row."""
-        for start in range(0, self.session.store.n_rows, self.rows_per_read):
-            yield start, self.session.read(names, start, start + self.rows_per_read)
-
     def read(self, *names: str) -> list[np.ndarray]:
-        pieces = (arrays for _, arrays in self.chunks(names))
-        return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
+        return self.session.read(names)
 
 
 @contextmanager

@@ -36,7 +36,7 @@ def write_fit(fit: Fit, labels: Labels, output: str, solution_name: str | None) 
     if solution_name is not None:
         try:
             solution = Solution.create(
-                store, solution_name, classes, labels.multilabel, fit.rows_per_read
+                store, solution_name, classes, labels.multilabel, fit.session.rows_per_chunk
             )
         except OSError as error:
             logger.warning(
@@ -45,7 +45,7 @@ def write_fit(fit: Fit, labels: Labels, output: str, solution_name: str | None) 
 
     def chunks() -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
         with progress("Writing predictions", store.n_rows, "row") as bar:
-            for start, (codes, scores) in fit.chunks(("label", "scores")):
+            for start, (codes, scores) in fit.session.chunks(("label", "scores")):
                 if solution:
                     solution.append(scores)
                 ids = store.read_ids(start, start + len(scores))

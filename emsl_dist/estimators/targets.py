@@ -29,7 +29,7 @@ def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
         values = values[:, 0]
     if values.ndim == 2:
         classes = np.arange(values.shape[1]) if columns is None else np.asarray(columns)
-        return classes, _encode_matrix(values)
+        return classes, encode_matrix(values)
 
     known = ~is_unlabelled(values)
     classes, codes = distinct_classes(values[known])
@@ -51,6 +51,8 @@ def distinct_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
         raise InputError("Unknown label type: y mixes text and numbers.") from error
+    if not len(classes):
+        classes = np.empty(0, np.int64)
     if classes.dtype == object and not any(isinstance(name, str) for name in classes):
         classes = np.array(classes.tolist())
     if classes.dtype.kind == "f" and not np.all(
@@ -60,7 +62,7 @@ def distinct_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def _encode_matrix(values: np.ndarray) -> np.ndarray:
+def encode_matrix(values: np.ndarray) -> np.ndarray:
     values = np.where(pd.isna(values), UNLABELLED, values)
     if not np.isin(values, [0, 1, UNLABELLED]).all():
         raise InputError("A multi-label y may hold only 1 (yes), 0 (no) and -1 (unknown).")
@@ -73,5 +75,5 @@ def decode(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return codes
     if (codes != UNLABELLED).all():
         return classes[codes]
-    dtype = {"u": np.int64, "i": classes.dtype, "f": classes.dtype}.get(classes.dtype.kind, object)
+    dtype: Any = {"u": np.int64, "i": np.int64, "f": classes.dtype}.get(classes.dtype.kind, object)
     return np.append(classes.astype(dtype), np.array([UNLABELLED], dtype))[codes]

@@ -29,7 +29,10 @@ class Attachment(NamedTuple):
         rows, slots = np.unique(self.rows, return_inverse=True)
         scores = scores_of(rows)
         slots = slots.reshape(self.rows.shape)
-        return sum(w[:, None] * scores[s] for w, s in zip(self.weights.T, slots.T, strict=True))
+        mean = np.zeros((len(slots), scores.shape[1]), np.float32)
+        for weight, slot in zip(self.weights.T, slots.T, strict=True):
+            mean += weight[:, None] * scores[slot]
+        return mean
 
 
 def check_attachable(store: GraphStore, source: Source) -> None:

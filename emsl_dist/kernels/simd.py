@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 CACHE_LINE = 64
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
+# numba's own annotations describe these as Python functions, which compiled code is not.
+kernel: Any = njit(nogil=True, cache=True, error_model="numpy")
+intrinsic: Any = extending.intrinsic
 
 
 def padded_width(n_columns: int) -> int:
@@ -132,6 +134,23 @@ def lane_sum(_: Any, value: Any) -> Any:
     return types.float32(value), generate
 
 
+@intrinsic
+def frexp(_: Any, value: Any) -> Any:
+    """(m, e) with value = m 2^e and m in [√½, √2), for values that are positive or 0."""
+    result = types.UniTuple(value, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = ir.VectorType(_INT, value.width)
+        root_half, shift = (ir.Constant(words, [n] * value.width) for n in (0x3F3504F3, 23))
+        bits = builder.bitcast(args[0], words)
+        exponent = builder.ashr(builder.sub(bits, root_half), shift)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), args[0].type)
+        parts = mantissa, builder.sitofp(exponent, args[0].type)
+        return context.make_tuple(builder, result, parts)
+
+    return result(value), generate
+
+
 def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
     """An operation on a vector and either a vector or a scalar."""
 
@@ -160,3 +179,4 @@ maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">
 _define_operator((operator.add, operator.iadd), "fadd")
 _define_operator((operator.sub, operator.isub), "fsub")
 _define_operator((operator.mul,), "fmul")
+_define_operator((operator.truediv,), "fdiv")

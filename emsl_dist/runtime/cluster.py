@@ -17,9 +17,10 @@ def resolve_client(client: Client | None) -> Client | None:
     if client is not None:
         return client
     try:
-        return get_client()
+        current = get_client()
     except ValueError:
         return None
+    return None if current.status == "closed" else current
 
 
 def local_threads() -> int:

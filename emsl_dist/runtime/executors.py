@@ -107,7 +107,7 @@ class ClusterExecutor:
             for address, outcome in outcomes.items():
                 if "error" in outcome:
                     _, error, traceback = clean_exception(**outcome["error"])
-                    raise error.with_traceback(traceback)
+                    raise (error or RuntimeError(outcome["error"])).with_traceback(traceback)
                 if "result" in outcome:
                     results[address] = outcome["result"]
             if any("lost" in outcome for outcome in outcomes.values()):

@@ -37,7 +37,7 @@ def start_on_loop(client: Client, call: Callable[[], Awaitable[T]]) -> concurren
 
     if client.status != "running":
         raise ClusterError(_SCHEDULER_LOST)
-    return asyncio.run_coroutine_threadsafe(run(), client.loop.asyncio_loop)
+    return asyncio.run_coroutine_threadsafe(run(), client.loop.asyncio_loop)  # type: ignore[union-attr]
 
 
 _SCHEDULER_LOST = "The scheduler does not answer. Once it is back, the same command resumes."

@@ -3,7 +3,7 @@
 import logging
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -21,6 +21,7 @@ from emsl_dist.store.graph_store import GraphStore
 
 T = TypeVar("T")
 _MOST_RECOVERIES = 12
+_VALUES_PER_CHUNK = 2**21
 logger = logging.getLogger("emsl_dist")
 
 
@@ -40,6 +41,14 @@ class Session:
         self._roster = Roster(client) if client else None
         self._executor: ThreadExecutor | ClusterExecutor | None = None
         self._release: Callable[[], Any] = lambda: None
+
+    @property
+    def is_open(self) -> bool:
+        return self._executor is not None
+
+    @property
+    def rows_per_chunk(self) -> int:
+        return _VALUES_PER_CHUNK // max(self.n_columns, 8)
 
     def __enter__(self) -> Self:
         return self
@@ -77,15 +86,21 @@ class Session:
             "have enough memory and can reach one another."
         )
 
-    def read(self, names: Sequence[str], start: int, stop: int) -> list[np.ndarray]:
-        """A range of the user's rows of the named per-node arrays."""
-        members = self.run_on_all(_read_range, names, start, stop)
-        rows, *arrays = (
-            np.concatenate(pieces)
-            for pieces in zip(*(piece for member in members for piece in member), strict=True)
-        )
-        order = np.argsort(rows)
+    def take(self, names: Sequence[str], rows: np.ndarray | range) -> list[np.ndarray]:
+        """Some of the user's rows of the named per-node arrays."""
+        pieces = (piece for member in self.run_on_all(_take, names, rows) for piece in member)
+        positions, *arrays = map(np.concatenate, zip(*pieces, strict=True))
+        order = np.argsort(positions)
         return [array[order] for array in arrays]
+
+    def chunks(self, names: Sequence[str]) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """The named arrays in the user's order, a range of rows at a time, with its first row."""
+        for start in range(0, self.store.n_rows, self.rows_per_chunk):
+            yield start, self.take(names, range(start, start + self.rows_per_chunk))
+
+    def read(self, names: Sequence[str]) -> list[np.ndarray]:
+        pieces = (arrays for _, arrays in self.chunks(names))
+        return list(map(np.concatenate, zip(*pieces, strict=True)))
 
     def _open(self, bars: StageBars) -> ThreadExecutor | ClusterExecutor:
         executor = self._executor = (
@@ -109,9 +124,13 @@ def _call_with_team(program: Callable[..., T], args: Any, kwargs: Any, team: Tea
     return program(team, *args, **kwargs)
 
 
-def _read_range(team: Team, names: Sequence[str], start: int, stop: int) -> list[list[np.ndarray]]:
-    def read(block: Block) -> list[np.ndarray]:
-        nodes = block.between(start, stop)
-        return [block[name][nodes] for name in ("rows", *names)]
+def _take(team: Team, names: Sequence[str], rows: np.ndarray | range) -> list[list[np.ndarray]]:
+    def take(block: Block) -> list[np.ndarray]:
+        if isinstance(rows, range):
+            nodes = block.between(rows.start, rows.stop)
+            positions = block.rows[nodes]
+        else:
+            positions, nodes = block.locate(rows)
+        return [positions, *(block[name][nodes] for name in names)]
 
-    return team.each(read)
+    return team.each(take)

@@ -121,6 +121,22 @@ class Team:
         with self._timed("wait"):
             return {peer: self.links.receive(peer) for peer in self.peers}
 
+    def deliver(self, letters: Mapping[tuple[int, int], T]) -> dict[int, list[T]]:
+        """Carry messages keyed by (sending block, receiving block).
+
+        Returns what each of this member's blocks received, in the order of the senders.
+        """
+        sacks: dict[int, dict[tuple[int, int], T]] = {r: {} for r in (*self.peers, self.rank)}
+        for route, letter in letters.items():
+            sacks[self.owners[route[1]]][route] = letter
+        arrived = sacks[self.rank]
+        for sack in self.trade(sacks).values():
+            arrived |= sack
+        inboxes: dict[int, list[T]] = {block.index: [] for block in self.blocks}
+        for route in sorted(arrived):
+            inboxes[route[1]].append(arrived[route])
+        return inboxes
+
     def exchange(self, name: str) -> None:
         """Fill the halo rows of an array from the blocks that own them."""
         with self.exchanging(name):
@@ -142,8 +158,8 @@ class Team:
                 self.links.send(peer, frontier.take(slots, axis=0))
         yield
         with self._timed("wait"):
-            for peer, slots in self._imports.items():
-                frontier[slots] = self.links.receive(peer)
+            for peer, span in self._imports.items():
+                frontier[span] = self.links.receive(peer)
 
         def fill(block: Block) -> None:
             frontier.take(block["halo_slots"], 0, block[name][block.n_rows :], "clip")

@@ -52,7 +52,7 @@ def _pinball(
     slope = (1 - shares) / shares
     # Total variation makes plateaus. Their slope is the one that makes q sum to 0.
     on_plateau = np.clip((level.below - slope * level.above) / np.maximum(level.tied, 1), -1, slope)
-    rise_at, rise_above = np.float32([on_plateau + 1, slope - on_plateau])  # type: ignore[misc]
+    rise_at, rise_above = np.array([on_plateau + 1, slope - on_plateau], np.float32)
 
     def subgradient(block: Block) -> np.ndarray:
         values = np.ascontiguousarray(block[name][: block.n_rows, : len(shares)])

@@ -40,11 +40,12 @@ def find_components(team: Team) -> None:
     team.each(lambda block: block.drop("piece"))
 
 
-def mark_reached(team: Team, seeds: Seeds) -> None:
+def mark_reached(team: Team, seeds: Seeds | np.ndarray) -> None:
     """Leave "reached" on each block: whether a node has a path to a label."""
     find_components(team)
+    rows = seeds.rows if isinstance(seeds, Seeds) else seeds
     labelled = np.concatenate(
-        team.gather(lambda block: np.unique(block["component"][seeds.within(block)[0]]))
+        team.gather(lambda block: np.unique(block["component"][block.locate(rows)[1]]))
     )
     team.each(
         lambda block: block.put("reached", np.isin(block["component"][: block.n_rows], labelled))

@@ -64,7 +64,7 @@ class Location:
             self.filesystem.rm(self.url, recursive=True)
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self.filesystem.cat_file(self.url, start, stop)
+        return self.filesystem.cat_file(self.url, start=start, end=stop)
 
     def write(self, content: bytes) -> None:
         """Replace the file whole or not at all. Object stores do so by themselves."""

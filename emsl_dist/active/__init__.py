@@ -1,0 +1,1 @@
+"""Active learning: MEGU (Huang, Liu, Liu, Wang and Lang) and its baselines."""

@@ -1,0 +1,129 @@
+"""The learner's two sets of scores, F = T Y, and their incremental update F += T ΔY.
+
+"near" comes from a short-range T and chooses samples; "far" comes from a long-range T and labels
+them. With a long range, the cheapest way to lower the entropy is to let one class flood the graph.
+
+Both have the shape (nodes, questions, answers). A single label is one question whose answers are
+the classes. Several labels are a question each, answered by no and yes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emsl_dist.active.propagator import Propagator, Sources
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+
+
+@dataclass(frozen=True)
+class Model:
+    near: Propagator
+    far: Propagator
+    prior: float  # a mean pseudo-count for each score, so that little evidence leaves doubt
+    guidance: float  # the pseudo-counts follow the far scores to this power
+    class_balance: bool
+
+
+def table_shape(seeds: Seeds) -> tuple[int, int]:
+    """With fewer than two classes known, an unseen one stands in, or nothing would be uncertain."""
+    return (seeds.n_classes, 2) if seeds.multilabel else (1, max(seeds.n_classes, 2))
+
+
+def update(
+    team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Sources
+) -> None:
+    """Add T · change. Column j first takes over the old column `kept[j]`, or is new if that is -1."""
+
+    def rearrange(block: Block) -> None:
+        for name in ("near", "far"):
+            table = np.zeros((block.n_rows, len(kept)), np.float32)
+            if (kept >= 0).any():
+                table[:, kept >= 0] = _flat(block[name])[:, kept[kept >= 0]]
+            block.put(name, table.reshape(-1, *shape))
+
+    if "near" not in team.blocks[0] or not (
+        team.blocks[0]["near"].shape[1:] == shape and np.array_equal(kept, np.arange(len(kept)))
+    ):
+        team.each(rearrange)
+    add(team, model.near, change, "near")
+    add(team, model.far, change, "far")
+
+
+def add(team: Team, propagator: Propagator, change: Sources, name: str) -> None:
+    """Only the columns that change are solved for."""
+    touched = np.unique(change.columns)
+
+    def accumulate(block: Block) -> None:
+        _flat(block[name])[:, touched] += block["change"]
+        block.drop("change")
+
+    if len(touched):
+        propagator.apply(team, change.take(touched), "change")
+        team.each(accumulate)
+
+
+def distributions(evidence: np.ndarray) -> np.ndarray:
+    """Normalise over the last axis. No evidence gives a uniform distribution."""
+    evidence = np.maximum(evidence, 0)
+    totals = np.einsum("...j->...", evidence)[..., None]  # far quicker than sum on short rows
+    blank = totals[..., 0] <= 0
+    evidence[blank], totals[blank] = 1, evidence.shape[-1]
+    evidence /= totals
+    return evidence
+
+
+def balance(team: Team, model: Model) -> np.ndarray:
+    """The factor for each column of "far", 0 if it is empty. Findings are not balanced."""
+    mass = team.sum(lambda block: block["far"].sum(axis=0, dtype=np.float64))
+    balanced = model.class_balance and len(mass) == 1
+    return np.where(mass > 0, 1 / np.where(mass > 0, mass, 1) if balanced else 1, 0).astype(
+        np.float32
+    )
+
+
+def weigh_evidence(team: Team, model: Model) -> None:
+    """Leave "evidence", the F that selection works on: the near scores plus pseudo-counts.
+
+    Out of the labels' short reach, a row is then only as uncertain as the predictor is about it.
+    """
+    factor = balance(team, model)
+    # A rare finding's small chance is already calibrated, and a lone class says nothing.
+    power = min(model.guidance, 1) if len(factor) > 1 else model.guidance * (factor > 0).all()
+
+    def combine(block: Block) -> None:
+        far = distributions(block["far"] * factor)
+        guide = distributions((far * far.shape[2]) ** np.float32(power))
+        block.put("evidence", block["near"] + np.float32(model.prior * far.shape[2]) * guide)
+
+    team.each(combine)
+
+
+def publish(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None:
+    """Leave "scores" and "label" as the solvers do. `touched` are the rows that labels enter at."""
+    mark_reached(team, touched)
+    factor = balance(team, model)
+
+    def finish(block: Block) -> None:
+        evidence = block["far"] * factor * block["reached"][:, None, None]
+        nodes, values = seeds.within(block)
+        if seeds.multilabel:
+            scores = distributions(evidence)[:, :, 1]
+            scores[nodes] = np.where(values == UNLABELLED, scores[nodes], values)
+            labels = np.where(block["reached"][:, None], decide(scores, True), UNLABELLED)
+        else:
+            evidence[nodes] = values[:, None, None] == np.arange(evidence.shape[2])
+            labels = np.where(evidence[:, 0].max(axis=1) > 0, evidence[:, 0].argmax(1), UNLABELLED)
+            known = evidence[:, 0, : seeds.n_classes]
+            scores = distributions(known) if seeds.n_classes else known
+        block.put("scores", scores)
+        block.put("label", labels)
+
+    team.each(finish)
+
+
+def _flat(table: np.ndarray) -> np.ndarray:
+    return table.reshape(len(table), -1)

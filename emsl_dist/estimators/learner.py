@@ -1,0 +1,226 @@
+"""The active learner."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from emsl_dist.active.model import Model, publish, update
+from emsl_dist.active.propagator import Propagator, Sources
+from emsl_dist.active.selection import select
+from emsl_dist.active.strategies import STRATEGIES, score
+from emsl_dist.building import build_graph, open_source
+from emsl_dist.errors import InputError
+from emsl_dist.estimators.ledger import Ledger
+from emsl_dist.estimators.targets import decode
+from emsl_dist.graph.graph import Graph
+from emsl_dist.graph.induction import Attachment, attach
+from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.runtime.session import Session, bind
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.seeds import UNLABELLED
+
+DEFAULT_CANDIDATES = 1000
+
+
+class ActiveLearner:
+    """Says which samples to label next, and keeps a label for every other.
+
+    The graph stays loaded on the workers until `close` is called or the learner is dropped.
+
+    Parameters
+    ----------
+    graph : a Graph, or anything that `build_graph` takes.
+    y : the labels so far, as for `EMS1L.fit`. None, or all -1, starts from no labels.
+    strategy : "megu" (expected global entropy), "risk" (expected error), "entropy", "bvsb" (best
+        versus second best) or "random".
+    n_candidates : unlabelled rows drawn at random and scored for each query. None scores all.
+    client : by default the current Dask client, or else threads.
+    random_state : seed for drawing candidates.
+    alpha, hops : selection looks ahead with T = (1 − α) Σ (αS)^t, up to t = `hops`.
+    prior, guidance : it adds a mean of `prior` / n to every score, shared among a row's classes
+        as the predictor's scores to the power `guidance` are. The paper's formula is alpha=0.99,
+        hops=None, prior=0.
+    predictor_alpha, class_balance : the LGC that gives `transduction_`.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        y: Any = None,
+        strategy: str = "megu",
+        n_candidates: int | None = DEFAULT_CANDIDATES,
+        client: Any = None,
+        random_state: int | None = 0,
+        *,
+        alpha: float = 0.5,
+        hops: int | None = 4,
+        prior: float = 2.0,
+        guidance: float = 5.0,
+        predictor_alpha: float = 0.99,
+        class_balance: bool = True,
+    ) -> None:
+        check_choice("strategy", strategy, STRATEGIES)
+        check_number("alpha", alpha, 0, 1)
+        check_number("predictor_alpha", predictor_alpha, 0, 1)
+        check_number("prior", prior, 0, or_equal=True)
+        check_number("guidance", guidance, 0, 12, or_equal=True)
+        for name, value in {"n_candidates": n_candidates, "hops": hops}.items():
+            if value is not None:
+                check_count(f"{name}, if not None,", value)
+        self.graph = graph if isinstance(graph, Graph) else build_graph(graph, client=client)
+        self.strategy = strategy
+        self.n_candidates = n_candidates
+        self.client = client
+        self._rng = np.random.default_rng(random_state)
+        near, far = Propagator(float(alpha), hops), Propagator(predictor_alpha)
+        self._model = Model(near, far, prior / self.graph.n_samples, guidance, class_balance)
+        self._session = Session(self.graph.store, 2, client)
+        self._adopt(Ledger.of(y, self.graph.n_samples))
+
+    def query(self, n: int = 1) -> np.ndarray:
+        """The n unlabelled rows to label next, best first; fewer if fewer are left."""
+        check_count("n", n, 0)
+        labelled = self._ledger.seeds.rows
+        n_left = self.graph.n_samples - len(labelled)
+        n = min(n, n_left)
+        wanted = n if self.strategy == "random" else max(self.n_candidates or n_left, 2 * n)
+        pool = self._rng.choice(n_left, min(wanted, n_left), replace=False)
+        pool += np.searchsorted(np.sort(labelled) - np.arange(len(labelled)), pool, "right")
+        if self.strategy == "random" or n == 0:
+            return pool[:n]
+        touched = self._ledger.sources().rows
+        return self._session.run(select, self._model, self.strategy, pool, n, touched)
+
+    def teach(self, rows: Any, labels: Any) -> Self:
+        """Add labels or correct earlier ones, with no refit. A new class is welcome."""
+        rows = self._checked_rows(rows, self._ledger.n_samples)
+        if len(np.unique(rows)) < len(rows):
+            raise InputError("rows holds the same row twice. Give each row one label.")
+        self._learn(self._ledger.taught(rows, labels), rows)
+        return self
+
+    def withdraw(self, rows: Any) -> Self:
+        """Take labels back."""
+        shape = (np.size(rows), *self._ledger.values.shape[1:])
+        return self.teach(rows, np.full(shape, UNLABELLED))
+
+    def teach_new(self, X: Any, labels: Any) -> np.ndarray:
+        """Learn from samples outside the graph, through their weighted neighbours.
+
+        Returns a number for each, beyond the graph's rows, to use in `teach` and `withdraw`.
+        """
+        ledger = self._ledger.joined(self._attach(X))
+        rows = np.arange(self._ledger.n_samples, ledger.n_samples)
+        self._learn(ledger.taught(rows, labels), rows)
+        return rows
+
+    def score_rows(self, rows: Any) -> np.ndarray:
+        """What each row's label is worth. For MEGU, the expected fall in global entropy, in bits."""
+        return self._worth(Sources.at(self._checked_rows(rows, self.graph.n_samples)))
+
+    def score_new(self, X: Any) -> np.ndarray:
+        """`score_rows` for samples outside the graph."""
+        return self._worth(Sources.at(*self._attach(X)))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
+        return self._attach(X).average(self.label_distributions_.__getitem__)
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self.predict_proba(X)
+        if not len(self.classes_):
+            return np.full(len(scores), UNLABELLED)
+        return decode(self.classes_, decide(scores, self._ledger.seeds.multilabel))
+
+    def guess(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`transduction_` and `label_distributions_` of a few rows, without fetching the rest."""
+        rows = self._checked_rows(rows, self.graph.n_samples)
+        labels, scores = self._published().take(("label", "scores"), rows)
+        return decode(self.classes_, labels), scores
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._ledger.classes
+
+    @property
+    def y_(self) -> np.ndarray:
+        """The labels of the graph's rows so far, ready for `EMS1L().fit(learner.graph, y_)`."""
+        seeds = self._ledger.seeds
+        codes = np.full((self.graph.n_samples, *seeds.values.shape[1:]), UNLABELLED, np.int32)
+        codes[seeds.rows] = seeds.values
+        return decode(self.classes_, codes)
+
+    @property
+    def transduction_(self) -> np.ndarray:
+        """Each row's class; -1 if it has no path to a label."""
+        return decode(self.classes_, self._results()[0])
+
+    @property
+    def label_distributions_(self) -> np.ndarray:
+        return self._results()[1]
+
+    def close(self) -> None:
+        """Free the workers' memory. The learner loads the graph again if it is used later."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"client": None, "_session": None, "_cached": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _session=Session(state["graph"].store, 2))
+        self._adopt(self._ledger)
+
+    def _adopt(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._cached: list[np.ndarray] | None = None
+        self._session.n_columns = int(np.prod(ledger.shape))
+        self._session.restore = bind(_fit, self._model, ledger)
+
+    def _learn(self, ledger: Ledger, rows: np.ndarray) -> None:
+        if self._session.is_open:
+            change = ledger.change_from(self._ledger, rows)
+            self._session.run(update, self._model, ledger.shape, *change)
+        self._adopt(ledger)
+
+    def _published(self) -> Session:
+        self._session.run(_publish, self._model, self._ledger)
+        return self._session
+
+    def _results(self) -> list[np.ndarray]:
+        if self._cached is None:
+            self._cached = self._published().read(("label", "scores"))
+        return self._cached
+
+    def _worth(self, candidates: Sources) -> np.ndarray:
+        if self.strategy == "random":
+            return self._rng.random(candidates.n_columns)
+        return self._session.run(score, self._model, self.strategy, candidates)
+
+    def _attach(self, X: Any) -> Attachment:
+        chunks = attach(self.graph.store, open_source(X)[0], self.client)
+        return Attachment(*map(np.concatenate, zip(*chunks, strict=True)))
+
+    @staticmethod
+    def _checked_rows(rows: Any, n_samples: int) -> np.ndarray:
+        rows = np.atleast_1d(rows)
+        is_whole = rows.dtype.kind in "iu" or not rows.size
+        if rows.ndim != 1 or not is_whole or np.any((rows < 0) | (rows >= n_samples)):
+            raise InputError(f"rows must be row numbers from 0 to {n_samples - 1}; got {rows}.")
+        return rows.astype(np.int64)
+
+
+def _fit(team: Team, model: Model, ledger: Ledger) -> None:
+    sources = ledger.sources()
+    update(team, model, ledger.shape, np.full(sources.n_columns, -1), sources)
+    _publish(team, model, ledger)  # a lost worker may have been in the middle of a read
+
+
+def _publish(team: Team, model: Model, ledger: Ledger) -> None:
+    publish(team, model, ledger.seeds, ledger.sources().rows)

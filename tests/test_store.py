@@ -1,0 +1,150 @@
+import json
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from emsl_dist import LGC, Graph, StoreError, build_graph
+from emsl_dist.cli.main import main
+from emsl_dist.graph import stages
+from emsl_dist.store.graph_store import FORMAT_VERSION
+
+X = np.random.default_rng(0).normal(size=(200, 4))
+IDS = [f"{row:03}é" for row in range(200)]
+
+
+@pytest.fixture
+def path(tmp_path):
+    build_graph(X, tmp_path / "g.zarr", n_blocks=3, ids=IDS)
+    return tmp_path / "g.zarr"
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_plain_zarr_reads_it_with_one_shard_a_block(path):
+    root = zarr.open_group(path, mode="r")
+    manifest = root.attrs["emsl_dist"]
+    rows = root[manifest["data"]]["rows"]
+    assert rows.shards == (1, rows.shape[1])
+    listed = [rows[b, : block["n_rows"]] for b, block in enumerate(manifest["blocks"])]
+    assert sorted(np.concatenate(listed)) == list(range(200))
+    assert not list(path.rglob("scratch"))
+
+
+def test_it_can_be_moved_and_keeps_its_ids(path, tmp_path):
+    W = Graph.open(path).to_scipy()
+    graph = Graph.open(shutil.move(path, tmp_path / "moved [1]"))
+    assert graph.ids.tolist() == IDS
+    assert (graph.to_scipy() != W).nnz == 0
+    assert graph.verify() == []
+
+
+def test_it_is_replaced_only_when_asked(path):
+    before = contents(path)
+    with pytest.raises(StoreError, match="already holds a graph"):
+        build_graph(X[:50], path)
+    assert contents(path) == before
+    build_graph(X[:50], path, overwrite=True)
+    assert Graph.open(path).n_samples == 50
+    assert len(list(path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("target", ["folder", "folder/notes.txt", "array.zarr"])
+def test_other_files_are_never_replaced(tmp_path, target):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/notes.txt").write_text("mine")
+    zarr.create_array(tmp_path / "array.zarr", data=X)
+    before = contents(tmp_path)
+    with pytest.raises(StoreError, match="not a graph store"):
+        build_graph(X, tmp_path / target, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def fail(*_):
+    raise OSError(28, "No space left on device")
+
+
+def test_a_failed_build_is_invisible_and_resumes(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(stages, "write_block", fail)
+        build_graph(X, tmp_path / "g")
+    with pytest.raises(StoreError, match="unfinished"):
+        Graph.open(tmp_path / "g")
+    expected = build_graph(X).to_scipy()
+    monkeypatch.setattr(stages, "search_block", fail)
+    assert (build_graph(X, tmp_path / "g").to_scipy() != expected).nnz == 0
+
+
+def test_a_failed_replacement_leaves_the_old_graph(path, monkeypatch):
+    monkeypatch.setattr(stages, "write_block", fail)
+    with pytest.raises(OSError, match="No space"):
+        build_graph(X[:50], path, overwrite=True)
+    assert Graph.open(path).n_samples == 200
+    assert Graph.open(path).verify() == []
+
+
+@pytest.mark.parametrize("harm", ["delete", "flip", "truncate", "swap"])
+def test_damage_is_named_and_never_read_as_zeros(path, harm, capsys):
+    (shard,) = path.glob("*/weights/c/1/0")
+    content = shard.read_bytes()
+    if harm == "delete":
+        shard.unlink()
+    else:
+        flipped = content[:9] + bytes([content[9] ^ 1]) + content[10:]
+        other = (shard.parents[1] / "0/0").read_bytes()
+        shard.write_bytes({"flip": flipped, "truncate": content[:-30], "swap": other}[harm])
+    with pytest.raises(StoreError, match="weights/c/1"):
+        LGC().fit(Graph.open(path), np.arange(200) % 3 - 1)
+    assert main(["info", str(path), "--verify"]) == 2
+    assert "weights/c/1" in capsys.readouterr().err
+
+
+def test_a_newer_format_is_refused(path):
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["emsl_dist"] = {"format": FORMAT_VERSION + 1}
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(StoreError, match="Upgrade emsl_dist"):
+        Graph.open(path)
+
+
+def test_opening_a_typo_creates_nothing(tmp_path):
+    with pytest.raises(StoreError, match="does not exist"):
+        Graph.open(tmp_path / "typo")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_graph_in_memory_outlives_its_original_through_pickle():
+    graph = build_graph(X, ids=IDS)
+    W, saved, root = graph.to_scipy(), pickle.dumps(graph), graph.store.root
+    del graph
+    assert not root.exists()
+    twin = pickle.loads(saved)
+    assert (twin.to_scipy() != W).nnz == 0 and twin.ids.tolist() == IDS
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_store_of_every_format_opens_whole(version, tmp_path):
+    """The archive is a store as that format's first release wrote it. Never write it again."""
+    with zipfile.ZipFile(Path(__file__).parent / f"fixtures/format-{version}.zip") as archive:
+        archive.extractall(tmp_path)
+    store, features = tmp_path / "graph.zarr", tmp_path / "features.csv"
+    graph, table = Graph.open(store), pd.read_csv(features, index_col="id")
+    assert graph.verify() == []
+    assert graph.ids.tolist() == table.index.tolist()
+    np.testing.assert_allclose(graph.to_scipy().toarray(), np.load(tmp_path / "weights.npy"))
+
+    assert main(["predict", str(store), str(features), "-o", str(tmp_path / "new.csv")]) == 0
+    assert (
+        main(["propagate", str(store), str(tmp_path / "labels.csv"), "-o", str(tmp_path / "p.csv")])
+        == 0
+    )
+    for name in ("new.csv", "p.csv"):
+        predicted = pd.read_csv(tmp_path / name)
+        assert (predicted["label"] == predicted["id"].str[:3]).all()
