@@ -96,7 +96,8 @@ def test_workers_read_the_file_themselves(tmp_path, monkeypatch, chunking, clien
 
 
 def test_a_folder_of_parquet_parts_keeps_its_order(tmp_path):
-    dd.from_pandas(FRAME, npartitions=12).to_parquet(tmp_path / "x.parquet")
+    parts = dd.from_pandas(FRAME, npartitions=12)
+    parts.to_parquet(tmp_path / "x.parquet", compute_kwargs={"scheduler": "sync"})
     features = read_features(tmp_path / "x.parquet")
     np.testing.assert_array_equal(features.array.compute(scheduler="sync"), X)
     assert features.ids is None
