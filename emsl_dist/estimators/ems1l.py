@@ -20,13 +20,16 @@ class EMS1L(GraphClassifier):
     Parameters
     ----------
     class_prior : the classes' sizes or shares, as a mapping or in the order of `classes_`.
-    max_iter : the most outer steps.
+        By default they are estimated from the graph and the labels.
+    max_iter : the most outer steps. With 0, the result is the flow's smooth start.
     tol : the flow stops when a step changes less than this share of the labels.
     client : by default the current Dask client, or else threads.
     balance : the denominator H: "quantile", "l1", "l2" or "median".
     dt : the outer time step δt.
     inner_iter : primal-dual iterations in each outer step.
     epsilon : the margin ε at labelled rows.
+    blend : mix the start back into the flow's result, the more so if classes overlap. False
+        gives the paper's soft labels, which are nearly all 0 or 1.
     one_against_rest : for a multi-label y, solve each column alone, on the graph only.
     n_neighbors, metric, random_state : for the graph, if `fit` is given features.
 
@@ -50,6 +53,7 @@ class EMS1L(GraphClassifier):
         dt: float = EMS1LSettings.dt,
         inner_iter: int = EMS1LSettings.inner_iter,
         epsilon: float = EMS1LSettings.epsilon,
+        blend: bool = EMS1LSettings.blend,
         one_against_rest: bool = False,
         n_neighbors: int = 10,
         metric: str = "auto",
@@ -63,6 +67,7 @@ class EMS1L(GraphClassifier):
         self.dt = dt
         self.inner_iter = inner_iter
         self.epsilon = epsilon
+        self.blend = blend
         self.one_against_rest = one_against_rest
         self.n_neighbors = n_neighbors
         self.metric = metric
@@ -73,4 +78,5 @@ class EMS1L(GraphClassifier):
         if isinstance(prior, Mapping):
             prior = [prior.get(name) for name in classes.tolist()]
         chosen = {field.name: getattr(self, field.name) for field in fields(EMS1LSettings)}
-        return EMS1LSettings(**chosen | {"class_prior": normalised_prior(prior, seeds)})
+        chosen["class_prior"] = normalised_prior(prior, seeds)
+        return EMS1LSettings(**chosen)

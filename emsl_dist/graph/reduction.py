@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -51,12 +51,11 @@ class Reduction:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(
-            *(
-                arrays[field.name] if field.type is np.ndarray else arrays[field.name].item()
-                for field in fields(cls)
-            )
-        )
+        values: list[Any] = [
+            arrays[field.name] if field.type is np.ndarray else arrays[field.name].item()
+            for field in fields(cls)
+        ]
+        return cls(*values)
 
 
 def fit_reduction(

@@ -9,12 +9,13 @@ from emsl_dist.limits import check_number
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.blend import blend, classes_of, probabilities
 from emsl_dist.solvers.components import mark_reached
 from emsl_dist.solvers.flow import FlowSettings, centre, run_flow
 from emsl_dist.solvers.outcome import Report, publish
 from emsl_dist.solvers.primal_dual import STATE, Bounds, PrimalDual, begin
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.start import poisson_start
+from emsl_dist.solvers.start import find_start
 from emsl_dist.store.checkpoint import Checkpoint
 
 
@@ -22,6 +23,7 @@ from emsl_dist.store.checkpoint import Checkpoint
 class EMS1LSettings(FlowSettings):
     epsilon: float = 0.3
     class_prior: tuple[float, ...] | None = None  # sums to 1
+    blend: bool = True
     one_against_rest: bool = False
 
     def __post_init__(self) -> None:
@@ -41,22 +43,47 @@ def classify(
 ) -> Report:
     n_classes = seeds.n_classes
     mark_reached(team, seeds)
-    saver = Saver(team, checkpoint, STATE)
+    saver = Saver(team, checkpoint, (*STATE, "start"))
     if saved := saver.restore():
         report = Report(**saved)
     else:
-        priors = np.array(settings.class_prior or seeds.counts / seeds.counts.sum())
-        report = Report("ems1l", class_prior=priors.tolist())
-        poisson_start(team, seeds, priors)
-
-        def start(block: Block) -> None:
-            indicator = np.eye(n_classes, dtype=np.float32)[block["start"]] - 1 / n_classes
-            begin(block, indicator * (block.degree * block["reached"])[:, None])
-
-        team.each(start)
+        given = None if settings.class_prior is None else np.array(settings.class_prior)
+        report = Report("ems1l", class_prior=find_start(team, seeds, given).tolist())
+        team.each(partial(_begin_at_start, seeds))
         centre(team)
 
     solver = PrimalDual(team, n_classes, True, partial(label_bounds, seeds, settings.epsilon))
-    run_flow(solver, np.array(report.class_prior), settings, saver, report)
-    # The paper's soft labels: the positive parts of u, normalised.
-    return publish(team, seeds, lambda block: block["u"][:, :n_classes], report)
+    run_flow(solver, _volume_shares(team, seeds), settings, saver, report)
+    if not settings.blend:
+        # The paper's soft labels: the positive parts of u, normalised.
+        publish(team, seeds, lambda block: block["u"][:, :n_classes], report)
+    else:
+        if report.n_iter:
+            report.note = _describe(blend(team, seeds))
+        publish(team, seeds, probabilities, report)
+    team.each(lambda block: block.drop("start"))
+    return report
+
+
+def _begin_at_start(seeds: Seeds, block: Block) -> None:
+    indicator = np.full((block.n_rows, seeds.n_classes), -1 / seeds.n_classes, np.float32)
+    indicator[np.arange(block.n_rows), classes_of(block, "start", seeds)] += 1
+    begin(block, indicator * (block.degree * block["start"].any(axis=1))[:, None])
+
+
+def _volume_shares(team: Team, seeds: Seeds) -> np.ndarray:
+    """The start's class sizes as H counts them: by degree, and out of the whole graph."""
+
+    def volumes(block: Block) -> np.ndarray:
+        classes = np.where(block["reached"], classes_of(block, "start", seeds), seeds.n_classes)
+        return np.bincount(classes, block.degree, seeds.n_classes + 1)
+
+    volume = team.sum(volumes)
+    return np.clip(volume[:-1] / volume.sum(), 1e-9, 1 - 1e-9)
+
+
+def _describe(start_part: float) -> str:
+    return (
+        f"Judged by the labels, the scores take {1 - start_part:.0%} from EMS-1L's cut and "
+        f"{start_part:.0%} from its smooth start, which counts for more where classes overlap."
+    )

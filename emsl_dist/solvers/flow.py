@@ -25,7 +25,7 @@ from emsl_dist.solvers.primal_dual import PrimalDual
 class FlowSettings:
     balance: str = "quantile"
     dt: float = 10.0
-    max_iter: int = 20
+    max_iter: int = 50
     inner_iter: int = 30
     tol: float = 1e-3  # the share of rows whose label may still change in a step
 

@@ -1,38 +1,76 @@
-"""Where the flow starts: Poisson learning (Calder et al. 2020), shifted to meet the priors."""
+"""Where the flow starts: smooth potentials of the labels, shifted to meet the class sizes.
+
+Column l of the potentials minimises  Σ_edges w_ij (x_i − x_j)² + Σ_labels m_i (x_i − y_i^l)²,
+where m gives every class the same total weight. With few labels this is close to Poisson learning
+(Calder et al. 2020), and with many to Laplace learning. A wrong label bends it but is not obeyed.
+"""
 
 import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
-from emsl_dist.solvers.lgc import one_hot
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.sizes import calibrate
+
+_SAMPLED_ROWS = 20_000
+_TOL, _MAX_ITER = 1e-3, 1000
 
 
-def poisson_start(team: Team, seeds: Seeds, priors: np.ndarray) -> None:
-    """Leave "start" on each block: a class for every node."""
-    n_classes = seeds.n_classes
+def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarray:
+    """Leave "start" on each block: scores whose rows sum to 1. Returns the class shares.
+
+    Needs "reached". The scores are all 0 at a node that the labels' influence did not get to.
+    """
+    n_classes, counts = seeds.n_classes, seeds.counts
+    converged = _find_potentials(team, seeds)
+    sample = _sample(team, n_classes)
+    # One member decides, so that all use the same numbers whatever their BLAS.
+    fitted = team.share(calibrate(sample, counts, shares) if team.rank == 0 else None)[0]
+    assert fitted is not None
+    scale, offset = fitted.scale.astype(np.float32), fitted.offset.astype(np.float32)
+
+    def rescale(block: Block) -> None:
+        potentials = block["potentials"][:, :n_classes]
+        scores = potentials * scale + offset
+        scores += (1 - scores.sum(axis=1, keepdims=True)) / n_classes
+        informed = block["reached"] if converged else potentials.any(axis=1)
+        block.put("start", scores * informed[:, None])
+        block.drop("potentials")
+
+    team.each(rescale)
+    return fitted.shares
+
+
+def _find_potentials(team: Team, seeds: Seeds) -> bool:
+    weights = seeds.counts.mean() / seeds.counts
+
+    def diagonal(block: Block) -> np.ndarray:
+        nodes, classes = seeds.within(block)
+        values = block.degree.copy()
+        values[nodes] += weights[classes]
+        return values
 
     def sources(block: Block) -> np.ndarray:
-        y = one_hot(block, seeds) / np.maximum(seeds.counts, 1)
-        return y - y.mean(axis=1, keepdims=True)
+        nodes, classes = seeds.within(block)
+        values = np.zeros((block.n_rows, seeds.n_classes), np.float32)
+        # Less 1 / classes, which is the value far from any label: the solver starts from 0.
+        values[nodes] = -weights[classes, None] / seeds.n_classes
+        values[nodes, classes] += weights[classes]
+        return values
 
-    # α just under 1 keeps the system regular on a graph with several components.
-    solve(team, LinearSystem(sources, n_classes, 0.9999), "start", 1e-3, 300, "Poisson start")
-    spread = np.sqrt(team.sum(lambda b: np.square(b["start"]).sum(dtype=float)) / team.n_rows)
-    shift = np.zeros(n_classes, np.float32)
+    system = LinearSystem(sources, seeds.n_classes, diagonal=diagonal)
+    return solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point")[1]
 
-    def classes(block: Block) -> np.ndarray:
-        return (block["start"][:, :n_classes] + shift).argmax(axis=1)
 
-    def sizes(block: Block) -> np.ndarray:
-        return np.bincount(classes(block)[block["reached"]], minlength=n_classes)
+def _sample(team: Team, n_classes: int) -> np.ndarray:
+    """Potentials of reached rows, chosen by row number so that any blocks give the same ones."""
+    rate = _SAMPLED_ROWS / team.count(lambda block: np.count_nonzero(block["reached"]))
 
-    steps, previous = np.full(n_classes, 1e-3 * spread), np.zeros(n_classes)
-    for _ in range(40):
-        counts = team.count(sizes)
-        direction = np.sign(priors - counts / counts.sum())
-        steps *= np.where(direction * previous < 0, 0.4, 1.3)
-        shift += steps * direction
-        previous = direction
-    team.each(lambda block: block.put("start", classes(block)))
+    def choose(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        # Multiples of the golden ratio fall evenly, whatever period the rows' order has.
+        chosen = block["reached"] & (block.rows * ((5**0.5 - 1) / 2) % 1 < rate)
+        return block.rows[chosen], block["potentials"][chosen, :n_classes]
+
+    rows, potentials = map(np.concatenate, zip(*team.gather(choose), strict=True))
+    return potentials[np.argsort(rows)]

@@ -1,0 +1,111 @@
+"""Graded scores from the flow's flat ones, by mixing the start back in.
+
+Where classes are clusters the flow's cuts are better than the start's. Where they overlap, the
+cheapest cuts are not the class borders, and the flow drifts. The labels show which is the case:
+a drifting flow leaves them among nodes of other classes.
+"""
+
+import numpy as np
+
+from emsl_dist.kernels.linear import apply_operator
+from emsl_dist.kernels.simd import lanes_of
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.seeds import Seeds
+
+_SMOOTHING_STEPS, _SUPPORT_STEPS = 2, 5
+_LEAST_WEIGHT, _DRIFT_WEIGHT, _OVERLAP_WEIGHT = 0.5, 8000.0, 2500.0
+_COLLAPSE = 0.25  # a class that keeps less of its starting size has been lost by the flow
+_CORE_ODDS = 90.0  # of a class against all others, where its score is 1 and theirs are 0
+
+
+def classes_of(block: Block, name: str, seeds: Seeds) -> np.ndarray:
+    """Each node's largest column of an array, or its label if it has one."""
+    classes = block[name][:, : seeds.n_classes].argmax(axis=1)
+    nodes, given = seeds.within(block)
+    classes[nodes] = given
+    return classes
+
+
+def blend(team: Team, seeds: Seeds) -> float:
+    """Mix the classes of "u" into "start". Returns the start's part of the mixture."""
+    team.each(lambda block: block.put("start.class", classes_of(block, "start", seeds)))
+    team.each(lambda block: block.put("flow.class", classes_of(block, "u", seeds)))
+    _restore_collapsed(team, seeds.n_classes)
+
+    _indicate(team, "start.class", seeds.n_classes)
+    _walk(team, _SUPPORT_STEPS)
+    before = _support(team, seeds)
+    _indicate(team, "flow.class", seeds.n_classes)
+    _walk(team, _SMOOTHING_STEPS)
+    team.each(lambda block: block.put("smoothed", block["walk"][: block.n_rows, : seeds.n_classes]))
+    _walk(team, _SUPPORT_STEPS - _SMOOTHING_STEPS)
+    weight = start_weight(before, _support(team, seeds), seeds.n_classes, team.n_rows)
+    part = np.float32(weight / (1 + weight))
+
+    def mix(block: Block) -> None:
+        scores = block["start"]
+        informed = scores.any(axis=1, keepdims=True)
+        scores += (1 - part) * (block["smoothed"] * informed - scores)
+        block.drop("start.class", "flow.class", "smoothed", "walk")
+
+    team.each(mix)
+    return float(part)
+
+
+def start_weight(before: np.ndarray, after: np.ndarray, n_classes: int, n_rows: int) -> float:
+    """The start's weight against the flow's 1, from each label's support under the two."""
+    loss, n_labels = before - after, len(after)
+    # A class's only label is the peak of its potential, so the start always supports it.
+    drift = (loss.mean() - loss.std(ddof=1) / np.sqrt(n_labels)) * (1 - n_classes / n_labels)
+    # Dense labels hold the flow in place, which hides its drift but not the overlap.
+    overlap = (1 - after.mean()) ** 2 * n_labels / n_rows
+    return _LEAST_WEIGHT + _DRIFT_WEIGHT * max(drift, 0) ** 2 + _OVERLAP_WEIGHT * overlap
+
+
+def probabilities(block: Block) -> np.ndarray:
+    """The softmax of "start", not yet normalised; 0 in rows that have no scores."""
+    scores = block["start"]
+    sharpness = np.float32(np.log(_CORE_ODDS * (scores.shape[1] - 1)))
+    odds = np.exp(sharpness * (scores - scores.max(axis=1, keepdims=True)))
+    return odds * scores.any(axis=1, keepdims=True)
+
+
+def _restore_collapsed(team: Team, n_classes: int) -> None:
+    def sizes(block: Block) -> np.ndarray:
+        partitions = block["start.class"], block["flow.class"]
+        return np.array([np.bincount(p[block["reached"]], minlength=n_classes) for p in partitions])
+
+    at_start, at_end = team.count(sizes)
+    collapsed = at_end < _COLLAPSE * at_start
+
+    def restore(block: Block) -> None:
+        np.copyto(block["flow.class"], block["start.class"], where=collapsed[block["start.class"]])
+
+    team.each(restore)
+
+
+def _indicate(team: Team, name: str, n_classes: int) -> None:
+    def indicate(block: Block) -> None:
+        block.field("walk", n_classes, halo=True)[np.arange(block.n_rows), block[name]] = 1
+
+    team.each(indicate)
+
+
+def _walk(team: Team, n_steps: int) -> None:
+    """Replace "walk" by the mean of its neighbours, D⁻¹ W x, several times."""
+
+    def step(block: Block) -> None:
+        x, no_diagonal = block["walk"], np.zeros(block.n_rows, np.float32)
+        product, dot = np.empty_like(x), np.empty_like(x[:1])
+        apply_operator(lanes_of(x), block.edges, no_diagonal, -1.0, x, product, dot)
+        np.divide(product[: block.n_rows], block.degree[:, None], out=x[: block.n_rows])
+
+    for _ in range(n_steps):
+        team.exchange("walk")
+        team.each(step)
+
+
+def _support(team: Team, seeds: Seeds) -> np.ndarray:
+    """For each label, the chance that the walk from it ended in its own class."""
+    return np.concatenate(team.gather(lambda b: b["walk"][seeds.within(b)].astype(np.float64)))
