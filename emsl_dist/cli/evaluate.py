@@ -80,10 +80,6 @@ def evaluate(args: argparse.Namespace) -> None:
     comparison, n_given = _compare(args, predictions, record)
     metrics = measure(comparison, args.bootstrap, args.seed)
     scope = _scope(comparison, metrics, n_given)
-    if args.json:
-        print(json.dumps({"n_given": n_given, **dataclasses.asdict(metrics)}, indent=1))
-    else:
-        print("\n".join([*scope, "", *_as_text(metrics)]))
     if args.report:
         from emsl_dist.evaluation.report import render_report
 
@@ -94,6 +90,10 @@ def evaluate(args: argparse.Namespace) -> None:
         with atomic_output(args.report) as file:
             file.write(page.encode(errors="replace"))
         logger.info("Wrote %s", args.report)
+    if args.json:
+        print(json.dumps({"n_given": n_given, **dataclasses.asdict(metrics)}, indent=1))
+    else:
+        print("\n".join([*scope, "", *_as_text(metrics)]))
 
 
 def _read_record(path: str) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def roc_curves(comparison: Comparison, metrics: Metrics, codes: Sequence[int]) -
         false_rate, true_rate, _ = roc_curve(is_true, comparison.scores[code][known])
         shown = np.unique(np.searchsorted(false_rate + true_rate, np.linspace(0, 2, 800)))
         lines += axes.plot(false_rate[shown], true_rate[shown], color=colour, linewidth=1.3)
-        names.append(f"{_short(comparison.classes[code])} {metrics.classes[code].auc.value:.3f}")
+        names.append(f"{_short(comparison.classes[code])} ({metrics.classes[code].auc.value:.3f})")
     axes.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
     axes.set(xlabel="false positive rate", ylabel="true positive rate", aspect="equal")
     _legend(axes, lines, names)
@@ -66,13 +66,15 @@ def roc_curves(comparison: Comparison, metrics: Metrics, codes: Sequence[int]) -
 
 @_as_image
 def convergence(history: Sequence[Mapping[str, Any]]) -> Figure:
-    figure = Figure(figsize=(7.5, 2.8))
-    titles = {"ratio": "objective", "changed": "labels changed"}
-    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+    """A panel for each figure that the solver recorded."""
+    titles = {"ratio": "objective", "changed": "share of labels changed"}
+    keys = [key for key in history[0] if key != "step" and history[0][key] is not None]
+    figure = Figure(figsize=(3.75 * len(keys), 2.8))
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
         steps = [step for step in history if step.get(key) is not None]
         axes.plot([step["step"] for step in steps], [step[key] for step in steps], ".-")
-        axes.set(xlabel="outer step", ylabel=title)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="outer step", ylabel=titles.get(key, key))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure
 
 

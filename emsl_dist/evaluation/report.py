@@ -63,7 +63,9 @@ def render_report(
         map=_map(predictions, comparison, *sample) if sample and len(sample[0]) > 4 else None,
         examples=_examples(predictions, comparison, find_images),
         run={
-            part: record[part] for part in ("settings", "graph", "seconds", "versions") if record.get(part)
+            part: record[part]
+            for part in ("settings", "graph", "seconds", "versions")
+            if record.get(part)
         },
     )
 
