@@ -61,7 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="the folder that holds mnist.npz")
     parser.add_argument("--rows", type=int, help="use only the first rows")
-    parser.add_argument("--delays", type=float, nargs="*", default=[0, 1, 5], metavar="MS")
+    parser.add_argument("--delays", type=int, nargs="*", default=[0, 1, 5], metavar="MS")
     args = parser.parse_args()
     X, truth = (values[: args.rows] for values in load("mnist", args.data))
     y = draw_labels(truth, 0.01, seed=0)
@@ -86,16 +86,17 @@ def main() -> None:
         print("| Added delay | Round trip, ms | ms an iteration | Iterations | Solve, s | Error |")
         print("| --- | --- | --- | --- | --- | --- |")
         for delay in None, *args.delays:
-            # A packet between two workers crosses both their links.
-            with nullcontext() if delay is None else network.delayed(WORKERS, delay / 2):
+            with nullcontext() if delay is None else network.delayed(WORKERS, delay):
                 round_trip = network.round_trip(WORKERS[0], WORKERS[1], WORKER_PORT)
+                if 1e3 * round_trip < 2 * (delay or 0):
+                    raise SystemExit(f"The relay did not add {delay} ms each way.")
                 emsl(f"propagate {STORE} s3://mnist/labels.csv -o s3://mnist/p.csv --method ems1l")
             record = json.loads(download("p.csv.run.json"))
             is_wrong = pd.read_csv(io.StringIO(download("p.csv")))["label"] != truth
             if record["workers"] != len(WORKERS) or record["recoveries"]:
                 raise SystemExit("A worker was lost, so this run's times mean nothing.")
             print(
-                f"| {'none' if delay is None else f'{delay:g} ms'} | {1e3 * round_trip:.2f} "
+                f"| {'none' if delay is None else f'{delay} ms'} | {1e3 * round_trip:.2f} "
                 f"| {1e3 * record['seconds']['iteration']:.1f} | {record['n_inner_iter']} "
                 f"| {record['seconds']['solve']:.1f} | {100 * is_wrong[y < 0].mean():.2f} % |",
                 flush=True,

@@ -62,10 +62,11 @@ class Network(ExitStack):
         )
 
     @contextmanager
-    def delayed(self, hosts: Sequence[str], milliseconds: float) -> Iterator[None]:
-        """Delay each of these hosts' packets, in and out, in a user-space relay.
+    def delayed(self, hosts: Sequence[str], milliseconds: int) -> Iterator[None]:
+        """Delay each host's link in one direction, so a packet between two is delayed once.
 
-        It needs vde-switch and vde-wirefilter, and so works on kernels without netem.
+        The relay, from vde-switch and vde-wirefilter, works on kernels without netem. It drops
+        fractions of a millisecond.
         """
         with ExitStack() as undo:
             folder = undo.enter_context(tempfile.TemporaryDirectory())
@@ -82,7 +83,7 @@ class Network(ExitStack):
                     _running(_inside(_SWITCH, "vde_switch", "--hub", "--tap", near, "--sock", hub))
                 )
                 time.sleep(1)
-                relay = "wirefilter", "-v", f"{hub}:tap://{far}", "-d", str(milliseconds)
+                relay = "wirefilter", "-v", f"{hub}:tap://{far}", "-d", f"LR{milliseconds}"
                 undo.enter_context(_running(_inside(_SWITCH, *relay)))
                 _ip(_SWITCH, f"link set {host} master {side}")
                 undo.callback(_ip, _SWITCH, f"link set {host} master main")
