@@ -69,7 +69,7 @@ def fit_reduction(
     offset = rows.mean(axis=0, dtype=np.float64)
     rows -= offset.astype(rows.dtype)
     spans = np.ptp(rows, axis=0).astype(np.float64)
-    scale = _column_scale(rows, spans) if auto else None
+    scale = _column_scale(rows, spans) if auto and not _is_normalised(sample) else None
     if scale is None:  # a power of two keeps ties exact
         scale = np.full(n_columns, 2.0 ** -np.frexp(spans.max())[1])
 
@@ -108,13 +108,19 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.where(lengths > 0, lengths, 1).astype(rows.dtype)[:, None]
 
 
+def _is_normalised(rows: np.ndarray) -> bool:
+    """Rows of length 1, such as most embeddings, have their columns in one unit."""
+    return bool(np.allclose(_lengths(_prepared(rows, False, False)), 1, atol=2e-3))
+
+
 def _column_scale(rows: np.ndarray, spans: np.ndarray) -> np.ndarray | None:
     """One factor a column if they seem to be in different units, else None."""
     varying = spans[spans > 0]
     if not len(varying):
         return None
+    # Pixels and embeddings are in one unit, though a few of their many columns may range widely.
     wide = rows.shape[1] > SEARCHED_COMPONENTS
-    if varying.max() <= 4 * (np.quantile(varying, 0.25) if wide else varying.min()):
+    if varying.max() <= (20 * np.quantile(varying, 0.25) if wide else 4 * varying.min()):
         return None
     bulk = np.ptp(np.quantile(rows, [0.01, 0.99], axis=0), axis=0)
     return 1 / np.where(bulk > 0, bulk, np.where(spans > 0, spans, 1))
