@@ -7,10 +7,9 @@ a drifting flow leaves them among nodes of other classes.
 
 import numpy as np
 
-from emsl_dist.kernels.linear import apply_operator
-from emsl_dist.kernels.simd import lanes_of
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.partitions import indicate, walk, winners
 from emsl_dist.solvers.seeds import Seeds
 
 _SMOOTHING_STEPS, _SUPPORT_STEPS = 2, 5
@@ -19,27 +18,19 @@ _COLLAPSE = 0.25  # a class that keeps less of its starting size has been lost b
 _CORE_ODDS = 90.0  # of a class against all others, where its score is 1 and theirs are 0
 
 
-def classes_of(block: Block, name: str, seeds: Seeds) -> np.ndarray:
-    """Each node's largest column of an array, or its label if it has one."""
-    classes = block[name][:, : seeds.n_classes].argmax(axis=1)
-    nodes, given = seeds.within(block)
-    classes[nodes] = given
-    return classes
-
-
 def blend(team: Team, seeds: Seeds) -> float:
     """Mix the classes of "u" into "start". Returns the start's part of the mixture."""
-    team.each(lambda block: block.put("start.class", classes_of(block, "start", seeds)))
-    team.each(lambda block: block.put("flow.class", classes_of(block, "u", seeds)))
+    team.each(lambda block: block.put("start.class", winners(block["start"], seeds, block)))
+    team.each(lambda block: block.put("flow.class", winners(block["u"], seeds, block)))
     _restore_collapsed(team, seeds.n_classes)
 
-    _indicate(team, "start.class", seeds.n_classes)
-    _walk(team, _SUPPORT_STEPS)
+    indicate(team, lambda block: block["start.class"], seeds.n_classes)
+    walk(team, _SUPPORT_STEPS)
     before = _support(team, seeds)
-    _indicate(team, "flow.class", seeds.n_classes)
-    _walk(team, _SMOOTHING_STEPS)
+    indicate(team, lambda block: block["flow.class"], seeds.n_classes)
+    walk(team, _SMOOTHING_STEPS)
     team.each(lambda block: block.put("smoothed", block["walk"][: block.n_rows, : seeds.n_classes]))
-    _walk(team, _SUPPORT_STEPS - _SMOOTHING_STEPS)
+    walk(team, _SUPPORT_STEPS - _SMOOTHING_STEPS)
     weight = start_weight(before, _support(team, seeds), seeds.n_classes, team.n_rows)
     part = np.float32(weight / (1 + weight))
 
@@ -83,27 +74,6 @@ def _restore_collapsed(team: Team, n_classes: int) -> None:
         np.copyto(block["flow.class"], block["start.class"], where=collapsed[block["start.class"]])
 
     team.each(restore)
-
-
-def _indicate(team: Team, name: str, n_classes: int) -> None:
-    def indicate(block: Block) -> None:
-        block.field("walk", n_classes, halo=True)[np.arange(block.n_rows), block[name]] = 1
-
-    team.each(indicate)
-
-
-def _walk(team: Team, n_steps: int) -> None:
-    """Replace "walk" by the mean of its neighbours, D⁻¹ W x, several times."""
-
-    def step(block: Block) -> None:
-        x, no_diagonal = block["walk"], np.zeros(block.n_rows, np.float32)
-        product, dot = np.empty_like(x), np.empty_like(x[:1])
-        apply_operator(lanes_of(x), block.edges, no_diagonal, -1.0, x, product, dot)
-        np.divide(product[: block.n_rows], block.degree[:, None], out=x[: block.n_rows])
-
-    for _ in range(n_steps):
-        team.exchange("walk")
-        team.each(step)
 
 
 def _support(team: Team, seeds: Seeds) -> np.ndarray:

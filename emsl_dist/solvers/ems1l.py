@@ -9,10 +9,11 @@ from emsl_dist.limits import check_number
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.blend import blend, classes_of, probabilities
+from emsl_dist.solvers.blend import blend, probabilities
 from emsl_dist.solvers.components import mark_reached
 from emsl_dist.solvers.flow import FlowSettings, centre, run_flow
 from emsl_dist.solvers.outcome import Report, publish
+from emsl_dist.solvers.partitions import winners
 from emsl_dist.solvers.primal_dual import STATE, Bounds, PrimalDual, begin
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.start import find_start
@@ -67,7 +68,7 @@ def classify(
 
 def _begin_at_start(seeds: Seeds, block: Block) -> None:
     indicator = np.full((block.n_rows, seeds.n_classes), -1 / seeds.n_classes, np.float32)
-    indicator[np.arange(block.n_rows), classes_of(block, "start", seeds)] += 1
+    indicator[np.arange(block.n_rows), winners(block["start"], seeds, block)] += 1
     begin(block, indicator * (block.degree * block["start"].any(axis=1))[:, None])
 
 
@@ -75,7 +76,7 @@ def _volume_shares(team: Team, seeds: Seeds) -> np.ndarray:
     """The start's class sizes as H counts them: by degree, and out of the whole graph."""
 
     def volumes(block: Block) -> np.ndarray:
-        classes = np.where(block["reached"], classes_of(block, "start", seeds), seeds.n_classes)
+        classes = np.where(block["reached"], winners(block["start"], seeds, block), seeds.n_classes)
         return np.bincount(classes, block.degree, seeds.n_classes + 1)
 
     volume = team.sum(volumes)

@@ -12,7 +12,7 @@ _SPREADS = {0.05: 0.4, 0.25: 0.2, 0.6: 0.2, 1.3: 0.2}
 # The same for how far label counts stray from class sizes: a random draw, or somebody's choice.
 _LABEL_BIASES = {0.0: 0.8, 1.0: 0.2}
 # Scores differ by about 1 across a gap in the graph, so shifts this small never close one.
-_MAX_SHIFT = 0.35
+_MAX_SHIFT = 0.45
 
 
 class Calibration(NamedTuple):
@@ -22,11 +22,21 @@ class Calibration(NamedTuple):
     offset: np.ndarray
     shares: np.ndarray
 
+    def apply(self, potentials: np.ndarray) -> np.ndarray:
+        """The scores, whose rows sum to 1."""
+        scores = potentials[:, : len(self.scale)] * self.scale.astype(np.float32)
+        scores += self.offset.astype(np.float32)
+        scores += (1 - scores.sum(axis=1, keepdims=True)) / len(self.scale)
+        return scores
+
 
 def calibrate(
     potentials: np.ndarray, label_counts: np.ndarray, shares: np.ndarray | None
-) -> Calibration:
-    """Scale and shift the columns so that classes take their `shares`, estimated if not given."""
+) -> tuple[Calibration, Calibration]:
+    """Scores that give each class the size the graph suggests, and scores that meet `shares`.
+
+    If not given, `shares` are pooled from the graph's sizes and the label counts.
+    """
     potentials = potentials.astype(np.float64)
     mean, deviation = potentials.mean(axis=0), _or_one(potentials.std(axis=0))
     standard = (potentials - mean) / deviation
@@ -40,8 +50,9 @@ def calibrate(
     lead = np.mean(scores.max(axis=1) - scores.mean(axis=1))
     height = _or_one(lead * n_classes / (n_classes - 1))
     shift = shifts_for(scores / height, shares, _MAX_SHIFT)
-    return Calibration(
-        1 / (deviation * height), (natural - mean / deviation) / height + shift, shares
+    scale, offset = 1 / (deviation * height), (natural - mean / deviation) / height
+    return Calibration(scale, offset, sizes / sizes.sum()), Calibration(
+        scale, offset + shift, shares
     )
 
 
@@ -110,13 +121,18 @@ def _sizes_on_graph(
 
     # A cut at the mean would swell small classes. Cut midway between a class and the rest.
     scores, n_rows = whitened, len(whitened)
-    for _ in range(3):
+    # Two classes settle. Among more, each round also lets the large ones eat the small.
+    for _ in range(10 if len(gains) == 2 else 3):
         winners = scores.argmax(axis=1)
         counts = np.bincount(winners, minlength=len(gains))
         own = np.bincount(winners, whitened[np.arange(n_rows), winners], len(gains))
         inside = np.where(counts > 0, own / np.maximum(counts, 1), whitened.max(axis=0))
         outside = -own / np.maximum(n_rows - counts, 1)
         scores = (whitened - outside) / _or_one(inside - outside)
+    if len(gains) == 2:
+        # Linear discriminant analysis on the one axis: the larger class wins the doubtful rows.
+        scatter = scores[np.arange(n_rows), winners].var()
+        scores += 2 * scatter * np.log(np.maximum(counts, 1))
 
     def won(margins: np.ndarray, by: float | np.ndarray = 0.0) -> np.ndarray:
         return np.maximum((margins > by).sum(axis=0), 1)
@@ -126,7 +142,9 @@ def _sizes_on_graph(
     overlap = np.log(won(margins, -doubt) / won(margins, doubt))
     # The rounds above can shrink a class to the peak around a lone label.
     shrinkage = np.log(sizes / won(_margins(standard))) / label_counts
-    return sizes, overlap**2 + shrinkage**2 + 1e-4
+    # A class may have a part that none of its labels fell in.
+    unseen = 0.5 / label_counts
+    return sizes, overlap**2 + shrinkage**2 + unseen**2 + 1e-4
 
 
 def _margins(scores: np.ndarray) -> np.ndarray:

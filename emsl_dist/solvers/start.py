@@ -10,11 +10,13 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.partitions import cuts, winners
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.sizes import calibrate
+from emsl_dist.solvers.sizes import Calibration, calibrate
 
 _SAMPLED_ROWS = 20_000
 _TOL, _MAX_ITER = 1e-3, 1000
+_CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
 
 def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarray:
@@ -22,24 +24,37 @@ def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarra
 
     Needs "reached". The scores are all 0 at a node that the labels' influence did not get to.
     """
-    n_classes, counts = seeds.n_classes, seeds.counts
     converged = _find_potentials(team, seeds)
-    sample = _sample(team, n_classes)
+    sample = _sample(team, seeds.n_classes)
     # One member decides, so that all use the same numbers whatever their BLAS.
-    fitted = team.share(calibrate(sample, counts, shares) if team.rank == 0 else None)[0]
-    assert fitted is not None
-    scale, offset = fitted.scale.astype(np.float32), fitted.offset.astype(np.float32)
+    natural, chosen = team.share(calibrate(sample, seeds.counts, shares) if team.rank == 0 else ())[
+        0
+    ]
+    if shares is None and _cuts_much_less(team, seeds, natural, chosen):
+        chosen = natural
 
     def rescale(block: Block) -> None:
-        potentials = block["potentials"][:, :n_classes]
-        scores = potentials * scale + offset
-        scores += (1 - scores.sum(axis=1, keepdims=True)) / n_classes
+        potentials = block["potentials"]
         informed = block["reached"] if converged else potentials.any(axis=1)
-        block.put("start", scores * informed[:, None])
+        block.put("start", chosen.apply(potentials) * informed[:, None])
         block.drop("potentials")
 
     team.each(rescale)
-    return fitted.shares
+    return chosen.shares
+
+
+def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibration) -> bool:
+    """Whether the first follows a gap in the graph that the second has left."""
+
+    def measure(calibration: Calibration) -> np.ndarray:
+        def partition(block: Block) -> np.ndarray:
+            return winners(calibration.apply(block["potentials"]), seeds, block)
+
+        cut, volume = cuts(team, partition, seeds.n_classes)
+        # The cut alone would favour a class that has shrunk to nothing.
+        return np.array([cut.sum(), np.sum(cut / volume)])
+
+    return bool(np.all(measure(first) <= measure(second) * [_CLEAR_GAP, 1]))
 
 
 def _find_potentials(team: Team, seeds: Seeds) -> bool:

@@ -1,0 +1,58 @@
+"""Partitions of the graph into classes, and random walks that measure how well they hold."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from emsl_dist.kernels.linear import apply_operator
+from emsl_dist.kernels.simd import lanes_of
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.seeds import Seeds
+
+Partition = Callable[[Block], np.ndarray]  # a class for each of the block's nodes
+
+
+def winners(scores: np.ndarray, seeds: Seeds, block: Block) -> np.ndarray:
+    """Each node's class of highest score, or its label if it has one."""
+    classes = scores[:, : seeds.n_classes].argmax(axis=1).astype(np.int32)
+    nodes, given = seeds.within(block)
+    classes[nodes] = given
+    return classes
+
+
+def indicate(team: Team, partition: Partition, n_classes: int) -> None:
+    """Leave "walk" on each block: 1 in each node's class and 0 in the others."""
+
+    def fill(block: Block) -> None:
+        block.field("walk", n_classes, halo=True)[np.arange(block.n_rows), partition(block)] = 1
+
+    team.each(fill)
+
+
+def walk(team: Team, n_steps: int) -> None:
+    """Replace "walk" by the mean of its neighbours, D⁻¹ W x, several times."""
+
+    def step(block: Block) -> None:
+        x, no_diagonal = block["walk"], np.zeros(block.n_rows, np.float32)
+        product, dot = np.empty_like(x), np.empty_like(x[:1])
+        apply_operator(lanes_of(x), block.edges, no_diagonal, -1.0, x, product, dot)
+        np.divide(product[: block.n_rows], block.degree[:, None], out=x[: block.n_rows])
+
+    for _ in range(n_steps):
+        team.exchange("walk")
+        team.each(step)
+
+
+def cuts(team: Team, partition: Partition, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, the weight of the edges that leave it, and its volume. Needs "reached"."""
+
+    def measure(block: Block) -> np.ndarray:
+        classes, degree = partition(block), block.degree * block["reached"]
+        leaving = degree * (1 - block["walk"][np.arange(block.n_rows), classes])
+        block.drop("walk")
+        return np.array([np.bincount(classes, w, n_classes) for w in (leaving, degree)])
+
+    indicate(team, partition, n_classes)
+    walk(team, 1)
+    return tuple(team.sum(measure))
