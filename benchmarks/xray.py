@@ -34,7 +34,7 @@ METHODS = {  # the estimator, and whether it is told the patients
     "EMS-1L, no patients": (EMS1L, False),
     "LGC": (LGC, True),
     "LGC, one against rest": (lambda: LGC(one_against_rest=True), False),
-    "EMS-1L, one against rest": (lambda: EMS1L(one_against_rest=True), False),
+    "Plain EMS-1L, one against rest": (lambda: EMS1L(blend=False, one_against_rest=True), False),
 }
 PEER_STRENGTHS = (0.03, 0.1, 0.3, 1, 3, 10, 30)  # C, for features of total variance 1
 

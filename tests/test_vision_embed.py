@@ -133,7 +133,7 @@ def test_a_saved_transformer_against_its_own_forward_pass(folder, tmp_path):
     features = saved(tmp_path / "f.zarr")
     assert features.shape == (40, 24)
     expected = token / np.linalg.norm(token, axis=1, keepdims=True)
-    np.testing.assert_allclose(features[:, :8], expected, atol=1e-5)
+    np.testing.assert_allclose(3**0.5 * features[:, :8], expected, atol=1e-5)
 
 
 def test_timm_weights_against_a_resnet_written_out(tmp_path):
@@ -169,7 +169,7 @@ def test_timm_weights_against_a_resnet_written_out(tmp_path):
     config = {"architecture": "resnet18", "pretrained_cfg": settings}
     (tmp_path / "config.json").write_text(json.dumps(config))
     features = load_pretrained(str(tmp_path)).embed(pixels)
-    np.testing.assert_allclose(features[:, :512], F.normalize(x.mean((2, 3))), atol=1e-5)
+    np.testing.assert_allclose(3**0.5 * features[:, :512], F.normalize(x.mean((2, 3))), atol=1e-5)
 
 
 def test_a_network_saved_by_deep(folder, tmp_path):

@@ -35,7 +35,11 @@ class FeaturesOutput:
         self.partial = Location(f"{self.location}.partial")
         if path.lower().endswith((".npy", ".npz", ".csv", ".parquet")):
             raise InputError(f"{path}: features are written as zarr. Name it features.zarr.")
-        if self.location.names() and not (self.location / "batches.json").exists():
+        try:
+            occupied = bool(self.location.names())
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error}.") from error
+        if occupied and not (self.location / "batches.json").exists():
             raise InputError(
                 f"{path} exists and was not written by `emsl embed`. Move it away, or choose "
                 "another output."
@@ -43,10 +47,14 @@ class FeaturesOutput:
         self._finished: dict[str, list[int]] = {}
 
     def start(self) -> None:
+        """Check that the output can be written, and find what a finished array can lend."""
         try:
-            self.partial.filesystem.makedirs(self.partial.url, exist_ok=True)
+            (self.partial / "probe").write(b"")
         except OSError as error:
             raise InputError(f"Cannot write {self.location}: {error}.") from error
+        (self.partial / "probe").remove()
+        if not self.partial.names():
+            self.partial.remove()
         try:
             self._finished = (self.location / "batches.json").read_json()
             array = zarr.open_array(self.location.url, mode="r")

@@ -32,7 +32,8 @@ _TIMM_RESNETS = {
 class PretrainedEncoder(nn.Module):
     """The model's own summary of an image, beside the spatial means of two inner layers.
 
-    Each of the three parts has length 1.
+    The three parts are equally long and the whole has length 1, which tells `build_graph` that
+    the columns share a unit.
     """
 
     mean: Tensor
@@ -58,7 +59,8 @@ class PretrainedEncoder(nn.Module):
             summary = last[:, 0] if last.ndim == 3 else self._spatial_mean(last)
         layers = output.hidden_states
         inner = [self._spatial_mean(layers[int(x * (len(layers) - 1))]) for x in _INNER_DEPTHS]
-        return torch.cat([functional.normalize(x.flatten(1)) for x in (summary, *inner)], dim=1)
+        parts = [functional.normalize(x.flatten(1)) for x in (summary, *inner)]
+        return functional.normalize(torch.cat(parts, dim=1))
 
     def _spatial_mean(self, layer: Tensor) -> Tensor:
         if layer.ndim == 4:
