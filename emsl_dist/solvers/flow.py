@@ -27,7 +27,7 @@ class FlowSettings:
     dt: float = 10.0
     max_iter: int = 50
     inner_iter: int = 30
-    tol: float = 1e-3  # the share of rows whose label may still change in a step
+    tol: float = 5e-4  # the share of rows whose label may still change in a step
 
     def __post_init__(self) -> None:
         check_choice("balance", self.balance, BALANCES)
