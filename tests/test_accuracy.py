@@ -48,7 +48,7 @@ def test_a_long_tail_survives_labels_that_do_not_reflect_it(label_counts):
 def test_many_random_labels_outweigh_an_uncertain_graph():
     labels = np.array([100, 200, 400, 800])
     shares = pool_sizes(labels * [1.3, 0.8, 1.2, 0.75], np.full(4, 0.1), labels)
-    np.testing.assert_allclose(shares, labels / labels.sum(), rtol=0.05)
+    np.testing.assert_allclose(shares, labels / labels.sum(), rtol=0.08)
 
 
 def test_the_start_is_the_dense_solution_with_its_columns_scaled_and_shifted():

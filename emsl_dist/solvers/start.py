@@ -5,6 +5,8 @@ where m gives every class the same total weight. With few labels this is close t
 (Calder et al. 2020), and with many to Laplace learning. A wrong label bends it but is not obeyed.
 """
 
+from typing import cast
+
 import numpy as np
 
 from emsl_dist.runtime.block import Block
@@ -27,15 +29,14 @@ def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarra
     converged = _find_potentials(team, seeds)
     sample = _sample(team, seeds.n_classes)
     # One member decides, so that all use the same numbers whatever their BLAS.
-    natural, chosen = team.share(calibrate(sample, seeds.counts, shares) if team.rank == 0 else ())[
-        0
-    ]
+    options = calibrate(sample, seeds.counts, shares) if team.rank == 0 else None
+    natural, chosen = cast(tuple[Calibration, Calibration], team.share(options)[0])
     if shares is None and _cuts_much_less(team, seeds, natural, chosen):
         chosen = natural
 
     def rescale(block: Block) -> None:
         potentials = block["potentials"]
-        informed = block["reached"] if converged else potentials.any(axis=1)
+        informed = block["reached"] if converged else np.any(potentials, axis=1)
         block.put("start", chosen.apply(potentials) * informed[:, None])
         block.drop("potentials")
 
