@@ -155,6 +155,7 @@ def plot(results: dict[str, np.ndarray], shares: list[float], path: Path) -> Non
     axes = figure.subplots()
     for name, table in results.items():
         axes.plot(shares, table.mean(axis=0), "o-" if name in METHODS else "s--", label=name, ms=4)
+    axes.lines[0].set(linewidth=4, markersize=8)  # or LGC would hide it
     axes.set(xlabel="Patients labelled (%)", ylabel="Mean AUC over the findings", xticks=shares)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False, fontsize="small")
