@@ -20,7 +20,7 @@ def open_source(X: Any, id_column: str | None = None) -> tuple[Source, np.ndarra
     from emsl_dist.io.features import read_features  # pandas and pyarrow load only for files
 
     features = read_features(X, id_column)
-    return Source(features.array, os.fspath(X), features.fingerprint), features.ids
+    return Source(features.array, os.fspath(X), features.fingerprint, features.names), features.ids
 
 
 def build_graph(
@@ -64,6 +64,7 @@ def build_graph(
     client = resolve_client(client)
     if store is None:
         if client and source.is_lazy:  # it may be made of futures, which threads cannot read
-            source = Source(source.array.compute(scheduler=client), source.name)
+            values = source.array.compute(scheduler=client)
+            source = Source(values, source.name, column_names=source.column_names)
         client = None
     return Graph(build_store(source, store, settings, client, own_ids, overwrite))

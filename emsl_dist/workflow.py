@@ -73,6 +73,7 @@ def write_run_record(
 ) -> None:
     """What was run, on what, with which versions, and how long it took."""
     graph = dict(fit.session.store.manifest["settings"])
+    graph.pop("column_names", None)
     report = asdict(fit.report)
     record = {
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),

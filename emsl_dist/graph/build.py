@@ -143,6 +143,7 @@ class _Build:
         record = settings.as_json() | {
             "n_neighbors": self.k,
             "search": plan.knn,
+            "column_names": self.source.column_names,
             "seconds": self.seconds,
         }
         return self.writer.commit(blocks, record, model | {"block_of_cell": block_of_cell}, ids)

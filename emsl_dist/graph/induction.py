@@ -1,5 +1,6 @@
 """Join samples from outside the graph to their nearest nodes, and average the nodes' scores."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
 _PROBED_CELLS = 24
+_Columns = slice | list[int]
 
 
 class Attachment(NamedTuple):
@@ -65,27 +67,46 @@ def _over_chunks(
 ) -> Iterator[Any]:
     check_attachable(store, source)
     local = store.root.in_memory and not source.is_lazy
-    tasks = [(*chunk, source.name, store, *rest) for chunk in source.chunks()]
+    order = _column_order(store, source)
+    tasks = [(*chunk, source.name, order, store, *rest) for chunk in source.chunks()]
     return run_tasks(task, tasks, client, "Placing new samples", local=local)
 
 
+def _column_order(store: GraphStore, source: Source) -> _Columns:
+    """Where the graph's columns lie in a table whose header lists them in another order."""
+    expected = store.manifest["settings"]["column_names"]
+    positions = {name: position for position, name in enumerate(source.column_names)}
+    if not expected or not positions or expected == source.column_names:
+        return slice(None)
+    if missing := [name for name in expected if name not in positions]:
+        warnings.warn(
+            f"{source.name} has no column {missing[0]!r}, as the graph's features had. "
+            "Its columns are taken in the order in which they stand.",
+            stacklevel=2,
+        )
+        return slice(None)
+    return [positions[name] for name in expected]
+
+
 def _score_chunk(
-    chunk: Any, first_row: int, name: str, store: GraphStore, solution: Solution
+    chunk: Any, first_row: int, name: str, order: _Columns, store: GraphStore, solution: Solution
 ) -> np.ndarray:
-    return _attach_chunk(chunk, first_row, name, store).average(solution.take)
+    return _attach_chunk(chunk, first_row, name, order, store).average(solution.take)
 
 
-def _attach_chunk(chunk: Any, first_row: int, name: str, store: GraphStore) -> Attachment:
+def _attach_chunk(
+    chunk: Any, first_row: int, name: str, order: _Columns, store: GraphStore
+) -> Attachment:
     model, settings = store.read_model(), store.manifest["settings"]
     reduction = Reduction.from_arrays(model)
     searched = slice(reduction.n_searched)
-    queries = reduction.transform(finite_rows(chunk, first_row, name))[:, searched].copy()
+    queries = reduction.transform(finite_rows(chunk, first_row, name)[:, order])[:, searched].copy()
     found = Neighbours.none(len(queries), settings["n_neighbors"])
     is_exact = settings["search"] == "exact"
     probes = nearest(queries, model["centres"], min(_PROBED_CELLS, len(model["centres"])))
-    order = np.argsort(probes, axis=None, kind="stable")
-    starts = np.searchsorted(probes.ravel()[order], np.arange(len(model["centres"]) + 1))
-    askers = np.split(order // probes.shape[1], starts[1:-1])
+    by_cell = np.argsort(probes, axis=None, kind="stable")
+    starts = np.searchsorted(probes.ravel()[by_cell], np.arange(len(model["centres"]) + 1))
+    askers = np.split(by_cell // probes.shape[1], starts[1:-1])
 
     for block in range(len(store.blocks)):
         wanted = [c for c in np.flatnonzero(model["block_of_cell"] == block) if len(askers[c])]

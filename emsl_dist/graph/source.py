@@ -1,7 +1,7 @@
 """Features in any accepted form, seen as chunks of rows."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -20,8 +20,15 @@ _MOST_CHUNK_ROWS = 2**17
 class Source:
     """A table of numbers with one row a sample. Images and other nested rows are flattened."""
 
-    def __init__(self, features: Any, name: str = "X", fingerprint: str | None = None) -> None:
+    def __init__(
+        self,
+        features: Any,
+        name: str = "X",
+        fingerprint: str | None = None,
+        column_names: Sequence[str] = (),
+    ) -> None:
         self.name = name
+        self.column_names = list(column_names)
         self._fingerprint = fingerprint
         array = _as_array(features)
         if array.ndim < 2 or 0 in array.shape:

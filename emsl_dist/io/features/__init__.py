@@ -24,6 +24,7 @@ class Features:
     array: da.Array
     ids: np.ndarray | None
     fingerprint: str
+    names: list[str]  # of the columns; empty unless each has one of its own
 
 
 def read_features(path: PathLike, id_column: str | None = None) -> Features:
@@ -43,4 +44,6 @@ def read_features(path: PathLike, id_column: str | None = None) -> Features:
     if source.ids is not None:
         check_ids(source.ids, path)
     digest = fingerprint(path) + (f"/{id_column}" if id_column else "")
-    return Features(source.to_dask(), source.ids, digest)
+    names = [name.casefold() for name in source.names]
+    is_named = all(names) and len(set(names)) == len(names)
+    return Features(source.to_dask(), source.ids, digest, names if is_named else [])

@@ -58,7 +58,8 @@ def open_parquet(path: PathLike, id_column: str | None) -> Source:
         for url, sizes in group_sizes.items()
         for start, stop in spans(sum(sizes), step)
     ]
-    return Source(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None)
+    named = list(widths) if len(widths) == n_columns else []
+    return Source(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None, named)
 
 
 def _list_parts(path: PathLike) -> list[str]:

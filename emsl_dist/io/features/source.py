@@ -23,6 +23,7 @@ class Source:
     n_columns: int
     dtype: np.dtype
     ids: np.ndarray | None = None
+    names: Sequence[str] = ()  # of the columns, if the file has a header
 
     def to_dask(self) -> da.Array:
         name = f"read-features-{uuid.uuid4().hex}"

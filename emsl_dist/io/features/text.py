@@ -3,7 +3,7 @@
 import copy
 import io
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -49,8 +49,10 @@ def open_text(path: PathLike, id_column: str | None) -> Source:
     check_array(path, (1, len(layout.features)), DTYPE)
     fs, inner = filesystem(path)
     if isinstance(table, TextTable) and fs.size(inner) > BLOCK_BYTES and _has_plain_lines(table):
-        return _index_blocks(layout, table, fs.size(inner))
-    return _load(layout)
+        source = _index_blocks(layout, table, fs.size(inner))
+    else:
+        source = _load(layout)
+    return replace(source, names=[layout.header.names[column] for column in layout.features])
 
 
 def _find_layout(table: Table, id_column: str | None) -> _Layout:
