@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.util
 import logging
 import sys
 import warnings
@@ -36,8 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"emsl {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMAND_MODULES:
-        if importlib.util.find_spec(f"emsl_dist.cli.{name}"):
-            importlib.import_module(f"emsl_dist.cli.{name}").register(commands)
+        importlib.import_module(f"emsl_dist.cli.{name}").register(commands)
     return parser
 
 

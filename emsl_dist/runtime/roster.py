@@ -48,6 +48,7 @@ class Roster:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.most: int | None = dask.config.get("emsl.max-workers", None)
         self.silent: set[str] = set()
         self._heard: dict[str, tuple[float, float]] = {}
 
@@ -68,11 +69,12 @@ class Roster:
                 self._heard[address] = beat, now
             if max(now - self._heard[address][1], newest - beat) > silence_limit():
                 self.silent.add(address)
-        return {
-            address: worker
+        usable = [
+            (address, worker)
             for address, worker in sorted(workers.items())
             if address not in self.silent and worker["status"] in ("running", "paused")
-        }
+        ]
+        return dict(usable[: self.most])
 
     def wait_for_any(self) -> dict[str, dict[str, Any]]:
         if workers := self.live():

@@ -114,7 +114,7 @@ class _ClusterTasks:
     def _review_workers(self) -> None:
         live = self.roster.wait_for_any()
         self.window = _TASKS_PER_THREAD * sum(worker["nthreads"] for worker in live.values())
-        allowed = list(live) if self.roster.silent else None
+        allowed = list(live) if self.roster.silent or self.roster.most else None
         if allowed != self.allowed:
             self.allowed = allowed
             if self.roster.silent:

@@ -1,0 +1,65 @@
+"""`emsl bench`: throughput against the number of workers."""
+
+import argparse
+import json
+
+from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
+
+_LEAST_ROWS_PER_WORKER = 1000
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("bench", help="measure throughput against the number of workers")
+    parser.add_argument("-o", "--output", default="bench.json", help="the plot goes beside it")
+    parser.add_argument("--features", help="measure on these (default: generated clusters)")
+    parser.add_argument("--rows", type=positive_int, help="default: 200,000, or all the features")
+    parser.add_argument("--classes", type=positive_int, default=10)
+    parser.add_argument(
+        "--counts",
+        type=positive_int,
+        nargs="+",
+        default=[],
+        help="worker counts (default: 1 2 4 …)",
+    )
+    parser.add_argument(
+        "--scratch", help="a folder or URL that workers can reach (default: the output's)"
+    )
+    add_cluster_options(parser)
+    parser.set_defaults(handler=_bench)
+
+
+def _bench(args: argparse.Namespace) -> None:
+    from dask.system import CPU_COUNT
+
+    from emsl_dist.bench.display import lines, plot
+    from emsl_dist.bench.measure import generated_features
+    from emsl_dist.bench.sweep import sweep
+    from emsl_dist.building import open_source
+    from emsl_dist.io.files import atomic_output, check_output
+    from emsl_dist.limits import MAX_CLASSES, MAX_ROWS, check_count
+    from emsl_dist.runtime.cluster import resolve_client
+    from emsl_dist.store.location import Location
+
+    picture = args.output.removesuffix(".json") + ".png"
+    for path in (args.output, picture):
+        check_output(path, [args.features])
+    if not (args.scheduler or args.workers or resolve_client(None)):
+        args.workers = max(args.counts, default=CPU_COUNT)
+    check_count("--classes", args.classes, 2, MAX_CLASSES)
+    check_count("--rows", args.rows or 1, most=MAX_ROWS)
+    if args.features:
+        features = open_source(args.features)[0].array[: args.rows]
+    else:
+        features = generated_features(args.rows or 200_000)
+    least = _LEAST_ROWS_PER_WORKER * max(4, args.workers or 0, *args.counts)
+    check_count("The number of rows", len(features), least)
+    folder = Location.of(args.scratch or Location.of(args.output).url.rpartition("/")[0] or "/")
+    with cluster(args) as client:
+        assert client is not None
+        result = sweep(client, features, args.counts, args.classes, folder)
+    result["data"] = args.features or "generated clusters"
+    with atomic_output(args.output) as file:
+        file.write(json.dumps(result, indent=1).encode())
+    with atomic_output(picture) as file:
+        plot(result, file)
+    print("\n".join(lines(result)))
