@@ -3,15 +3,13 @@ import pytest
 from distributed import Client
 from sklearn.datasets import load_digits
 
-from emsl_dist.runtime.cluster import embedded_cluster
+from emsl_dist.runtime.cluster import loopback_cluster
 
 
 @pytest.fixture(scope="session")
 def cluster():
-    with embedded_cluster(2, threads_per_worker=1) as first_client:
-        # Closed so that tests without the `client` fixture run on threads.
-        first_client.close()
-        yield first_client.cluster
+    with loopback_cluster(2, threads_per_worker=1) as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def table_shape(seeds: Seeds) -> tuple[int, int]:
 def update(
     team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Sources
 ) -> None:
-    """Add T · change. Column j first takes over the old column `kept[j]`, or is new if that is -1."""
+    """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new."""
 
     def rearrange(block: Block) -> None:
         for name in ("near", "far"):

@@ -60,7 +60,7 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
             tol=self.tol,
         )
         graph = self._graph_of(X if isinstance(X, Graph) else self._checked(X, reset=True))
-        check_count("n_clusters", self.n_clusters, 2, min(MAX_CLASSES, graph.n_samples))
+        check_count("n_clusters", self.n_clusters, 1, min(MAX_CLASSES, graph.n_samples))
         seed = int(np.random.default_rng(self.random_state).integers(2**32))
         program = bind(cluster, self.n_clusters, settings, seed)
         with Session(graph.store, columns_needed(self.n_clusters), self.client) as session:

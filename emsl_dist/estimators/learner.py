@@ -116,7 +116,7 @@ class ActiveLearner:
         return rows
 
     def score_rows(self, rows: Any) -> np.ndarray:
-        """What each row's label is worth. For MEGU, the expected fall in global entropy, in bits."""
+        """What each row's label is worth: for MEGU, the bits of entropy it should remove."""
         return self._worth(Sources.at(self._checked_rows(rows, self.graph.n_samples)))
 
     def score_new(self, X: Any) -> np.ndarray:

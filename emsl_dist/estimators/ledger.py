@@ -73,7 +73,7 @@ class Ledger:
         return replace(self, classes=classes, rows=rows, values=values)
 
     def sources(self, among: np.ndarray | None = None) -> Sources:
-        """Y, or the part of it that some samples make. One from outside enters at its neighbours."""
+        """Y, or some samples' part of it. A sample from outside enters at its neighbours."""
         chosen = slice(None) if among is None else np.isin(self.rows, among)
         rows, values = self.rows[chosen], self.values[chosen]
         columns = values

@@ -17,10 +17,9 @@ def resolve_client(client: Client | None) -> Client | None:
     if client is not None:
         return client
     try:
-        current = get_client()
+        return get_client()
     except ValueError:
         return None
-    return None if current.status == "closed" else current
 
 
 def local_threads() -> int:
@@ -29,9 +28,9 @@ def local_threads() -> int:
 
 
 @contextmanager
-def embedded_cluster(
+def loopback_cluster(
     n_workers: int, memory_limit: str | int | None = None, threads_per_worker: int | None = None
-) -> Iterator[Client]:
+) -> Iterator[LocalCluster]:
     """Worker processes on this machine that share its cores and listen on loopback only."""
     try:
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
@@ -51,6 +50,17 @@ def embedded_cluster(
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.ERROR,
         ) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def embedded_cluster(
+    n_workers: int, memory_limit: str | int | None = None, threads_per_worker: int | None = None
+) -> Iterator[Client]:
+    """The current client, on a `loopback_cluster` of its own."""
+    with (
+        loopback_cluster(n_workers, memory_limit, threads_per_worker) as cluster,
         Client(cluster) as client,
     ):
         yield client
@@ -64,5 +74,11 @@ def join_cluster(address: str) -> Iterator[Client]:
         raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from error
     except OSError as error:
         raise ClusterError(f"No scheduler answers at {address}: {error}") from error
-    with client:
-        yield client
+    # Dask logs a long traceback when it loses its scheduler, and a ClusterError says it better.
+    log, is_brief = logging.getLogger("distributed.client"), lambda record: not record.exc_info
+    log.addFilter(is_brief)
+    try:
+        with client:
+            yield client
+    finally:
+        log.removeFilter(is_brief)

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import cloudpickle
 import dask
 from distributed import Client
-from distributed.core import clean_exception
 from distributed.system import MEMORY_LIMIT
 
 from emsl_dist.errors import ClusterError
@@ -106,8 +105,7 @@ class ClusterExecutor:
             outcomes = {address: pickle.loads(reply) for address, reply in replies.items()}
             for address, outcome in outcomes.items():
                 if "error" in outcome:
-                    _, error, traceback = clean_exception(**outcome["error"])
-                    raise (error or RuntimeError(outcome["error"])).with_traceback(traceback)
+                    raise outcome["error"]
                 if "result" in outcome:
                     results[address] = outcome["result"]
             if any("lost" in outcome for outcome in outcomes.values()):

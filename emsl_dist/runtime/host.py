@@ -10,6 +10,7 @@ import pickle
 import queue
 import threading
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from typing import Any
 import cloudpickle
 from distributed import Worker
 from distributed.comm import Comm, connect
-from distributed.core import Status, error_message
+from distributed.core import Status
 from distributed.system import MEMORY_LIMIT
 
 from emsl_dist.runtime.layout import Seat, plan_memory
@@ -29,6 +30,17 @@ from emsl_dist.store.graph_store import GraphStore
 # A run whose driver has been silent for this long is dropped, which frees its memory.
 LEASE_SECONDS = 20.0
 _CLOSED = object()
+_LOST = pickle.dumps({"lost": True})
+
+
+def _pickled_error(error: BaseException) -> bytes:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error.add_note(f"On a worker:\n{trace}")
+        pickle.loads(content := cloudpickle.dumps({"error": error}))
+    except Exception:  # not every exception survives pickling
+        content = pickle.dumps({"error": RuntimeError(trace)})
+    return content
 
 
 class _Run:
@@ -71,10 +83,9 @@ class _Run:
             try:
                 reply = {"result": pickle.loads(call)(self)}
                 outcome.set_result(cloudpickle.dumps(reply))
-            except Stopped:
-                outcome.set_result(pickle.dumps({"lost": True}))
             except BaseException as error:
-                outcome.set_result(cloudpickle.dumps({"error": error_message(error)}))
+                # In a closed run, any error is a consequence of the closing.
+                outcome.set_result(_LOST if self.closed else _pickled_error(error))
 
         self.progress = None
         self.outcome = asyncio.wrap_future(outcome)
@@ -134,7 +145,7 @@ class Host:
         self.renew(run_id)
         run = self.runs.get(run_id)
         if run is None or run.closed or run.outcome is None:
-            return pickle.dumps({"lost": True})
+            return _LOST
         await asyncio.wait([run.outcome], timeout=POLL_SECONDS)
         if run.outcome.done():
             outcome, run.outcome = run.outcome, None

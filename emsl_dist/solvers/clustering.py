@@ -34,7 +34,13 @@ def cluster(team: Team, n_clusters: int, settings: FlowSettings, seed: int) -> R
     centre(team)
     report = Report("ems1l")
     solver = PrimalDual(team, n_columns, coupled=n_columns > 1)
-    run_flow(solver, np.full(n_columns, 1 / n_clusters), settings, Saver(team, None, STATE), report)
+    run_flow(
+        solver,
+        np.full(n_columns, 1 / max(n_clusters, 2)),
+        settings,
+        Saver(team, None, STATE),
+        report,
+    )
     team.each(lambda block: block.put("label", hard_labels(block["u"][:, :n_columns])))
     return report
 

@@ -1,0 +1,152 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from emsl_dist.cli.main import main
+from tests.services import emsl
+
+
+@pytest.fixture
+def truth(digits, tmp_path, monkeypatch):
+    """Digits as files in the working folder, with text ids and classes. The last 97 are new."""
+    X, classes, y = digits
+    monkeypatch.chdir(tmp_path)
+    ids = pd.Index([f"{row:05}" for row in range(len(X))], name="id")
+    table = pd.DataFrame(X, ids).add_prefix("pixel")
+    table[:1700].to_csv("x.csv")
+    table[1700:].to_csv("new.csv")
+    truth = pd.Series([f"digit {c}" for c in classes], ids, name="label")
+    truth[:1700][y[:1700] >= 0].to_csv("labels.csv")
+    return truth
+
+
+def run(command):
+    return main(command.split())
+
+
+def read(path):
+    return pd.read_csv(path, dtype={"id": str}, index_col="id")
+
+
+def accuracy(path, truth):
+    labels = read(path)["label"]
+    return (labels == truth[labels.index]).mean()
+
+
+def test_run_writes_predictions_and_a_record_and_nothing_else(truth, client):
+    before = set(os.listdir())
+    assert run(f"run x.csv labels.csv -o p.csv --scheduler {client.scheduler.address}") == 0
+    assert set(os.listdir()) - before == {"p.csv", "p.csv.run.json"}
+    table = read("p.csv")
+    assert table.index.tolist() == truth.index[:1700].tolist()
+    assert list(table) == ["label", "confidence", *(f"score_digit {c}" for c in range(10))]
+    np.testing.assert_allclose(table.filter(like="score").max(axis=1), table["confidence"])
+    assert accuracy("p.csv", truth) > 0.95
+    with open("p.csv.run.json") as file:
+        record = json.load(file)
+    assert record["workers"] == 2 and record["versions"]["numba"] and record["seconds"]["solve"] > 0
+
+
+def test_the_human_loop_and_a_later_prediction(truth):
+    assert run("graph x.csv g.zarr") == 0
+    files = []
+    for turn in range(3):
+        assert run(f"suggest g.zarr {' '.join(files)} -n 12 -o ask{turn}.csv") == 0
+        asked = read(f"ask{turn}.csv")
+        assert list(asked) == ["guess", "confidence", "label"] and asked["label"].isna().all()
+        assert not any(set(asked.index) & set(read(file).index) for file in files)
+        asked.assign(label=truth).to_csv(f"ask{turn}.csv")
+        files.append(f"ask{turn}.csv")
+    assert run(f"propagate g.zarr {' '.join(files)} -o p.parquet") == 0
+    assert np.mean(pd.read_parquet("p.parquet")["label"].to_numpy() == truth[:1700]) > 0.92
+    emsl("predict", "g.zarr", "new.csv", "-o", "new_p.csv", env=os.environ)
+    assert len(read("new_p.csv")) == 97 and accuracy("new_p.csv", truth) > 0.85
+
+
+def test_new_features_are_matched_by_column_name(truth):
+    read("new.csv").iloc[:, ::-1].rename(columns=str.upper).to_parquet("reversed.parquet")
+    assert run("run x.csv labels.csv --store g.zarr -o p.csv --method lgc") == 0
+    assert run("predict g.zarr new.csv -o a.csv") == 0
+    assert run("predict g.zarr reversed.parquet -o b.csv") == 0
+    pd.testing.assert_frame_equal(read("a.csv"), read("b.csv"), atol=1e-5)
+
+
+def test_named_solutions_do_not_cross(truth, client):
+    read("labels.csv").map(str.upper).to_csv("upper.csv")
+    assert run("run x.csv labels.csv --store g.zarr -o p.csv --method lgc") == 0
+    assert run("propagate g.zarr upper.csv -o p.csv --method lgc --solution upper") == 0
+    assert run("predict g.zarr new.csv -o a.csv") == 0
+    assert run("predict g.zarr new.csv -o b.csv --solution upper") == 0
+    assert read("a.csv")["label"].str.upper().equals(read("b.csv")["label"])
+    assert accuracy("a.csv", truth) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run nothing.csv labels.csv -o p.csv", "nothing.csv: no such file"),
+        ("run x.csv labels.csv -o labels.csv", "also the input"),
+        ("run x.csv one.csv -o p.csv", "one.csv has labels of only one class"),
+        ("run x.csv labels.csv -o p.csv --class-prior a=1", "must name each"),
+        ("run x.csv labels.csv -o p.csv -k 999", "n_neighbors"),
+        ("run x.csv labels.csv -o p.csv --store g.zarr -k 5", "--overwrite"),
+        ("graph x.csv g.zarr", "--overwrite"),
+        ("propagate typo labels.csv -o p.csv", "does not exist"),
+        ("propagate g.zarr labels.csv -o p.csv --solution ../x", "name"),
+        ("suggest g.zarr -o labels.csv", "may hold labels"),
+        ("predict g.zarr new.csv -o p.csv", "emsl propagate"),
+        ("predict g.zarr narrow.npy -o p.csv", "has 3 features"),
+    ],
+)
+def test_a_mistake_is_named_before_any_cluster_is_sought(truth, capsys, command, message):
+    run("graph x.csv g.zarr")
+    read("labels.csv")[:1].to_csv("one.csv")
+    np.save("narrow.npy", np.zeros((2, 3)))
+    before = sorted(os.listdir())
+    assert run(f"{command} --scheduler nonsense://") == 2
+    assert message in capsys.readouterr().err
+    assert sorted(os.listdir()) == before
+
+
+def test_a_full_disk_leaves_earlier_results_whole(truth, monkeypatch, capsys):
+    assert run("run x.csv labels.csv --store g.zarr -o p.csv --method lgc") == 0
+    earlier = read("p.csv")
+
+    def no_space(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", no_space)
+        assert run("propagate g.zarr labels.csv -o p.csv") == 1
+    assert "No space left" in capsys.readouterr().err
+    assert read("p.csv").equals(earlier)
+    assert run("info g.zarr --verify") == run("predict g.zarr new.csv -o q.csv") == 0
+
+
+def test_the_demo_prints_its_accuracy():
+    printed = emsl("demo", env=os.environ).stdout
+    assert float(re.search(r"accuracy ([\d.]+)%", printed)[1]) > 95
+
+
+def test_help_imports_no_numerical_library():
+    code = "import sys, emsl_dist.cli.main as m; m.build_parser(); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "argparse" in modules
+    assert not {"numpy", "dask", "pandas", "torch"} & set(modules.split())
+
+
+def test_bench_measures_each_count_of_workers(tmp_path, client, capsys):
+    assert run(f"bench --rows 4000 -o {tmp_path}/b.json") == 0
+    assert sorted(os.listdir(tmp_path)) == ["b.json", "b.png"]
+    result = json.loads((tmp_path / "b.json").read_text())
+    one, two = result["strong"]
+    assert one["halo_bytes"] == 0 < two["halo_bytes"]
+    assert [run["rows"] for run in result["weak"]] == [2000, 4000]
+    assert (two["speed_up"] is None) == two["oversubscribed"]
+    assert ("not measured" in capsys.readouterr().out) != two["oversubscribed"]

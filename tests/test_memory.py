@@ -1,0 +1,65 @@
+import numpy as np
+import psutil
+import pytest
+
+from emsl_dist import EMS1L, ActiveLearner, InputError, build_graph
+from emsl_dist.graph.partition import Capacity, choose_n_blocks
+from emsl_dist.runtime import executors
+from emsl_dist.runtime.memory import Allocator, evict
+
+
+def test_spilled_arrays_leave_memory_and_keep_their_content(tmp_path):
+    allocator, process = Allocator(0, str(tmp_path)), psutil.Process()
+    before, arrays = process.memory_info().rss, []
+    for value in range(20):
+        array, extent = allocator.zeros((2**21,), np.float32)
+        array += value
+        evict(extent)
+        arrays.append(array)
+    assert process.memory_info().rss - before < 0.25 * sum(array.nbytes for array in arrays)
+    assert [array.mean() for array in arrays] == list(range(20))
+
+
+def test_spilled_room_is_reused_only_once_no_view_of_it_remains(tmp_path):
+    allocator = Allocator(0, str(tmp_path))
+    view = allocator.zeros((2**12, 4), np.float32)[0][5:]
+    view[:] = 1
+    allocator.zeros((2**12, 4), np.float32)
+    assert view.all()
+    used = allocator.spilled_bytes
+    del view
+    assert not allocator.zeros((2**12, 4), np.float32)[0].any()
+    assert allocator.spilled_bytes == used
+
+
+def test_a_job_streamed_from_disk_gives_the_same_answer(digits, monkeypatch):
+    X, _, y = digits
+    graph = build_graph(X, n_blocks=2)
+
+    def answers():
+        return EMS1L().fit(graph, y).label_distributions_, ActiveLearner(graph, y).query(3)
+
+    expected, allocators = answers(), []
+
+    def no_room(budget, folder):
+        allocators.append(Allocator(0, folder))
+        return allocators[-1]
+
+    monkeypatch.setattr(executors, "Allocator", no_room)
+    np.testing.assert_equal(answers(), expected)
+    assert all(allocator.spilled_bytes for allocator in allocators)
+
+
+def test_a_job_that_cannot_fit_is_refused_with_what_it_needs(digits, monkeypatch):
+    graph = build_graph(digits[0])
+    monkeypatch.setattr(executors, "MEMORY_LIMIT", 10**8)
+    with pytest.raises(InputError, match=r"needs a memory limit of at least [\d.]+ [MG]iB"):
+        EMS1L().fit(graph, digits[2])
+    with pytest.raises(InputError, match="needs a memory limit"):
+        choose_n_blocks(10**6, 10, 1024, Capacity(2, 10**8, 1))
+
+
+def test_less_memory_gives_smaller_blocks():
+    roomy, tight = (choose_n_blocks(10**8, 10, 1024, Capacity(6, gb * 10**9, 1)) for gb in (16, 1))
+    assert tight > 5 * roomy
+    assert roomy % 6 == tight % 6 == 0
