@@ -98,7 +98,8 @@ class Propagator:
 
             def compress(block: Block) -> ScaledColumns:
                 table = block["columns"].T
-                entries = _grouped([(*np.nonzero(table), table[table != 0])], n_columns)
+                columns, nodes = np.nonzero(table)
+                entries = _grouped([(columns, nodes, table[columns, nodes])], n_columns)
                 block.drop("columns")
                 return ScaledColumns(entries, _grouped([], n_columns), np.ones_like(block.degree))
 

@@ -167,4 +167,5 @@ def _monitor_count(dask_worker: Worker) -> int:
 
 def _peak_memory(marks: dict[str, int], dask_worker: Worker) -> int:
     dask_worker.monitor.update()
-    return max(dask_worker.monitor.range_query(marks[dask_worker.address])["memory"])
+    samples = dask_worker.monitor.range_query(marks[dask_worker.address])["memory"]
+    return max(int(sample or 0) for sample in samples)

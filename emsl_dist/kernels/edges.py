@@ -3,6 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
+
+from emsl_dist.kernels.simd import prefetch
+
+_EDGES_AHEAD = 16
 
 
 class Edges(NamedTuple):
@@ -15,6 +20,16 @@ class Edges(NamedTuple):
     indptr: np.ndarray
     heads: np.ndarray
     weights: np.ndarray
+
+
+@njit(inline="always")
+def look_ahead(
+    lanes: np.ndarray, heads: np.ndarray, edge: int, first: np.ndarray, second: np.ndarray
+) -> None:
+    """Prefetch two tables' rows for a later edge. The processor cannot foresee these reads."""
+    head = heads[np.uint64(min(edge + _EDGES_AHEAD, len(heads) - 1))]
+    prefetch(first, head, lanes)
+    prefetch(second, head, lanes)
 
 
 def forward_edges(indptr: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> Edges:

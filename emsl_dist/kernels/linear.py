@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emsl_dist.kernels.edges import Edges
+from emsl_dist.kernels.edges import Edges, look_ahead
 from emsl_dist.kernels.simd import kernel, load, store, zeros
 
 
@@ -25,6 +25,7 @@ def apply_operator(
         here = load(x, i, lanes)
         neighbours = load(product, i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
+            look_ahead(lanes, heads, e, x, product)
             j = heads[e]
             neighbours += load(x, j, lanes) * weights[e]
             store(product, j, load(product, j, lanes) + here * weights[e])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels.edges import Edges
+from emsl_dist.kernels.edges import Edges, look_ahead
 from emsl_dist.kernels.simd import kernel, lane_sum, load, maximum, minimum, rounded, store, zeros
 
 # The dual z_e lies in [-w_e, w_e]. It is kept as round(DUAL_UNIT z_e / w_e) in 16 bits, which
@@ -57,6 +57,7 @@ def primal_dual_pass(
         here = load(v_bar, i, lanes)
         outflow = load(divergence, i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
+            look_ahead(lanes, heads, e, v_bar, divergence)
             j = heads[e]
             z = load(dual, e, lanes) + (here - load(v_bar, j, lanes)) * dual_step
             z = rounded(minimum(maximum(z, -DUAL_UNIT), DUAL_UNIT))

@@ -111,6 +111,23 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny."""
+    width = lanes.dtype.count
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        row = builder.bitcast(
+            _row_pointer(context, builder, signature, args, width), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [row.type, _INT, _INT, _INT])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, 4 * width if width > 4 else 0, CACHE_LINE):
+            builder.call(fetch, [builder.gep(row, [_INT(offset)]), _INT(0), _INT(3), _INT(1)])
+
+    return types.none(array, index, lanes), generate
+
+
+@intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
     width = lanes.dtype.count
     return Vector(width)(lanes), lambda *_: ir.Constant(ir.VectorType(_FLOAT, width), None)
