@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
 from emsl_dist import EMS1L, LGC, Graph, build_graph
@@ -155,3 +156,18 @@ def test_label_draws_cover_every_class_and_spoil_the_stated_share(digits, amount
     assert np.sum(y >= 0) == n_labels
     assert set(y[y == truth]) == set(truth)
     assert np.sum((y >= 0) & (y != truth)) == (n_labels // 10 if n_labels > 10 else 0)
+
+
+def path_graph(n):
+    return Graph.from_scipy(sp.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1]).tocsr())
+
+
+def test_rows_that_the_start_never_got_to_are_not_guessed():
+    y = np.r_[0, 1, np.full(2998, -1)]
+    with pytest.warns(ConvergenceWarning, match="got no label"):
+        model = EMS1L(max_iter=2).fit(path_graph(3000), y)
+    assert np.all(model.transduction_[-1000:] == -1)
+
+
+def test_a_row_midway_between_two_labels_gets_one_of_them():
+    assert EMS1L().fit(path_graph(3), np.array([0, -1, 1])).transduction_[1] in (0, 1)

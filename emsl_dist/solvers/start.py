@@ -12,7 +12,7 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
-from emsl_dist.solvers.partitions import cuts, winners
+from emsl_dist.solvers.partitions import cuts, walk, winners
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.sizes import Calibration, calibrate
 
@@ -26,7 +26,8 @@ def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarra
 
     Needs "reached". The scores are all 0 at a node that the labels' influence did not get to.
     """
-    converged = _find_potentials(team, seeds)
+    _find_potentials(team, seeds)
+    _mark_informed(team)
     sample = _sample(team, seeds.n_classes)
     # One member decides, so that all use the same numbers whatever their BLAS.
     options = calibrate(sample, seeds.counts, shares) if team.rank == 0 else None
@@ -35,10 +36,8 @@ def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarra
         chosen = natural
 
     def rescale(block: Block) -> None:
-        potentials = block["potentials"]
-        informed = block["reached"] if converged else np.any(potentials, axis=1)
-        block.put("start", chosen.apply(potentials) * informed[:, None])
-        block.drop("potentials")
+        block.put("start", chosen.apply(block["potentials"]) * block["informed"][:, None])
+        block.drop("potentials", "informed")
 
     team.each(rescale)
     return chosen.shares
@@ -58,7 +57,7 @@ def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibr
     return bool(np.all(measure(first) <= measure(second) * [_CLEAR_GAP, 1]))
 
 
-def _find_potentials(team: Team, seeds: Seeds) -> bool:
+def _find_potentials(team: Team, seeds: Seeds) -> None:
     weights = seeds.counts.mean() / seeds.counts
 
     def diagonal(block: Block) -> np.ndarray:
@@ -76,7 +75,26 @@ def _find_potentials(team: Team, seeds: Seeds) -> bool:
         return values
 
     system = LinearSystem(sources, seeds.n_classes, diagonal=diagonal)
-    return solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point")[1]
+    solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point")
+
+
+def _mark_informed(team: Team) -> None:
+    """Leave "informed": whether the solve, which spreads one edge an iteration, got to a node.
+
+    Neighbours count too, because a node midway between two classes has potentials of 0.
+    """
+
+    def begin(block: Block) -> None:
+        moved = block.put("informed", np.any(block["potentials"], axis=1))
+        block.field("walk", 1, halo=True)[: block.n_rows, 0] = moved
+
+    def widen(block: Block) -> None:
+        block["informed"][block["walk"][: block.n_rows, 0] > 0] = True
+        block.drop("walk")
+
+    team.each(begin)
+    walk(team, 1)
+    team.each(widen)
 
 
 def _sample(team: Team, n_classes: int) -> np.ndarray:
