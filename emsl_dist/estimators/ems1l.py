@@ -22,7 +22,8 @@ class EMS1L(GraphClassifier):
     class_prior : the classes' sizes or shares, as a mapping or in the order of `classes_`.
         By default they are estimated from the graph and the labels.
     max_iter : the most outer steps. With 0, the result is the flow's smooth start.
-    tol : the flow stops when a step changes less than this share of the labels.
+    tol : the flow stops when a step changes less than this share of the labels. From the 16th
+        step on, the share doubles with each.
     client : by default the current Dask client, or else threads.
     balance : the denominator H: "quantile", "l1", "l2" or "median".
     dt : the outer time step δt.

@@ -20,6 +20,8 @@ from emsl_dist.solvers.balance import BALANCES
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.primal_dual import PrimalDual
 
+_PATIENCE = 15  # outer steps, after which the tolerance doubles with each
+
 
 @dataclass(frozen=True)
 class FlowSettings:
@@ -67,7 +69,9 @@ def run_flow(
         return int(changed)
 
     def has_settled() -> bool:
-        return bool(history) and history[-1]["changed"] < settings.tol
+        # Borders that still creep after many steps are drifting, and may go on for hundreds.
+        allowed = settings.tol * 2.0 ** np.clip(len(history) - _PATIENCE, 0, 64)
+        return bool(history and history[-1]["changed"] < allowed)
 
     team.each(relabel)
     inner_seconds, first_step = 0.0, len(history)
