@@ -1,10 +1,11 @@
 """Labels alone against LGC and EMS-1L pseudo-labels, by error on the official test images.
 
-    python -m benchmarks.deep --data DIR            # two sets, three arms, on a CPU
+    python -m benchmarks.deep --data DIR            # two sets, on a CPU
     python -m benchmarks.deep --data DIR --paper    # the paper's Table 3; needs a GPU
 
 Within a row the arms share the labels, network, starting weights, augmentation and number of
 steps. Finished arms and checkpoints are kept in --cache, so the same command resumes.
+The arm `appearance` trains nothing: it is EMS-1L on the fixed shading and edge features alone.
 """
 
 import argparse
@@ -18,11 +19,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import datasets
+from emsl_dist import EMS1L, build_graph
 from emsl_dist.deep import RECIPES, DeepEMS1L, Recipe
+from emsl_dist.deep.loop import sample_rows
+from emsl_dist.deep.views import appearance
 
 N_CLASSES = 10
 N_TEST = 10_000
-ARMS = ("labels", "lgc", "ems1l")
+ARMS = ("labels", "lgc", "ems1l", "appearance")
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,23 @@ def load_images(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
     """uint8 images and their classes, with the official test images last."""
     if name == "fashion":
         features, y = datasets.load(name, data)
-        return features.astype(np.uint8).reshape(-1, 28, 28), y
+        return features.astype(np.uint8).reshape(-1, 28, 28, 1), y
     with np.load(data / "cifar10.npz") as archive:
         return archive["images"], archive["labels"].ravel().astype(np.int64)
+
+
+def draw(problem: Problem, truth: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows to use, and their labels with -1 for most."""
+    rows = np.random.default_rng(seed).permutation(len(truth) - N_TEST)[: problem.n_images]
+    return rows, datasets.draw_labels(truth[rows], problem.n_labels // N_CLASSES, seed)
+
+
+def error_without_network(problem: Problem, seed: int, data: Path) -> float:
+    images, truth = load_images(problem.name, data)
+    rows, y = draw(problem, truth, seed)
+    view = appearance(images, rows[sample_rows(len(rows), seed)])
+    graph = build_graph(view[rows], metric="cosine", n_components=None, random_state=seed)
+    return 100 * np.mean(EMS1L().fit(graph, y).predict(view[-N_TEST:]) != truth[-N_TEST:])
 
 
 def run_arm(problem: Problem, arm: str, seed: int, data: Path, cache: Path) -> dict[str, float]:
@@ -62,8 +80,7 @@ def run_arm(problem: Problem, arm: str, seed: int, data: Path, cache: Path) -> d
         return json.loads(kept.read_text())
 
     images, truth = load_images(problem.name, data)
-    rows = np.random.default_rng(seed).permutation(len(truth) - N_TEST)[: problem.n_images]
-    y = datasets.draw_labels(truth[rows], problem.n_labels // N_CLASSES, seed)
+    rows, y = draw(problem, truth, seed)
     checkpoint, started = kept.with_suffix(".safetensors"), time.process_time()
     model = DeepEMS1L(problem.network, problem.recipe, checkpoint=checkpoint, random_state=seed)
     model.fit(images[rows], y)
@@ -98,9 +115,15 @@ def main() -> None:
         if args.sets and problem.name not in args.sets:
             continue
         for arm in args.arms:
-            errors = [run_arm(problem, arm, s, args.data, args.cache)["test"] for s in args.seeds]
+            errors = [
+                error_without_network(problem, seed, args.data)
+                if arm == "appearance"
+                else run_arm(problem, arm, seed, args.data, args.cache)["test"]
+                for seed in args.seeds
+            ]
             cells = (problem.name, problem.n_labels, arm, f"{np.mean(errors):.2f}")
-            print("", *cells, ", ".join(f"{e:.2f}" for e in errors), "", sep=" | ", flush=True)
+            by_seed = ", ".join(f"{error:.2f}" for error in errors)
+            print(f"| {' | '.join(map(str, cells))} | {by_seed} |", flush=True)
 
 
 if __name__ == "__main__":

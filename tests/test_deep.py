@@ -246,6 +246,14 @@ def test_the_command_writes_predictions_and_a_network_that_embed_reads(files, ne
     np.testing.assert_allclose(scores[FEW_Y < 0], written[FEW_Y < 0], atol=1e-4)
 
 
+def test_evaluation_leaves_out_the_given_labels(files, capsys):
+    assert emsl_deep("--rounds", "0") == 0
+    truth = pd.DataFrame({"id": range(300), "label": [f"d{code}" for code in TRUTH[:300]]})
+    truth.to_csv("truth.csv", index=False)
+    assert main(["evaluate", "out.csv", "truth.csv", "--report", "report.html"]) == 0
+    assert "Evaluated 270 samples" in capsys.readouterr().out
+
+
 def test_a_saved_folder_cannot_name_code_to_run(tmp_path):
     DeepEMS1L(Perceptron(), Recipe(steps=1, rounds=0)).fit(FEW, FEW_Y).save(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())

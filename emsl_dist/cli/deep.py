@@ -10,6 +10,7 @@ from emsl_dist.cli.label_options import add_label_options, labels_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 from emsl_dist.deep.recipe import METHODS, RECIPES, Recipe
 from emsl_dist.errors import InputError
+from emsl_dist.version import __version__
 
 logger = logging.getLogger("emsl_dist")
 
@@ -130,6 +131,7 @@ def deep(args: argparse.Namespace) -> None:
     scores = model.label_distributions_
     rows = (ids[readable], scores.argmax(axis=1), scores.max(axis=1), scores)
     write_predictions(args.output, classes, [rows])
+    _write_record(args, recipe, classes, ids[labels.y >= 0].tolist())
     fs, inner = filesystem(checkpoint)
     fs.rm_file(inner)
     logger.info(
@@ -137,6 +139,28 @@ def deep(args: argparse.Namespace) -> None:
     )
     if not readable.all():
         logger.warning("warning: left out %s unreadable, named above.", f"{(~readable).sum():,}")
+
+
+def _write_record(
+    args: argparse.Namespace, recipe: Recipe, classes: list[str], given_ids: list[str]
+) -> None:
+    """What was run. `emsl evaluate` reads it to leave out the images whose labels were given."""
+    from importlib.metadata import version
+
+    from emsl_dist.io.files import atomic_output, locate
+
+    network = args.network or RECIPES[args.recipe][0]
+    record = {
+        "images": [locate(path) for path in args.images],
+        "labels": [locate(args.labels)],
+        "classes": classes,
+        "multilabel": False,
+        "settings": {"network": network, "seed": args.seed, **dataclasses.asdict(recipe)},
+        "versions": {"emsl_dist": __version__, "torch": version("torch")},
+        "given_ids": given_ids,
+    }
+    with atomic_output(f"{args.output}.run.json") as file:
+        file.write(json.dumps(record, indent=1).encode())
 
 
 def _check_model_folder(folder: str) -> None:
