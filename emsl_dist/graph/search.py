@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed.diskutils import locket
 
-from emsl_dist.kernels.nearest import keep_smallest, merge_lists, squared_distances
+from emsl_dist.kernels.nearest import STRIDE, keep_smallest, merge_lists, squared_distances
+from emsl_dist.kernels.simd import lanes_of
 
 # Matrix products beat NN-descent up to about this many points, without its long start.
 EXACT_LIMIT = 30_000
 _TILE_ROWS, _TILE_COLUMNS = 192, 1024
+_FAR = 1e38  # the score of padding
 _SPARE = 3  # further candidates, so that rounding and ties do not decide the last place
 _descent_lock = threading.Lock()
 logger = logging.getLogger("emsl_dist")
@@ -64,8 +66,12 @@ def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
     # ‖p‖² − 2 q·p cancels where neighbours are close beside their distance from the centre.
     norms = np.einsum("ij,ij->i", centred, centred)
     if len(doubtful := np.flatnonzero(scores[:, -1] + norms < 1e-3 * norms)):
-        centre = centre.astype(np.float64)
-        found[doubtful] = _nearest_by_products(queries[doubtful] - centre, points - centre, k)[1]
+        precise = points - centre.astype(np.float64)
+        lengths = np.einsum("ij,ij->i", precise, precise)
+        for rows in np.array_split(doubtful, -(-len(doubtful) // _TILE_ROWS)):
+            table = lengths - 2 * (queries[rows] - centre.astype(np.float64)) @ precise.T
+            best = np.argpartition(table, k - 1)[:, :k]
+            found[rows] = np.take_along_axis(best, np.take_along_axis(table, best, 1).argsort(), 1)
     return found
 
 
@@ -73,15 +79,21 @@ def _nearest_by_products(
     queries: np.ndarray, points: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     # With a column for ‖p‖², one product gives the distances up to a constant a query.
-    left = np.column_stack([queries, np.ones(len(queries), queries.dtype)])
-    right = np.column_stack([-2 * points, np.einsum("ij,ij->i", points, points)])
-    scores = np.full((len(queries), k), np.inf, queries.dtype)
-    found = np.full((len(queries), k), -1)
+    left = np.column_stack([queries, np.ones(len(queries), np.float32)])
+    right = np.zeros((-(-len(points) // STRIDE) * STRIDE, left.shape[1]), np.float32)
+    right[: len(points), :-1] = -2 * points
+    right[: len(points), -1] = np.einsum("ij,ij->i", points, points)
+    right[len(points) :, -1] = _FAR
+    scores = np.full((len(queries), k), np.inf, np.float32)
+    found, lanes = np.full((len(queries), k), -1), lanes_of(np.empty((0, STRIDE)))
+    buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, np.float32)
     for row in range(0, len(queries), _TILE_ROWS):
         rows = slice(row, row + _TILE_ROWS)
         for column in range(0, len(points), _TILE_COLUMNS):
-            tile = left[rows] @ right[column : column + _TILE_COLUMNS].T
-            keep_smallest(tile, column, scores[rows], found[rows])
+            a, b = left[rows], right[column : column + _TILE_COLUMNS]
+            tile = np.matmul(a, b.T, out=buffer[: len(a) * len(b)].reshape(len(a), -1))
+            keep_smallest(lanes, tile, column, scores[rows], found[rows])
+    found[found >= len(points)] = -1
     return scores, found
 
 

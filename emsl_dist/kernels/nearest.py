@@ -1,43 +1,55 @@
 """Keep each query's nearest few candidates."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from emsl_dist.kernels.simd import kernel
+from emsl_dist.kernels.simd import intrinsic, kernel, lanes_at_most, load, minimum, store
 
-_STRIDE = 32
-
-
-@kernel
-def _insert(distances: np.ndarray, indices: np.ndarray, distance: float, index: int) -> None:
-    slot = len(distances) - 1
-    while slot > 0 and distances[slot - 1] > distance:
-        distances[slot], indices[slot] = distances[slot - 1], indices[slot - 1]
-        slot -= 1
-    distances[slot], indices[slot] = distance, index
+STRIDE = 64
 
 
 @kernel
 def keep_smallest(
-    tile: np.ndarray, offset: int, distances: np.ndarray, indices: np.ndarray
+    lanes: np.ndarray, tile: np.ndarray, offset: int, distances: np.ndarray, indices: np.ndarray
 ) -> None:
-    """Merge each row of `tile`, whose columns are numbered from `offset`, into a sorted list."""
+    """Merge each row of `tile`, whose columns are numbered from `offset`, into a sorted list.
+
+    The tile's width is a multiple of STRIDE, and `lanes` is the token for that many.
+    """
+    k, per_row = distances.shape[1], tile.shape[1] // STRIDE
+    stretches, least = tile.reshape(-1, STRIDE), np.empty((1, STRIDE), np.float32)
     for i in range(len(tile)):
-        row, best, best_indices = tile[i], distances[i], indices[i]
-        worst = best[-1]
-        for first in range(0, len(row), _STRIDE):
-            last = min(first + _STRIDE, len(row))
-            if last - first == _STRIDE:
-                # A vectorised count skips the many stretches that hold nothing near.
-                hits = np.int32(0)
-                for lane in range(np.uint64(_STRIDE)):
-                    hits |= np.int32(row[np.uint64(first) + lane] < worst)
-                if not hits:
-                    continue
-            for j in range(np.uint64(first), np.uint64(last)):
-                if row[j] < worst:
-                    _insert(best, best_indices, row[j], offset + np.int64(j))
-                    worst = best[-1]
+        first, limit = i * per_row, distances[i, k - 1]
+        if limit == np.inf and k <= STRIDE:
+            # The k-th of the lanes' minima bounds the k-th of the row, and few values pass it.
+            running = load(stretches, first, lanes)
+            for stretch in range(first + 1, first + per_row):
+                running = minimum(running, load(stretches, stretch, lanes))
+            store(least, 0, running)
+            for lane in range(STRIDE):
+                enough = _count_bits(lanes_at_most(running, least[0, lane])) >= k
+                limit = min(limit, least[0, lane] if enough else np.float32(np.inf))
+        for stretch in range(per_row):
+            hits = lanes_at_most(load(stretches, first + stretch, lanes), limit)
+            while hits:
+                column = stretch * STRIDE + np.int64(trailing_zeros(hits))
+                hits &= hits - np.uint64(1)
+                distance, slot = tile[i, column], k - 1
+                if distance < distances[i, slot]:
+                    while slot > 0 and distances[i, slot - 1] > distance:
+                        distances[i, slot] = distances[i, slot - 1]
+                        indices[i, slot] = indices[i, slot - 1]
+                        slot -= 1
+                    distances[i, slot], indices[i, slot] = distance, offset + column
+            limit = min(limit, distances[i, k - 1])
+
+
+@intrinsic
+def _count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})

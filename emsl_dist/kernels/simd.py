@@ -152,6 +152,18 @@ def lane_sum(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lanes_at_most(_: Any, value: Any, limit: Any) -> Any:
+    """A bit for each of up to 64 lanes, set where the value is at most the limit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limits = _as_vector(context, builder, args[1], limit, value.width)
+        bits = builder.bitcast(builder.fcmp_ordered("<=", args[0], limits), ir.IntType(value.width))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(value, limit), generate
+
+
+@intrinsic
 def frexp(_: Any, value: Any) -> Any:
     """(m, e) with value = m 2^e and m in [√½, √2), for values that are positive or 0."""
     result = types.UniTuple(value, 2)
