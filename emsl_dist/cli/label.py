@@ -179,6 +179,7 @@ def _run(args: argparse.Namespace) -> None:
         store = None if args.overwrite else GraphStore.open(path)
     if store and store.manifest["fingerprint"] == settings.fingerprint(source):
         logger.info("Using the graph of these features in %s", path)
+        (store.data / "scratch").remove()  # left if the build was killed as it tidied up
         job.attach(store)
     else:
         store = None

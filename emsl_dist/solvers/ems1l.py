@@ -52,6 +52,7 @@ def classify(
         report = Report("ems1l", class_prior=find_start(team, seeds, given).tolist())
         team.each(partial(_begin_at_start, seeds))
         centre(team)
+        saver.offer(vars(report))
 
     solver = PrimalDual(team, n_classes, True, partial(label_bounds, seeds, settings.epsilon))
     run_flow(solver, _volume_shares(team, seeds), settings, saver, report)
