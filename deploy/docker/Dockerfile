@@ -2,9 +2,9 @@
 FROM python:3.11-slim
 
 ARG EXTRAS=s3
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml constraints.txt README.md /src/
 COPY emsl_dist /src/emsl_dist
-RUN pip install --no-cache-dir "/src[${EXTRAS}]" && rm -r /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]" && rm -r /src
 
 RUN useradd --create-home --uid 1000 emsl
 USER 1000

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from emsl_dist import EMS1L, LGC, ActiveLearner, build_graph
+from emsl_dist import EMS1L, ActiveLearner, build_graph
 
 features = np.random.default_rng(0).normal(size=(3000, 64))
-labels = np.full(len(features), -1)
-labels[:10] = np.arange(10) % 2
 for knn in ("exact", "nndescent"):
     graph = build_graph(features, knn=knn, n_blocks=2)
-for model in (EMS1L(), LGC()):
-    model.fit(graph, labels).predict(features[:10])
-ActiveLearner(graph, labels).query(2)
+# Kernels are compiled for each width of row. These cover up to 32 classes.
+for n_classes in (2, 4, 8, 16, 32):
+    labels = np.full(len(features), -1)
+    labels[:64] = np.arange(64) % n_classes
+    EMS1L().fit(graph, labels).predict(features[:10])
+    learner = ActiveLearner(graph, labels)
+    learner.teach(learner.query(2), [0, 1])
