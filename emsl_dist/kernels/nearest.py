@@ -35,7 +35,7 @@ def keep_smallest(
         for stretch in range(per_row):
             hits = lanes_at_most(load(stretches, first + stretch, lanes), limit)
             while hits:
-                column = stretch * STRIDE + np.int64(trailing_zeros(hits))
+                column = stretch * STRIDE + np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
                 hits &= hits - np.uint64(1)
                 distance, slot = tile[i, column], k - 1
                 if distance < distances[i, slot]:
