@@ -109,13 +109,13 @@ def iteration(data: Path, folder: Path) -> None:
 
 def workers(data: Path, folder: Path) -> None:
     """One worker against two, taking turns, on MNIST and on augmented MNIST."""
-    shifted_mnist(data, folder / "shifted.npy", 8 * 70_000)
+    shifted_mnist(data, folder / "shifted.npy", 4 * 70_000)
     np.save(folder / "mnist.npy", load("mnist", data)[0])
     rows = []
     with embedded_cluster(2, threads_per_worker=1) as client:
         for name in ("mnist", "shifted"):
             rates = {1: [], 2: []}
-            for count in (2, 1, 2, 1, 2, 1, 2):
+            for count in (2, 1, 2, 1, 2):
                 with dask.config.set({"emsl.max-workers": count}):
                     graph = build_graph(folder / f"{name}.npy", folder / "g", overwrite=True)
                     search = graph.store.manifest["settings"]["seconds"]["search"]

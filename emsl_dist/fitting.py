@@ -126,7 +126,11 @@ def announce(report: Report) -> None:
         missed = f", and {report.n_stalled:,} samples got no label" if report.n_stalled else ""
         warnings.warn(
             f"The solver stopped early, after {report.n_iter} iterations{missed}. "
-            + ("Lower tol." if report.converged else "Raise max_iter."),
+            + (
+                "Label some of those or, for LGC, raise alpha and lower tol."
+                if report.converged
+                else "Raise max_iter."
+            ),
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -30,17 +30,16 @@ class StageBars:
     def __enter__(self) -> "StageBars":
         return self
 
-    def __exit__(self, error_type: type | None, *_: object) -> None:
-        self._close(finished=error_type is None)
+    def __exit__(self, *_: object) -> None:
+        self._close()
 
     def update(self, stage: str, done: int, total: int | None) -> None:
         if self._bar is None or stage != self._stage:
-            self._close(finished=True)
+            self._close()
             self._stage, self._bar = stage, progress(stage, total)
         self._bar.update(done - self._bar.n)
 
-    def _close(self, finished: bool) -> None:
+    def _close(self) -> None:
         if self._bar is not None:
-            if finished:  # a solver that converges stops short of its limit
-                self._bar.total = self._bar.n
+            self._bar.leave = False  # the last report that arrived is seldom the last one made
             self._bar.close()

@@ -44,7 +44,7 @@ def graph(digits, tmp_path_factory):
     ],
 )
 def test_a_command_survives_a_fault_with_the_same_answer(rig, stage, fault):
-    outcome = rig.disturb(stage, fault, moment=0.2)
+    outcome = rig.disturb(stage, fault, moment=0.05)
     assert outcome.struck and outcome.store_is_whole
     assert outcome.agreement >= 0.999
 

@@ -173,7 +173,10 @@ def _run(args: argparse.Namespace) -> None:
     source, ids = open_source(args.features, args.feature_id_column)
     job = _Labelling(args, ids, source.n_rows)
     # Beside the output, workers can reach it and a second attempt finds it.
-    path, overwrite = (args.store, args.overwrite) if args.store else (f"{args.output}.graph", True)
+    path, overwrite = (
+        args.store or f"{args.output}.temporary-graph",
+        args.overwrite or not args.store,
+    )
     store = None
     with suppress(StoreError):
         store = None if args.overwrite else GraphStore.open(path)

@@ -53,7 +53,9 @@ def decide(scores: np.ndarray, multilabel: bool) -> np.ndarray:
     """Labels from scores. A row that favours no class gets none."""
     if multilabel:
         return (scores > 0.5).astype(np.int8)
-    return np.where(np.ptp(scores, axis=1) > 0, scores.argmax(axis=1), UNLABELLED)
+    return np.where(
+        (np.ptp(scores, axis=1) > 0) | (scores.shape[1] == 1), scores.argmax(axis=1), UNLABELLED
+    )
 
 
 def confidence(scores: np.ndarray, multilabel: bool) -> np.ndarray:

@@ -5,6 +5,7 @@ Files outlive workers, so a lost worker costs only the task that it was running.
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,9 @@ class Inbox(NamedTuple):
         content = bytearray()
         for sender, (start, stop, crc32) in enumerate(self.pieces.tolist()):
             if stop > start:
-                file = self.folder / str(sender)
-                piece = file.read(start, stop) if file.exists() else b""
+                file, piece = self.folder / str(sender), b""
+                with suppress(FileNotFoundError):
+                    piece = file.read(start, stop)
                 if zlib.crc32(piece) != crc32:
                     raise StoreError(f"The scratch file {file} is missing or damaged. Run again.")
                 content += piece
