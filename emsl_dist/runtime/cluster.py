@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import dask
 from dask.system import CPU_COUNT
@@ -10,6 +10,14 @@ from dask.utils import parse_bytes
 from distributed import Client, LocalCluster, get_client
 
 from emsl_dist.errors import ClusterError, InputError
+
+_WORKER_SETTINGS = {
+    # Sampling stacks every 10 ms takes the GIL from the threads that exchange halos.
+    "distributed.worker.profile.enabled": False,
+    # Dask has glibc give back every freed buffer, so each halo message would fault in new pages.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**24,
+}
 
 
 def resolve_client(client: Client | None) -> Client | None:
@@ -36,10 +44,8 @@ def loopback_cluster(
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
     except ValueError as error:
         raise InputError(f"The memory limit {memory_limit!r} is not a size such as 2GB.") from error
-    # Sampling stacks every 10 ms takes the GIL from the threads that exchange halos.
-    settings = {"distributed.worker.profile.enabled": False}
     with (
-        dask.config.set(settings),
+        dask.config.set(_WORKER_SETTINGS),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=threads_per_worker or max(1, CPU_COUNT // n_workers),
@@ -63,7 +69,12 @@ def embedded_cluster(
         loopback_cluster(n_workers, memory_limit, threads_per_worker) as cluster,
         Client(cluster) as client,
     ):
-        yield client
+        try:
+            yield client
+        finally:
+            # A worker whose last heartbeat meets the closing scheduler would log a traceback.
+            with suppress(OSError, RuntimeError):
+                client.run(logging.disable, on_error="ignore", callback_timeout=2)
 
 
 @contextmanager
