@@ -78,7 +78,7 @@ def plot(result: dict[str, Any], file: IO[bytes]) -> None:
     if rows := result.get("projection", {}).get("by_nodes"):
         nodes = [row["nodes"] for row in rows]
         projection.plot(nodes, [row["iteration_seconds"] for row in rows], "o--", fillstyle="none")
-        title = f"PROJECTION: s an iteration, {result['projection']['rows']:,} rows"
+        title = f"PROJECTION for {result['projection']['rows']:,} rows:\nseconds an iteration"
         projection.set(title=title, xlabel="nodes", xticks=nodes, ylim=(0, None))
     else:
         projection.set_axis_off()
