@@ -5,6 +5,7 @@ import pytest
 from emsl_dist import EMS1L, ActiveLearner, InputError, build_graph
 from emsl_dist.graph.partition import Capacity, choose_n_blocks
 from emsl_dist.runtime import executors
+from emsl_dist.runtime.cluster import embedded_cluster
 from emsl_dist.runtime.memory import Allocator, evict
 
 
@@ -57,6 +58,11 @@ def test_a_job_that_cannot_fit_is_refused_with_what_it_needs(digits, monkeypatch
         EMS1L().fit(graph, digits[2])
     with pytest.raises(InputError, match="needs a memory limit"):
         choose_n_blocks(10**6, 10, 1024, Capacity(2, 10**8, 1))
+
+
+def test_workers_too_small_to_start_are_refused():
+    with pytest.raises(InputError, match="at least 400MB"), embedded_cluster(1, "100MB"):
+        pass
 
 
 def test_less_memory_gives_smaller_blocks():

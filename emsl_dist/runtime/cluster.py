@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster, get_client
 
 from emsl_dist.errors import ClusterError, InputError
 
+_LEAST_MEMORY = 400 * 10**6
 _WORKER_SETTINGS = {
     # Sampling stacks every 10 ms takes the GIL from the threads that exchange halos.
     "distributed.worker.profile.enabled": False,
@@ -44,6 +45,11 @@ def loopback_cluster(
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
     except ValueError as error:
         raise InputError(f"The memory limit {memory_limit!r} is not a size such as 2GB.") from error
+    if isinstance(limit, int) and limit < _LEAST_MEMORY:
+        raise InputError(
+            f"A worker needs a memory limit of at least {_LEAST_MEMORY // 10**6}MB for its "
+            f"libraries alone; got {memory_limit}."
+        )
     with (
         dask.config.set(_WORKER_SETTINGS),
         LocalCluster(
