@@ -7,15 +7,18 @@ maps them to whatever the processor has. numba's cache does not notice edits to 
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
+from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import models, overload, register_model
 
 CACHE_LINE = 64
+_PIECE_LANES = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 # numba's own annotations describe these as Python functions, which compiled code is not.
@@ -42,34 +45,43 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
 
 
 class Vector(types.Type):
+    """Held as pieces of up to 16 lanes. LLVM would break one odd-sized vector into scalars."""
+
     def __init__(self, width: int) -> None:
         self.width = width
+        self.piece = ir.VectorType(_FLOAT, min(width, _PIECE_LANES))
+        self.held_as = ir.ArrayType(self.piece, width // self.piece.count)
         super().__init__(f"Vector({width})")
+
+    def pieces(self, context: Any, builder: Any, value: Any, kind: Any) -> list[Any]:
+        """The pieces of a vector, or of a scalar in every lane."""
+        if isinstance(kind, Vector):
+            return unpack_tuple(builder, value)
+        empty = ir.Constant(self.piece, ir.Undefined)
+        scalar = context.cast(builder, value, kind, types.float32)
+        first = builder.insert_element(empty, scalar, _INT(0))
+        piece = builder.shuffle_vector(first, empty, ir.Constant(self.piece_of(_INT), None))
+        return [piece] * self.held_as.count
+
+    def piece_of(self, element: Any) -> Any:
+        return ir.VectorType(element, self.piece.count)
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.width))
+        super().__init__(manager, vector, vector.held_as)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
-    if isinstance(kind, Vector):
-        return value
-    empty = ir.Constant(ir.VectorType(_FLOAT, width), ir.Undefined)
-    scalar = context.cast(builder, value, kind, types.float32)
-    first = builder.insert_element(empty, scalar, _INT(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, width), None))
-
-
-def _row_pointer(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
+def _row_pointers(context: Any, builder: Any, signature: Any, args: Any, row: Vector) -> list[Any]:
+    """The address of each piece of a table's row."""
     array, index = signature.args[:2]
     data = context.make_array(array)(context, builder, args[0]).data
-    row = context.cast(builder, args[1], index, types.intp)
-    start = builder.gep(data, [builder.mul(row, row.type(width))])
-    return builder.bitcast(
-        start, ir.VectorType(context.get_data_type(array.dtype), width).as_pointer()
-    )
+    number = context.cast(builder, args[1], index, types.intp)
+    start = builder.gep(data, [builder.mul(number, number.type(row.width))])
+    pointer = row.piece_of(context.get_data_type(array.dtype)).as_pointer()
+    offsets = range(0, row.width, row.piece.count)
+    return [builder.bitcast(builder.gep(start, [_INT(offset)]), pointer) for offset in offsets]
 
 
 def _is_table(array: Any) -> bool:
@@ -85,15 +97,16 @@ def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> A
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Row `index` of a float32 or int16 table. Bounds are not checked."""
-    width = lanes.dtype.count
+    row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row = builder.load(_row_pointer(context, builder, signature, args, width), align=2)
+        pointers = _row_pointers(context, builder, signature, args, row)
+        pieces = [builder.load(pointer, align=2) for pointer in pointers]
         if array.dtype == types.int16:
-            return builder.sitofp(row, ir.VectorType(_FLOAT, width))
-        return row
+            pieces = [builder.sitofp(piece, row.piece) for piece in pieces]
+        return pack_array(builder, pieces)
 
-    return (Vector(width)(array, index, lanes), generate) if _is_table(array) else None
+    return (row(array, index, lanes), generate) if _is_table(array) else None
 
 
 @intrinsic
@@ -101,11 +114,12 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Overwrite row `index`. Values bound for an int16 table must be whole and in range."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        row = args[2]
-        if array.dtype == types.int16:
-            row = builder.fptosi(row, ir.VectorType(_INT, value.width))
-            row = builder.trunc(row, ir.VectorType(ir.IntType(16), value.width))
-        builder.store(row, _row_pointer(context, builder, signature, args, value.width), align=2)
+        pointers = _row_pointers(context, builder, signature, args, value)
+        for piece, pointer in zip(unpack_tuple(builder, args[2]), pointers, strict=True):
+            if array.dtype == types.int16:
+                piece = builder.fptosi(piece, value.piece_of(_INT))
+                piece = builder.trunc(piece, value.piece_of(ir.IntType(16)))
+            builder.store(piece, pointer, align=2)
 
     return (types.none(array, index, value), generate) if _is_table(array) else None
 
@@ -113,30 +127,30 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny."""
-    width = lanes.dtype.count
+    row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        row = builder.bitcast(
-            _row_pointer(context, builder, signature, args, width), cgutils.voidptr_t
-        )
-        kind = ir.FunctionType(ir.VoidType(), [row.type, _INT, _INT, _INT])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, 4 * width if width > 4 else 0, CACHE_LINE):
-            builder.call(fetch, [builder.gep(row, [_INT(offset)]), _INT(0), _INT(3), _INT(1)])
+        pointers = _row_pointers(context, builder, signature, args, row)
+        for pointer in pointers if row.width > 4 else ():
+            address = builder.bitcast(pointer, cgutils.voidptr_t)
+            builder.call(fetch, [address, _INT(0), _INT(3), _INT(1)])
 
     return types.none(array, index, lanes), generate
 
 
 @intrinsic
 def zeros(_: Any, lanes: Any) -> Any:
-    width = lanes.dtype.count
-    return Vector(width)(lanes), lambda *_: ir.Constant(ir.VectorType(_FLOAT, width), None)
+    row = Vector(lanes.dtype.count)
+    return row(lanes), lambda *_: ir.Constant(row.held_as, None)
 
 
 @intrinsic
 def rounded(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, "rint", args[0].type, args[0])
+        pieces = unpack_tuple(builder, args[0])
+        return pack_array(builder, [_call(builder, "rint", p.type, p) for p in pieces])
 
     return value(value), generate
 
@@ -144,8 +158,9 @@ def rounded(_: Any, value: Any) -> Any:
 @intrinsic
 def lane_sum(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = reduce(builder.fadd, unpack_tuple(builder, args[0]))
         return _call(
-            builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), args[0], fastmath=("reassoc", "nsz")
+            builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), total, fastmath=("reassoc", "nsz")
         )
 
     return types.float32(value), generate
@@ -156,9 +171,13 @@ def lanes_at_most(_: Any, value: Any, limit: Any) -> Any:
     """A bit for each of up to 64 lanes, set where the value is at most the limit."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limits = _as_vector(context, builder, args[1], limit, value.width)
-        bits = builder.bitcast(builder.fcmp_ordered("<=", args[0], limits), ir.IntType(value.width))
-        return builder.zext(bits, ir.IntType(64))
+        limits = value.pieces(context, builder, args[1], limit)
+        word, size = ir.IntType(64), value.piece.count
+        bits = word(0)
+        for number, pair in enumerate(zip(unpack_tuple(builder, args[0]), limits, strict=True)):
+            mask = builder.bitcast(builder.fcmp_ordered("<=", *pair), ir.IntType(size))
+            bits = builder.or_(bits, builder.shl(builder.zext(mask, word), word(number * size)))
+        return bits
 
     return types.uint64(value, limit), generate
 
@@ -169,12 +188,16 @@ def frexp(_: Any, value: Any) -> Any:
     result = types.UniTuple(value, 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = ir.VectorType(_INT, value.width)
-        root_half, shift = (ir.Constant(words, [n] * value.width) for n in (0x3F3504F3, 23))
-        bits = builder.bitcast(args[0], words)
-        exponent = builder.ashr(builder.sub(bits, root_half), shift)
-        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), args[0].type)
-        parts = mantissa, builder.sitofp(exponent, args[0].type)
+        words = value.piece_of(_INT)
+        root_half, shift = (ir.Constant(words, [n] * words.count) for n in (0x3F3504F3, 23))
+        mantissas, exponents = [], []
+        for piece in unpack_tuple(builder, args[0]):
+            bits = builder.bitcast(piece, words)
+            exponent = builder.ashr(builder.sub(bits, root_half), shift)
+            mantissa = builder.sub(bits, builder.shl(exponent, shift))
+            mantissas.append(builder.bitcast(mantissa, value.piece))
+            exponents.append(builder.sitofp(exponent, value.piece))
+        parts = pack_array(builder, mantissas), pack_array(builder, exponents)
         return context.make_tuple(builder, result, parts)
 
     return result(value), generate
@@ -186,7 +209,9 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Any:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return emit(builder, args[0], _as_vector(context, builder, args[1], right, left.width))
+            others = left.pieces(context, builder, args[1], right)
+            pairs = zip(unpack_tuple(builder, args[0]), others, strict=True)
+            return pack_array(builder, [emit(builder, a, b) for a, b in pairs])
 
         return left(left, right), generate
 
