@@ -1,13 +1,17 @@
 """The compiled passes, run through blocks and halos, against plain NumPy and SciPy."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from numba import njit
 from scipy.optimize import LinearConstraint, minimize
 
 from emsl_dist import Graph
+from emsl_dist.kernels.simd import lanes_of, load, store
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
 from emsl_dist.solvers.quantiles import quantiles
@@ -73,6 +77,20 @@ def test_the_kernel_equals_a_plain_scipy_iteration(n_classes, n_blocks, coupled,
     np.testing.assert_allclose(u, scipy_iterations(W, f, bounds, 25, coupled, step), atol=5e-4)
     B, w, d = incidence(W)
     np.testing.assert_allclose(variation, w @ np.abs(B @ (f / d[:, None])), rtol=1e-5)
+
+
+def test_a_width_that_is_no_power_of_two_is_still_packed():
+    @njit
+    def add_rows(lanes, table, i, j):
+        store(table, i, load(table, i, lanes) + load(table, j, lanes))
+
+    table = np.ones((2, 112), np.float32)
+    add_rows(lanes_of(table), table, 0, 1)
+    assert (table[0] == 2).all()
+    (assembly,) = add_rows.inspect_asm().values()
+    # x86's packed and scalar additions, or ARM's.
+    assert re.search(r"addps|fadd.*4s", assembly)
+    assert not re.search(r"addss|fadd\s+s\d", assembly)
 
 
 def test_the_inner_solver_reaches_the_minimiser_of_a_quadratic_program():

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.optimize import nnls
 
 from emsl_dist.bench.measure import Measurement
-from emsl_dist.kernels.simd import padded_width
 from emsl_dist.runtime.layout import assign_blocks, state_bytes
 from emsl_dist.store.graph_store import GraphStore
 
@@ -78,7 +77,7 @@ class CostModel:
         rows = []
         for nodes in PROJECTED_NODES:
             halo = growth * _remote_halo(store, nodes)
-            threads, halo_bytes = nodes * threads_each, halo * 4 * padded_width(n_classes)
+            threads, halo_bytes = nodes * threads_each, halo * 4 * n_classes
             state = state_bytes(PROJECTED_ROWS, int(entries), int(halo), n_classes)
             rows.append(
                 {

@@ -82,11 +82,11 @@ def time_iterations(team: Team, n_classes: int, n_iter: int) -> list[dict[str, f
     for _ in range(_REPEATS):
         team.share(None)  # all start together
         team.seconds.clear()
-        sent, start = team.links.bytes_sent, time.perf_counter()
+        sent, start = team.bytes_sent, time.perf_counter()
         solver.iterate(n_iter)
         totals = {
             "iteration": time.perf_counter() - start,
-            "bytes": team.links.bytes_sent - sent,
+            "bytes": team.bytes_sent - sent,
         } | {activity: team.seconds[activity] for activity in ("compute", "exchange", "wait")}
         repeats.append({name: total / n_iter for name, total in totals.items()})
     return repeats

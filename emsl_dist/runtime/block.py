@@ -23,6 +23,7 @@ class Block:
         self._allocator = allocator
         self._arrays: dict[str, np.ndarray] = {}
         self._spilled: dict[str, Any] = {}
+        self._n_columns: dict[str, int] = {}
 
         stored = store.read_adjacency(index)
         stored = stored._replace(weights=stored.weights / np.float32(store.mean_degree or 1))
@@ -53,7 +54,14 @@ class Block:
 
     def field(self, name: str, n_columns: int, halo: bool = False) -> np.ndarray:
         """Zeros with a row for each node, padded as the kernels need."""
-        return self.zeros(name, (self.n_rows + halo * self.n_halo, padded_width(n_columns)))
+        array = self.zeros(name, (self.n_rows + halo * self.n_halo, padded_width(n_columns)))
+        self._n_columns[name] = n_columns
+        return array
+
+    def unpadded(self, name: str) -> np.ndarray:
+        """A view of an array with one opaque item for each row, which numpy copies quickly."""
+        table = self[name].reshape(len(self[name]), -1)[:, : self._n_columns.get(name)]
+        return table.view(f"V{table.shape[1] * table.itemsize}")[:, 0]
 
     def put(self, name: str, values: np.ndarray) -> np.ndarray:
         array = self.zeros(name, values.shape, values.dtype)
@@ -63,8 +71,13 @@ class Block:
     def drop(self, *names: str) -> None:
         for name in names:
             self._arrays.pop(name, None)
+            self._n_columns.pop(name, None)
             if name in self._spilled:
                 evict(self._spilled.pop(name))
+
+    @property
+    def is_spilled(self) -> bool:
+        return bool(self._spilled)
 
     def rest(self) -> None:
         """Let go of the memory that spilled arrays took while the block was worked on."""

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import cloudpickle
 import dask
@@ -17,6 +17,7 @@ from emsl_dist.errors import ClusterError
 from emsl_dist.runtime import host
 from emsl_dist.runtime.cluster import local_threads
 from emsl_dist.runtime.layout import assign_blocks, plan_memory
+from emsl_dist.runtime.links import SocketLinks
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.preflight import check_workers
 from emsl_dist.runtime.roster import Roster, WorkerLost, start_on_loop
@@ -27,25 +28,12 @@ Program = Callable[[Team], Any]
 OnProgress = Callable[[str, int, int | None], None]
 
 
-class _NoPeers:
-    bytes_sent = 0
-
-    def send(self, peer: int, message: Any) -> NoReturn:
-        raise LookupError(peer)
-
-    def receive(self, peer: int) -> NoReturn:
-        raise LookupError(peer)
-
-    def is_attended(self) -> bool:
-        return True
-
-
 class ThreadExecutor:
     def __init__(self, store: GraphStore, n_columns: int) -> None:
         folder = dask.config.get("temporary-directory", None)
         (seat,) = assign_blocks(store.blocks, [local_threads()])
         seat, budget = plan_memory(store, seat, n_columns, MEMORY_LIMIT, folder)
-        self._team = Team(store, seat, _NoPeers(), Allocator(budget, folder))
+        self._team = Team(store, seat, SocketLinks({}), Allocator(budget, folder))
 
     def load(self) -> None:
         self._team.load()
@@ -78,6 +66,7 @@ class ClusterExecutor:
         install = partial(self._roster.client.run, workers=self._addresses, asynchronous=True)
         self._roster.call(partial(install, host.install), self._addresses)
         self._tell(self._addresses, "open", addresses=self._addresses)
+        self._tell(self._addresses, "link")
         self._call(partial(host.take_seat, self._store, self._seats, self._n_columns), None)
 
     def run(self, program: Program, on_progress: OnProgress) -> list[Any]:

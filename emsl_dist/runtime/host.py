@@ -1,17 +1,15 @@
 """The part of the runtime that lives in each Dask worker.
 
 Programs run on threads of their own and not as tasks: two jobs whose tasks each held one worker
-and waited for the other would deadlock. Messages use Dask's comms, so its TLS settings apply.
+and waited for the other would deadlock. Workers are linked by Dask's comms, so its TLS applies.
 """
 
 import asyncio
 import concurrent.futures
 import pickle
-import queue
 import threading
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +20,14 @@ from distributed.core import Status
 from distributed.system import MEMORY_LIMIT
 
 from emsl_dist.runtime.layout import Seat, plan_memory
+from emsl_dist.runtime.links import Links, SocketLinks, Stopped, links_on
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.roster import POLL_SECONDS
-from emsl_dist.runtime.team import Stopped, Team
+from emsl_dist.runtime.team import Team
 from emsl_dist.store.graph_store import GraphStore
 
 # A run whose driver has been silent for this long is dropped, which frees its memory.
 LEASE_SECONDS = 20.0
-_CLOSED = object()
 _LOST = pickle.dumps({"lost": True})
 
 
@@ -53,25 +51,37 @@ class _Run:
         self.rank = addresses.index(worker.address)
         self.loop = asyncio.get_running_loop()
         self.team: Team | None = None
-        self.closed = False
-        self.bytes_sent = 0
+        self.ended = asyncio.Event()
         self.heard_from_driver = time.monotonic()
         self.progress: tuple[Any, ...] | None = None
         self.outcome: asyncio.Future[bytes] | None = None
-        self.inboxes: list[queue.SimpleQueue] = [queue.SimpleQueue() for _ in addresses]
-        self._outboxes: defaultdict[int, asyncio.Queue] = defaultdict(asyncio.Queue)
-        self._writers: dict[int, asyncio.Task] = {}
+        self.links: Links = SocketLinks({})
+        self._comms: dict[int, Comm] = {}
+        self._arrival = asyncio.Event()
 
-    def send(self, peer: int, message: Any) -> None:
-        content = pickle.dumps(message, protocol=5)
-        self.bytes_sent += len(content)
-        self.loop.call_soon_threadsafe(self._enqueue, peer, content)
+    @property
+    def closed(self) -> bool:
+        return self.ended.is_set()
 
-    def receive(self, peer: int) -> Any:
-        content = _CLOSED if self.closed else self.inboxes[peer].get()
-        if content is _CLOSED:
-            raise Stopped
-        return pickle.loads(content)  # type: ignore[arg-type]
+    async def link(self) -> None:
+        async def call_on(peer: int) -> None:
+            comm = await connect(self.addresses[peer], **self.worker.connection_args)
+            await comm.write({"op": "emsl_meet", "run_id": self.run_id, "rank": self.rank})
+            await comm.read()
+            self.adopt(peer, comm)
+
+        await asyncio.gather(*map(call_on, range(self.rank)))
+        while len(self._comms) < len(self.addresses) - 1 and not self.closed:
+            self._arrival.clear()
+            await self._arrival.wait()
+        if not self.closed:
+            self.links = links_on(self._comms)
+
+    def adopt(self, peer: int, comm: Comm) -> None:
+        self._comms[peer] = comm
+        self._arrival.set()
+        if self.closed:
+            comm.abort()
 
     def is_attended(self) -> bool:
         return time.monotonic() - self.heard_from_driver < 3 * POLL_SECONDS
@@ -85,41 +95,22 @@ class _Run:
                 outcome.set_result(cloudpickle.dumps(reply))
             except BaseException as error:
                 # In a closed run, any error is a consequence of the closing.
-                outcome.set_result(_LOST if self.closed else _pickled_error(error))
+                is_lost = self.closed or isinstance(error, Stopped)
+                outcome.set_result(_LOST if is_lost else _pickled_error(error))
 
         self.progress = None
         self.outcome = asyncio.wrap_future(outcome)
         threading.Thread(target=execute, name=f"emsl-{self.run_id}", daemon=True).start()
 
     def close(self) -> None:
-        self.closed = True
+        self.ended.set()
+        self._arrival.set()
         if self.team:
             self.team.close()
             self.team = None
-        for inbox in self.inboxes:
-            inbox.put(_CLOSED)
-        for writer in self._writers.values():
-            writer.cancel()
-
-    def _enqueue(self, peer: int, content: bytes) -> None:
-        if not self.closed:
-            if peer not in self._writers:
-                self._writers[peer] = asyncio.create_task(self._write_to(peer))
-            self._outboxes[peer].put_nowait(content)
-
-    async def _write_to(self, peer: int) -> None:
-        """One stream a peer: it keeps messages in order and spares each a reply."""
-        comm = None
-        try:
-            comm = await connect(self.addresses[peer], **self.worker.connection_args)
-            await comm.write({"op": "emsl_stream", "run_id": self.run_id, "sender": self.rank})
-            while True:
-                await comm.write(await self._outboxes[peer].get())
-        except OSError:
-            self.close()
-        finally:
-            if comm:
-                comm.abort()
+        self.links.close()
+        for comm in self._comms.values():
+            comm.abort()
 
 
 class Host:
@@ -128,12 +119,25 @@ class Host:
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
         self.runs: dict[str, _Run] = {}
-        for name in ("open", "call", "poll", "renew", "release", "stream"):
+        for name in ("open", "link", "meet", "call", "poll", "renew", "release"):
             worker.handlers[f"emsl_{name}"] = getattr(self, name)
 
     def open(self, run_id: str, addresses: list[str]) -> None:
         self.runs[run_id] = _Run(self.worker, run_id, list(addresses))
         self._expire(run_id)
+
+    async def link(self, run_id: str) -> None:
+        """Connect to the members of lower rank, and wait for those of higher rank to do so."""
+        await self.runs[run_id].link()
+
+    async def meet(self, comm: Comm, run_id: str, rank: int) -> Status:
+        """Hand a peer's comm to the run. Dask would read from it again if this returned."""
+        if run := self.runs.get(run_id):
+            await comm.write("welcome")
+            run.adopt(rank, comm)
+            await run.ended.wait()
+        comm.abort()
+        return Status.dont_reply
 
     async def call(self, run_id: str, call: bytes) -> bytes:
         if run := self.runs.get(run_id):
@@ -160,16 +164,6 @@ class Host:
         if run := self.runs.pop(run_id, None):
             run.close()
 
-    async def stream(self, comm: Comm, run_id: str, sender: int) -> Status:
-        if run := self.runs.get(run_id):
-            try:
-                while not run.closed:
-                    run.inboxes[sender].put(await comm.read())
-            except OSError:
-                run.close()
-        comm.abort()
-        return Status.dont_reply
-
     def close(self) -> None:
         for run_id in list(self.runs):
             self.release(run_id)
@@ -191,10 +185,11 @@ def take_seat(store: GraphStore, seats: list[Seat], n_columns: int, run: _Run) -
     limit = run.worker.memory_manager.memory_limit or MEMORY_LIMIT
     folder = run.worker.local_directory
     seat, budget = plan_memory(store, seats[run.rank], n_columns, limit, folder)
-    team = run.team = Team(store, seat, run, Allocator(budget, folder))
+    team = run.team = Team(store, seat, run.links, Allocator(budget, folder))
+    team.is_attended = run.is_attended
     team.on_progress = lambda *progress: setattr(run, "progress", progress)
     if run.closed:
-        run.close()
+        team.close()
     team.load()
 
 

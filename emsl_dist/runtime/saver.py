@@ -50,7 +50,7 @@ class Saver:
             size = sum(block[name].nbytes for block in team.blocks for name in self.names)
             self._cost = size / _ASSUMED_BYTES_PER_SECOND
         # A run whose driver has died must not write over the work of the run that resumes it.
-        due = (start - self._last) * self._share >= self._cost and team.links.is_attended()
+        due = (start - self._last) * self._share >= self._cost and team.is_attended()
         save = team.share(uuid.uuid4().hex if due and team.rank == 0 else None)[0]
         if save is None:
             return

@@ -4,40 +4,28 @@ A program is a function of a `Team`. Every worker runs the same one on its own b
 must make the same calls in the same order. On threads there is one member, which has every block.
 """
 
+import pickle
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from operator import add
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.halo import Frontier
 from emsl_dist.runtime.layout import Seat
+from emsl_dist.runtime.links import Links, Messages, Stopped
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.store.graph_store import GraphStore
 
 T = TypeVar("T")
-
-
-class Stopped(Exception):
-    """The run was closed, or lost a member, while a program was under way."""
-
-
-class Links(Protocol):
-    """Ordered channels to the other members."""
-
-    bytes_sent: int
-
-    def send(self, peer: int, message: Any) -> None: ...
-
-    def receive(self, peer: int) -> Any: ...
-
-    def is_attended(self) -> bool: ...
+_BYTES_WORTH_THREADS = 2**20
 
 
 class Team:
@@ -47,42 +35,36 @@ class Team:
         self.rank = seat.rank
         self.owners = np.asarray(seat.owners)  # the member that holds each block
         self.peers = [rank for rank in range(max(seat.owners) + 1) if rank != seat.rank]
-        self.links = links
-        self.allocator = allocator
         self.blocks: list[Block] = []
-        self.state: dict[str, Any] = {}  # for what a program leaves to later ones
-        self.stop = threading.Event()
         self.seconds: Counter[str] = Counter()
+        self.bytes_sent = 0
         self.on_progress: Callable[[str, int, int | None], None] = lambda *_: None
+        self.is_attended: Callable[[], bool] = lambda: True  # whether the driver is still there
+        self._links = links
+        self._allocator = allocator
+        self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(seat.threads) if seat.threads > 1 else None
 
     def load(self) -> None:
         """Read this member's blocks and agree with the others on the halo traffic."""
 
         def read(index: int) -> Block:
-            block = Block(self.store, index, self.allocator)
+            block = Block(self.store, index, self._allocator)
             block.rest()
             return block
 
         self.blocks = self._map(read, np.flatnonzero(self.owners == self.rank).tolist())
-        self._route_halos()
+        self._frontier = Frontier(self.blocks, self.owners, self.peers, self.trade)
 
     def close(self) -> None:
-        self.stop.set()
+        self._stop.set()
         if self._pool:
             self._pool.shutdown(wait=False)
 
     def each(self, function: Callable[[Block], T]) -> list[T]:
         """Apply a function to this member's blocks, on all its threads."""
-
-        def visit(block: Block) -> T:
-            try:
-                return function(block)
-            finally:
-                block.rest()
-
         with self._timed("compute"):
-            return self._map(visit, self.blocks)
+            return self._map(partial(_visit, function), self.blocks)
 
     def gather(self, function: Callable[[Block], T]) -> list[T]:
         """The function's small result for every block of the graph, in block order."""
@@ -116,10 +98,10 @@ class Team:
     def trade(self, messages: Mapping[int, T]) -> dict[int, T]:
         """Send a message to each of `peers`, and return the one that each sent here."""
         with self._timed("exchange"):
-            for peer in self.peers:
-                self.links.send(peer, messages[peer])
+            sent = {peer: memoryview(pickle.dumps(messages[peer], 5)) for peer in self.peers}
+            replies = self._swap(sent)
         with self._timed("wait"):
-            return {peer: self.links.receive(peer) for peer in self.peers}
+            return {peer: pickle.loads(reply) for peer, reply in replies().items()}
 
     def deliver(self, letters: Mapping[tuple[int, int], T]) -> dict[int, list[T]]:
         """Carry messages keyed by (sending block, receiving block).
@@ -139,74 +121,64 @@ class Team:
 
     def exchange(self, name: str) -> None:
         """Fill the halo rows of an array from the blocks that own them."""
-        with self.exchanging(name):
-            pass
+        self._frontier.prepare(self.blocks[0].unpadded(name))
+        self._copy(partial(self._frontier.collect, name))
+        self._spread(name, meanwhile=None)
 
-    @contextmanager
-    def exchanging(self, name: str) -> Iterator[None]:
-        """Send an array's boundary rows on entry and fill its halo rows on exit.
+    def sweep(self, name: str, update: Callable[[Block, int, int], None]) -> None:
+        """Call `update(block, start, stop)` on all nodes in order, and `exchange` what it changes.
 
-        Work on interior nodes goes in between, while the messages travel.
+        Boundary nodes go first, and their rows travel while the interior is worked on.
         """
-        with self._timed("exchange"):
-            like = self.blocks[0][name]
-            frontier = self._frontier(like.shape[1:], like.dtype)
-            for block, start in zip(self.blocks, self._boundary_starts, strict=False):
-                frontier[start : start + block.n_boundary] = block[name][: block.n_boundary]
-                block.rest()
-            for peer, slots in self._exports.items():
-                self.links.send(peer, frontier.take(slots, axis=0))
-        yield
-        with self._timed("wait"):
-            for peer, span in self._imports.items():
-                frontier[span] = self.links.receive(peer)
 
-        def fill(block: Block) -> None:
-            frontier.take(block["halo_slots"], 0, block[name][block.n_rows :], "clip")
-            block.rest()
+        def overlaps(block: Block) -> bool:
+            return bool(self.peers) and not block.is_spilled  # which would be read twice
 
-        with self._timed("exchange"):
-            for block in self.blocks:
-                fill(block)
+        def boundary(block: Block) -> None:
+            update(block, 0, block.n_boundary)
+            self._frontier.collect(name, block)
+            if not overlaps(block):
+                update(block, block.n_boundary, block.n_rows)
+
+        def interior(block: Block) -> None:
+            if overlaps(block):
+                update(block, block.n_boundary, block.n_rows)
+
+        self._frontier.prepare(self.blocks[0].unpadded(name))
+        self.each(boundary)
+        self._spread(name, meanwhile=interior if self.peers else None)
 
     def report(self, stage: str, done: int, total: int | None = None) -> None:
         """Tell the driver how far the program has come."""
         self.on_progress(stage, done, total)
 
-    def _frontier(self, row_shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """A buffer for this member's boundary rows, followed by the rows that peers send."""
-        buffer = self.state.get("frontier")
-        if buffer is None or (buffer.shape[1:], buffer.dtype) != (row_shape, dtype):
-            buffer = self.state["frontier"] = np.empty((self._n_frontier, *row_shape), dtype)
-        return buffer
+    def _spread(self, name: str, meanwhile: Callable[[Block], None] | None) -> None:
+        """Send the boundary rows that the frontier has collected, and fill the halos."""
+        with self._timed("exchange"):
+            replies = self._swap(self._frontier.exports())
+        if meanwhile:
+            self.each(meanwhile)
+        with self._timed("wait"):
+            imports = replies()
+        with self._timed("exchange"):
+            self._frontier.accept(imports)
+        self._copy(partial(self._frontier.fill, name))
 
-    def _route_halos(self) -> None:
-        boundary = np.concatenate([block.rows[: block.n_boundary] for block in self.blocks])
-        self._boundary_starts = np.cumsum([0] + [block.n_boundary for block in self.blocks])
-        halo_rows = np.concatenate([block.adjacency.halo_rows for block in self.blocks])
-        holders = self.owners[np.concatenate([b.adjacency.halo_blocks for b in self.blocks])]
-        wanted = {peer: np.unique(halo_rows[holders == peer]) for peer in self.peers}
-        frontier_rows = np.concatenate([boundary, *wanted.values()])
-        order = np.argsort(frontier_rows)
-        self._n_frontier = len(frontier_rows)
+    def _swap(self, messages: Messages) -> Callable[[], Messages]:
+        self.bytes_sent += sum(message.nbytes for message in messages.values())
+        return self._links.swap(messages)
 
-        def slots(rows: np.ndarray) -> np.ndarray:
-            return order[np.searchsorted(frontier_rows, rows, sorter=order)]
-
-        self._exports = {
-            peer: slots(rows) for peer, rows in self.trade(wanted).items() if len(rows)
-        }
-        stops = len(boundary) + np.cumsum([len(rows) for rows in wanted.values()], dtype=int)
-        self._imports = {
-            peer: slice(stop - len(rows), stop)
-            for (peer, rows), stop in zip(wanted.items(), stops, strict=True)
-            if len(rows)
-        }
-        self.each(lambda block: block.put("halo_slots", slots(block.adjacency.halo_rows)))
+    def _copy(self, function: Callable[[Block], None]) -> None:
+        with self._timed("exchange"):
+            if self._frontier.n_bytes > _BYTES_WORTH_THREADS:
+                self._map(partial(_visit, function), self.blocks)
+            else:
+                for block in self.blocks:
+                    _visit(function, block)
 
     def _map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         def run(item: Any) -> T:
-            if self.stop.is_set():
+            if self._stop.is_set():
                 raise Stopped
             return function(item)
 
@@ -217,3 +189,10 @@ class Team:
         start = time.perf_counter()
         yield
         self.seconds[activity] += time.perf_counter() - start  # type: ignore[assignment]
+
+
+def _visit(function: Callable[[Block], T], block: Block) -> T:
+    try:
+        return function(block)
+    finally:
+        block.rest()

@@ -78,15 +78,8 @@ class PrimalDual:
         block["forcing"][:, : self.n_columns] = target * (pull / (1 + pull))[:, None]
 
     def iterate(self, n_iter: int) -> None:
-        team = self.team
         for _ in range(n_iter):
-            if team.peers:
-                team.each(lambda block: self._advance(block, 0, block.n_boundary))
-                with team.exchanging("v_bar"):
-                    team.each(lambda block: self._advance(block, block.n_boundary, block.n_rows))
-            else:
-                team.each(lambda block: self._advance(block, 0, block.n_rows))
-                team.exchange("v_bar")
+            self.team.sweep("v_bar", self._advance)
 
     def release(self) -> None:
         """Free all but u."""
