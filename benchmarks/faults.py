@@ -1,4 +1,4 @@
-"""Break `emsl run` and `emsl suggest` at random moments, and compare with undisturbed runs.
+"""Break `emsl embed`, `run` and `suggest` at random moments, and compare with undisturbed runs.
 
 python -m benchmarks.faults [--runs 50] [--seed 0]
 
@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import zarr
 from distributed import Client
 
 from benchmarks.report import print_table
@@ -30,6 +31,7 @@ from emsl_dist import Graph
 FAULTS = ("kill worker", "freeze worker", "kill driver", "kill scheduler")
 # What the driver prints as each stage begins and, if it is not the last, as the next one does.
 STAGES = {
+    "embed": ("Embedding", "holds"),
     "graph": ("Reading", "Writing blocks: 100"),
     "solve": ("Writing blocks: 100", "Writing predictions"),
     "score": ("Choosing", None),
@@ -65,6 +67,7 @@ class Rig:
         truth = rng.integers(6, size=n_rows)
         features = 1.2 * rng.normal(size=(6, 12))[truth] + rng.normal(size=(n_rows, 12))
         np.save(folder / "x.npy", features.astype(np.float32))
+        np.save(folder / "images.npy", rng.integers(256, size=(n_rows, 16, 16), dtype=np.uint8))
         labels = pd.Series(truth[:60], name="label").rename_axis("id")
         labels.to_csv(folder / "labels.csv")
 
@@ -76,14 +79,20 @@ class Rig:
 
     def rehearse(self) -> None:
         """Run undisturbed, for the reference results and the length of each stage."""
-        for stage in ("graph", *STAGES):  # the first run warms up
-            driver = self._launch(stage, "reference")
+        self._time("reference", "graph")  # which also warms up
+        self._time("reference", "embed")
+        self._time("reference", "score")
+        self._time("disturbed", "graph", "solve")
+
+    def _time(self, run: str, *stages: str) -> None:
+        driver = self._launch(stages[0], run)
+        for stage in stages:
             begin, end = STAGES[stage]
             self._await(driver, begin)
             start = time.monotonic()
             self._await(driver, end)
             self.durations[stage] = time.monotonic() - start
-            assert driver.wait(HANG_SECONDS) == 0, self._log()
+        assert driver.wait(HANG_SECONDS) == 0, self._log()
 
     def disturb(self, stage: str, fault: str, moment: float, victim: int = 0) -> Outcome:
         """Strike at a share `moment` of the stage. A hang raises TimeoutExpired."""
@@ -110,21 +119,28 @@ class Rig:
         finally:
             self._stop(driver)
         seconds = time.monotonic() - start
+        return Outcome(struck, *self._judge(stage), seconds, self._log())
+
+    def _judge(self, stage: str) -> tuple[float, bool]:
+        """The share of rows that equal the undisturbed ones, and whether the store is whole."""
+        runs = self.folder / "disturbed", self.folder / "reference"
+        if stage == "embed":
+            got, expected = (zarr.open_array(run / "x.zarr", mode="r")[:] for run in runs)
+            return float(np.mean((got == expected).all(axis=1))), bool(np.isfinite(got).all())
         name, column = ("ask.csv", "id") if stage == "score" else ("p.csv", "label")
-        got, expected = (
-            pd.read_csv(self.folder / run / name) for run in ("disturbed", "reference")
-        )
-        store = self.folder / ("reference" if stage == "score" else "disturbed") / "g.zarr"
-        agreement = float(np.mean(got[column] == expected[column]))
-        return Outcome(struck, agreement, not Graph.open(store).verify(), seconds, self._log())
+        got, expected = (pd.read_csv(run / name)[column] for run in runs)
+        store = runs[stage == "score"] / "g.zarr"
+        return float(np.mean(got == expected)), not Graph.open(store).verify()
 
     def _launch(self, stage: str, run: str, resume: bool = False) -> subprocess.Popen:
         self._repair()
-        if stage == "score":
+        if stage == "embed":
+            command = f"embed images.npy --model pixels -o {run}/x.zarr"
+        elif stage == "score":
             command = f"suggest reference/g.zarr labels.csv -n 40 -o {run}/ask.csv"
         else:
             command = f"run x.npy labels.csv --blocks 6 --store {run}/g.zarr -o {run}/p.csv"
-        if not resume and (run, stage) != ("reference", "score"):
+        if run == "disturbed" and not resume:
             shutil.rmtree(self.folder / run, ignore_errors=True)
         with open(self.folder / "driver.log", "a" if resume else "w") as log:
             return self._start(f"emsl_dist {command} --scheduler {self.address}", log)
@@ -194,7 +210,7 @@ def main() -> None:
                 fault,
                 count,
                 sum(
-                    bool(re.search("Lost a worker|Going on|Resuming|Using the", r.log))
+                    bool(re.search("Lost a worker|Going on|Resuming|Using the|done already", r.log))
                     for r in runs
                 ),
                 sum(not run.store_is_whole for run in runs),

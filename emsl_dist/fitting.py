@@ -16,7 +16,7 @@ from distributed import Client
 from emsl_dist.errors import InputError, UnreachedWarning
 from emsl_dist.limits import MAX_CLASSES
 from emsl_dist.runtime.session import Session, bind
-from emsl_dist.solvers.methods import Settings, program_for
+from emsl_dist.solvers.methods import Settings, classify
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.checkpoint import Checkpoint
@@ -98,7 +98,7 @@ def fit(
 ) -> Iterator[Fit]:
     """Solve. The checkpoint is removed once the caller has taken the results without an error."""
     check_seeds(seeds)
-    program = bind(program_for(seeds, settings), seeds, settings, checkpoint)
+    program = bind(classify, seeds, settings, checkpoint)
     with Session(store, seeds.n_classes, client) as session:
         start = time.perf_counter()
         report = session.run(program)

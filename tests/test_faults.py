@@ -4,9 +4,7 @@ import _thread
 import os
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -14,9 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from benchmarks.faults import Rig
-from emsl_dist import EMS1L, LGC, ActiveLearner, ClusterError, Graph, StoreError, build_graph
+from emsl_dist import EMS1L, LGC, ActiveLearner, ClusterError, build_graph
 from emsl_dist.runtime import preflight
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.tasks import run_tasks
 from tests.services import wait_until
@@ -37,6 +34,7 @@ def graph(digits, tmp_path_factory):
 @pytest.mark.parametrize(
     ("stage", "fault"),
     [
+        ("embed", "kill worker"),
         ("graph", "kill worker"),
         ("graph", "kill driver"),
         ("solve", "freeze worker"),
@@ -135,42 +133,3 @@ def test_a_worker_that_cannot_reach_the_store_is_named(digits, tmp_path, client)
     (tmp_path / "g.zarr").rename(tmp_path / "gone")
     with pytest.raises(ClusterError, match=r"tcp://127.0.0.1:\d+: cannot reach .*g.zarr"):
         LGC().fit(graph, digits[2])
-
-
-@pytest.fixture
-def interrupted(digits, graph, tmp_path, monkeypatch):
-    """The checkpoint of a fit that was cut off after its second save, and that fit's model."""
-    model, offer, offers = EMS1L(tol=0, max_iter=4), Saver.offer, []
-
-    def offer_then_stop(saver, state):
-        time.sleep(0.01)
-        offer(saver, state)
-        offers.append(state)
-        if len(offers) == 2:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, dask.config.set({"emsl.checkpoint-share": 1e6}):
-        patch.setattr(Saver, "offer", offer_then_stop)
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(graph, digits[2], checkpoint=tmp_path / "saves")
-    return tmp_path / "saves", model
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_fit_resumes_on_other_workers_to_the_same_answer(digits, graph, interrupted, request):
-    saves, model = interrupted
-    expected = model.fit(graph, digits[2]).label_distributions_
-    request.getfixturevalue("client")
-    resumed = model.fit(Graph.open(graph.store.root.url), digits[2], checkpoint=saves)
-    np.testing.assert_array_equal(resumed.label_distributions_, expected)
-    assert not saves.exists()
-
-
-def test_a_checkpoint_of_other_inputs_or_a_damaged_one_is_refused(digits, graph, interrupted):
-    saves, model = interrupted
-    with pytest.raises(StoreError, match="other labels"):
-        model.fit(graph, np.roll(digits[2], 1), checkpoint=saves)
-    (block,) = Path(saves).glob("*/3.npz")
-    block.write_bytes(block.read_bytes()[:-100])
-    with pytest.raises(StoreError, match=r"3\.npz"):
-        model.fit(graph, digits[2], checkpoint=saves)

@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from emsl_dist import EMS1L, LGC, EMS1LClustering, Graph, UnreachedWarning, build_graph
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.balance import BALANCES
 from emsl_dist.solvers.ems1l import EMS1LSettings, classify
@@ -50,7 +49,7 @@ def free_flow(W, start, balance, max_iter):
         team.each(lambda block: begin(block, start[block.rows]))
         centre(team)
         report, solver = Report("ems1l"), PrimalDual(team, n_columns, coupled=n_columns > 1)
-        run_flow(solver, np.full(n_columns, 0.3), settings, Saver(team, None, ()), report)
+        run_flow(solver, np.full(n_columns, 0.3), settings, report)
         return [step["ratio"] for step in report.history]
 
     with Session(Graph.from_scipy(W, n_blocks=2).store, n_columns) as session:

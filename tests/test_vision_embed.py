@@ -12,7 +12,7 @@ import zarr
 from PIL import Image
 
 from emsl_dist.cli.main import main
-from emsl_dist.errors import InputError
+from emsl_dist.errors import ClusterError, InputError
 from emsl_dist.io.features import read_features
 from emsl_dist.vision import embed, output
 from emsl_dist.vision.embed import EmbedJob
@@ -36,11 +36,19 @@ def saved(path):
 
 
 def test_workers_write_features_and_ids_that_the_reader_accepts(folder, tmp_path, client):
+    folder = folder.rename(tmp_path / "scans::2024")
     EmbedJob(folder, tmp_path / "f.zarr", "pixels").run(client)
     features = read_features(tmp_path / "f.zarr")
     np.testing.assert_array_equal(features.array.compute(), EXPECTED)
     assert list(features.ids) == [f"{row:03}.png" for row in range(40)]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["f.zarr", "images"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["f.zarr", folder.name]
+
+
+def test_a_worker_that_cannot_reach_the_images_is_named(folder, tmp_path, client):
+    job = EmbedJob(folder, tmp_path / "f.zarr", "pixels")
+    folder.rename(tmp_path / "gone")
+    with pytest.raises(ClusterError, match=r"tcp://127.0.0.1:\d+: cannot reach .*images"):
+        job.run(client)
 
 
 def test_unreadable_images_are_named_and_skipped(folder, tmp_path, capsys):

@@ -21,7 +21,7 @@ MAX_HASHED_BYTES = 256 * 2**20
 
 def filesystem(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system that holds `path`, and the path inside it."""
-    path = os.fspath(path)
+    path = os.fspath(path).removeprefix("file://")
     if "://" not in path:
         # fsspec would take "::" in a local name for a chain of file systems.
         return LocalFileSystem(), os.path.abspath(os.path.expanduser(path))

@@ -15,8 +15,7 @@ def _inspection() -> Callable[[str, list[str]], str | None]:
     # A nested function is pickled by value, so it runs even where emsl_dist is not installed.
     def inspect(version: str, urls: list[str]) -> str | None:
         try:
-            import fsspec
-
+            from emsl_dist.store.location import Location
             from emsl_dist.version import __version__ as installed
         except ImportError:
             return "emsl_dist is not installed"
@@ -24,9 +23,7 @@ def _inspection() -> Callable[[str, list[str]], str | None]:
             return f"has emsl_dist {installed}, and the client has {version}"
         for url in urls:
             try:
-                filesystem, path = fsspec.url_to_fs(url)
-                filesystem.invalidate_cache()
-                filesystem.info(path)
+                Location(url).filesystem.info(url)
             except Exception as error:
                 return f"cannot reach {url} ({type(error).__name__}); use a shared path or a URL"
         return None
@@ -47,8 +44,8 @@ def check_workers(roster: Roster, workers: Sequence[str], needs: Sequence[Locati
         raise ClusterError("Some workers cannot run this job:" + "".join(faults))
 
 
-def preflight(client: Client, needs: Sequence[Location]) -> dict[str, dict[str, Any]]:
-    """Check the workers that are live, and return what the scheduler knows of them."""
+def preflight(client: Client, needs: Sequence[Location]) -> None:
+    """Check the workers that are live."""
     roster = Roster(client)
     for _ in range(5):
         workers = roster.wait_for_any()
@@ -56,5 +53,5 @@ def preflight(client: Client, needs: Sequence[Location]) -> dict[str, dict[str, 
             check_workers(roster, list(workers), needs)
         except WorkerLost:
             continue
-        return workers
+        return
     raise ClusterError("The scheduler cannot reach its workers.")

@@ -4,12 +4,11 @@ import numpy as np
 import scipy.linalg
 
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
 from emsl_dist.solvers.flow import FlowSettings, centre, hard_labels, run_flow
 from emsl_dist.solvers.outcome import Report
-from emsl_dist.solvers.primal_dual import STATE, PrimalDual, begin
+from emsl_dist.solvers.primal_dual import PrimalDual, begin
 
 _INVERSE_ITERATIONS = 5
 _SPARE_VECTORS = 6
@@ -34,13 +33,7 @@ def cluster(team: Team, n_clusters: int, settings: FlowSettings, seed: int) -> R
     centre(team)
     report = Report("ems1l")
     solver = PrimalDual(team, n_columns, coupled=n_columns > 1)
-    run_flow(
-        solver,
-        np.full(n_columns, 1 / max(n_clusters, 2)),
-        settings,
-        Saver(team, None, STATE),
-        report,
-    )
+    run_flow(solver, np.full(n_columns, 1 / max(n_clusters, 2)), settings, report)
     team.each(lambda block: block.put("label", hard_labels(block["u"][:, :n_columns])))
     return report
 

@@ -8,7 +8,10 @@ import numpy as np
 from emsl_dist.kernels.linear import apply_operator, descend, turn
 from emsl_dist.kernels.simd import lanes_of, padded_width
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
+
+_ITERATIONS_BETWEEN_OFFERS = 10
 
 
 class LinearSystem(NamedTuple):
@@ -21,7 +24,13 @@ class LinearSystem(NamedTuple):
 
 
 def solve(
-    team: Team, system: LinearSystem, name: str, tol: float, max_iter: int, stage: str = ""
+    team: Team,
+    system: LinearSystem,
+    name: str,
+    tol: float,
+    max_iter: int,
+    stage: str = "",
+    saver: Saver | None = None,
 ) -> tuple[int, bool]:
     """Leave x on each block under `name`, padded. Returns the iterations and whether they sufficed.
 
@@ -60,6 +69,8 @@ def solve(
     error = team.sum(start)
     goal = max(tol, 1e-12) ** 2 * error
     n_iter = 0
+    if saver and (saved := saver.restore(name)):
+        n_iter, error = saved["n_iter"], np.array(saved["error"])
     while (active := error > goal).any() and n_iter < max_iter:
         team.exchange("cg.direction")
         length = _ratio(error, team.sum(multiply), active)
@@ -68,6 +79,9 @@ def solve(
         team.each(redirect)
         n_iter += 1
         team.report(stage, n_iter)
+        if saver and n_iter % _ITERATIONS_BETWEEN_OFFERS == 0:
+            state = {"n_iter": n_iter, "error": error.tolist()}
+            saver.offer(name, (name, "cg.residual", "cg.direction"), state)
     team.each(lambda block: block.drop("cg.diagonal", "cg.residual", "cg.product", "cg.direction"))
     return n_iter, not active.any()
 

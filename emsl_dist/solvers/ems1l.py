@@ -17,7 +17,6 @@ from emsl_dist.solvers.partitions import winners
 from emsl_dist.solvers.primal_dual import STATE, Bounds, PrimalDual, begin
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.start import find_start
-from emsl_dist.store.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,24 @@ def label_bounds(seeds: Seeds, epsilon: float, block: Block) -> Bounds:
     return Bounds(nodes, np.where(own, epsilon, -np.inf), np.where(own, np.inf, -epsilon))
 
 
-def classify(
-    team: Team, seeds: Seeds, settings: EMS1LSettings, checkpoint: Checkpoint | None = None
-) -> Report:
+def classify(team: Team, seeds: Seeds, settings: EMS1LSettings, saver: Saver) -> Report:
     n_classes = seeds.n_classes
     mark_reached(team, seeds)
-    saver = Saver(team, checkpoint, (*STATE, "start"))
-    if saved := saver.restore():
+
+    def save() -> None:
+        saver.offer("flow", (*STATE, "start"), vars(report))
+
+    if saved := saver.restore("flow"):
         report = Report(**saved)
     else:
         given = None if settings.class_prior is None else np.array(settings.class_prior)
-        report = Report("ems1l", class_prior=find_start(team, seeds, given).tolist())
+        report = Report("ems1l", class_prior=find_start(team, seeds, given, saver).tolist())
         team.each(partial(_begin_at_start, seeds))
         centre(team)
-        saver.offer(vars(report))
+        save()
 
     solver = PrimalDual(team, n_classes, True, partial(label_bounds, seeds, settings.epsilon))
-    run_flow(solver, _volume_shares(team, seeds), settings, saver, report)
+    run_flow(solver, _volume_shares(team, seeds), settings, report, save)
     if not settings.blend:
         # The paper's soft labels: the positive parts of u, normalised.
         publish(team, seeds, lambda block: block["u"][:, :n_classes], report)

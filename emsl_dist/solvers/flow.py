@@ -8,13 +8,13 @@ Equations (5) and (11) of the paper, with ‖u‖² = n and a mean degree of 1:
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from emsl_dist.limits import check_choice, check_count, check_number
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.balance import BALANCES
 from emsl_dist.solvers.outcome import Report
@@ -57,7 +57,11 @@ def hard_labels(u: np.ndarray) -> np.ndarray:
 
 
 def run_flow(
-    solver: PrimalDual, priors: np.ndarray, settings: FlowSettings, saver: Saver, report: Report
+    solver: PrimalDual,
+    priors: np.ndarray,
+    settings: FlowSettings,
+    report: Report,
+    after_step: Callable[[], None] = lambda: None,
 ) -> None:
     """Take outer steps, from where `report.history` ends, until the labels settle."""
     team, history = solver.team, report.history
@@ -84,12 +88,12 @@ def run_flow(
         _normalise(team)
         changed = team.count(relabel) / team.n_rows
         history.append({"step": len(history) + 1, "ratio": float(ratio.sum()), "changed": changed})
-        saver.offer(vars(report))
+        after_step()
 
     report.n_iter, report.n_inner_iter = len(history), len(history) * settings.inner_iter
     report.converged = has_settled() or not history
     if n_timed := (len(history) - first_step) * settings.inner_iter:
-        report.seconds |= {"iteration": inner_seconds / n_timed, "checkpoints": saver.seconds}
+        report.seconds["iteration"] = inner_seconds / n_timed
     team.each(lambda block: block.drop("flow.label"))
     solver.release()
 

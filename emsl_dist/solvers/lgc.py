@@ -7,12 +7,12 @@ import numpy as np
 
 from emsl_dist.limits import check_count, check_number
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import mark_reached
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
 from emsl_dist.solvers.outcome import Report, publish
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.store.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ def spread(
     settings: LGCSettings,
     name: str,
     stage: str = "",
+    saver: Saver | None = None,
 ) -> tuple[int, bool]:
     """Leave F = (1 − α)(I − αS)⁻¹ Y under `name`, where S = D^-½ W D^-½ and Y is `sources`.
 
@@ -49,7 +50,7 @@ def spread(
         block.put(name, np.sqrt(block.degree)[:, None] * block[name][:, :n_columns])
 
     system = LinearSystem(right_side, n_columns, settings.alpha)
-    outcome = solve(team, system, name, settings.tol, settings.max_iter, stage)
+    outcome = solve(team, system, name, settings.tol, settings.max_iter, stage, saver)
     team.each(rescale)
     return outcome
 
@@ -61,13 +62,11 @@ def one_hot(block: Block, seeds: Seeds) -> np.ndarray:
     return y
 
 
-def classify(
-    team: Team, seeds: Seeds, settings: LGCSettings, checkpoint: Checkpoint | None = None
-) -> Report:
-    """Also leaves F as "raw". One linear solve is quick to repeat, so no checkpoint is written."""
+def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Report:
+    """Also leaves F as "raw"."""
     mark_reached(team, seeds)
     n_iter, converged = spread(
-        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "raw", "LGC"
+        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "raw", "LGC", saver
     )
     if settings.class_balance:
         mass = team.sum(lambda block: block["raw"].sum(axis=0, dtype=np.float64))

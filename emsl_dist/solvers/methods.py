@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from emsl_dist.runtime.saver import Saver
+from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l, lgc
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.store.checkpoint import Checkpoint
 
 Settings: TypeAlias = ems1l.EMS1LSettings | lgc.LGCSettings
 
@@ -17,8 +20,14 @@ def settings_for(method: str, class_prior: tuple[float, ...] | None) -> Settings
     return ems1l.EMS1LSettings(class_prior=class_prior)
 
 
-def program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
-    """A program of (team, seeds, settings, checkpoint)."""
+def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoint | None) -> Report:
+    saver = Saver(team, checkpoint)
+    report = _program_for(seeds, settings)(team, seeds, settings, saver)
+    report.seconds["checkpoints"] = saver.seconds
+    return report
+
+
+def _program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
     if seeds.multilabel:
         from emsl_dist.solvers import multilabel
 

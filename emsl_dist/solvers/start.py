@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
 from emsl_dist.solvers.partitions import cuts, walk, winners
@@ -21,12 +22,12 @@ _TOL, _MAX_ITER = 1e-3, 1000
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
 
-def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None) -> np.ndarray:
+def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None, saver: Saver) -> np.ndarray:
     """Leave "start" on each block: scores whose rows sum to 1. Returns the class shares.
 
     Needs "reached". The scores are all 0 at a node that the labels' influence did not get to.
     """
-    _find_potentials(team, seeds)
+    _find_potentials(team, seeds, saver)
     _mark_informed(team)
     sample = _sample(team, seeds.n_classes)
     # One member decides, so that all use the same numbers whatever their BLAS.
@@ -57,7 +58,7 @@ def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibr
     return bool(np.all(measure(first) <= measure(second) * [_CLEAR_GAP, 1]))
 
 
-def _find_potentials(team: Team, seeds: Seeds) -> None:
+def _find_potentials(team: Team, seeds: Seeds, saver: Saver) -> None:
     weights = seeds.counts.mean() / seeds.counts
 
     def diagonal(block: Block) -> np.ndarray:
@@ -75,7 +76,7 @@ def _find_potentials(team: Team, seeds: Seeds) -> None:
         return values
 
     system = LinearSystem(sources, seeds.n_classes, diagonal=diagonal)
-    solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point")
+    solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point", saver)
 
 
 def _mark_informed(team: Team) -> None:

@@ -1,4 +1,4 @@
-"""A solver's state between outer steps, from which a fit goes on after a failure."""
+"""A solver's state between steps, from which a fit goes on after a failure."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,12 +38,13 @@ class Checkpoint:
     def write_block(self, save: str, block: int, arrays: Mapping[str, np.ndarray]) -> None:
         (self.folder / f"{_PREFIX}{save}/{block}.npz").write_arrays(arrays)
 
-    def commit(self, save: str, state: Mapping[str, Any]) -> None:
+    def commit(self, save: str, stage: str, state: Mapping[str, Any]) -> None:
         (self.folder / _MANIFEST).write_json(
             {
                 "format": FORMAT_VERSION,
                 "fingerprint": self.fingerprint,
                 "save": save,
+                "stage": stage,
                 "state": state,
             }
         )

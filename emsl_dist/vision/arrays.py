@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 import zarr
-from fsspec.core import url_to_fs
 from numpy.lib import format as npy
 from PIL import Image
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.files import filesystem
 from emsl_dist.vision.decode import check_size, from_pixels
 from emsl_dist.vision.source import ImageSource, keep_open, open_binary
 
@@ -50,7 +50,7 @@ class _ZarrRows:
 
     def __init__(self, url: str) -> None:
         self.array = zarr.open_array(url, mode="r")
-        self.filesystem, self.path = url_to_fs(url)
+        self.fs, self.path = filesystem(url)
         self.shape = self.array.shape
         _check_images(self.shape, self.array.dtype)
         self.first, self.loaded = -1, np.empty(0)
@@ -62,7 +62,7 @@ class _ZarrRows:
             across = (range(-(-n // c)) for n, c in zip(self.shape[1:], stored[1:], strict=True))
             for index in itertools.product([row // stored[0]], *across):
                 key = self.array.metadata.encode_chunk_key(index)
-                if not self.filesystem.exists(f"{self.path}/{key}"):
+                if not self.fs.exists(f"{self.path}/{key}"):
                     raise ValueError(
                         f"its chunk {key} is missing (if that part is meant to be blank, "
                         "save the array with write_empty_chunks=True)"
@@ -84,8 +84,8 @@ class StoredArray:
             return _ZarrRows(self.url)
         stream = stack.enter_context(open_binary(self.url))
         if not self.url.lower().endswith(".npz"):
-            filesystem, path = url_to_fs(self.url)
-            return _NpyRows(stream, filesystem.size(path))
+            fs, path = filesystem(self.url)
+            return _NpyRows(stream, fs.size(path))
         archive = stack.enter_context(zipfile.ZipFile(stream))
         member = archive.getinfo(f"{self._choose(archive)}.npy")
         return _NpyRows(stack.enter_context(archive.open(member)), member.file_size)

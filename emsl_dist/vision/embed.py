@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike
 from emsl_dist.progress import progress
+from emsl_dist.runtime.cluster import resolve_client
+from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
+from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
 from emsl_dist.vision import DEFAULT_MODEL
 from emsl_dist.vision.decode import resize
-from emsl_dist.vision.images import ImageSource, Location, Unreadable, as_list, open_images, to_url
+from emsl_dist.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
 from emsl_dist.vision.models import PIXELS, Model, find_model, load_encoder
 from emsl_dist.vision.output import Batch, FeaturesOutput
 
@@ -47,8 +51,8 @@ class EmbedJob:
 
     def __init__(
         self,
-        images: Location | Sequence[Location],
-        output: Location,
+        images: PathLike | Sequence[PathLike],
+        output: PathLike,
         model: str = DEFAULT_MODEL,
         *,
         size: int | None = None,
@@ -62,6 +66,9 @@ class EmbedJob:
 
     def run(self, client: Client | None = None) -> Embedded:
         """Write the float32 array, with its rows' ids in the array `<output>/ids`."""
+        if client := resolve_client(client):
+            folders = [self.model.location] if "://" in self.model.location else []
+            preflight(client, [Location.of(url) for url in (*self.urls, *folders)])
         self.output.start()
         n = len(self.images)
         step = IMAGES_PER_TASK * (8 if self.model.location == PIXELS else 1)

@@ -5,19 +5,16 @@ import os
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from fsspec.core import url_to_fs
-
 from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike, filesystem
 from emsl_dist.vision.arrays import ArrayImages, StoredArray
 from emsl_dist.vision.files import FileImages, list_files, name_files
 from emsl_dist.vision.source import ImageSource, Unreadable, version_of
 
 __all__ = ["ImageSource", "Unreadable", "open_images"]
 
-Location = str | os.PathLike[str]
 
-
-def open_images(locations: Location | Sequence[Location], key: str | None = None) -> ImageSource:
+def open_images(locations: PathLike | Sequence[PathLike], key: str | None = None) -> ImageSource:
     """List the images at some paths or fsspec URLs, without decoding any.
 
     A location is a folder tree, a zip or tar archive, a folder of archives, or one image; ids are
@@ -27,8 +24,8 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
     names = as_list(locations)
     files = []
     for name in names:
-        filesystem, path = url_to_fs(name)
-        if not filesystem.exists(path):
+        fs, path = filesystem(name)
+        if not fs.exists(path):
             raise InputError(f"{name} does not exist. Give a folder, archive or array of images.")
         if array := _as_array(name, key):
             if len(names) > 1:
@@ -36,8 +33,8 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
             source = ArrayImages.whole(array, name)
             found = len(source)
         else:
-            listed = list_files(filesystem, path)
-            if len(names) > 1 and filesystem.isdir(path):
+            listed = list_files(fs, path)
+            if len(names) > 1 and fs.isdir(path):
                 folder = PurePosixPath(path).name
                 listed = [file._replace(name=f"{folder}/{file.name}") for file in listed]
             files += listed
@@ -47,24 +44,24 @@ def open_images(locations: Location | Sequence[Location], key: str | None = None
     return FileImages(files, name_files(files)) if files else source
 
 
-def as_list(locations: Location | Sequence[Location]) -> list[str]:
+def as_list(locations: PathLike | Sequence[PathLike]) -> list[str]:
     several = [locations] if isinstance(locations, str | os.PathLike) else locations
     return [os.fspath(location) for location in several]
 
 
 def to_url(location: str) -> str:
     """An address that means the same from any working directory."""
-    filesystem, path = url_to_fs(location)
-    return filesystem.unstrip_protocol(path)
+    fs, path = filesystem(location)
+    return fs.unstrip_protocol(path)
 
 
 def _as_array(name: str, key: str | None) -> StoredArray | None:
-    filesystem, path = url_to_fs(name)
+    fs, path = filesystem(name)
     url = to_url(name)
     if path.lower().endswith((".npy", ".npz")):
-        return StoredArray(url, version_of(filesystem.info(path)), key=key)
-    if any(filesystem.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
-        listing = filesystem.find(path, detail=True)
+        return StoredArray(url, version_of(fs.info(path)), key=key)
+    if any(fs.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
+        listing = fs.find(path, detail=True)
         versions = "".join(version_of(listing[chunk]) for chunk in sorted(listing))
         return StoredArray(url, hashlib.sha256(versions.encode()).hexdigest(), is_zarr=True)
     return None

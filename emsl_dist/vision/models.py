@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fsspec.core import url_to_fs
 from PIL import Image
 
 from emsl_dist.errors import InputError, require
+from emsl_dist.io.files import filesystem
 from emsl_dist.vision.source import ImageSource, version_of
 
 PIXELS = "pixels"
@@ -50,11 +50,11 @@ def find_model(
         return Model(PIXELS, image_shape=_pixels_shape(images, size))
     require("torch", "vision")
     shape = None if size is None else (size, size, 3)
-    filesystem, path = url_to_fs(name)
-    if not filesystem.isdir(path):
+    fs, path = filesystem(name)
+    if not fs.isdir(path):
         return Model(name, _hub_commit(name), shape)
     try:
-        config = json.loads(filesystem.cat_file(f"{path}/config.json"))
+        config = json.loads(fs.cat_file(f"{path}/config.json"))
     except (FileNotFoundError, ValueError) as error:
         raise InputError(
             f"The folder {name} holds no readable config.json. Give a folder written by "
@@ -63,10 +63,10 @@ def find_model(
     trained_here = config.get("model_type") == "emsl_deep"
     if trained_here and size is not None:
         raise InputError(f"{name} works at the size it was trained at: leave out --size.")
-    listing = sorted(filesystem.ls(path, detail=True), key=lambda info: info["name"])
+    listing = sorted(fs.ls(path, detail=True), key=lambda info: info["name"])
     versions = "".join(version_of(info) for info in listing if info["type"] != "directory")
     version = hashlib.sha256(versions.encode()).hexdigest()
-    return Model(filesystem.unstrip_protocol(path), version, shape, trained_here, network)
+    return Model(fs.unstrip_protocol(path), version, shape, trained_here, network)
 
 
 _loading = threading.Lock()

@@ -10,12 +10,12 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from torch import Tensor, nn
 from torch.nn import functional
 
 from emsl_dist.errors import InputError, require
+from emsl_dist.io.files import filesystem
 
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 # The last layer describes the object. Texture, which tells one lung from another, shows earlier.
@@ -162,14 +162,14 @@ def _fetch(name: str, file: str, revision: str | None) -> Path:
 @contextmanager
 def _files(location: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
     """A name and revision that transformers accepts: it cannot read a folder behind a URL."""
-    filesystem, path = url_to_fs(location)
+    fs, path = filesystem(location)
     if "://" not in location:
         yield location, revision
-    elif isinstance(filesystem, LocalFileSystem):
+    elif isinstance(fs, LocalFileSystem):
         yield path, None
     else:
         with tempfile.TemporaryDirectory() as folder:
-            filesystem.get(f"{path}/", folder, recursive=True)
+            fs.get(f"{path}/", folder, recursive=True)
             yield folder, None
 
 

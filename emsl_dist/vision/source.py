@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
 
-from fsspec.core import url_to_fs
 from PIL import Image
 
 from emsl_dist.errors import MissingExtraError
+from emsl_dist.io.files import filesystem
 
 T = TypeVar("T")
 
@@ -66,8 +66,8 @@ def version_of(info: dict[str, Any]) -> str:
 
 
 def open_binary(url: str) -> Any:
-    filesystem, path = url_to_fs(url)
-    return filesystem.open(path, "rb")
+    fs, path = filesystem(url)
+    return fs.open(path, "rb")
 
 
 class _Held:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
 from emsl_dist.solvers.lgc import LGCSettings
@@ -24,7 +25,9 @@ def held_out(name: str) -> str:
     return f"{name}.held_out"
 
 
-def from_graph(team: Team, labels: FoldedLabels, settings: LGCSettings) -> tuple[int, bool]:
+def from_graph(
+    team: Team, labels: FoldedLabels, settings: LGCSettings, saver: Saver
+) -> tuple[int, bool]:
     """The share of positives in the labels that spread to a row. Returns how the solves went."""
     team.each(lambda block: block.zeros(held_out(GRAPH), (block.n_rows, labels.n_findings)))
 
@@ -32,9 +35,11 @@ def from_graph(team: Team, labels: FoldedLabels, settings: LGCSettings) -> tuple
         inside = labels.folds_in(block) == fold
         block[held_out(GRAPH)][inside] = block[GRAPH][inside]
 
-    for fold in range(N_FOLDS):
+    saved = saver.restore("folds") or {"n_done": 0}
+    for fold in range(saved["n_done"], N_FOLDS):
         _spread(team, labels, settings, max(settings.tol, 1e-3), fold)
         team.each(keep)
+        saver.offer("folds", [held_out(GRAPH)], {"n_done": fold + 1})
     return _spread(team, labels, settings, settings.tol, None)
 
 

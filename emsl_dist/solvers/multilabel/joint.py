@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.lgc import LGCSettings
@@ -25,7 +26,6 @@ from emsl_dist.solvers.multilabel.scores import publish
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
-from emsl_dist.store.checkpoint import Checkpoint
 
 SMOOTHING = 0.2  # γ
 _BLEND_LABELS = 500_000  # a sample of this many settles the blend's few numbers
@@ -33,15 +33,25 @@ _FEWEST_OF_EACH = 2  # positives and negatives outside a fold, for its evidence 
 
 
 def classify(
-    team: Team,
-    seeds: Seeds,
-    settings: EMS1LSettings | LGCSettings,
-    checkpoint: Checkpoint | None = None,
+    team: Team, seeds: Seeds, settings: EMS1LSettings | LGCSettings, saver: Saver
 ) -> Report:
-    """The stages are short and quick to repeat, so no checkpoint is written."""
+    if saved := saver.restore("odds"):
+        report = Report(**saved)
+    else:
+        report = _weigh_evidence(team, seeds, settings, saver)
+        saver.offer("odds", ["odds"], vars(report))
+    if isinstance(settings, EMS1LSettings):
+        _denoise(team, seeds, settings, report)
+    return publish(team, seeds, lambda block: expit(block["odds"]), report)
+
+
+def _weigh_evidence(
+    team: Team, seeds: Seeds, settings: EMS1LSettings | LGCSettings, saver: Saver
+) -> Report:
+    """Leave f as "odds"."""
     labels = FoldedLabels(seeds)
     diffusion = settings if isinstance(settings, LGCSettings) else LGCSettings(tol=1e-4)
-    n_iter, converged = evidence.from_graph(team, labels, diffusion)
+    n_iter, converged = evidence.from_graph(team, labels, diffusion, saver)
     prior_trust = {GRAPH: 1.0}
     if team.store.has("features"):
         evidence.from_features(team, labels)
@@ -67,9 +77,7 @@ def classify(
     report = Report("lgc", n_iter, converged=converged, class_prior=prevalence.tolist())
     shares = (f"{name} {t:.2f}" for name, t in zip(prior_trust, trust, strict=True))
     report.note = f"Weights of the evidence, from held-out labels: {', '.join(shares)}."
-    if isinstance(settings, EMS1LSettings):
-        _denoise(team, seeds, settings, report)
-    return publish(team, seeds, lambda block: expit(block["odds"]), report)
+    return report
 
 
 def _blend(team: Team, labels: FoldedLabels, prior_trust: dict[str, float]) -> Blend:

@@ -6,21 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l, lgc
 from emsl_dist.solvers.multilabel.scores import publish
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
-from emsl_dist.store.checkpoint import Checkpoint
 
 
 def one_against_rest(
     team: Team,
     seeds: Seeds,
     settings: ems1l.EMS1LSettings | lgc.LGCSettings,
-    checkpoint: Checkpoint | None = None,
+    saver: Saver,
 ) -> Report:
-    """One solve for each finding. No checkpoint is written."""
+    """One solve for each finding."""
     is_lgc = isinstance(settings, lgc.LGCSettings)
     classify: Callable[..., Report] = lgc.classify if is_lgc else ems1l.classify
     report = Report("lgc" if is_lgc else "ems1l")
@@ -29,16 +29,20 @@ def one_against_rest(
     def keep(block: Block) -> None:
         block["findings"][:, finding] = block["scores"][:, 1] if constant is None else constant
 
-    for finding, values in enumerate(seeds.values.T):
+    n_done = 0
+    if saved := saver.restore("findings"):
+        n_done, report = saved["n_done"], Report(**saved["report"])
+    for finding, values in enumerate(seeds.values.T[n_done:], n_done):
         known = values != UNLABELLED
         pair = Seeds(seeds.rows[known], values[known].astype(np.int32), 2)
         constant = None if pair.counts.all() else (pair.counts[1] + 0.5) / (known.sum() + 1)
         if constant is None:
-            outcome = classify(team, pair, _for_finding(settings, finding))
+            outcome = classify(team, pair, _for_finding(settings, finding), Saver(team, None))
             report.n_iter = max(report.n_iter, outcome.n_iter)
             report.n_inner_iter += outcome.n_inner_iter
             report.converged &= outcome.converged
         team.each(keep)
+        saver.offer("findings", ["findings"], {"n_done": finding + 1, "report": vars(report)})
     return publish(team, seeds, lambda block: block["findings"], report)
 
 
