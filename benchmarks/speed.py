@@ -5,7 +5,6 @@ python -m benchmarks.speed ROW --data DIR
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +15,6 @@ from pathlib import Path
 import dask
 import numpy as np
 import pandas as pd
-import psutil
 import scipy.sparse as sp
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
@@ -26,6 +24,7 @@ from sklearn.semi_supervised import LabelSpreading
 from benchmarks import peers
 from benchmarks.datasets import draw_labels, load, shifted_mnist
 from benchmarks.report import print_table
+from benchmarks.watch import watch
 from emsl_dist import EMS1L, ActiveLearner, build_graph
 from emsl_dist.bench.measure import iteration_cost, scoring_rate
 from emsl_dist.kernels.primal_dual import primal_dual_pass
@@ -135,14 +134,19 @@ def fit(data: Path, folder: Path) -> None:
     ours, model = timed(lambda: EMS1L().fit(graph, y), 3)
     with embedded_cluster(2):
         EMS1L().fit(graph, y)
-        on_workers, _ = timed(lambda: EMS1L().fit(graph, y), 3)
+        on_workers, distributed_model = timed(lambda: EMS1L().fit(graph, y), 3)
     W, shares = sp.csr_matrix(graph.to_scipy()), np.bincount(truth) / len(truth)
     theirs, guess = timed(lambda: peers.predict("PoissonMBO", W, y, shares))
-    mistakes = error(model.transduction_, truth, y)
+    estimated = np.array(model.report_.class_prior)
+    unaided, unaided_guess = timed(lambda: peers.predict("PoissonMBO", W, y, estimated))
     rows = [
-        ["PoissonMBO, true class sizes", f"{theirs:.1f}", "1", error(guess, truth, y)],
-        ["EMS-1L, two threads", f"{ours:.2f}", f"{theirs / ours:.0f}", mistakes],
-        ["EMS-1L, two workers", f"{on_workers:.2f}", f"{theirs / on_workers:.0f}", mistakes],
+        [name, f"{seconds:.2f}", f"{theirs / seconds:.0f}", error(labels, truth, y)]
+        for name, seconds, labels in (
+            ("PoissonMBO, true class sizes", theirs, guess),
+            ("PoissonMBO, EMS-1L's estimated sizes", unaided, unaided_guess),
+            ("EMS-1L, two threads", ours, model.transduction_),
+            ("EMS-1L, two workers", on_workers, distributed_model.transduction_),
+        )
     ]
     print_table(["Solver", "Seconds", "Ratio", "Error"], rows)
 
@@ -201,30 +205,17 @@ def scale(data: Path, folder: Path) -> None:
         y = draw_labels(truth[:70_000], 5, seed=0)
         pd.Series(y, name="label").rename_axis("id")[y >= 0].to_csv(folder / "labels.csv")
         command = "run x.npy labels.csv -o p.csv --workers 2 --memory-limit 1.5GB"
-        start = time.perf_counter()
-        driver = psutil.Popen([sys.executable, "-m", "emsl_dist", *command.split()], cwd=folder)
-        peaks: dict[int, int] = {}
-        while driver.poll() is None:
-            for process in (driver, *driver.children(recursive=True)):
-                try:
-                    peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-                except psutil.NoSuchProcess:
-                    continue
-            time.sleep(0.1)
-        seconds = time.perf_counter() - start
-        if driver.returncode:
-            raise subprocess.CalledProcessError(driver.returncode, command)
+        seconds, driver_peak, child_peaks = watch(*command.split(), folder=folder)
         record = json.loads((folder / "p.csv.run.json").read_text())
         print(record["seconds"], record["n_iter"], file=sys.stderr)
-        driver_peak = peaks.pop(driver.pid)
         guess = pd.read_csv(folder / "p.csv", usecols=["label"])["label"]
         rows.append(
             [
                 f"{n_rows:,}",
                 f"{seconds:.0f}",
                 f"{driver_peak / 1e9:.2f}",
-                f"{max(peaks.values()) / 1e9:.2f}",
-                sum(peak > 1e8 for peak in peaks.values()) - 2,
+                f"{max(child_peaks) / 1e9:.2f}",
+                sum(peak > 1e8 for peak in child_peaks) - 2,
                 f"{record['seconds']['checkpoints'] / record['seconds']['solve']:.1%}",
                 f"{np.mean(guess != truth):.1%}",
             ]

@@ -6,18 +6,14 @@ The features are made from the true findings, so their AUC means nothing and non
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 import zarr
 
+from benchmarks.watch import watch
 from benchmarks.xray import draw, nih_file
 from emsl_dist.io.lists import read_id_list
 
@@ -43,20 +39,9 @@ def generate(table: pd.DataFrame, patients: np.ndarray, path: Path) -> None:
 
 
 def measure(*arguments: object) -> str:
-    """Run an `emsl` command, and return its table row. Memory is sampled five times a second."""
-    command = [sys.executable, "-m", "emsl_dist", *map(str, arguments)]
-    start, driver_peak, worker_peak = time.perf_counter(), 0, 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                driver_peak = max(driver_peak, process.memory_info().rss)
-                for child in process.children(recursive=True):
-                    worker_peak = max(worker_peak, child.memory_info().rss)
-            time.sleep(0.2)
-    if process.returncode:
-        raise SystemExit(f"emsl {arguments[0]} ended with status {process.returncode}")
-    worker = f"{worker_peak / 1e9:.2f} GB" if "--workers" in arguments else ""
-    seconds = time.perf_counter() - start
+    """Run an `emsl` command, and return its table row."""
+    seconds, driver_peak, child_peaks = watch(*arguments)
+    worker = f"{max(child_peaks) / 1e9:.2f} GB" if "--workers" in arguments else ""
     return f"| `emsl {arguments[0]}` | {seconds:.0f} s | {driver_peak / 1e9:.2f} GB | {worker} |"
 
 

@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
@@ -18,6 +20,17 @@ def progress(description: str, total: int | None, unit: str = "it") -> tqdm:
         # A log file keeps every redraw.
         mininterval=0.1 if sys.stderr.isatty() else 10,
     )
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """No bars and no messages below a warning."""
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class StageBars:

@@ -1,12 +1,8 @@
 """From a graph and labels to files, a range of rows at a time."""
 
-import importlib.metadata
-import json
 import logging
-import platform
 from collections.abc import Iterator
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -15,15 +11,14 @@ from distributed import Client
 from emsl_dist.fitting import Fit
 from emsl_dist.graph.induction import induce
 from emsl_dist.graph.source import Source
-from emsl_dist.io.files import atomic_output
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.predictions import write_predictions
+from emsl_dist.io.records import write_record
 from emsl_dist.progress import progress
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import confidence, decide
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
-from emsl_dist.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "dask-ml", "zarr", "pynndescent")
 logger = logging.getLogger("emsl_dist")
@@ -62,8 +57,8 @@ def write_fit(fit: Fit, labels: Labels, output: str, solution_name: str | None) 
         solution.commit()
 
 
-def write_run_record(
-    path: str,
+def write_fit_record(
+    output: str,
     fit: Fit,
     labels: Labels,
     settings: Settings,
@@ -71,26 +66,20 @@ def write_run_record(
     inputs: dict[str, Any],
     seconds: dict[str, float],
 ) -> None:
-    """What was run, on what, with which versions, and how long it took."""
     graph = dict(fit.session.store.manifest["settings"])
     graph.pop("column_names", None)
     report = asdict(fit.report)
     record = {
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         **inputs,
         "classes": [str(name) for name in labels.classes],
         "multilabel": labels.multilabel,
         "settings": asdict(settings),
         "seconds": graph.pop("seconds", {}) | report.pop("seconds") | seconds,
         "graph": graph | {"n_blocks": len(fit.session.store.blocks)},
-        "versions": {"emsl_dist": __version__, "python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         "recoveries": fit.session.recoveries,
         **report,
-        "given_ids": [str(name) for name in given_ids.tolist()],
     }
-    with atomic_output(path) as file:
-        file.write(json.dumps(record, indent=1).encode())
+    write_record(output, record, given_ids, _LIBRARIES)
 
 
 def write_induction(

@@ -24,7 +24,7 @@ import yaml
 import zarr
 from distributed import Client, Security
 
-from emsl_dist.io.features import read_features, source, text
+from emsl_dist.io.features import chunks, read_features, text
 from emsl_dist.runtime.cluster import embedded_cluster
 from tests.services import (
     ROOT,
@@ -128,7 +128,7 @@ def test_a_job_runs_over_tls_with_its_data_only_in_s3(compose, s3, digits, tmp_p
 
 @pytest.mark.parametrize("name", ["x.npy", "x.zarr", "x.parquet", "x.csv"])
 def test_features_are_read_from_s3_in_parts(s3, digits, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(source, "CHUNK_BYTES", 200_000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 200_000)
     monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
     X = digits[0]
     save_digits(digits, tmp_path)

@@ -11,7 +11,7 @@ import pytest
 import zarr
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.features import read_features, source, text
+from emsl_dist.io.features import chunks, read_features, text
 
 X = np.random.default_rng(0).normal(size=(300, 6)).round(5)
 IDS = [f"{row:04}" for row in range(len(X))]
@@ -22,7 +22,7 @@ NAMED = pd.concat([pd.DataFrame({"id": IDS}), FRAME], axis=1)
 @pytest.fixture(params=["whole", "in parts"])
 def chunking(request, monkeypatch):
     if request.param == "in parts":
-        monkeypatch.setattr(source, "CHUNK_BYTES", 4000)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 4000)
         monkeypatch.setattr(text, "BLOCK_BYTES", 3000)
     return request.param
 

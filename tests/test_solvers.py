@@ -11,8 +11,9 @@ from sklearn.metrics import adjusted_rand_score
 from emsl_dist import EMS1L, LGC, EMS1LClustering, Graph, UnreachedWarning, build_graph
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.balance import BALANCES
-from emsl_dist.solvers.ems1l import EMS1LSettings, classify
+from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.flow import FlowSettings, centre, run_flow
+from emsl_dist.solvers.methods import classify
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.primal_dual import PrimalDual, begin
 from emsl_dist.solvers.seeds import Seeds
@@ -84,7 +85,7 @@ def test_the_multiclass_flow_stays_coupled_and_orthogonal_to_d():
 def test_the_label_constraints_hold_and_soft_labels_are_the_positive_parts(digits):
     X, _, y = digits
     with Session(build_graph(X, n_blocks=3).store, 10) as session:
-        session.run(classify, Seeds.from_codes(y, 10), EMS1LSettings(blend=False))
+        session.run(classify, Seeds.from_codes(y, 10), EMS1LSettings(blend=False), None)
         u, scores = session.read(["u", "scores"])
     u, own = u[:, :10], y[y >= 0, None] == np.arange(10)
     np.testing.assert_allclose(u[y < 0].sum(axis=1), 0, atol=1e-5)

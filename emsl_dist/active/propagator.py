@@ -5,12 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emsl_dist.kernels.linear import apply_operator
 from emsl_dist.kernels.lookahead import Columns, ScaledColumns, push
-from emsl_dist.kernels.simd import lanes_of
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.lgc import LGCSettings, spread
+from emsl_dist.solvers.partitions import neighbour_mean
 
 _Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # columns, nodes or rows, values
 
@@ -70,13 +69,8 @@ class Propagator:
             block.field(name, n_columns, halo=True)[: block.n_rows, :n_columns] = seed
 
         def hop(block: Block) -> None:
-            x = block[name]
-            product, no_diagonal = np.empty_like(x), np.zeros_like(block.degree)
-            apply_operator(
-                lanes_of(x), block.edges, no_diagonal, -self.alpha, x, product, x[:1].copy()
-            )
-            own = slice(block.n_rows), slice(n_columns)
-            x[own] = block["series.seed"] + product[own] / block.degree[:, None]
+            mean = neighbour_mean(block, block[name], self.alpha)[:, :n_columns]
+            block[name][: block.n_rows, :n_columns] = block["series.seed"] + mean
 
         def finish(block: Block) -> None:
             scale = np.float32(1 - self.alpha) * np.sqrt(block.degree)[:, None]

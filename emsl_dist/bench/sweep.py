@@ -3,8 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import Any
@@ -17,6 +16,7 @@ from emsl_dist.bench.measure import Measurement, measure
 from emsl_dist.errors import InputError
 from emsl_dist.graph.build import GraphSettings, build_store
 from emsl_dist.graph.source import Source
+from emsl_dist.progress import hushed
 from emsl_dist.runtime.roster import Roster
 from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
@@ -39,7 +39,7 @@ def sweep(
     @cache
     def run(n_workers: int, rows: int) -> Measurement:
         logger.info("Measuring %s rows on %d of %d workers", f"{rows:,}", n_workers, available)
-        with _no_progress_bars():
+        with hushed():
             return measure(client, n_workers, features[:rows], n_classes, scratch)
 
     start = time.perf_counter()
@@ -69,7 +69,7 @@ def sweep(
     model = CostModel.fit([*usable, run(most, n_rows // 2)])
     held_out = run(most, n_rows * 3 // 4)
     try:
-        with _no_progress_bars():
+        with hushed():
             settings = GraphSettings(n_blocks=PROJECTED_NODES[-1])
             store = build_store(Source(features), scratch.url, settings, client)
         projected = model.project(store, n_classes, held_out.threads / held_out.workers)
@@ -94,13 +94,3 @@ def _describe(runs: list[Measurement]) -> list[dict[str, Any]]:
         }
         for run in runs
     ]
-
-
-@contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -10,7 +10,6 @@ from emsl_dist.cli.label_options import add_label_options, labels_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 from emsl_dist.deep.recipe import METHODS, RECIPES, Recipe
 from emsl_dist.errors import InputError
-from emsl_dist.version import __version__
 
 logger = logging.getLogger("emsl_dist")
 
@@ -91,6 +90,7 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
 
 def deep(args: argparse.Namespace) -> None:
     network, recipe = RECIPES[args.recipe]
+    network = args.network or network
     given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Recipe)}
     recipe = dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
 
@@ -98,8 +98,9 @@ def deep(args: argparse.Namespace) -> None:
 
     from emsl_dist.deep import DeepEMS1L
     from emsl_dist.deep.images import choose_shape, read_pixels
-    from emsl_dist.io.files import check_output, filesystem
+    from emsl_dist.io.files import check_output, filesystem, locate
     from emsl_dist.io.predictions import write_predictions
+    from emsl_dist.io.records import write_record
     from emsl_dist.vision.images import open_images
 
     source = open_images(args.images, args.key)
@@ -118,7 +119,7 @@ def deep(args: argparse.Namespace) -> None:
     checkpoint = f"{folder}/{CHECKPOINT}"
     with cluster(args) as client:
         model = DeepEMS1L(
-            args.network or network,
+            network,
             recipe,
             device=args.device,
             checkpoint=checkpoint,
@@ -131,7 +132,14 @@ def deep(args: argparse.Namespace) -> None:
     scores = model.label_distributions_
     rows = (ids[readable], scores.argmax(axis=1), scores.max(axis=1), scores)
     write_predictions(args.output, classes, [rows])
-    _write_record(args, recipe, classes, ids[labels.y >= 0].tolist())
+    facts = {
+        "images": [locate(path) for path in args.images],
+        "labels": [locate(args.labels)],
+        "classes": classes,
+        "multilabel": False,
+        "settings": {"network": network, "seed": args.seed, **dataclasses.asdict(recipe)},
+    }
+    write_record(args.output, facts, ids[labels.y >= 0], ["torch"])
     fs, inner = filesystem(checkpoint)
     fs.rm_file(inner)
     logger.info(
@@ -139,28 +147,6 @@ def deep(args: argparse.Namespace) -> None:
     )
     if not readable.all():
         logger.warning("warning: left out %s unreadable, named above.", f"{(~readable).sum():,}")
-
-
-def _write_record(
-    args: argparse.Namespace, recipe: Recipe, classes: list[str], given_ids: list[str]
-) -> None:
-    """What was run. `emsl evaluate` reads it to leave out the images whose labels were given."""
-    from importlib.metadata import version
-
-    from emsl_dist.io.files import atomic_output, locate
-
-    network = args.network or RECIPES[args.recipe][0]
-    record = {
-        "images": [locate(path) for path in args.images],
-        "labels": [locate(args.labels)],
-        "classes": classes,
-        "multilabel": False,
-        "settings": {"network": network, "seed": args.seed, **dataclasses.asdict(recipe)},
-        "versions": {"emsl_dist": __version__, "torch": version("torch")},
-        "given_ids": given_ids,
-    }
-    with atomic_output(f"{args.output}.run.json") as file:
-        file.write(json.dumps(record, indent=1).encode())
 
 
 def _check_model_folder(folder: str) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import pkgutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -61,3 +62,8 @@ def cluster(args: argparse.Namespace) -> Iterator[Client | None]:
             yield client
     else:
         yield resolve_client(None)
+
+
+def deferred(handler: str) -> Callable[[argparse.Namespace], None]:
+    """The function `module:name`, imported only when it runs, so that `--help` stays quick."""
+    return lambda args: pkgutil.resolve_name(handler)(args)

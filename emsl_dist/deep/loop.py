@@ -14,7 +14,7 @@ from emsl_dist.deep.recipe import Recipe
 from emsl_dist.deep.trainer import Trainer
 from emsl_dist.deep.views import Views
 from emsl_dist.errors import InputError
-from emsl_dist.progress import progress
+from emsl_dist.progress import hushed, progress
 
 logger = logging.getLogger("emsl_dist")
 
@@ -47,7 +47,7 @@ def train(
         for start, stop in itertools.pairwise(step for step in stops if step >= done):
             if start in rounds and (y < 0).any():
                 previous = pseudo.codes
-                with _hushed():
+                with hushed():  # its bars would bury the training bar
                     pseudo = propagate(views.current(), y)
                 changed = np.count_nonzero(pseudo.codes != previous)
                 bar.set_postfix_str(f"round {rounds[start]}/{len(rounds)}: {changed:,} relabelled")
@@ -97,14 +97,3 @@ def seeded(device: torch.device, *key: int) -> Iterator[np.random.Generator]:
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(rng.integers(2**63))
         yield rng
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    """Each round's graph and solve would bury the training bar under bars of their own."""
-    level = logger.level
-    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -1,10 +1,9 @@
 """The settings of a training run, and the schedule that follows from them."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 from emsl_dist.errors import InputError
+from emsl_dist.limits import check_choice, check_count, check_number
 
 METHODS = ("ems1l", "lgc")
 
@@ -47,19 +46,13 @@ class Recipe:
     rank_certainty: bool = True
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise InputError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}.")
+        check_choice("method", self.method, METHODS)
         for name, least in {"rounds": 0, "steps": 1, "batch_size": 2, "n_neighbors": 1}.items():
-            value = getattr(self, name)
-            if not (isinstance(value, Integral) and int(value) >= least):
-                raise InputError(f"{name} must be a whole number from {least}, not {value!r}.")
-        limits = {"warmup": 1, "labelled_share": 1, "learning_rate": math.inf}
-        for name, most in (limits | {"weight_decay": 1, "augmentation": 4}).items():
-            value = getattr(self, name)
-            if not (isinstance(value, Real) and 0 <= float(value) < most):
-                raise InputError(f"{name} must be at least 0 and below {most}, not {value!r}.")
-        if self.learning_rate == 0:
-            raise InputError("learning_rate must be above 0.")
+            check_count(name, getattr(self, name), least)
+        limits = {"warmup": 1, "labelled_share": 1, "weight_decay": 1, "augmentation": 4}
+        for name, below in limits.items():
+            check_number(name, getattr(self, name), 0, below, or_equal=True)
+        check_number("learning_rate", self.learning_rate, 0)
         if self.rounds > self.steps - self.warmup_steps:
             raise InputError(
                 f"{self.rounds} rounds do not fit in the {self.steps - self.warmup_steps} steps "

@@ -30,14 +30,19 @@ def indicate(team: Team, partition: Partition, n_classes: int) -> None:
     team.each(fill)
 
 
+def neighbour_mean(block: Block, x: np.ndarray, factor: float = 1.0) -> np.ndarray:
+    """factor · D⁻¹ W x at the block's own nodes, for a field whose halo is filled."""
+    product, dot, no_diagonal = np.empty_like(x), np.empty_like(x[:1]), np.zeros_like(block.degree)
+    apply_operator(lanes_of(x), block.edges, no_diagonal, -factor, x, product, dot)
+    own = product[: block.n_rows]
+    return np.divide(own, block.degree[:, None], out=own)
+
+
 def walk(team: Team, n_steps: int) -> None:
     """Replace "walk" by the mean of its neighbours, D⁻¹ W x, several times."""
 
     def step(block: Block) -> None:
-        x, no_diagonal = block["walk"], np.zeros(block.n_rows, np.float32)
-        product, dot = np.empty_like(x), np.empty_like(x[:1])
-        apply_operator(lanes_of(x), block.edges, no_diagonal, -1.0, x, product, dot)
-        np.divide(product[: block.n_rows], block.degree[:, None], out=x[: block.n_rows])
+        block["walk"][: block.n_rows] = neighbour_mean(block, block["walk"])
 
     for _ in range(n_steps):
         team.exchange("walk")

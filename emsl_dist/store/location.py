@@ -44,7 +44,8 @@ class Location:
 
     @property
     def filesystem(self) -> fsspec.AbstractFileSystem:
-        filesystem = fsspec.filesystem(fsspec.utils.get_protocol(self.url))
+        protocol = "file" if self.is_local else fsspec.utils.get_protocol(self.url)
+        filesystem = fsspec.filesystem(protocol)
         filesystem.invalidate_cache()  # other processes write here too
         return filesystem
 

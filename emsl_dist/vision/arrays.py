@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from PIL import Image
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.arrays import read_npy_header
 from emsl_dist.io.files import filesystem
 from emsl_dist.vision.decode import check_size, from_pixels
 from emsl_dist.vision.source import ImageSource, keep_open, open_binary
@@ -25,9 +26,7 @@ class _NpyRows:
     """Reads single rows from a .npy stream, which may be remote or a member of a .npz."""
 
     def __init__(self, stream: Any, n_bytes: int) -> None:
-        first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        self.shape, by_columns, self.dtype = read_header(stream)
+        self.shape, by_columns, self.dtype = read_npy_header(stream)
         self.stream, self.start = stream, stream.tell()
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         _check_images(self.shape, self.dtype)

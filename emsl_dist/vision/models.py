@@ -14,13 +14,12 @@ from PIL import Image
 
 from emsl_dist.errors import InputError, require
 from emsl_dist.io.files import filesystem
+from emsl_dist.vision import ImageShape
 from emsl_dist.vision.source import ImageSource, version_of
 
 PIXELS = "pixels"
 PIXELS_MAX_SIDE = 32
 MAX_SIDE = 2048
-
-ImageShape = tuple[int, int, int]  # height, width, channels
 
 
 @dataclass(frozen=True)

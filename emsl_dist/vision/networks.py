@@ -12,11 +12,10 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from emsl_dist.errors import InputError
 from emsl_dist.store.location import Location
+from emsl_dist.vision import ImageShape
 
 MODEL_TYPE = "emsl_deep"
 CUSTOM = "custom"
-
-ImageShape = tuple[int, int, int]  # height, width, channels
 
 
 def small_cnn(image_shape: ImageShape) -> nn.Module:

@@ -3,13 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import IO
 
 import numpy as np
 import zarr
 from numpy.lib import format as npy
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.features.source import Source, check_array, chunk_rows, spans
+from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import TEXT
 from emsl_dist.io.tables import reading
@@ -40,11 +41,15 @@ class _NpyFile:
         return rows.astype(self.dtype.newbyteorder("="), order="C").reshape(-1, n_columns)
 
 
-def open_npy(path: PathLike) -> Source:
+def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether it is stored by columns, and the type. Leaves the file at the values."""
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+
+
+def open_npy(path: PathLike) -> ChunkedFile:
     with reading(path), open_input(path) as file:
-        is_first_version = npy.read_magic(file) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, by_columns, dtype = read_header(file)
+        shape, by_columns, dtype = read_npy_header(file)
         offset, size = file.tell(), file.seek(0, 2)
     n_rows, n_columns = check_array(path, shape, dtype)
     if size < (needed := offset + n_rows * n_columns * dtype.itemsize):
@@ -54,10 +59,10 @@ def open_npy(path: PathLike) -> Source:
         )
     read = _NpyFile(locate(path), offset, shape, dtype, by_columns).read
     chunks = [(b - a, partial(read, a, b)) for a, b in spans(n_rows, chunk_rows(n_columns, dtype))]
-    return Source(chunks, n_columns, dtype.newbyteorder("="))
+    return ChunkedFile(chunks, n_columns, dtype.newbyteorder("="))
 
 
-def open_zarr(path: PathLike) -> Source:
+def open_zarr(path: PathLike) -> ChunkedFile:
     """A zarr array, or a group with one named `features`. Either may hold an array `ids`."""
     root = locate(path).rstrip("/")
     if (array := _open_array(url := root)) is None:
@@ -74,7 +79,7 @@ def open_zarr(path: PathLike) -> Source:
     # Each stored chunk is then decoded once, unless it is too tall for one task.
     step = step // stored * stored or (stored if stored <= 4 * step else step)
     chunks = [(b - a, partial(_read_zarr, url, a, b)) for a, b in spans(n_rows, step)]
-    return Source(chunks, n_columns, array.dtype, _read_ids(path, f"{root}/ids", n_rows))
+    return ChunkedFile(chunks, n_columns, array.dtype, _read_ids(path, f"{root}/ids", n_rows))
 
 
 def _open_array(url: str) -> zarr.Array | None:

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.features.columns import choose_columns
-from emsl_dist.io.features.source import Source, check_array, chunk_rows, spans
 from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.tables import Header, reading
@@ -23,7 +23,7 @@ _COLUMNS_AT_ONCE = 32
 _BATCH_VALUES = 2**20
 
 
-def open_parquet(path: PathLike, id_column: str | None) -> Source:
+def open_parquet(path: PathLike, id_column: str | None) -> ChunkedFile:
     """One file, or a folder of parts in the order of their numbers."""
     parts = _list_parts(path)
     with reading(parts[0]), open_input(parts[0]) as file:
@@ -59,7 +59,7 @@ def open_parquet(path: PathLike, id_column: str | None) -> Source:
         for start, stop in spans(sum(sizes), step)
     ]
     named = list(widths) if len(widths) == n_columns else []
-    return Source(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None, named)
+    return ChunkedFile(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None, named)
 
 
 def _list_parts(path: PathLike) -> list[str]:

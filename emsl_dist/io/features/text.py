@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.features.columns import choose_columns
-from emsl_dist.io.features.source import CHUNK_BYTES, Source, check_array, chunk_rows, spans
 from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.numbers import NUMBER, to_numbers
@@ -42,7 +42,7 @@ class _Layout:
         return to_numbers(self.table, self.header, frame[self.features]), ids
 
 
-def open_text(path: PathLike, id_column: str | None) -> Source:
+def open_text(path: PathLike, id_column: str | None) -> ChunkedFile:
     # numpy.savetxt separates by spaces.
     table = open_table(path, default_delimiter=" ")
     layout = _find_layout(table, id_column)
@@ -112,7 +112,7 @@ def _has_plain_lines(table: TextTable) -> bool:
         return b"\n" in file.read(BLOCK_BYTES)
 
 
-def _load(layout: _Layout) -> Source:
+def _load(layout: _Layout) -> ChunkedFile:
     path, blocks, ids = layout.table.path, [], []
     for frame in layout.table.frames(layout.header, layout.columns):
         values, names = layout.split(frame)
@@ -130,10 +130,10 @@ def _load(layout: _Layout) -> Source:
     n_rows, n_columns = check_array(path, values.shape, DTYPE)
     step = chunk_rows(n_columns, DTYPE)
     chunks = [(b - a, partial(np.array, values[a:b])) for a, b in spans(n_rows, step)]
-    return Source(chunks, n_columns, DTYPE, known_ids)
+    return ChunkedFile(chunks, n_columns, DTYPE, known_ids)
 
 
-def _index_blocks(layout: _Layout, table: TextTable, size: int) -> Source:
+def _index_blocks(layout: _Layout, table: TextTable, size: int) -> ChunkedFile:
     """Check the whole file once, and note where each block of whole lines lies."""
     portable = copy.copy(table)
     portable.path, portable.head = locate(table.path), pd.DataFrame()
@@ -157,7 +157,7 @@ def _index_blocks(layout: _Layout, table: TextTable, size: int) -> Source:
     chunks = [
         (n, partial(_read_blocks, remote, g)) for n, g in zip(sizes, groups, strict=True) if n
     ]
-    return Source(chunks, n_columns, DTYPE, _gather_ids(layout, ids))
+    return ChunkedFile(chunks, n_columns, DTYPE, _gather_ids(layout, ids))
 
 
 def _read_blocks(layout: _Layout, blocks: list[tuple[int, int, int]]) -> np.ndarray:

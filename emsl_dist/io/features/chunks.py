@@ -16,7 +16,7 @@ CHUNK_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Source:
+class ChunkedFile:
     """`chunks` pairs a number of rows with a picklable function that reads them."""
 
     chunks: Sequence[tuple[int, Callable[[], np.ndarray]]]

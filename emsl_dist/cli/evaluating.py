@@ -1,0 +1,160 @@
+"""What `emsl evaluate` does with its arguments."""
+
+import argparse
+import dataclasses
+import json
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.cli.label_options import labels_from_args
+from emsl_dist.errors import InputError
+from emsl_dist.evaluation.comparison import Comparison, compare, is_labelled
+from emsl_dist.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
+from emsl_dist.graph.graph import Graph
+from emsl_dist.io.files import atomic_output, check_output
+from emsl_dist.io.ids import find_rows
+from emsl_dist.io.labels import SEPARATOR, class_key, encode_labels, read_labels
+from emsl_dist.io.lists import read_groups
+from emsl_dist.io.predictions import Predictions, read_predictions
+from emsl_dist.io.records import read_record, record_path
+
+logger = logging.getLogger("emsl_dist")
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    if not 0 <= (args.bootstrap or 0) <= MAX_RESAMPLES or args.seed < 0:
+        raise InputError(f"--bootstrap takes 0 to {MAX_RESAMPLES:,}, and --seed 0 or more.")
+    if args.report:
+        tables = [args.predictions, *args.truth, *args.given, *args.only]
+        check_output(args.report, [*tables, record_path(args.predictions), *(args.images or [])])
+    find_images = _image_finder(args.images) if args.report and args.images else None
+    predictions, record = read_predictions(args.predictions), read_record(args.predictions)
+    comparison, n_given = _compare(args, predictions, record)
+    metrics = measure(comparison, args.bootstrap, args.seed)
+    scope = _scope(comparison, metrics, n_given)
+    if args.report:
+        from emsl_dist.evaluation.report import render_report
+
+        sample = _graph_sample(args.store or record.get("store"), predictions)
+        page = render_report(
+            args.predictions, scope, predictions, comparison, metrics, record, sample, find_images
+        )
+        with atomic_output(args.report) as file:
+            file.write(page.encode(errors="replace"))
+        logger.info("Wrote %s", args.report)
+    if args.json:
+        print(json.dumps({"n_given": n_given, **dataclasses.asdict(metrics)}, indent=1))
+    else:
+        print("\n".join([*scope, "", *_as_text(metrics)]))
+
+
+def _compare(
+    args: argparse.Namespace, predictions: Predictions, record: dict[str, Any]
+) -> tuple[Comparison, int]:
+    """The rows to evaluate, and how many were left out because their labels were given."""
+    ids, n_samples = predictions.ids, len(predictions.ids)
+    if args.multilabel is None:
+        has_several = predictions.labels.str.contains(SEPARATOR, regex=False).any()
+        args.multilabel = record.get("multilabel", True if has_several else None)
+    args.case_sensitive |= len(set(map(class_key, predictions.classes))) < len(predictions.classes)
+    truth = labels_from_args(args, args.truth, ids, n_samples)
+
+    is_given = np.zeros(n_samples, bool)
+    rows = find_rows(map(str, record.get("given_ids") or []), ids, n_samples)
+    is_given[rows[rows >= 0]] = True
+    if args.given:
+        columns = {"id_column": args.id_column, "label_column": args.label_column}
+        is_given |= is_labelled(
+            read_labels(args.given, ids, n_samples, skip_unknown=True, later_wins=True, **columns)
+        )
+    elif not record:
+        warnings.warn(
+            f"{record_path(args.predictions)} is not there, so samples whose labels were given are "
+            "counted too. Pass --given LABELS to leave them out.",
+            stacklevel=1,
+        )
+
+    predicted = encode_labels(
+        predictions.labels, args.predictions, truth.multilabel, args.case_sensitive
+    )
+    groups = read_groups(
+        args.truth, ids, n_samples, id_column=args.id_column, group_column=args.group_column
+    )
+    comparison = compare(predictions, predicted, truth, is_given, groups, args.case_sensitive)
+    n_given = int((is_given & is_labelled(truth)).sum())
+    if not len(comparison.rows):
+        raise InputError(
+            f"{args.truth[0]}: nothing to evaluate: it labels {n_given:,} samples whose labels "
+            "were given to the run, and no others. Give the truth of samples that were held out."
+        )
+    return comparison, n_given
+
+
+def _scope(comparison: Comparison, metrics: Metrics, n_given: int) -> list[str]:
+    lines = [f"Evaluated {metrics.n_samples:,} samples; left out {n_given:,} with given labels."]
+    if comparison.multilabel:
+        lines.append("The error is the share of wrong findings among all known ones.")
+    if metrics.n_resamples:
+        by_sample = metrics.n_groups == metrics.n_samples
+        units = "the samples" if by_sample else f"{metrics.n_groups:,} patients"
+        lines.append(f"95 % intervals come from {metrics.n_resamples:,} resamples of {units}.")
+    return lines
+
+
+def _as_text(metrics: Metrics) -> list[str]:
+    rows = [("class", "positives", "F1", "AUC", "average precision")] + [
+        (c.name, f"{c.n_positive:,}", str(c.f1), str(c.auc), str(c.average_precision))
+        for c in metrics.classes
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        *(f"{name:<24}{estimate}" for name, estimate in metrics.headline().items()),
+        "",
+        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+    ]
+
+
+def _graph_sample(
+    store: str | None, predictions: Predictions
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Some rows of the predictions, and their features in the graph."""
+    from emsl_dist.evaluation.report import MAP_POINTS
+
+    if not store:
+        logger.info("The report has no map of the graph, as the run kept no store.")
+        return None
+    try:
+        graph = Graph.open(store)
+        rows, features = graph.sample(MAP_POINTS)
+    except InputError as error:
+        warnings.warn(f"The report has no map of the graph: {error}", stacklevel=1)
+        return None
+    ids = graph.ids
+    if ids is None and len(graph) == len(predictions.ids):
+        return rows, features
+    names = map(str, rows if ids is None else ids[rows])
+    found = find_rows(names, predictions.ids, len(predictions.ids))
+    if (found < 0).all():
+        warnings.warn(f"The report has no map: {store} holds other samples.", stacklevel=1)
+    return found[found >= 0], features[found >= 0]
+
+
+def _image_finder(locations: Sequence[str]) -> Callable[[Sequence[str]], dict[str, Any]]:
+    from emsl_dist.vision.images import Unreadable, open_images
+
+    source = open_images(locations)
+
+    def find(ids: Sequence[str]) -> dict[str, Any]:
+        rows = find_rows(ids, source.ids, len(source)).tolist()
+        found = sorted((row, name) for row, name in zip(rows, ids, strict=True) if row >= 0)
+        read = zip(found, source.select(row for row, _ in found).read(), strict=True)
+        images = {name: image for (_, name), image in read if not isinstance(image, Unreadable)}
+        if missing := sorted(set(ids) - set(images)):
+            warnings.warn(f"The report has no image of {', '.join(missing[:5])}.", stacklevel=1)
+        return images
+
+    return find
