@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.array as da
@@ -12,6 +13,7 @@ from dask.base import tokenize
 
 from emsl_dist.errors import InputError
 from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
+from emsl_dist.runtime.cluster import local_threads
 
 _CHUNK_VALUES = 2**23
 _MOST_CHUNK_ROWS = 2**17
@@ -57,9 +59,9 @@ class Source:
     def fingerprint(self) -> str:
         if self._fingerprint is None:
             digest = hashlib.sha256(f"{self.array.shape}{self.array.dtype}".encode())
-            for chunk in [self.array] if self.is_lazy else (chunk for chunk, _ in self.chunks()):
-                is_dense = isinstance(chunk, np.ndarray)
-                digest.update(chunk.tobytes() if is_dense else tokenize(chunk).encode())
+            chunks = [self.array] if self.is_lazy else (chunk for chunk, _ in self.chunks())
+            with ThreadPoolExecutor(local_threads()) as pool:
+                digest.update("".join(pool.map(_digest, chunks)).encode())
             self._fingerprint = digest.hexdigest()
         return self._fingerprint
 
@@ -74,6 +76,12 @@ class Source:
             if stop - bounds[-1] >= self.chunk_rows // 2 + 1:
                 bounds.append(stop)
         return bounds if bounds[-1] == self.n_rows else [*bounds, self.n_rows]
+
+
+def _digest(chunk: Any) -> str:
+    if isinstance(chunk, np.ndarray):
+        return hashlib.sha256(np.ascontiguousarray(chunk).data).hexdigest()
+    return tokenize(chunk)
 
 
 def _as_array(features: Any) -> Any:
