@@ -110,20 +110,27 @@ def workers(data: Path, folder: Path) -> None:
     """One worker against two, taking turns, on MNIST and on augmented MNIST."""
     shifted_mnist(data, folder / "shifted.npy", 4 * 70_000)
     np.save(folder / "mnist.npy", load("mnist", data)[0])
+
+    def rates(name: str, count: int) -> list[float]:
+        with dask.config.set({"emsl.max-workers": count}):
+            graph = build_graph(folder / f"{name}.npy", folder / "g", overwrite=True)
+            return [
+                1 / iteration_cost(graph, 10, client)["iteration"],
+                graph.n_samples / graph.store.manifest["settings"]["seconds"]["search"],
+                scoring_rate(graph, 10, client, 4000),
+            ]
+
+    def cell(one: np.ndarray, two: np.ndarray) -> str:
+        least, middle, most = np.quantile(two / one, [0, 0.5, 1])
+        gain = f"{middle:.2f} × ({least:.2f} to {most:.2f})"
+        return f"{np.median(one):,.0f} → {np.median(two):,.0f}: {gain}"
+
     rows = []
     with embedded_cluster(2, threads_per_worker=1) as client:
-        for name in ("mnist", "shifted"):
-            rates = {1: [], 2: []}
-            for count in (2, 1, 2, 1, 2):
-                with dask.config.set({"emsl.max-workers": count}):
-                    graph = build_graph(folder / f"{name}.npy", folder / "g", overwrite=True)
-                    search = graph.store.manifest["settings"]["seconds"]["search"]
-                    rate = 1 / iteration_cost(graph, 10, client)["iteration"]
-                    scoring = scoring_rate(graph, 10, client, 4000)
-                    rates[count].append([rate, graph.n_samples / search, scoring])
-            one, two = np.median(rates[1], axis=0), np.median(rates[2][1:], axis=0)
-            cells = (f"{a:,.0f} → {b:,.0f} ({b / a:.2f} ×)" for a, b in zip(one, two, strict=True))
-            rows.append([f"{name}, {graph.n_samples:,} rows", *cells])
+        rates("mnist", 2)  # both workers load the kernels
+        for name, n_pairs in (("mnist", 7), ("shifted", 3)):
+            pairs = np.array([[rates(name, 1), rates(name, 2)] for _ in range(n_pairs)])
+            rows.append([f"{name}, {n_pairs} pairs", *(cell(*stage) for stage in pairs.T)])
     print_table(["Data", "Iterations/s", "kNN points/s", "MEGU candidates/s"], rows)
 
 
