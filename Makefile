@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/installed
 	$(BIN)/emsl demo
 
+# The tests of a file share their clusters, so each file stays in one process.
 test: .venv/installed-test
-	EMSL_TEST_CRDS=.venv/operator $(BIN)/python -m pytest $(ARGS)
+	EMSL_TEST_CRDS=.venv/operator $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
