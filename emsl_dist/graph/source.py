@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.array as da
@@ -13,7 +12,7 @@ from dask.base import tokenize
 
 from emsl_dist.errors import InputError
 from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
-from emsl_dist.runtime.cluster import local_threads
+from emsl_dist.runtime.tasks import run_tasks
 
 _CHUNK_VALUES = 2**23
 _MOST_CHUNK_ROWS = 2**17
@@ -59,9 +58,12 @@ class Source:
     def fingerprint(self) -> str:
         if self._fingerprint is None:
             digest = hashlib.sha256(f"{self.array.shape}{self.array.dtype}".encode())
-            chunks = [self.array] if self.is_lazy else (chunk for chunk, _ in self.chunks())
-            with ThreadPoolExecutor(local_threads()) as pool:
-                digest.update("".join(pool.map(_digest, chunks)).encode())
+            chunks = ((chunk,) for chunk, _ in self.chunks())
+            # A lazy array is known by its recipe, and is not computed.
+            parts = (
+                [tokenize(self.array)] if self.is_lazy else run_tasks(_digest, chunks, local=True)
+            )
+            digest.update("".join(parts).encode())
             self._fingerprint = digest.hexdigest()
         return self._fingerprint
 
