@@ -6,6 +6,7 @@ import argparse
 import logging
 from typing import TYPE_CHECKING
 
+from emsl_dist.cli.feature_options import add_features_argument, features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 
 if TYPE_CHECKING:
@@ -21,13 +22,6 @@ def register(commands: Commands) -> None:
     add_graph_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_graph)
-
-
-def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATURES") -> None:
-    parser.add_argument("features", metavar=metavar, help=".npy, a zarr array, Parquet or CSV")
-    parser.add_argument(
-        "--feature-id-column", metavar="NAME", help="the features' column of ids (default: id)"
-    )
 
 
 def add_graph_options(parser: argparse.ArgumentParser) -> None:
@@ -60,14 +54,13 @@ def _components(text: str) -> int | str | None:
 
 
 def _graph(args: argparse.Namespace) -> None:
-    from emsl_dist.building import open_source
     from emsl_dist.graph.build import build_store
     from emsl_dist.graph.graph import Graph
     from emsl_dist.store.graph_store import check_target
 
     settings = graph_settings(args)
     check_target(args.store, args.overwrite)
-    source, ids = open_source(args.features, args.feature_id_column)
+    source, ids = features_from_args(args)
     with cluster(args) as client:
         store = build_store(source, args.store, settings, client, ids, args.overwrite)
     logger.info("Wrote %r to %s", Graph(store), args.store)

@@ -3,7 +3,8 @@
 import argparse
 from contextlib import suppress
 
-from emsl_dist.cli.graph import add_features_argument, add_graph_options
+from emsl_dist.cli.feature_options import add_features_argument
+from emsl_dist.cli.graph import add_graph_options
 from emsl_dist.cli.label_options import add_label_options
 from emsl_dist.cli.options import (
     Commands,

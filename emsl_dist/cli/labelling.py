@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from emsl_dist.building import open_source
+from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.graph import graph_settings
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
@@ -106,7 +106,7 @@ def propagate(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = graph_settings(args)
-    source, ids = open_source(args.features, args.feature_id_column)
+    source, ids = features_from_args(args)
     job = _Labelling(args, ids, source.n_rows)
     # Beside the output, workers can reach it and a second attempt finds it.
     path, overwrite = (

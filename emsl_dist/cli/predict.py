@@ -2,7 +2,7 @@
 
 import argparse
 
-from emsl_dist.cli.graph import add_features_argument
+from emsl_dist.cli.feature_options import add_features_argument, features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution, cluster
 
 
@@ -17,7 +17,6 @@ def register(commands: Commands) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from emsl_dist.building import open_source
     from emsl_dist.graph.induction import check_attachable
     from emsl_dist.io.files import check_output
     from emsl_dist.runtime.preflight import preflight
@@ -26,7 +25,7 @@ def _predict(args: argparse.Namespace) -> None:
     from emsl_dist.workflow import write_induction
 
     store = GraphStore.open(args.store)
-    source, ids = open_source(args.features, args.feature_id_column)
+    source, ids = features_from_args(args)
     check_attachable(store, source)
     solution = Solution.open(store, args.solution)
     check_output(args.output, [args.features])
