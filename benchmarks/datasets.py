@@ -10,6 +10,7 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import sklearn.datasets
 
 _BUNDLED = {
@@ -19,7 +20,23 @@ _BUNDLED = {
     "cancer": sklearn.datasets.load_breast_cancer,
 }
 _ARCHIVES = {"usps": "usps.npz", "mnist": "mnist.npz", "pneumonia": "pneumoniamnist.npz"}
-NAMES = (*_BUNDLED, *_ARCHIVES, "fashion", "longtail")
+# The stem of a set's files: STEM.features.npy, with STEM.csv.gz or STEM.npz for the classes.
+_TEXTS = ("banking77", "clinc150")
+_PICTURES = {"cifar10": "cifar10-test", "fashion-embedded": "fashion-test"}
+# Tables of R's mlbench package: the name there, and the column of classes.
+_TABLES = {
+    "shuttle": ("Shuttle", "Class"),
+    "glass": ("Glass", "Type"),
+    "sonar": ("Sonar", "Class"),
+    "pima": ("PimaIndiansDiabetes", "diabetes"),
+    "letter": ("LetterRecognition", "lettr"),
+    "satellite": ("Satellite", "classes"),
+    "vehicle": ("Vehicle", "Class"),
+    "dna": ("DNA", "Class"),
+    "ionosphere": ("Ionosphere", "Class"),
+}
+EMBEDDINGS = (*_TEXTS, *_PICTURES)
+NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", *_TABLES)
 
 # (down, right) in pixels; the unshifted images come first.
 _SHIFTS = (
@@ -43,6 +60,17 @@ def load(name: str, data_dir: str | Path | None = None) -> tuple[np.ndarray, np.
         X, y = load("mnist", data_dir)
         rows = long_tail(y)
         X, y = X[rows], y[rows]
+    elif name in _TEXTS:
+        intents = pd.read_csv(Path(data_dir) / f"{name}.csv.gz")["label"]
+        in_scope = (intents != "oos").to_numpy()
+        X = np.load(Path(data_dir) / f"{name}.features.npy")[in_scope]
+        y = pd.factorize(intents[in_scope], sort=True)[0]
+    elif name in _PICTURES:
+        X = np.load(Path(data_dir) / f"{_PICTURES[name]}.features.npy")
+        with np.load(Path(data_dir) / f"{_PICTURES[name]}.npz") as archive:
+            y = archive["labels"]
+    elif name in _TABLES:
+        X, y = _read_table(Path(data_dir) / "mlbench", *_TABLES[name])
     elif name == "fashion":
         folder = Path(data_dir) / "fashion-mnist"
         parts = ("train", "t10k")
@@ -100,6 +128,14 @@ def shifted_mnist(data_dir: str | Path, path: str | Path, n_rows: int = 1_120_00
         out[start : start + len(moved)] = moved.reshape(len(moved), -1)
     out.flush()
     return np.resize(y, n_rows)
+
+
+def _read_table(folder: Path, name: str, target: str) -> tuple[np.ndarray, np.ndarray]:
+    import rdata
+
+    table = rdata.read_rda(folder / f"{name}.rda", default_encoding="ascii")[name]
+    classes = pd.factorize(table.pop(target).astype(str), sort=True)[0]
+    return table.astype(float).to_numpy(), classes
 
 
 def _read_idx(path: Path) -> np.ndarray:
