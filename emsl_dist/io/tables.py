@@ -77,6 +77,12 @@ class Table:
         """The chosen columns of the rows below `header`, a bounded number of rows at a time."""
         raise NotImplementedError
 
+    def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
+        """As `frames`, but a row counts if any of its cells is filled, so rows can be numbered."""
+        named = [column for column, name in enumerate(header.names) if name]
+        for frame in self.frames(header, sorted({*named, *columns})):
+            yield frame[list(columns)]
+
     def read(self, header: Header, columns: Sequence[int]) -> pd.DataFrame:
         nothing = pd.DataFrame(columns=list(columns), dtype="string[pyarrow]")
         return pd.concat([nothing, *self.frames(header, columns)])
@@ -197,13 +203,16 @@ class ParquetTable(Table):
         self.head = pd.DataFrame([self.names])
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
+        return (frame[(frame != "").any(axis=1)] for frame in self.samples(header, columns))
+
+    def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         names, first = [self.names[column] for column in columns], 1
         with reading(self.path), open_input(self.path) as file:
             for batch in pq.ParquetFile(file).iter_batches(columns=names):
                 frame = pd.DataFrame({c: _as_text(batch[self.names[c]]) for c in columns})
                 frame.index += first
                 first += len(batch)
-                yield _tidy(frame, escaped=False)
+                yield _tidy(frame, escaped=False).reindex(frame.index, fill_value="")
 
 
 def open_table(path: PathLike, default_delimiter: str = ",") -> Table:
