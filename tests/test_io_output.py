@@ -5,13 +5,14 @@ import csv
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import check_output
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.output import write_table
-from emsl_dist.io.predictions import read_predictions, write_predictions
+from emsl_dist.io.predictions import Layout, read_predictions, write_predictions
 
 AWKWARD = ["=1+1", "'=quoted", "@x", "-2+3", "-1", "<script>", 'a,"b"', "a;=1", "007", "NA", "'tis"]
 
@@ -26,6 +27,45 @@ def test_predictions_are_a_plain_table(tmp_path):
         "id,label,confidence,score_3,score_100\n0,100,0.75,0.25,0.75\n1,,0.5,0.5,0.5\n"
         "2,3,0.9,0.9,0.1\n"
     )
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.parquet"])
+@pytest.mark.parametrize("top", [1, 3, 50])
+def test_only_the_best_classes_are_written_and_read_back(tmp_path, name, top):
+    scores = np.random.default_rng(0).dirichlet(np.ones(12), 200).astype(np.float32)
+    chunk = (range(200), scores.argmax(axis=1), scores.max(axis=1), scores)
+    write_predictions(tmp_path / name, range(12), [chunk], Layout(top))
+    predictions, kept = read_predictions(tmp_path / name), min(top, 12)
+    assert predictions.top == kept
+    assert predictions.classes == [str(code) for code in range(12)]
+    least = np.sort(scores, axis=1)[:, [-kept]]
+    np.testing.assert_array_equal(predictions.scores, np.where(scores >= least, scores, 0))
+    light = read_predictions(tmp_path / name, scores=False)
+    assert light.scores.shape == (200, 0)
+    np.testing.assert_array_equal(light.confidence, scores.max(axis=1))
+
+
+def test_a_few_classes_a_row_fill_either_layout(tmp_path):
+    few = np.array([[0, 2], [-1, 1]]), np.array([[0.25, 0.75], [0, 1]])
+    chunk = (["x", "y"], np.array([2, 1]), [0.75, 1], few)
+    write_predictions(tmp_path / "p.csv", "abc", [chunk], Layout(top=2))
+    assert (tmp_path / "p.csv").read_text() == (
+        "id,label,confidence,top1_class,top1_score,top2_class,top2_score\n"
+        "x,c,0.75,c,0.75,a,0.25\ny,b,1,b,1,,0\n"
+    )
+    write_predictions(tmp_path / "all.csv", "abc", [chunk])
+    for name in "p.csv", "all.csv":
+        assert read_predictions(tmp_path / name).scores.tolist() == [[0.25, 0, 0.75], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"), [([3, -10], [-10, None]), (["3", "07"], ["07", None])]
+)
+def test_whole_numbers_may_stay_integers(tmp_path, classes, expected):
+    chunk = (["5", "60"], np.array([1, -1]), np.ones(2), np.ones((2, 2)))
+    write_predictions(tmp_path / "p.parquet", classes, [chunk], Layout(None, True, True))
+    table = pq.read_table(tmp_path / "p.parquet").to_pydict()
+    assert (table["id"], table["label"]) == ([5, 60], expected)
 
 
 def test_findings_are_joined(tmp_path):

@@ -33,6 +33,11 @@ def to_arrow(ids: Any) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(b.astype(object), pa.string()) for b in batches], pa.string())
 
 
+def are_integers(names: Any) -> bool:
+    """Whether all are whole numbers that read the same once they are stored as such: not 007."""
+    return pc.all(pc.match_substring_regex(to_arrow(names), "^(0|-?[1-9][0-9]{0,17})$")).as_py()
+
+
 def check_ids(ids: np.ndarray, path: PathLike) -> None:
     """Every sample needs an id of its own."""
     if (empty := np.flatnonzero(ids == "")).size:

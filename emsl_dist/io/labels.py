@@ -212,7 +212,7 @@ def _number_classes(
                 f"{source}: more than {MAX_CLASSES:,} different labels ({some(spellings, 3)}). "
                 "Is that the right column? Name another with --label-column."
             )
-    groups = [variants[key] for key in sorted(variants, key=_natural_order)]
+    groups = [variants[key] for key in sorted(variants, key=natural_order)]
     for group in groups:
         if len(group) > 1:
             only_case = len({class_key(spelling, True) for spelling in group}) > 1
@@ -222,7 +222,7 @@ def _number_classes(
     return [group[0] for group in groups], codes
 
 
-def _natural_order(key: str) -> tuple[int, float, str]:
+def natural_order(key: str) -> tuple[int, float, str]:
     return (0, float(key), key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else (1, 0, key)
 
 
