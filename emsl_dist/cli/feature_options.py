@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from emsl_dist.graph.source import Source
+    from emsl_dist.store.graph_store import GraphStore
 
 
 def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATURES") -> None:
@@ -18,7 +19,9 @@ def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATU
     )
 
 
-def features_from_args(args: argparse.Namespace) -> tuple[Source, np.ndarray | None]:
+def features_from_args(
+    args: argparse.Namespace, like: GraphStore | None = None
+) -> tuple[Source, np.ndarray | None]:
     from emsl_dist.building import open_source
 
     return open_source(args.features, args.feature_id_column)
