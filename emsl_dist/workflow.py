@@ -12,7 +12,7 @@ from emsl_dist.fitting import Fit
 from emsl_dist.graph.induction import induce
 from emsl_dist.graph.source import Source
 from emsl_dist.io.labels import Labels
-from emsl_dist.io.predictions import write_predictions
+from emsl_dist.io.predictions import Layout, write_predictions
 from emsl_dist.io.records import write_record
 from emsl_dist.progress import progress
 from emsl_dist.solvers.methods import Settings
@@ -24,7 +24,9 @@ _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "dask-ml", "zarr
 logger = logging.getLogger("emsl_dist")
 
 
-def write_fit(fit: Fit, labels: Labels, output: str, solution_name: str | None) -> None:
+def write_fit(
+    fit: Fit, labels: Labels, output: str, solution_name: str | None, layout: Layout | None = None
+) -> None:
     """Write the predictions and, under `solution_name`, keep the scores in the store."""
     store, classes = fit.session.store, [str(name) for name in labels.classes]
     solution = None
@@ -48,7 +50,7 @@ def write_fit(fit: Fit, labels: Labels, output: str, solution_name: str | None) 
                 bar.update(len(scores))
 
     try:
-        write_predictions(output, classes, chunks())
+        write_predictions(output, classes, chunks(), layout)
     except BaseException:
         if solution:
             solution.scores.remove()
@@ -89,6 +91,7 @@ def write_induction(
     ids: np.ndarray | None,
     output: str,
     client: Client | None,
+    layout: Layout | None = None,
 ) -> None:
     """Label samples from outside the graph."""
 
@@ -100,4 +103,4 @@ def write_induction(
             names = np.arange(start, stop) if ids is None else ids[start:stop]
             yield names, decide(scores, multilabel), confidence(scores, multilabel), scores
 
-    write_predictions(output, solution.classes, chunks())
+    write_predictions(output, solution.classes, chunks(), layout)

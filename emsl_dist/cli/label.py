@@ -13,6 +13,7 @@ from emsl_dist.cli.options import (
     add_solution,
     deferred,
 )
+from emsl_dist.cli.prediction_options import add_prediction_options
 
 
 def register(commands: Commands) -> None:
@@ -50,6 +51,7 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
     )
     grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
     add_solution(parser)
+    add_prediction_options(parser)
     add_label_options(parser)
     add_cluster_options(parser)
 

@@ -13,6 +13,7 @@ from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.graph import graph_settings
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
+from emsl_dist.cli.prediction_options import layout_from_args
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.fitting import check_seeds, fit, normalised_prior, open_checkpoint
 from emsl_dist.graph.build import build_store
@@ -39,6 +40,7 @@ class _Labelling:
         check_name(args.solution)
         check_output(args.output, [*args.labels, *args.only, getattr(args, "features", None)])
         self.labels = labels_from_args(args, args.labels, ids, n_samples)
+        self.layout = layout_from_args(args, ids)
         self.seeds = Seeds.from_codes(self.labels.y, len(self.labels.classes), self._groups(ids))
         check_seeds(self.seeds, ", ".join(args.labels))
         self.given_ids = self.seeds.rows if ids is None else np.asarray(ids)[self.seeds.rows]
@@ -63,7 +65,8 @@ class _Labelling:
         }
         with fit(self.store, self.seeds, self.settings, client, self.checkpoint) as result:
             solved = time.perf_counter()
-            write_fit(result, self.labels, args.output, args.solution if args.store else None)
+            solution = args.solution if args.store else None
+            write_fit(result, self.labels, args.output, solution, self.layout)
             now = time.perf_counter()
             seconds = {"predictions": now - solved, "total": now - self.started}
             write_fit_record(

@@ -4,6 +4,7 @@ import argparse
 
 from emsl_dist.cli.feature_options import add_features_argument, features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution, cluster
+from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
 
 
 def register(commands: Commands) -> None:
@@ -12,6 +13,7 @@ def register(commands: Commands) -> None:
     add_features_argument(parser, "NEW_FEATURES")
     add_output(parser)
     add_solution(parser)
+    add_prediction_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_predict)
 
@@ -25,11 +27,13 @@ def _predict(args: argparse.Namespace) -> None:
     from emsl_dist.workflow import write_induction
 
     store = GraphStore.open(args.store)
-    source, ids = features_from_args(args)
+    source, ids = features_from_args(args, like=store)
     check_attachable(store, source)
     solution = Solution.open(store, args.solution)
     check_output(args.output, [args.features])
     with cluster(args) as client:
         if client:
             preflight(client, [solution.manifest])
-        write_induction(store, solution, source, ids, args.output, client)
+        write_induction(
+            store, solution, source, ids, args.output, client, layout_from_args(args, ids)
+        )
