@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import models, overload, register_model
+
+from emsl_dist.kernels.compiling import compiled
 
 CACHE_LINE = 64
 _PIECE_LANES = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 # numba's own annotations describe these as Python functions, which compiled code is not.
-kernel: Any = njit(nogil=True, cache=True, error_model="numpy")
+kernel: Any = compiled(error_model="numpy")
 intrinsic: Any = extending.intrinsic
 
 
