@@ -25,6 +25,8 @@ from emsl_dist.store.shuffle import Inbox, inboxes
 from emsl_dist.version import __version__
 
 SEARCHES = ("auto", "nndescent", "exact")
+# Each row's stored list is this long, or n_neighbors if that is more.
+LEAST_CANDIDATES = 30
 _ALWAYS_EXACT_ROWS = 20_000
 _SAMPLE_VALUES = 2**24
 _SAMPLES_PER_CELL = 24
@@ -72,16 +74,10 @@ def build_store(
     if source.n_rows < 2:
         raise InputError(f"{source.name} has 1 sample, and a graph needs at least 2.")
     writer = StoreWriter(path, settings.fingerprint(source), overwrite)
-    try:
-        writer.begin()
+    with writer.attempt():
         if client:
             preflight(client, [writer.data / "zarr.json"])
         return _Build(source, writer, settings, client).run(ids)
-    except BaseException as error:
-        # What a failure of the cluster leaves is kept, to resume from.
-        if path is None or isinstance(error, InputError) or not writer.scratch.exists():
-            writer.abandon()
-        raise
 
 
 class _Build:
@@ -113,6 +109,7 @@ class _Build:
         plan = stages.Plan(
             scratch,
             self.k,
+            max(self.k, LEAST_CANDIDATES),
             "exact" if is_small else settings.knn,
             reduction.n_searched,
             reduction.n_kept,
@@ -135,7 +132,7 @@ class _Build:
             plan.n_blocks,
             max(inbox.count(plan.node) for inbox in nodes),
             max(inbox.count(ENTRY) for inbox in entries),
-            plan.n_kept,
+            plan.stored,
         )
         tasks = [(b, nodes[b], entries[b], plan, self.writer) for b in range(plan.n_blocks)]
         blocks = list(self._map("Writing blocks", stages.write_block, tasks))
@@ -144,6 +141,7 @@ class _Build:
             "n_neighbors": self.k,
             "search": plan.knn,
             "column_names": self.source.column_names,
+            "reading": self.source.reading,
             "seconds": self.seconds,
         }
         return self.writer.commit(blocks, record, model | {"block_of_cell": block_of_cell}, ids)
@@ -182,7 +180,7 @@ class _Build:
         n_kept = source.n_columns if settings.n_components is None else KEPT_COMPONENTS
         n_blocks = settings.n_blocks or partition.choose_n_blocks(
             source.n_rows,
-            self.k,
+            max(self.k, LEAST_CANDIDATES // 2),
             4 * min(n_kept, source.n_columns),
             partition.Capacity.of(self.client),
         )

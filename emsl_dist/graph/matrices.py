@@ -32,8 +32,7 @@ def store_matrix(
     lengths = np.diff(weights.indptr)
     blocks = cut((weights > 0).astype(np.int64), lengths + 8, n_blocks, seed=0)
     sizes = np.bincount(blocks)
-    try:
-        writer.begin()
+    with writer.attempt():
         writer.create_blocks(len(sizes), int(sizes.max()), int(np.bincount(blocks, lengths).max()))
         summaries = []
         for block, rows in enumerate(
@@ -44,9 +43,6 @@ def store_matrix(
             entries = np.rec.fromarrays(columns, ENTRY)
             summaries.append(writer.write_block(block, assemble(rows, entries, block)[0]))
         return writer.commit(summaries, {}, {}, None)
-    except BaseException:
-        writer.abandon()
-        raise
 
 
 def _clean(matrix: Any) -> sp.csr_array:

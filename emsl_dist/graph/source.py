@@ -1,7 +1,7 @@
 """Features in any accepted form, seen as chunks of rows."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -27,9 +27,11 @@ class Source:
         name: str = "X",
         fingerprint: str | None = None,
         column_names: Sequence[str] = (),
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
         self.column_names = list(column_names)
+        self.reading = dict(reading or {})  # how the file was read, to read later ones alike
         self._fingerprint = fingerprint
         array = _as_array(features)
         if array.ndim < 2 or 0 in array.shape:
@@ -108,9 +110,12 @@ def finite_rows(chunk: Any, first_row: int, name: str) -> np.ndarray:
     rows = dense_rows(chunk)
     if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
         row, column = np.unravel_index(np.argmin(finite), rows.shape)
-        value = "NaN" if np.isnan(rows[row, column]) else "infinity"
+        fault = (
+            "NaN. Fill it in, or pass --impute median (in Python, build_graph(X, impute='median'))."
+            if np.isnan(rows[row, column])
+            else "infinity. Replace or remove infinite values."
+        )
         raise InputError(
-            f"{name}: row {first_row + row}, column {column} (counting from 0) is {value}. "
-            "Fill in or remove missing and infinite values."
+            f"{name}: row {first_row + row}, column {column} (counting from 0) is {fault}"
         )
     return rows

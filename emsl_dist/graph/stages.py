@@ -29,6 +29,7 @@ CHOICE = np.dtype(
 class Plan:
     scratch: Location
     k: int
+    n_candidates: int
     knn: str
     n_searched: int
     n_kept: int
@@ -37,7 +38,24 @@ class Plan:
 
     @property
     def node(self) -> np.dtype:
-        return np.dtype([("row", "i4"), ("cell", "i4"), ("features", "f4", (self.n_kept,))])
+        return np.dtype(
+            [("row", "i4"), ("cells", "i4", (OVERLAP,)), ("features", "f4", (self.n_kept,))]
+        )
+
+    @property
+    def stored(self) -> np.dtype:
+        """What the store holds for each node, beside its edges."""
+        return np.dtype(
+            [
+                ("features", "f4", (self.n_kept,)),
+                ("radii", "f4"),
+                ("cells", "i4"),
+                ("other_cells", "i4", (OVERLAP - 1,)),
+                ("candidate_rows", "i4", (self.n_candidates,)),
+                ("candidate_distances", "f4", (self.n_candidates,)),
+                ("candidate_blocks", "i4", (self.n_candidates,)),
+            ]
+        )
 
     @property
     def member(self) -> np.dtype:
@@ -48,7 +66,8 @@ class Plan:
 
     @property
     def shortlist(self) -> np.dtype:
-        return np.dtype([("row", "i4"), ("distances", "f4", (self.k,)), ("keys", "i8", (self.k,))])
+        length = (self.n_candidates,)
+        return np.dtype([("row", "i4"), ("distances", "f4", length), ("keys", "i8", length)])
 
     def send(self, topic: str, sender: int, records: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         return send(self.scratch / topic, sender, records, blocks, self.n_blocks)
@@ -67,7 +86,7 @@ def _key(rows: np.ndarray, blocks: np.ndarray) -> np.ndarray:
 
 
 def _row_and_block(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return keys >> 32, keys & 0xFFFFFFFF
+    return keys >> 32, keys.astype(np.int32)
 
 
 def sample_chunk(chunk: Any, first_row: int, picks: np.ndarray, name: str) -> np.ndarray:
@@ -103,7 +122,7 @@ def route_chunk(
     rows = first_row + np.arange(len(cells))
     blocks = np.where(cells >= 0, block_of_cell[cells], -1)
     homes = blocks[:, 0]
-    nodes = _records(plan.node, rows, cells[:, 0], np.hstack([features, rest]))
+    nodes = _records(plan.node, rows, cells, np.hstack([features, rest]))
 
     is_new = ~np.tril(blocks[:, :, None] == blocks[:, None, :], -1).any(axis=2) & (blocks >= 0)
     if plan.knn == "exact":
@@ -120,7 +139,7 @@ def search_block(block: int, inboxes: list[Inbox], plan: Plan) -> np.ndarray:
     members = inboxes[0].read(plan.member)
     keys, features = members["key"].copy(), members["features"].copy()
     everyone = np.arange(len(members))
-    found = Neighbours.none(len(members), plan.k)
+    found = Neighbours.none(len(members), plan.n_candidates)
     if plan.knn == "exact":
         for inbox in inboxes:
             others = inbox.read(plan.member)
@@ -143,11 +162,12 @@ def merge_block(block: int, inbox: Inbox, plan: Plan) -> np.ndarray:
     """Settle each node's k neighbours, and tell each of them that it was chosen."""
     shortlists = inbox.read(plan.shortlist)
     rows, owners = np.unique(shortlists["row"], return_inverse=True)
-    found = Neighbours.none(len(rows), plan.k)
+    found = Neighbours.none(len(rows), plan.n_candidates)
     found.merge(owners, shortlists["distances"], shortlists["keys"])
-    radius = radii(found.distances)
+    radius = radii(found.distances[:, : plan.k])
+    (plan.scratch / f"lists/{block}").write_arrays(found._asdict())
     (plan.scratch / f"radii/{block}").write_arrays({"rows": rows, "radii": radius})
-    who, slot = np.nonzero(found.keys >= 0)
+    who, slot = np.nonzero(found.keys[:, : plan.k] >= 0)
     chosen, blocks = _row_and_block(found.keys[who, slot])
     choices = _records(CHOICE, chosen, rows[who], block, found.distances[who, slot], radius[who])
     return plan.send("choices", block, choices, blocks)
@@ -171,10 +191,16 @@ def write_block(
     nodes = node_inbox.read(plan.node)  # chunks come in order, so the rows are sorted
     adjacency, order = assemble(nodes["row"].copy(), entry_inbox.read(ENTRY), block)
     radius = (plan.scratch / f"radii/{block}").read_arrays()["radii"]
+    lists = (plan.scratch / f"lists/{block}").read_arrays()
+    candidates, their_blocks = _row_and_block(lists["keys"][order])
     return writer.write_block(
         block,
         adjacency,
         features=nodes["features"][order],
-        cells=nodes["cell"][order],
+        cells=nodes["cells"][order, 0],
+        other_cells=nodes["cells"][order, 1:],
+        candidate_rows=candidates,
+        candidate_distances=lists["distances"][order],
+        candidate_blocks=their_blocks,
         radii=radius[order],
     )

@@ -1,22 +1,25 @@
 """The layout of a graph store. docs/format.md describes it."""
 
+import json
 import os
 import re
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from emsl_dist.errors import StoreError
+from emsl_dist.errors import InputError, StoreError
+from emsl_dist.store.commit import ConflictError, Pointer, sweep
 from emsl_dist.store.location import Location
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
 from emsl_dist.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IDS_PER_PART = 2**16
-_OWN_ENTRY = re.compile(r"zarr\.json.*|graph-[0-9a-f]{16}-\d+")
+_OWN_ENTRY = re.compile(r"zarr\.json\..*|graph-[0-9a-f]{16}-\d+")
 _EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -31,39 +34,65 @@ class Adjacency(NamedTuple):
     halo_blocks: np.ndarray  # and the block that owns it
 
 
+class Candidates(NamedTuple):
+    """For each of a block's nodes, its nearest rows, nearest first. A gap is -1, ∞ and -1."""
+
+    rows: np.ndarray  # in the user's order
+    distances: np.ndarray  # squared, between the searched features
+    blocks: np.ndarray
+
+
 class BlockSummary(NamedTuple):
     n_rows: int
     n_entries: int
     n_halo: int
     volume: float  # the sum of its weights
     receipts: Mapping[str, Receipt]
+    folder: str = ""  # of its arrays; in format 1, always the manifest's "data"
+    n_copies: int = 0  # rows that are equal to an earlier row
 
 
-def _read_manifest(root: Location) -> dict[str, Any] | None:
+def read_manifest(root: Location) -> dict[str, Any] | None:
+    return _manifest_in(Pointer.read(root / "zarr.json"))
+
+
+def _manifest_in(pointer: Pointer) -> dict[str, Any] | None:
     try:
-        metadata = (root / "zarr.json").read_json()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return metadata.get("attributes", {}).get("emsl_dist")
+        return json.loads(pointer.seen or "{}").get("attributes", {}).get("emsl_dist")
+    except ValueError as error:
+        raise StoreError(f"{pointer.file} is damaged: {error}") from error
+
+
+class _Tenancy:
+    """Shared by the handles on a store that was given no path, which goes with the last one."""
+
+    def __init__(self, root: Location) -> None:
+        weakref.finalize(self, root.remove)
+
+
+_tenancies: weakref.WeakValueDictionary[Location, _Tenancy] = weakref.WeakValueDictionary()
 
 
 class GraphStore:
-    """Read access to a complete store."""
+    """Read access to one version of a complete store."""
 
     def __init__(self, root: Location, manifest: dict[str, Any]) -> None:
         self.root = root
         self.manifest = manifest
         self.data = root / manifest["data"]
-        self.blocks = [BlockSummary(**block) for block in manifest["blocks"]]
+        self.blocks = [
+            BlockSummary(**{"folder": manifest["data"]} | block) for block in manifest["blocks"]
+        ]
+        self.id_folders = manifest.get("id_folders") or [manifest["data"]] * len(manifest["ids"])
         self.n_rows = sum(block.n_rows for block in self.blocks)
         self.mean_degree = sum(block.volume for block in self.blocks) / self.n_rows
-        if root.in_memory:
-            weakref.finalize(self, root.remove)
+        if re.fullmatch(r"memory://emsl-[0-9a-f]{32}", root.url):
+            self._tenancy = _tenancies.get(root) or _tenancies.setdefault(root, _Tenancy(root))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         root = Location.of(path)
-        manifest = _read_manifest(root)
+        manifest = read_manifest(root)
         if manifest is None:
             if any(name.startswith("graph-") for name in root.names()):
                 raise StoreError(f"{root} is unfinished. Run the command that began it again.")
@@ -80,23 +109,39 @@ class GraphStore:
         """A store in memory travels with its files; any other, as its address."""
         if not self.root.in_memory:
             return GraphStore, (self.root, self.manifest)
-        files = self.root.filesystem.cat(self.root.url, recursive=True, on_error="omit")
-        prefix = len(self.root.url.removeprefix("memory:/")) + 1
-        return _from_files, ({path[prefix:]: data for path, data in files.items()}, self.manifest)
+        memory, root = self.root.filesystem, self.root.path
+        files = {path[len(root) + 1 :]: memory.cat_file(path) for path in memory.find(root)}
+        return _from_files, (files, self.manifest)
 
     def has(self, name: str) -> bool:
         return name in self.blocks[0].receipts
 
     def read(self, name: str, block: int) -> np.ndarray:
-        return read_part(self.data / name, block, self.blocks[block].receipts[name])
+        summary = self.blocks[block]
+        return self._read(self.root / summary.folder / name, block, summary.receipts[name])
 
     def read_adjacency(self, block: int) -> Adjacency:
         return Adjacency(*(self.read(name, block) for name in Adjacency._fields))
 
+    def read_candidates(self, block: int) -> Candidates:
+        """The lists that W was made from. A store that lacks `candidate_rows` has none."""
+        return Candidates(*(self.read(f"candidate_{name}", block) for name in Candidates._fields))
+
+    def read_copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose features equal an earlier row's, in order, and the first such row of each.
+
+        Only a store that has `copies` knows of any.
+        """
+        tables = [self.read("copies", b) for b, block in enumerate(self.blocks) if block.n_copies]
+        rows, originals, _ = np.concatenate([np.empty((0, 3), np.int32), *tables]).T
+        exact = np.flatnonzero(rows != originals)
+        exact = exact[np.argsort(rows[exact])]
+        return rows[exact], originals[exact]
+
     def read_model(self) -> dict[str, np.ndarray]:
         """The small fitted arrays that place a new sample in the graph."""
         return {
-            name: read_part(self.data / f"model_{name}", 0, receipt)
+            name: self._read(self.data / f"model_{name}", 0, receipt)
             for name, receipt in self.manifest["model"].items()
         }
 
@@ -106,7 +151,7 @@ class GraphStore:
             return np.arange(start, stop)
         first, last = start // IDS_PER_PART, (stop - 1) // IDS_PER_PART
         parts = [
-            read_part(self.data / "ids", part, self.manifest["ids"][part])
+            self._read(self.root / self.id_folders[part] / "ids", part, self.manifest["ids"][part])
             for part in range(first, last + 1)
         ]
         return np.concatenate(parts)[start - first * IDS_PER_PART :][: stop - start]
@@ -115,11 +160,36 @@ class GraphStore:
         """The arguments of `read_part` for all that the graph consists of."""
         for index, block in enumerate(self.blocks):
             for name, receipt in block.receipts.items():
-                yield self.data / name, index, receipt
+                yield self.root / block.folder / name, index, receipt
         for name, receipt in self.manifest["model"].items():
             yield self.data / f"model_{name}", 0, receipt
         for part, receipt in enumerate(self.manifest["ids"]):
-            yield self.data / "ids", part, receipt
+            yield self.root / self.id_folders[part] / "ids", part, receipt
+
+    def tidy(self) -> None:
+        """Remove what interrupted writers left, as far as the store can be written."""
+        _sweep(self.root)
+
+    def _read(self, array: Location, part: int, receipt: Receipt) -> np.ndarray:
+        try:
+            return read_part(array, part, receipt)
+        except StoreError as error:
+            now = read_manifest(self.root)
+            if now and now["generation"] != self.manifest["generation"]:
+                raise StoreError(
+                    f"The graph in {self.root} has changed since it was opened, and that version "
+                    "is no longer kept. Open it again."
+                ) from error
+            raise
+
+
+def _sweep(root: Location) -> None:
+    entries = [name for name in root.names() if _OWN_ENTRY.fullmatch(name)]
+    if manifest := read_manifest(root):
+        store = GraphStore(root, manifest)
+        named = {manifest["data"], *store.id_folders, *(block.folder for block in store.blocks)}
+        sweep(root, entries, named, manifest["generation"])
+        sweep(store.data, ["scratch"], (), 0)  # where format 1 kept it
 
 
 def _memory_root() -> Location:
@@ -135,11 +205,13 @@ def _from_files(files: dict[str, bytes], manifest: dict[str, Any]) -> GraphStore
 
 def check_target(path: str | os.PathLike[str], overwrite: bool) -> dict[str, Any] | None:
     """Refuse to build where something would be lost. Returns the manifest to be replaced."""
-    root = Location.of(path)
-    previous = _read_manifest(root)
-    if previous is None and not all(
-        _OWN_ENTRY.fullmatch(name) and name != "zarr.json" for name in root.names()
-    ):
+    return _check_target(Pointer.read(Location.of(path) / "zarr.json"), overwrite)
+
+
+def _check_target(pointer: Pointer, overwrite: bool) -> dict[str, Any] | None:
+    root, previous = pointer.file.parent, _manifest_in(pointer)
+    if previous is None and not all(map(_OWN_ENTRY.fullmatch, root.names())):
+        pointer.check()
         raise StoreError(f"{root} exists and is not a graph store. Choose another path.")
     if previous is not None and not overwrite:
         raise StoreError(
@@ -150,10 +222,9 @@ def check_target(path: str | os.PathLike[str], overwrite: bool) -> dict[str, Any
 
 
 class StoreWriter:
-    """Builds a store in a folder of its own, which the root's metadata names last of all.
+    """Writes a version into a folder of its own, which the root's metadata names last of all.
 
-    So a store appears whole or not at all, and one that is being replaced stays readable until
-    then, on object stores too. The same inputs get the same folder, which lets a build resume.
+    So it appears whole or not at all, and the version before it stays readable until then.
     """
 
     def __init__(
@@ -161,19 +232,45 @@ class StoreWriter:
     ) -> None:
         self.root = _memory_root() if path is None else Location.of(path)
         self.fingerprint = fingerprint
-        previous = check_target(self.root.url, overwrite)
-        self.generation = previous.get("generation", 0) + 1 if previous else 0
-        self.folder = f"graph-{fingerprint[:16]}-{self.generation}"
+        self.pointer = Pointer.read(self.root / "zarr.json")
+        self.previous = _check_target(self.pointer, overwrite)
+        self.generation = self.previous.get("generation", 0) + 1 if self.previous else 0
+        self.folder = f"graph-{uuid.uuid4().hex[:16]}-{self.generation}"
         self.data = self.root / self.folder
-        self.scratch = self.data / "scratch"
+        self.use_scratch(fingerprint)
+        self._can_resume = path is not None
+        self._may_be_committed = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tasks only write blocks, and need not carry a manifest each."""
+        return {"folder": self.folder, "data": self.data}
+
+    def use_scratch(self, key: str) -> None:
+        """Attempts with the same key share their scratch files, which lets a later one resume."""
+        self.scratch = self.root / f"graph-{key[:16]}-{self.generation}" / "scratch"
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Begin, and clear up after a failure. Scratch files stay if a rerun can use them."""
+        try:
+            self.begin()
+            yield
+        except BaseException as error:
+            hopeless = isinstance(error, InputError) or not self._can_resume
+            self.abandon(keep_scratch=not hopeless)
+            # A winner deletes the loser's files, which shows as any kind of error.
+            if isinstance(error, Exception) and not self._may_be_committed:
+                with suppress(OSError):
+                    self.pointer.check()
+            raise
 
     def begin(self) -> None:
         (self.data / "zarr.json").write_json(_EMPTY_GROUP)
 
     def create_blocks(
-        self, n_blocks: int, most_rows: int, most_entries: int, n_components: int = 0
+        self, n_blocks: int, most_rows: int, most_entries: int, per_row: np.dtype | None = None
     ) -> None:
-        """The sizes are upper bounds for any one block."""
+        """The sizes are upper bounds for any one block. `per_row` has a field for each array."""
         layout: dict[str, tuple[tuple[int, ...], Any]] = {
             "rows": ((most_rows,), np.int32),
             "indptr": ((most_rows + 1,), np.int32),
@@ -182,10 +279,8 @@ class StoreWriter:
             "halo_rows": ((most_entries,), np.int32),
             "halo_blocks": ((most_entries,), np.int32),
         }
-        if n_components:
-            layout["features"] = (most_rows, n_components), np.float32
-            layout["radii"] = (most_rows,), np.float32
-            layout["cells"] = (most_rows,), np.int32
+        for name, (column, *_) in ((per_row is not None and per_row.fields) or {}).items():
+            layout[name] = (most_rows, *column.shape), column.base
         for name, (shape, dtype) in layout.items():
             create_parts(self.data / name, (n_blocks, *shape), dtype)
 
@@ -197,6 +292,7 @@ class StoreWriter:
             n_halo=len(adjacency.halo_rows),
             volume=float(adjacency.weights.sum(dtype=np.float64)),
             receipts={name: write_part(self.data / name, block, arrays[name]) for name in arrays},
+            folder=self.folder,
         )
 
     def commit(
@@ -206,29 +302,47 @@ class StoreWriter:
         model: Mapping[str, np.ndarray],
         ids: np.ndarray | None,
     ) -> GraphStore:
-        manifest = {
+        id_receipts = [] if ids is None else self._write_ids(ids)
+        return self.publish(
+            {
+                "data": self.folder,
+                "settings": settings,
+                "model": {k: write_whole(self.data / f"model_{k}", v) for k, v in model.items()},
+                "ids": id_receipts,
+                "id_folders": [self.folder] * len(id_receipts),
+                "blocks": [block._asdict() for block in blocks],
+            }
+        )
+
+    def publish(self, contents: dict[str, Any]) -> GraphStore:
+        """Make this version the store's. Raises ConflictError if another writer came first."""
+        manifest = contents | {
             "format": FORMAT_VERSION,
             "written_by": __version__,
             "fingerprint": self.fingerprint,
             "generation": self.generation,
-            "data": self.folder,
-            "settings": settings,
-            "model": {k: write_whole(self.data / f"model_{k}", v) for k, v in model.items()},
-            "ids": [] if ids is None else self._write_ids(ids),
-            "blocks": [block._asdict() for block in blocks],
         }
-        (self.root / "zarr.json").write_json(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}})
-        self.scratch.remove()
-        for name in self.root.names():
-            if _OWN_ENTRY.fullmatch(name) and name not in ("zarr.json", self.folder):
-                (self.root / name).remove()
-        return GraphStore(self.root, manifest)
+        metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}}, indent=1)
+        self._may_be_committed = True
+        try:
+            self.pointer.advance(metadata.encode(), self.generation)
+        except ConflictError:
+            self._may_be_committed = False
+            raise
+        store = GraphStore(self.root, manifest)
+        with suppress(OSError):
+            store.tidy()
+        return store
 
-    def abandon(self) -> None:
-        """Remove a build that cannot be resumed."""
-        self.data.remove()
-        if not self.root.names():
-            self.root.remove()
+    def abandon(self, keep_scratch: bool = False) -> None:
+        """Remove what this attempt wrote, unless it may have been committed."""
+        with suppress(OSError, StoreError):
+            if not self._may_be_committed:
+                self.data.remove()
+            if not keep_scratch:
+                self.scratch.parent.remove()
+            _sweep(self.root)
+            self.root.remove_if_empty()
 
     def _write_ids(self, ids: np.ndarray) -> list[Receipt]:
         starts = range(0, len(ids), IDS_PER_PART)

@@ -3,9 +3,13 @@
 import io
 import json
 import os
+import re
+import shutil
+import stat
 import uuid
 import zipfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +19,8 @@ import fsspec
 import numpy as np
 
 from emsl_dist.errors import StoreError
+
+_DELETES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,16 @@ class Location:
         return type(self)(f"{self.url}/{name}")
 
     def __str__(self) -> str:
-        return self.url
+        """The URL without its password, for messages."""
+        return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", self.url)
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.url.rpartition("/")[0])
 
     @property
     def is_local(self) -> bool:
@@ -44,33 +59,64 @@ class Location:
 
     @property
     def filesystem(self) -> fsspec.AbstractFileSystem:
-        protocol = "file" if self.is_local else fsspec.utils.get_protocol(self.url)
-        filesystem = fsspec.filesystem(protocol)
+        # The whole URL goes in, because it may name a host and a login.
+        filesystem = fsspec.filesystem("file") if self.is_local else fsspec.url_to_fs(self.url)[0]
         filesystem.invalidate_cache()  # other processes write here too
         return filesystem
 
+    @property
+    def path(self) -> str:
+        """The name that `filesystem` knows it by."""
+        return self.url if self.is_local else fsspec.url_to_fs(self.url)[1]
+
     def exists(self) -> bool:
-        return self.filesystem.exists(self.url)
+        return self.filesystem.exists(self.path)
 
     def names(self) -> list[str]:
         """What the folder holds; nothing if there is no folder."""
         try:
-            paths = self.filesystem.ls(self.url, detail=False)
+            paths = self.filesystem.ls(self.path, detail=False)
         except FileNotFoundError:
             return []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        marker = f"{self.path}/"  # the empty object by which S3's console shows a folder
+        return sorted({path.rstrip("/").rpartition("/")[2] for path in paths if path != marker})
 
     def remove(self) -> None:
+        """Delete a file, or a folder with all that it holds. No character is a wildcard."""
         with suppress(FileNotFoundError):
-            self.filesystem.rm(self.url, recursive=True)
+            if not self.is_local:
+                self._remove_remote()
+            elif stat.S_ISDIR(os.lstat(self.url).st_mode):
+                shutil.rmtree(self.url)
+            else:
+                os.remove(self.url)
+
+    def _remove_remote(self) -> None:
+        files, root = self.filesystem, self.path  # `rm` would take the path for a pattern
+        if files.async_impl:  # an object store, whose folders go with their last object
+            with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
+                list(pool.map(files.rm_file, files.find(root)))
+            return
+        for path, entry in sorted(files.find(root, withdirs=True, detail=True).items())[::-1]:
+            with suppress(FileNotFoundError):
+                (files.rmdir if entry["type"] == "directory" else files.rm_file)(path)
+
+    def remove_if_empty(self) -> None:
+        """Safe while another process starts to write here."""
+        if self.is_local:
+            with suppress(OSError):
+                os.rmdir(self.url)
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self.filesystem.cat_file(self.url, start=start, end=stop)
+        return self.filesystem.cat_file(self.path, start=start, end=stop)
 
     def write(self, content: bytes) -> None:
         """Replace the file whole or not at all. Object stores do so by themselves."""
         if not self.is_local:
-            self.filesystem.pipe_file(self.url, content)
+            files = self.filesystem
+            if not files.async_impl and not self.in_memory:  # a server with real folders
+                files.makedirs(self.parent.path, exist_ok=True)
+            files.pipe_file(self.path, content)
             return
         partial = Path(f"{self.url}.{uuid.uuid4().hex}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)
@@ -98,6 +144,14 @@ class Location:
             raise StoreError(f"{self} is missing or damaged ({error}).") from error
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        self.write(buffer.getvalue())
+        self.write(pack_arrays(arrays))
+
+
+def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """An .npz file. Before numpy 2.2, `savez` takes `allow_pickle` for the name of an array."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asanyarray(values), allow_pickle=False)
+    return buffer.getvalue()

@@ -40,12 +40,14 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
         chunks=(1, chunk, *row_shape),
         shards=(1, chunk * n_chunks, *row_shape),
         compressors=[ZstdCodec(level=1), Crc32cCodec()] if dtype is str else [Crc32cCodec()],
-        overwrite=True,
     )
 
 
 def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
-    array = zarr.open_array(location.url, mode="r+").with_config({"write_empty_chunks": True})
+    opened: Any = zarr.open_array(location.url, mode="r+", zarr_format=3)
+    # `open_array` ignores this setting, and `with_config` came only in zarr 3.1.6.
+    config = {"write_empty_chunks": True}
+    array = zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config))
     values = np.asarray(values, dtype=array.dtype)
     if len(values):
         array[part, : len(values)] = values
@@ -54,7 +56,8 @@ def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
 
 def read_part(location: Location, part: int, receipt: Sequence[int]) -> np.ndarray:
     try:
-        values = np.asarray(zarr.open_array(location.url, mode="r")[part, : receipt[0]])
+        array = zarr.open_array(location.url, mode="r", zarr_format=3)
+        values = np.asarray(array[part, : receipt[0]])
     except (ConnectionError, MemoryError, PermissionError, TimeoutError):
         raise
     except Exception as error:  # each codec has its own way to fail on damaged bytes

@@ -1,18 +1,20 @@
 """The scores of a fit, kept in its graph's store so that a later process can label new samples."""
 
+import json
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.commit import ConflictError, Pointer, sweep
+from emsl_dist.store.graph_store import GraphStore, read_manifest
 from emsl_dist.store.location import Location
-from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part
+from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
 
 
 def check_name(name: str) -> None:
@@ -30,9 +32,23 @@ def solution_names(store: GraphStore) -> list[str]:
     return [match[1] for match in matches if match]
 
 
+@dataclass(frozen=True)
+class _Draft:
+    """What a solution that is being written needs to commit."""
+
+    root: Location
+    name: str
+    pointer: Pointer
+    generation: int
+
+
 @dataclass
 class Solution:
-    """Scores in the user's row order, in parts of `rows_per_part` rows."""
+    """Scores in the user's row order, in parts of `rows_per_part` rows.
+
+    With `top`, a row holds only its `top` best scores, best first, and the classes of these.
+    `model` holds a few small arrays of numbers. Fill it before `commit`.
+    """
 
     manifest: Location
     scores: Location
@@ -40,16 +56,37 @@ class Solution:
     multilabel: bool
     rows_per_part: int
     receipts: list[Receipt] = field(default_factory=list)
+    top: int | None = None
+    top_receipts: list[Receipt] = field(default_factory=list)
+    model: dict[str, np.ndarray] = field(default_factory=dict)
+    model_receipts: dict[str, Receipt] = field(default_factory=dict)
+    _draft: _Draft | None = None
 
     @classmethod
     def create(
-        cls, store: GraphStore, name: str, classes: Sequence[str], multilabel: bool, part_rows: int
+        cls,
+        store: GraphStore,
+        name: str,
+        classes: Sequence[str],
+        multilabel: bool,
+        part_rows: int,
+        top: int | None = None,
     ) -> Self:
-        """Start an empty solution. `append` each part, then `commit`."""
-        manifest, scores = _manifest(store, name), store.data / f"scores-{uuid.uuid4().hex}"
-        shape = -(-store.n_rows // part_rows), min(part_rows, store.n_rows), len(classes)
-        create_parts(scores, shape, np.float32)
-        return cls(manifest, scores, list(classes), multilabel, part_rows)
+        """Start an empty solution. `append` each part, then `commit`, or else `abandon` it."""
+        pointer = Pointer.read(_manifest(store, name))
+        generation = 0
+        with suppress(ValueError):  # a damaged solution may be replaced
+            generation = json.loads(pointer.seen or "").get("generation", 0) + 1
+        scores = store.data / f"scores-{name}-{uuid.uuid4().hex[:16]}-{generation}"
+        top = top if top and top < len(classes) else None
+        solution = cls(pointer.file, scores, list(classes), multilabel, part_rows, top=top)
+        solution._draft = _Draft(store.root, name, pointer, generation)
+        shape = -(-store.n_rows // part_rows), min(part_rows, store.n_rows), top or len(classes)
+        with solution._writing():
+            create_parts(scores, shape, np.float32)
+            if top:
+                create_parts(solution._beside("classes"), shape, np.int32)
+        return solution
 
     @classmethod
     def open(cls, store: GraphStore, name: str) -> Self:
@@ -59,30 +96,137 @@ class Solution:
                 f"{store.root} holds no solution named {name!r}. Run `emsl propagate` on it first."
             )
         saved = manifest.read_json()
-        return cls(**saved | {"manifest": manifest, "scores": store.data / saved["scores"]})
+        solution = cls(
+            manifest,
+            store.data / saved["scores"],
+            saved["classes"],
+            saved["multilabel"],
+            saved["rows_per_part"],
+            saved["receipts"],
+            saved.get("top"),
+            saved.get("top_receipts", []),
+        )
+        for key, entry in saved.get("model", {}).items():
+            values = read_part(solution._beside(f"model_{key}"), 0, entry["receipt"])
+            solution.model[key] = values.reshape(entry["shape"])
+            solution.model_receipts[key] = entry["receipt"]
+        return solution
 
-    def append(self, scores: np.ndarray) -> None:
-        self.receipts.append(write_part(self.scores, len(self.receipts), scores))
+    @property
+    def n_rows(self) -> int:
+        """The rows that have scores. Any that the graph gained after the fit come later."""
+        return sum(receipt[0] for receipt in self.receipts)
+
+    def append(self, scores: np.ndarray, classes: np.ndarray | None = None) -> None:
+        """Add a part: every class's scores or, with their `classes`, each row's `top` best."""
+        if self.top and classes is None:
+            classes = np.argsort(-scores, axis=1, kind="stable")[:, : self.top]
+            scores = np.take_along_axis(scores, classes, axis=1)
+        part = len(self.receipts)
+        with self._writing():
+            if classes is not None:
+                self.top_receipts.append(write_part(self._beside("classes"), part, classes))
+            self.receipts.append(write_part(self.scores, part, scores))
 
     def commit(self) -> None:
-        """Take the place of the solution of the same name, if there is one."""
-        folder, _, scores = self.scores.url.rpartition("/")
-        replaced = None
-        with suppress(FileNotFoundError, StoreError):
-            replaced = self.manifest.read_json()["scores"]
-        saved = vars(self) | {"scores": scores}
-        self.manifest.write_json({key: saved[key] for key in saved if key != "manifest"})
-        if replaced and re.fullmatch(r"scores-\w+", replaced):
-            (Location(folder) / replaced).remove()
+        """Take the place of the solution of the same name. Of two that race, one is refused."""
+        draft = self._draft
+        assert draft is not None
+        model: dict[str, Any] = {}
+        with self._writing():
+            for key, values in self.model.items():
+                receipt = write_whole(self._beside(f"model_{key}"), np.ravel(values))
+                self.model_receipts[key] = receipt
+                model[key] = {"shape": np.shape(values), "receipt": receipt}
+            self._check_graph(draft.root)
+        saved = {
+            "scores": self.scores.name,
+            "generation": draft.generation,
+            "classes": self.classes,
+            "multilabel": self.multilabel,
+            "rows_per_part": self.rows_per_part,
+            "receipts": self.receipts,
+            "top": self.top,
+            "top_receipts": self.top_receipts,
+            "model": model,
+        }
+        self._draft = None  # the pointer may name the scores from here on, even after an error
+        try:
+            draft.pointer.advance(json.dumps(saved, indent=1).encode(), draft.generation)
+        except ConflictError:
+            self.scores.remove()
+            raise
+        finally:
+            with suppress(OSError, StoreError):
+                _sweep(self.manifest.parent, draft.name)
+
+    def abandon(self) -> None:
+        """Remove what was written, unless it may have been committed."""
+        if self._draft:
+            with suppress(OSError):
+                self.scores.remove()
 
     def shards(self) -> Iterator[tuple[Location, int, Receipt]]:
-        return ((self.scores, part, receipt) for part, receipt in enumerate(self.receipts))
+        for part, receipt in enumerate(self.receipts):
+            yield self.scores, part, receipt
+        for part, receipt in enumerate(self.top_receipts):
+            yield self._beside("classes"), part, receipt
+        for key, receipt in self.model_receipts.items():
+            yield self._beside(f"model_{key}"), 0, receipt
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The scores of the given rows, read one part at a time."""
-        result = np.empty((len(rows), len(self.classes)), np.float32)
+        """Every class's scores for the given rows. A score that was not kept is 0."""
+        if not self.top:
+            return self._take(self.scores, self.receipts, rows, np.float32)
+        result = np.zeros((len(rows), len(self.classes)), np.float32)
+        np.put_along_axis(result, *self.take_top(rows), axis=1)
+        return result
+
+    def take_top(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best classes of the given rows and their scores, from a solution that has `top`."""
+        return (
+            self._take(self._beside("classes"), self.top_receipts, rows, np.int32),
+            self._take(self.scores, self.receipts, rows, np.float32),
+        )
+
+    def _take(
+        self, array: Location, receipts: list[Receipt], rows: np.ndarray, dtype: Any
+    ) -> np.ndarray:
+        result = np.empty((len(rows), self.top or len(self.classes)), dtype)
         parts, offsets = np.divmod(rows, self.rows_per_part)
         for part in np.unique(parts).tolist():
             wanted = parts == part
-            result[wanted] = read_part(self.scores, part, self.receipts[part])[offsets[wanted]]
+            result[wanted] = read_part(array, part, receipts[part])[offsets[wanted]]
         return result
+
+    def _beside(self, name: str) -> Location:
+        """An array in the scores' own folder, so that a solution comes and goes as one."""
+        return self.scores / name
+
+    def _check_graph(self, root: Location) -> None:
+        if (read_manifest(root) or {}).get("data") != self.manifest.parent.name:
+            raise ConflictError(f"The graph in {root} was replaced during this fit.")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A winner deletes the loser's folder, which shows as any kind of error: name the cause."""
+        try:
+            yield
+        except Exception:
+            self.abandon()
+            if self._draft:
+                self._check_graph(self._draft.root)
+                self._draft.pointer.check()
+            raise
+
+
+def _sweep(data: Location, name: str) -> None:
+    entries = data.names()
+    saved = (data / f"solution-{name}.json").read_json()
+    own = rf"scores-{re.escape(name)}-[0-9a-f]{{16}}-\d+|solution-{re.escape(name)}\.json\.\w+-\d+"
+    stale = [entry for entry in entries if re.fullmatch(own, entry)]
+    sweep(data, stale, {saved["scores"]}, saved["generation"])
+    # In format 1 a folder's name does not say which solution it belongs to.
+    if stale := [entry for entry in entries if re.fullmatch(r"scores-[0-9a-f]{32}", entry)]:
+        pointers = (entry for entry in entries if re.fullmatch(r"solution-.*\.json", entry))
+        sweep(data, stale, {(data / entry).read_json()["scores"] for entry in pointers}, 0)
