@@ -6,10 +6,12 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 from sklearn import metrics as oracle
 
 from emsl_dist import build_graph
 from emsl_dist.cli.main import main
+from emsl_dist.evaluation.intervals import auc_bounds
 from emsl_dist.evaluation.ranking import Ranking
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import write_predictions
@@ -114,11 +116,50 @@ def test_copies_of_a_patients_image_do_not_narrow_the_interval(evaluate):
     assert width() == pytest.approx(once / 3, rel=0.15)
 
 
+def rare_finding_job(scores, n_positive):
+    labels = np.zeros((N, 1), np.int8)
+    write_predictions("p.csv", ["Hernia"], [(range(N), labels, 1 - scores, scores[:, None])])
+    cells = ["Hernia"] * n_positive + ["No Finding"] * (N - n_positive)
+    write_table("truth.csv", {"id": range(N), "label": cells})
+    write_record(multilabel=True)
+
+
+def test_two_positives_give_wide_intervals(evaluate):
+    rare_finding_job(np.r_[0.76, 0.78, np.linspace(0, 1, N - 2)] / 3, 2)
+    found = evaluate()
+    (hernia,) = found["classes"]
+    for auc in hernia["auc"], found["mean_auc"]:
+        assert auc["value"] == pytest.approx(0.77, abs=0.01)
+        assert auc["low"] < 0.45 and auc["high"] > 0.9
+    assert hernia["f1"]["value"] == 0 and hernia["f1"]["high"] > 0.8
+    assert hernia["average_precision"]["high"] > 0.5
+
+
+@pytest.mark.parametrize("n_positive", [1, 3, 30])
+def test_the_bounds_of_an_auc_cover_it(n_positive):
+    scores = np.random.default_rng(0).normal(size=(1000, n_positive + 100))
+    aucs = (scores[:, :n_positive, None] + 1 > scores[:, None, n_positive:]).mean(axis=(1, 2))
+    low, high = auc_bounds(aucs, np.full(1000, n_positive), np.full(1000, 100))
+    true_auc = norm.cdf(0.5**0.5)
+    assert 0.93 < np.mean((low <= true_auc) & (true_auc <= high)) < 0.99
+
+
+def test_findings_lead_with_ranking_and_an_empty_run_says_so(capsys):
+    rare_finding_job(np.linspace(0.4, 0, N), 40)
+    assert main(["evaluate", "p.csv", "truth.csv"]) == 0
+    scope, headline, _ = capsys.readouterr().out.split("\n\n")
+    assert "find almost nothing" in scope
+    names = [line[:24].strip() for line in headline.splitlines()]
+    assert names[:3] == ["mean AUC", "mean average precision", "mean prevalence"]
+    assert headline.splitlines()[2].endswith("0.1000")
+
+
 def test_mistakes_end_with_status_2(capsys):
     single_label_job()
     write_record(given_ids=list(range(N)))
     for arguments, message in [
         (["p.csv", "truth.csv"], "nothing to evaluate"),
+        (["p.csv", "truth.csv"], "emsl review"),
         (["p.csv", "truth.csv", "--report", "truth.csv"], "also the input"),
         (["p.csv", "truth.csv", "--group-column", "ward"], "'ward'"),
         (["typo.csv", "truth.csv"], "no such file"),

@@ -1,5 +1,7 @@
 """The arguments of `emsl evaluate`, which compares predictions with the truth."""
 
+import argparse
+
 from emsl_dist.cli.label_options import add_label_options
 from emsl_dist.cli.options import Commands, deferred
 
@@ -11,16 +13,8 @@ def register(commands: Commands) -> None:
         description="Print error, F1, AUC and average precision with 95 % intervals. Samples "
         "whose labels were given to the run are left out.",
     )
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="a table of predictions")
+    add_predictions_argument(parser)
     parser.add_argument("truth", nargs="+", metavar="TRUTH", help="tables of id,label")
-    parser.add_argument(
-        "--given",
-        action="append",
-        default=[],
-        metavar="LABELS",
-        help="also leave out the samples labelled in this table (default: those that "
-        "PREDICTIONS.run.json lists)",
-    )
     parser.add_argument(
         "--group-column",
         metavar="NAME",
@@ -41,3 +35,19 @@ def register(commands: Commands) -> None:
     parser.add_argument("--store", help="the graph to map in the report (default: the run's)")
     add_label_options(parser)
     parser.set_defaults(handler=deferred("emsl_dist.cli.evaluating:evaluate"))
+
+    from emsl_dist.cli import audit
+
+    audit.register(commands)
+
+
+def add_predictions_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("predictions", metavar="PREDICTIONS", help="a table of predictions")
+    parser.add_argument(
+        "--given",
+        action="append",
+        default=[],
+        metavar="LABELS",
+        help="also leave out the samples labelled in this table (default: those that "
+        "PREDICTIONS.run.json lists)",
+    )

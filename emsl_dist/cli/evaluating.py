@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.cli.label_options import labels_from_args
+from emsl_dist.cli.comparing import compare_with, given_to_run
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.comparison import Comparison, compare, is_labelled
+from emsl_dist.evaluation.comparison import Comparison
 from emsl_dist.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
+from emsl_dist.evaluation.summary import as_text, cautions
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import atomic_output, check_output
 from emsl_dist.io.ids import find_rows
-from emsl_dist.io.labels import SEPARATOR, class_key, encode_labels, read_labels
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.predictions import Predictions, read_predictions
 from emsl_dist.io.records import read_record, record_path
@@ -49,47 +49,22 @@ def evaluate(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps({"n_given": n_given, **dataclasses.asdict(metrics)}, indent=1))
     else:
-        print("\n".join([*scope, "", *_as_text(metrics)]))
+        print("\n".join([*scope, "", *as_text(metrics)]))
 
 
 def _compare(
     args: argparse.Namespace, predictions: Predictions, record: dict[str, Any]
 ) -> tuple[Comparison, int]:
-    """The rows to evaluate, and how many were left out because their labels were given."""
-    ids, n_samples = predictions.ids, len(predictions.ids)
-    if args.multilabel is None:
-        has_several = predictions.labels.str.contains(SEPARATOR, regex=False).any()
-        args.multilabel = record.get("multilabel", True if has_several else None)
-    args.case_sensitive |= len(set(map(class_key, predictions.classes))) < len(predictions.classes)
-    truth = labels_from_args(args, args.truth, ids, n_samples)
-
-    is_given = np.zeros(n_samples, bool)
-    rows = find_rows(map(str, record.get("given_ids") or []), ids, n_samples)
-    is_given[rows[rows >= 0]] = True
-    if args.given:
-        columns = {"id_column": args.id_column, "label_column": args.label_column}
-        is_given |= is_labelled(
-            read_labels(args.given, ids, n_samples, skip_unknown=True, later_wins=True, **columns)
-        )
-    elif not record:
-        warnings.warn(
-            f"{record_path(args.predictions)} is not there, so samples whose labels were given are "
-            "counted too. Pass --given LABELS to leave them out.",
-            stacklevel=1,
-        )
-
-    predicted = encode_labels(
-        predictions.labels, args.predictions, truth.multilabel, args.case_sensitive
-    )
-    groups = read_groups(
-        args.truth, ids, n_samples, id_column=args.id_column, group_column=args.group_column
-    )
-    comparison = compare(predictions, predicted, truth, is_given, groups, args.case_sensitive)
-    n_given = int((is_given & is_labelled(truth)).sum())
+    ids, columns = predictions.ids, {"id_column": args.id_column, "group_column": args.group_column}
+    is_given = given_to_run(args, predictions, record)
+    groups = read_groups(args.truth, ids, len(ids), **columns)
+    comparison, n_given = compare_with(args, args.truth, predictions, record, is_given, groups)
     if not len(comparison.rows):
         raise InputError(
             f"{args.truth[0]}: nothing to evaluate: it labels {n_given:,} samples whose labels "
-            "were given to the run, and no others. Give the truth of samples that were held out."
+            "were given to the run, and no others. With no other truth, `emsl review STORE LABELS` "
+            "estimates the accuracy from these labels, and `emsl audit PREDICTIONS` draws a "
+            "sample for you to check."
         )
     return comparison, n_given
 
@@ -102,20 +77,7 @@ def _scope(comparison: Comparison, metrics: Metrics, n_given: int) -> list[str]:
         by_sample = metrics.n_groups == metrics.n_samples
         units = "the samples" if by_sample else f"{metrics.n_groups:,} patients"
         lines.append(f"95 % intervals come from {metrics.n_resamples:,} resamples of {units}.")
-    return lines
-
-
-def _as_text(metrics: Metrics) -> list[str]:
-    rows = [("class", "positives", "F1", "AUC", "average precision")] + [
-        (c.name, f"{c.n_positive:,}", str(c.f1), str(c.auc), str(c.average_precision))
-        for c in metrics.classes
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        *(f"{name:<24}{estimate}" for name, estimate in metrics.headline().items()),
-        "",
-        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
-    ]
+    return lines + cautions(metrics)
 
 
 def _graph_sample(

@@ -30,6 +30,12 @@ class Comparison:
     def multilabel(self) -> bool:
         return self.truth.ndim == 2
 
+    def is_correct(self) -> np.ndarray:
+        """Whether each row has its true class or, of several findings, all that are known."""
+        if not self.multilabel:
+            return np.asarray(self.truth == self.predicted)
+        return np.asarray(((self.truth == self.predicted) | (self.truth < 0)).all(axis=1))
+
     def against_rest(self, code: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For one class: the rows whose truth is known, and there its truth and prediction."""
         if not self.multilabel:
@@ -56,25 +62,28 @@ def compare(
     def codes(classes: Iterable[str]) -> list[int]:
         return [position[class_key(name, case_sensitive)] for name in classes]
 
-    def recode(labels: Labels) -> np.ndarray:
+    def recode(labels: Labels, has_label: np.ndarray) -> np.ndarray:
         y = labels.y[rows]
         if not labels.multilabel:
             return np.array([*codes(labels.classes), -1])[y]
         # A finding that a table never names is absent from every row that it labels.
         matrix = np.zeros((len(rows), len(names)), np.int8)
-        matrix[~is_labelled(labels)[rows]] = -1
+        matrix[~has_label[rows]] = -1
         matrix[:, codes(labels.classes)] = y
         return matrix
 
-    scores = {
-        code: predictions.scores[rows, at] for at, code in enumerate(codes(predictions.classes))
-    }
+    # A table that was read without its scores has no columns of them.
+    scores = dict(zip(codes(predictions.classes), predictions.scores[rows].T, strict=False))
     if scores and (
         unscored := [name for key, name in names.items() if position[key] not in scores]
     ):
         warnings.warn(f"The predictions have no scores for {some(unscored)}.", stacklevel=2)
     groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
-    return Comparison(list(names.values()), rows, recode(truth), recode(predicted), scores, groups)
+    # Predictions that all read "No Finding" have no classes, so only their text shows a label.
+    answers = recode(predicted, (predictions.labels != "").to_numpy(bool))
+    return Comparison(
+        list(names.values()), rows, recode(truth, is_labelled(truth)), answers, scores, groups
+    )
 
 
 def is_labelled(labels: Labels) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Error, F1, AUC and average precision, with percentile intervals from resampling patients."""
+"""Error, F1, AUC and average precision, with intervals from resampling patients."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,26 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from emsl_dist.evaluation.comparison import Comparison
+from emsl_dist.evaluation.intervals import Estimate, auc_bounds, mean_bounds, share_bounds
 from emsl_dist.evaluation.ranking import Ranking
 from emsl_dist.progress import progress
 
 MAX_RESAMPLES = 10_000
 _BATCH_VALUES = 2_000_000
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure and its 95 % interval. None stands for undefined or not computed."""
-
-    value: float | None
-    low: float | None = None
-    high: float | None = None
-
-    def __str__(self) -> str:
-        if self.value is None:
-            return "-"
-        interval = "" if self.low is None else f" ({self.low:.4f} to {self.high:.4f})"
-        return f"{self.value:.4f}{interval}"
 
 
 @dataclass(frozen=True)
@@ -35,6 +21,8 @@ class ClassMetrics:
     f1: Estimate
     auc: Estimate
     average_precision: Estimate
+    prevalence: float | None = None  # which is also the average precision of a guess
+    n_predicted: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,15 +38,21 @@ class Metrics:
     mean_auc: Estimate
     mean_average_precision: Estimate
     classes: list[ClassMetrics]
+    mean_prevalence: float | None = None  # of the classes that the two means cover
+    multilabel: bool = False
 
     def headline(self) -> dict[str, Estimate]:
-        return {
-            "error": self.error,
-            "micro F1": self.micro_f1,
-            "macro F1": self.macro_f1,
-            "mean AUC": self.mean_auc,
-            "mean average precision": self.mean_average_precision,
-        }
+        """Where findings are rare, predicting none has a low error. So there it comes last."""
+        ranking = {"mean AUC": self.mean_auc, "mean average precision": self.mean_average_precision}
+        f1 = {"micro F1": self.micro_f1, "macro F1": self.macro_f1}
+        if not self.multilabel:
+            return {"error": self.error} | f1 | ranking
+        return (
+            ranking
+            | {"mean prevalence": Estimate(self.mean_prevalence)}
+            | f1
+            | {"error": self.error}
+        )
 
 
 def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 0) -> Metrics:
@@ -69,35 +63,46 @@ def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 
         n_resamples = affordable if affordable >= 100 else 0
     n_groups = int(comparison.groups.max()) + 1
     weights = _draw_weights(n_groups, n_resamples, seed)
-    figures = []
+    figures, supports = [], []
     with progress("Evaluating", n_classes, "class") as bar:
         for code in range(n_classes):
             figures.append(_class_figures(comparison, code, weights))
+            supports.append(_support(comparison, code))
             bar.update()
     hits, false_alarms, misses, known, auc, average_precision = np.stack(figures, axis=1)
+    positive_groups, negative_groups, involved_groups = np.transpose(supports)
     with warnings.catch_warnings(), np.errstate(invalid="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)  # the mean of no defined figure is NaN
-        wrong = false_alarms + misses
-        f1 = 2 * hits / (2 * hits + wrong)
+        wrong, positives = false_alarms + misses, (hits + misses)[:, 0]
+        errors, decisions = (
+            (wrong.sum(0), known.sum(0)) if comparison.multilabel else (misses.sum(0), known[0])
+        )
+        f1, micro_f1 = 2 * hits / (2 * hits + wrong), 2 * hits.sum(0) / (2 * hits + wrong).sum(0)
+        by_class = [
+            (f1, _f1_bounds(f1[:, 0], involved_groups)),
+            (auc, auc_bounds(auc[:, 0], positive_groups, negative_groups)),
+            (average_precision, share_bounds(average_precision[:, 0], positive_groups)),
+        ]
+        prevalence = positives / known[:, 0]
         return Metrics(
-            n_samples=n_rows,
-            n_groups=n_groups,
-            n_resamples=n_resamples,
-            error=_estimate(
-                wrong.sum(0) / known.sum(0) if comparison.multilabel else misses.sum(0) / known[0]
-            ),
-            micro_f1=_estimate(2 * hits.sum(0) / (2 * hits + wrong).sum(0)),
-            macro_f1=_estimate(np.nanmean(f1, axis=0)),
-            mean_auc=_estimate(np.nanmean(auc, axis=0)),
-            mean_average_precision=_estimate(np.nanmean(average_precision, axis=0)),
+            n_rows,
+            n_groups,
+            n_resamples,
+            _estimate(errors / decisions, share_bounds(errors[0] / decisions[0], decisions[0])),
+            _estimate(micro_f1, _f1_bounds(micro_f1[0], involved_groups.sum())),
+            *(_mean_estimate(values, bounds) for values, bounds in by_class),
             classes=[
                 ClassMetrics(
                     name,
-                    int(hits[code, 0] + misses[code, 0]),
-                    *(_estimate(figure[code]) for figure in (f1, auc, average_precision)),
+                    int(positives[code]),
+                    *(_estimate(values[code], bounds[:, code]) for values, bounds in by_class),
+                    _defined(prevalence[code]),
+                    int(hits[code, 0] + false_alarms[code, 0]),
                 )
                 for code, name in enumerate(comparison.classes)
             ],
+            mean_prevalence=_defined(np.mean(prevalence[~np.isnan(auc[:, 0])])),
+            multilabel=comparison.multilabel,
         )
 
 
@@ -129,9 +134,37 @@ def _class_figures(comparison: Comparison, code: int, weights: list[np.ndarray])
     return np.hstack(columns)
 
 
-def _estimate(values: np.ndarray) -> Estimate:
+def _support(comparison: Comparison, code: int) -> list[int]:
+    """The groups with a positive, with a negative, and with a true or predicted positive."""
+    known, is_true, is_predicted = comparison.against_rest(code)
+    groups = comparison.groups[known]
+    kinds = is_true, ~is_true, is_true | is_predicted
+    return [int(np.count_nonzero(np.bincount(groups[kind]))) for kind in kinds]
+
+
+def _f1_bounds(f1: np.ndarray, n_involved: np.ndarray) -> np.ndarray:
+    """F1 is 2J / (1 + J), where J is the share of hits among hits, misses and false alarms."""
+    jaccard = share_bounds(f1 / (2 - f1), n_involved)
+    return 2 * jaccard / (1 + jaccard)
+
+
+def _estimate(values: np.ndarray, bounds: np.ndarray) -> Estimate:
+    """The resamples' interval, widened to `bounds`.
+
+    Resampling two positives only ever shows those two, so their interval alone would be narrow.
+    """
     observed, resampled = values[0], values[1:][~np.isnan(values[1:])]
-    if np.isnan(observed):
-        return Estimate(None)
-    interval = np.percentile(resampled, [2.5, 97.5]).tolist() if len(resampled) else []
-    return Estimate(float(observed), *interval)
+    if np.isnan(observed) or not len(resampled):
+        return Estimate(_defined(observed))
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    return Estimate(float(observed), float(min(low, bounds[0])), float(max(high, bounds[1])))
+
+
+def _mean_estimate(values: np.ndarray, bounds: np.ndarray) -> Estimate:
+    """The mean over the classes where a figure is defined. Their own bounds add in quadrature."""
+    means, defined = np.nanmean(values, axis=0), ~np.isnan(values[:, 0])
+    return _estimate(means, mean_bounds(values[defined, 0], bounds[:, defined]))
+
+
+def _defined(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)

@@ -1,0 +1,207 @@
+"""`emsl audit` and `emsl certify`: simulated audits of populations whose truth is known."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binomtest, chisquare
+
+from emsl_dist.cli.main import main
+from emsl_dist.evaluation.audit import draw_audit
+from emsl_dist.evaluation.guarantee import certify
+from emsl_dist.evaluation.intervals import share_interval
+from emsl_dist.io.output import write_table
+from emsl_dist.io.predictions import write_predictions
+
+N, N_GIVEN = 3000, 100
+IDS = np.array([f"{row:05d}" for row in range(N)])
+CLASSES = np.array(["cat", "dog", "=owl"])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def population(n, seed=0):
+    random = np.random.default_rng(seed)
+    confidence = random.beta(2, 0.22, n)
+    return confidence, random.random(n) < confidence
+
+
+def job(seed=0, path="p.csv"):
+    """Returns the truth, and whether each prediction is right."""
+    confidence, correct = population(N, seed)
+    confidence[:N_GIVEN], correct[:N_GIVEN] = 1, True
+    truth = np.arange(N) % 3
+    labels = np.where(correct, truth, (truth + 1) % 3)
+    labels[-5:], correct[-5:] = -1, False
+    write_predictions(path, CLASSES, [(IDS, labels, confidence, np.eye(3)[labels] * 1e-7)])
+    with open(f"{path}.run.json", "w") as file:
+        json.dump({"given_ids": IDS[:N_GIVEN].tolist()}, file)
+    return CLASSES[truth], correct
+
+
+def read(path):
+    return pd.read_csv(path, dtype={"id": str})
+
+
+def answer(truth, path="audit.csv", blank=()):
+    table = read(path)
+    rows = table["id"].astype(int).to_numpy()
+    labels = pd.Series(truth[rows]).mask(table.index.isin(blank))
+    table.assign(label=labels).to_csv(path, index=False)
+    return rows
+
+
+def draw(*options, n=400):
+    assert main(["audit", "p.csv", "-n", str(n), "-o", "audit.csv", *options]) == 0
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*options, audit="audit.csv", status=0):
+        capsys.readouterr()
+        assert main(["certify", "p.csv", audit, "--json", *options]) == status
+        output = capsys.readouterr()
+        return json.loads(output.out or "{}"), output.err
+
+    return run
+
+
+def test_the_interval_is_clopper_and_pearsons():
+    for hits, n in (0, 10), (37, 50), (200, 200):
+        found = share_interval(np.arange(n) < hits)
+        assert (found.low, found.high) == pytest.approx(tuple(binomtest(hits, n).proportion_ci()))
+
+
+@pytest.mark.parametrize("kind", ["calibrated", "just short", "sure and wrong"])
+def test_the_guarantee_holds_and_accepts_most_of_what_it_could(kind):
+    confidence, correct = population(20_000)
+    order = np.argsort(-confidence)
+    if kind == "just short":
+        correct[order] = np.arange(20_000) % 19 != 0
+    elif kind == "sure and wrong":
+        correct[order[:3000:3]] = False
+    random, failed, shares = np.random.default_rng(1), 0, []
+    for _ in range(300):
+        rows = random.choice(20_000, 500, replace=False)
+        result = certify(confidence, rows, correct[rows])
+        shares.append(result.share_accepted)
+        if result.threshold is not None:
+            failed += correct[confidence >= result.threshold].mean() < 0.95
+    assert failed <= 22  # 5 %, and two standard errors
+    if kind == "calibrated":
+        oracle = np.mean(np.cumsum(correct[order]) >= 0.95 * np.arange(1, 20_001))
+        assert np.mean(shares) > 0.8 * oracle
+
+
+def test_groups_whose_errors_come_together_widen_the_interval():
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(2000), random.integers(1, 15, 2000))
+    correct = (random.random(2000) < 0.9)[groups]
+    covered = np.zeros(2)
+    for _ in range(300):
+        rows = np.isin(groups, random.choice(2000, 60, replace=False))
+        found = share_interval(correct[rows], groups[rows]), share_interval(correct[rows])
+        covered += [each.low <= correct.mean() <= each.high for each in found]
+    assert covered[0] >= 278 and covered[1] < 200
+
+
+def test_the_draw_is_uniform_and_continues_in_any_order():
+    groups = np.repeat(np.arange(6), [1, 1, 1, 2, 5, 10])
+    firsts = np.array([draw_audit(range(20), 1, seed)[0] for seed in range(600)])
+    assert chisquare(np.bincount(firsts, minlength=20)).pvalue > 0.001
+    firsts = np.array([draw_audit(range(20), 1, seed, groups)[0] for seed in range(600)])
+    assert chisquare(np.bincount(groups[firsts], minlength=6)).pvalue > 0.001
+    assert (IDS[draw_audit(IDS, 50)] == IDS[::-1][draw_audit(IDS[::-1], 80)][:50]).all()
+
+
+@pytest.mark.parametrize("output", ["c.csv", "c.parquet"])
+def test_from_the_draw_to_the_accepted_rows(run, output):
+    truth, correct = job()
+    draw()
+    table = read("audit.csv")
+    assert list(table) == ["id", "label"] and table["label"].isna().all()
+    rows = answer(truth)
+    assert len(set(rows)) == 400 and rows.min() >= N_GIVEN
+    figures, messages = run("--precision", "0.93", "-o", output)
+    assert "warning" not in messages
+    assert figures["accuracy"]["value"] == pytest.approx(correct[rows].mean())
+    before, after = read("p.csv"), (read if output == "c.csv" else pd.read_parquet)(output)
+    assert list(after)[:3] == list(before)[:3] and list(after)[-1] == "accepted"
+    assert after["id"].tolist() == IDS.tolist()
+    assert after["score_dog"].to_numpy() == pytest.approx(before["score_dog"].to_numpy())
+    accepted = after["accepted"].to_numpy()
+    expected = after["confidence"].to_numpy(np.float32) >= figures["threshold"]
+    expected[-5:], expected[rows] = False, correct[rows]
+    assert (accepted == expected).all() and accepted.sum() == figures["n_accepted"] > N / 2
+    assert correct[accepted].mean() >= 0.93
+
+
+def test_a_small_audit_is_told_how_to_grow_and_keeps_its_answers(run, tmp_path):
+    truth, _ = job()
+    draw(n=40)
+    first = answer(truth)
+    figures, _ = run("-o", "c.csv")
+    assert figures["threshold"] is None and not read("c.csv")["accepted"].any()
+    answered = (tmp_path / "audit.csv").read_bytes()
+    draw(n=40 + figures["more_answers"])
+    assert (tmp_path / "audit.csv.1.bak").read_bytes() == answered
+    assert read("audit.csv")["label"][:40].str.lstrip("'").tolist() == truth[first].tolist()
+    figures, messages = run()
+    assert figures["n_answers"] == 40 and "skipped" not in messages
+    answer(truth, blank=[3, 7])
+    assert "2 samples were skipped" in run()[1]
+
+
+def test_the_audit_of_other_predictions_is_noticed(run):
+    truth, _ = job()
+    draw()
+    rows = answer(truth)
+    shutil.copy("audit.csv", "renamed.csv")
+    assert "warning" not in run(audit="renamed.csv")[1]
+    job(seed=1)
+    assert "other predictions" in run(status=2)[1]
+    assert "other predictions" in run(audit="renamed.csv")[1]
+    assert run("--reuse")[0]["n_answers"] == 400
+    write_table("fed.csv", {"id": IDS[rows[:9]], "label": truth[rows[:9]]})
+    assert "given to the run" in run("--reuse", "--given", "fed.csv", status=2)[1]
+    write_table("alien.csv", {"id": ["x", "y"], "label": ["cat", "dog"]})
+    assert "other predictions" in run(audit="alien.csv", status=2)[1]
+
+
+def test_whole_patients_are_drawn_and_counted(run):
+    truth, _ = job()
+    write_table("patients.csv", {"id": IDS, "Patient ID": np.arange(N) // 10})
+    draw("--groups", "patients.csv", n=395)
+    rows = answer(truth)
+    assert set(np.unique(rows // 10, return_counts=True)[1]) == {10}
+    figures, _ = run()
+    assert (figures["n_answers"], figures["n_groups"]) == (400, 40)
+
+
+def test_an_audit_tunes_each_findings_threshold(run):
+    random = np.random.default_rng(0)
+    scores = random.beta(1, 8, (N, 2))
+    truth = random.random((N, 2)) < scores
+    write_predictions("p.csv", ["A", "B"], [(IDS, scores > 0.9, 1 - scores.max(axis=1), scores)])
+    draw(n=1000)
+    rows = answer(np.array(["No Finding", "A", "B", "A|B"])[truth @ [1, 2]])
+    figures, _ = run("--sensitivity", "0.8", "-o", "c.csv")
+    assert figures["accuracy"]["value"] == pytest.approx(np.mean(~truth[rows].any(axis=1)))
+    found = read("c.csv")["tuned_label"].str.contains("B")
+    assert (found == (scores[:, 1] > figures["thresholds"]["B"])).all()
+    assert found[truth[:, 1]].mean() == pytest.approx(0.8, abs=0.08)
+
+
+def test_mistakes_end_with_status_2(run):
+    truth, _ = job()
+    draw()
+    assert "no answers yet" in run(status=2)[1]
+    answer(truth)
+    assert "--precision" in run("--precision", "95", status=2)[1]
+    assert "also the input" in run("-o", "audit.csv", status=2)[1]
+    assert "several labels" in run("--best-f1", status=2)[1]
