@@ -85,7 +85,7 @@ def certify(args: argparse.Namespace) -> None:
         accepted = (confidence >= certificate.threshold) | is_given
         accepted[comparison.rows] = correct  # a person's answer outranks the threshold
     columns: dict[str, Any] = {"accepted": accepted}
-    figures = dataclasses.asdict(certificate) | {
+    figures: dict[str, Any] = dataclasses.asdict(certificate) | {
         "n_groups": int(comparison.groups.max()) + 1,
         "n_given": int(is_given.sum()),
         "n_accepted": int(accepted.sum()),
