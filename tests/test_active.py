@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -44,14 +45,17 @@ def refit_gain(T, Y, pseudo_counts, entry, loss):
 
 
 @pytest.mark.parametrize(("strategy", "loss"), [("megu", entropy), ("risk", risk)])
-@pytest.mark.parametrize("form", [PAPER, {"guidance": 0}, {}], ids=["paper", "uniform", "default"])
+@pytest.mark.parametrize(
+    "form", [PAPER, {"guidance": 0}, {"exploration": 0}, {}], ids=lambda form: "-".join(form)
+)
 def test_scores_equal_a_refit_for_each_candidate_and_class(small, strategy, loss, form):
     W, graph, y = small
     Y = (y[:, None] == np.arange(3)).astype(float)
     T = dense_propagator(W, form.get("alpha", 0.5), form.get("hops", 4))
     far = dense_propagator(W, 0.99) @ Y
     guide = normalised((far / far.sum(axis=0)) ** form.get("guidance", 5))
-    pseudo_counts = form.get("prior", 2) / 60 * 3 * guide
+    even = form.get("exploration", 0.2)
+    pseudo_counts = form.get("prior", 2) / 60 * (3 * (1 - even) * guide + even)
     rows = np.flatnonzero(y == -1)
     expected = [refit_gain(T, Y, pseudo_counts, np.eye(60)[row], loss) for row in rows]
 
@@ -190,19 +194,20 @@ def test_a_pickled_learner_goes_on_alike(small):
     np.testing.assert_array_equal(twin.query(3), learner.query(3))
 
 
-def play(graph, truth, y):
+def play(graph, truth):
     asked = []
-    with ActiveLearner(graph, y, n_candidates=200) as learner:
-        for n in (1, 4, 1):
+    with ActiveLearner(graph, n_candidates=200) as learner:
+        for n in (4, 7, 1):
             asked += (rows := learner.query(n)).tolist()
             learner.teach(rows, truth[rows])
     return asked
 
 
 def test_workers_and_threads_choose_the_same_samples(digits, digits_graph, request):
-    on_threads = play(digits_graph, *digits[1:])
+    graphs = digits_graph, Graph.from_scipy(digits_graph.to_scipy(), n_blocks=3)
+    on_threads = [play(graph, digits[1]) for graph in graphs]
     request.getfixturevalue("client")
-    assert play(digits_graph, *digits[1:]) == on_threads
+    assert [play(graph, digits[1]) for graph in graphs] == on_threads
 
 
 def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client):
@@ -213,8 +218,31 @@ def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client
 
     sizes = []
     with ActiveLearner(digits_graph, digits[2], n_candidates=50, predictor_alpha=0.3) as learner:
-        for n_rounds in (20, 200):
+        for n_rounds in (20, 100):
             for _ in range(n_rounds):
                 learner.teach(rows := learner.query(1), digits[1][rows])
             sizes.append(max(client.run(resident).values()))
-    assert sizes[1] - sizes[0] < 8e6
+    assert sizes[1] - sizes[0] < 4e6
+
+
+def test_threads_that_share_a_learner_get_the_scores_of_one_alone(digits, digits_graph):
+    learner, rows = ActiveLearner(digits_graph, digits[2]), np.arange(200)
+    expected = learner.score_rows(rows)
+    with ThreadPoolExecutor(3) as threads:
+        batches = [threads.submit(learner.query, 10) for _ in range(2)]
+        for scores in threads.map(learner.score_rows, [rows] * 6):
+            np.testing.assert_array_equal(scores, expected)
+        assert all(len(set(batch.result())) == 10 for batch in batches)
+        list(threads.map(learner.teach, range(12), digits[1][:12]))
+    np.testing.assert_array_equal(learner.y_[:12], digits[1][:12])
+    fresh = ActiveLearner(digits_graph, learner.y_).score_rows(rows)
+    np.testing.assert_allclose(learner.score_rows(rows), fresh, rtol=1e-3, atol=1e-3)
+
+
+def test_a_learner_pickled_before_exploration_existed_keeps_its_formula(small):
+    state = ActiveLearner(small[1], small[2], n_candidates=1000).__getstate__()
+    del state["_lock"], state["_copies"], vars(state["_model"])["exploration"]
+    old = ActiveLearner.__new__(ActiveLearner)
+    old.__setstate__(pickle.loads(pickle.dumps(state)))
+    same = ActiveLearner(small[1], small[2], exploration=0)
+    np.testing.assert_array_equal(old.query(6), same.query(6))

@@ -26,6 +26,7 @@ class Model:
     prior: float  # a mean pseudo-count for each score, so that little evidence leaves doubt
     guidance: float  # the pseudo-counts follow the far scores to this power
     class_balance: bool
+    exploration: float = 0.0  # the share of the pseudo-counts that is even, whatever "far" says
 
 
 def table_shape(seeds: Seeds) -> tuple[int, int]:
@@ -88,15 +89,18 @@ def balance(team: Team, model: Model) -> np.ndarray:
 def weigh_evidence(team: Team, model: Model) -> None:
     """Leave "evidence", the F that selection works on: the near scores plus pseudo-counts.
 
-    Out of the labels' short reach, a row is then only as uncertain as the predictor is about it.
+    Out of the labels' short reach, a row is then about as uncertain as the predictor is. The even
+    share keeps some doubt there, or a region that is confidently wrong would never be visited.
     """
     factor = balance(team, model)
     # A rare finding's small chance is already calibrated, and a lone class says nothing.
     power = min(model.guidance, 1) if len(factor) > 1 else model.guidance * (factor > 0).all()
+    even = np.float32(model.exploration if len(factor) == 1 else 0)
 
     def combine(block: Block) -> None:
         far = distributions(block["far"] * factor)
         guide = distributions((far * far.shape[2]) ** np.float32(power))
+        guide = (1 - even) * guide + even / far.shape[2]
         block.put("evidence", block["near"] + np.float32(model.prior * far.shape[2]) * guide)
 
     team.each(combine)

@@ -1,10 +1,14 @@
 """Choose samples that are informative together."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
-from emsl_dist.active.model import Model, add, weigh_evidence
+from emsl_dist.active.cover import cover
+from emsl_dist.active.model import Model
 from emsl_dist.active.propagator import Sources
-from emsl_dist.active.strategies import LOOKING_AHEAD, at, label_odds, worth
+from emsl_dist.active.strategies import LOOKING_AHEAD, assume_label, at, form_belief, worth
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import mark_reached
@@ -13,53 +17,75 @@ _RESCORED_AT_ONCE = 32
 _CANDIDATES_PER_COMPONENT = 100
 
 
-def select(
-    team: Team, model: Model, strategy: str, pool: np.ndarray, n: int, touched: np.ndarray
-) -> np.ndarray:
-    """Up to n rows: one in each component with no label, largest first, then the best of `pool`.
+class Request(NamedTuple):
+    n: int
+    pool: np.ndarray  # the candidates, in random order
+    n_scored: int  # how many of them the strategy scores; the cover chooses among all
+    n_covering: int  # how many of the n cover the data
+    labelled: np.ndarray  # the rows that labels enter at
+    pending: np.ndarray  # rows whose labels are on their way
+    skipped: np.ndarray
+    seed: int
+
+
+def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndarray:
+    """Rows to label: one in each component with no label, largest first, then those that cover the
+    data, then the best of the pool.
 
     Each pick is given its likeliest label for the time being, which lowers its neighbours' worth.
     """
+    n, known = request.n, np.append(request.labelled, request.pending)
     picks: list[int] = []
-    weigh_evidence(team, model)
+    form_belief(team, model)
 
     def pick(row: int) -> None:
-        picks.append(row)
+        picks.append(int(row))
         if len(picks) < n:
-            _assume_label(team, model, row)
+            assume_label(team, model, row)
+        if n > 1:
+            team.report("Choosing", len(picks), n)
 
-    for members in _unreached_components(team, touched, n):
-        pick(int(members[worth(team, model, "megu", Sources.at(members)).argmax()]))
-    pool = pool[~np.isin(pool, picks)]
-    if len(picks) < n:
-        scores = worth(team, model, strategy, Sources.at(pool))
-        mass = _mass(team, pool) if n > 1 else None
-        is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
-        while len(picks) < n:
-            current = np.where(is_taken, -np.inf, scores)
-            if strategy not in LOOKING_AHEAD and mass is not None:
-                current *= mass / _mass(team, pool)
-            elif not is_fresh[current.argmax()]:
-                # Worth seldom rises with more labels, so only the leaders are scored again.
-                stale = np.flatnonzero(~is_fresh & ~is_taken)
-                stale = stale[np.argsort(-scores[stale], kind="stable")[:_RESCORED_AT_ONCE]]
-                scores[stale] = worth(team, model, strategy, Sources.at(pool[stale]))
-                is_fresh[stale] = True
-                continue
-            is_taken[best := current.argmax()] = True
-            is_fresh[:] = False
-            pick(int(pool[best]))
-            if n > 1:
-                team.report("Choosing", len(picks), n)
+    def unpicked(rows: np.ndarray) -> np.ndarray:
+        return rows[~np.isin(rows, picks)]
+
+    for row in request.pending:
+        assume_label(team, model, row)
+    components = _unreached_components(team, known, request.skipped, n)
+    if not len(known) and len(components) < request.n_covering:
+        components = components[1:]  # the cover places the largest one's rows better
+    for members in components:
+        pick(members[worth(team, model, "megu", Sources.at(members)).argmax()])
+    if (n_left := request.n_covering - len(picks)) > 0:
+        fixed = np.unique(np.append(known, np.array(picks, int)))
+        for row in cover(team, unpicked(request.pool), fixed, n_left, request.seed):
+            pick(row)
+    pool = unpicked(request.pool[: request.n_scored])
+    for row in _best(team, model, strategy, pool, n - len(picks)):
+        pick(row)
     return np.array(picks)
 
 
-def _assume_label(team: Team, model: Model, row: int) -> None:
-    (odds,) = label_odds(team, Sources.at(np.array([row])))
-    n_questions, n_answers = odds.shape
-    columns = np.arange(n_questions) * n_answers + odds.argmax(axis=1)
-    label = Sources(np.full(n_questions, row), columns, np.ones(n_questions), odds.size)
-    add(team, model.near, label, "evidence")
+def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
+    """The n best of the pool, each judged by the belief as it is when its turn comes."""
+    if not n:
+        return
+    scores = worth(team, model, strategy, Sources.at(pool))
+    mass = _mass(team, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
+    is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
+    while is_taken.sum() < n:
+        current = np.where(is_taken, -np.inf, scores)
+        if mass is not None:
+            current *= mass / _mass(team, pool)
+        elif not is_fresh[current.argmax()]:
+            # Worth seldom rises with more labels, so only the leaders are scored again.
+            stale = np.flatnonzero(~is_fresh & ~is_taken)
+            stale = stale[np.argsort(-scores[stale], kind="stable")[:_RESCORED_AT_ONCE]]
+            scores[stale] = worth(team, model, strategy, Sources.at(pool[stale]))
+            is_fresh[stale] = True
+            continue
+        is_taken[best := current.argmax()] = True
+        is_fresh[:] = False
+        yield pool[best]
 
 
 def _mass(team: Team, rows: np.ndarray) -> np.ndarray:
@@ -69,12 +95,18 @@ def _mass(team: Team, rows: np.ndarray) -> np.ndarray:
     return np.maximum(mass, 0) + 1 / team.n_rows
 
 
-def _unreached_components(team: Team, touched: np.ndarray, most: int) -> list[np.ndarray]:
-    """Some rows of each of the largest components that no label reaches."""
-    mark_reached(team, touched)
+def _unreached_components(
+    team: Team, known: np.ndarray, skipped: np.ndarray, most: int
+) -> list[np.ndarray]:
+    """Some rows to ask about in each of the largest components that no label reaches."""
+    mark_reached(team, known)
 
     def census(block: Block) -> np.ndarray:
-        unreached = block["component"][: block.n_rows][~block["reached"]]
+        is_open = block.put("open", ~block["reached"])
+        is_open[block.locate(skipped)[1]] = False
+        if is_open.any() and block.store.has("copies"):
+            is_open[block.locate(block.store.read("copies", block.index)[:, 0])[1]] = False
+        unreached = block["component"][: block.n_rows][is_open]
         return np.stack(np.unique(unreached, return_counts=True))
 
     found, counts = np.hstack(team.gather(census))
@@ -84,7 +116,9 @@ def _unreached_components(team: Team, touched: np.ndarray, most: int) -> list[np
 
     def members(name: int) -> np.ndarray:
         def some(block: Block) -> np.ndarray:
-            return _scattered(block.rows[block["component"][: block.n_rows] == name])
+            return _scattered(
+                block.rows[block["open"] & (block["component"][: block.n_rows] == name)]
+            )
 
         return _scattered(np.concatenate(team.gather(some)))
 

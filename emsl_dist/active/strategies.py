@@ -19,12 +19,49 @@ _ENTRIES_PER_BATCH = 2**22
 
 
 def score(team: Team, model: Model, strategy: str, candidates: Sources) -> np.ndarray:
-    weigh_evidence(team, model)
+    form_belief(team, model)
     return worth(team, model, strategy, candidates)
 
 
+def form_belief(team: Team, model: Model) -> None:
+    """Leave "evidence", and its normalised form for the kernels."""
+
+    def normalise(block: Block) -> None:
+        for name in Belief._fields:
+            block.field(name, block["evidence"][0].size)
+        _normalise(block, slice(None))
+
+    weigh_evidence(team, model)
+    team.each(normalise)
+
+
+def assume_label(team: Team, model: Model, row: int) -> None:
+    """Believe that the row has its likeliest label. Only the nodes that this reaches change."""
+    source = Sources.at(np.array([row]))
+    answers = label_odds(team, source)[0].argmax(axis=1)
+    columns = model.near.columns(team, source)
+
+    def add(block: Block) -> None:
+        own, received, scale = columns[block.index]
+        nodes, slots = np.unique(np.append(own.nodes, received.nodes), return_inverse=True)
+        rise = np.bincount(slots, np.append(own.values, received.values)) * scale[nodes]
+        block["evidence"][nodes[:, None], np.arange(len(answers)), answers] += rise[:, None]
+        _normalise(block, nodes)
+
+    team.each(add)
+
+
+def _normalise(block: Block, nodes: np.ndarray | slice) -> None:
+    evidence = np.maximum(block["evidence"][nodes], np.float32(1e-25))
+    _, n_questions, n_answers = evidence.shape
+    n_lanes = n_questions * n_answers
+    inverse = np.repeat(1 / np.einsum("ijk->ij", evidence), n_answers, axis=1)
+    block["inverse_mass"][nodes, :n_lanes] = inverse
+    block["shares"][nodes, :n_lanes] = evidence.reshape(-1, n_lanes) * inverse
+
+
 def worth(team: Team, model: Model, strategy: str, candidates: Sources) -> np.ndarray:
-    """Needs "evidence"."""
+    """Needs `form_belief`."""
     if strategy in LOOKING_AHEAD:
         return _expected_gain(team, model, candidates, use_risk=strategy == "risk")
     factor = balance(team, model)
@@ -64,12 +101,6 @@ def _expected_gain(team: Team, model: Model, candidates: Sources, use_risk: bool
     odds = np.zeros((candidates.n_columns, padded_width(n_lanes)), np.float32)
     odds[:, :n_lanes] = label_odds(team, candidates).reshape(-1, n_lanes)
 
-    def normalise(block: Block) -> None:
-        evidence = np.maximum(block["evidence"], np.float32(1e-25))
-        inverse = np.repeat(1 / np.einsum("ijk->ij", evidence), n_answers, axis=1)
-        block.field("inverse_mass", n_lanes)[:, :n_lanes] = inverse
-        block.field("shares", n_lanes)[:, :n_lanes] = evidence.reshape(-1, n_lanes) * inverse
-
     def evaluate(block: Block) -> np.ndarray:
         here, belief = columns[block.index], Belief(block["shares"], block["inverse_mass"])
         chances = odds[done : done + batch.n_columns]
@@ -79,7 +110,6 @@ def _expected_gain(team: Team, model: Model, candidates: Sources, use_risk: bool
             gain = entropy_gains(lanes_of(odds), here, belief, chances, n_answers)
         return np.append(gain, len(here.own.nodes) + len(here.received.nodes))
 
-    team.each(normalise)
     gains, done = np.empty(candidates.n_columns), 0
     size = _FIRST_BATCH if model.near.hops else 16
     while done < len(gains):

@@ -22,9 +22,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--candidates",
         type=lambda text: None if text == "all" else positive_int(text),
-        default=5000,
+        default=0,
         metavar="M|all",
-        help="how many unlabelled samples to score (default: 5000)",
+        help="how many unlabelled samples to score (default: 50 for each suggested, at least 5000)",
     )
     parser.add_argument("--seed", type=int, default=0)
     add_label_options(parser)
@@ -35,6 +35,7 @@ def register(commands: Commands) -> None:
 def _suggest(args: argparse.Namespace) -> None:
     import numpy as np
 
+    from emsl_dist.active.candidates import enough_candidates
     from emsl_dist.estimators.learner import ActiveLearner
     from emsl_dist.graph.graph import Graph
     from emsl_dist.io.files import check_output
@@ -55,9 +56,10 @@ def _suggest(args: argparse.Namespace) -> None:
     labels = labels_from_args(args, args.labels, ids, graph.n_samples)
     # The same labels give the same suggestions, and more labels draw other candidates.
     seed = args.seed + int(np.count_nonzero(labels.y != -1))
+    n_candidates = enough_candidates(args.n, 5000) if args.candidates == 0 else args.candidates
     with (
         cluster(args) as client,
-        ActiveLearner(graph, labels.y, args.strategy, args.candidates, client, seed) as learner,
+        ActiveLearner(graph, labels.y, args.strategy, n_candidates, client, seed) as learner,
     ):
         rows = learner.query(args.n)
         guesses, scores = learner.guess(rows)

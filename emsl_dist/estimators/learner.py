@@ -1,13 +1,18 @@
 """The active learner."""
 
-from typing import Any, Self
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
+from emsl_dist.active.candidates import Copies, draw_rows, enough_candidates
+from emsl_dist.active.cover import sample_size
 from emsl_dist.active.model import Model, publish, update
 from emsl_dist.active.propagator import Propagator, Sources
-from emsl_dist.active.selection import select
-from emsl_dist.active.strategies import STRATEGIES, score
+from emsl_dist.active.selection import Request, select
+from emsl_dist.active.strategies import LOOKING_AHEAD, STRATEGIES, score
 from emsl_dist.building import build_graph, open_source
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.ledger import Ledger
@@ -20,13 +25,26 @@ from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import UNLABELLED
 
-DEFAULT_CANDIDATES = 1000
+DEFAULT_CANDIDATES = enough_candidates(1)
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _exclusive(method: Method) -> Method:
+    """The blocks hold one state, which several programs in a row may depend on."""
+
+    @wraps(method)
+    def locked(self: "ActiveLearner", *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            return method(self, *args, **kwargs)
+
+    return cast(Method, locked)
 
 
 class ActiveLearner:
     """Says which samples to label next, and keeps a label for every other.
 
     The graph stays loaded on the workers until `close` is called or the learner is dropped.
+    Threads may share a learner: their calls take turns.
 
     Parameters
     ----------
@@ -34,7 +52,8 @@ class ActiveLearner:
     y : the labels so far, as for `EMS1L.fit`. None, or all -1, starts from no labels.
     strategy : "megu" (expected global entropy), "risk" (expected error), "entropy", "bvsb" (best
         versus second best) or "random".
-    n_candidates : unlabelled rows drawn at random and scored for each query. None scores all.
+    n_candidates : unlabelled rows drawn at random and scored for each query. None scores all, and
+        "auto" 50 for each row asked for, but at least 1,000.
     client : by default the current Dask client, or else threads.
     random_state : seed for drawing candidates.
     alpha, hops : selection looks ahead with T = (1 − α) Σ (αS)^t, up to t = `hops`.
@@ -42,6 +61,9 @@ class ActiveLearner:
         as the predictor's scores to the power `guidance` are. The paper's formula is alpha=0.99,
         hops=None, prior=0.
     predictor_alpha, class_balance : the LGC that gives `transduction_`.
+    exploration : the share of `prior` that goes to all classes alike, so that regions far from
+        every label are visited however sure the predictor is. Unless this or `prior` is 0, "megu"
+        and "risk" also cover the data while there are fewer labels than rows asked for.
     """
 
     def __init__(
@@ -49,7 +71,7 @@ class ActiveLearner:
         graph: Any,
         y: Any = None,
         strategy: str = "megu",
-        n_candidates: int | None = DEFAULT_CANDIDATES,
+        n_candidates: int | str | None = "auto",
         client: Any = None,
         random_state: int | None = 0,
         *,
@@ -59,39 +81,59 @@ class ActiveLearner:
         guidance: float = 5.0,
         predictor_alpha: float = 0.99,
         class_balance: bool = True,
+        exploration: float = 0.2,
     ) -> None:
         check_choice("strategy", strategy, STRATEGIES)
         check_number("alpha", alpha, 0, 1)
         check_number("predictor_alpha", predictor_alpha, 0, 1)
         check_number("prior", prior, 0, or_equal=True)
         check_number("guidance", guidance, 0, 12, or_equal=True)
-        for name, value in {"n_candidates": n_candidates, "hops": hops}.items():
-            if value is not None:
-                check_count(f"{name}, if not None,", value)
+        check_number("exploration", exploration, 0, 1, or_equal=True)
+        if n_candidates not in ("auto", None):
+            check_count('n_candidates, if not "auto" or None,', n_candidates)
+        if hops is not None:
+            check_count("hops, if not None,", hops)
         self.graph = graph if isinstance(graph, Graph) else build_graph(graph, client=client)
         self.strategy = strategy
         self.n_candidates = n_candidates
         self.client = client
         self._rng = np.random.default_rng(random_state)
         near, far = Propagator(float(alpha), hops), Propagator(predictor_alpha)
-        self._model = Model(near, far, prior / self.graph.n_samples, guidance, class_balance)
-        self._session = Session(self.graph.store, 2, client)
-        self._adopt(Ledger.of(y, self.graph.n_samples))
+        self._model = Model(
+            near, far, prior / self.graph.n_samples, guidance, class_balance, exploration
+        )
+        self._start(Ledger.of(y, self.graph.n_samples))
 
-    def query(self, n: int = 1) -> np.ndarray:
-        """The n unlabelled rows to label next, best first; fewer if fewer are left."""
+    @_exclusive
+    def query(self, n: int = 1, *, pending: Any = (), skip: Any = ()) -> np.ndarray:
+        """The n unlabelled rows to label next, best first; fewer if fewer are left.
+
+        A set of exact copies is asked about once. Rows in `pending` or `skip` are left out, and
+        the choice counts on labels for those that are pending, such as another person's questions.
+        """
         check_count("n", n, 0)
-        labelled = self._ledger.seeds.rows
-        n_left = self.graph.n_samples - len(labelled)
-        n = min(n, n_left)
-        wanted = n if self.strategy == "random" else max(self.n_candidates or n_left, 2 * n)
-        pool = self._rng.choice(n_left, min(wanted, n_left), replace=False)
-        pool += np.searchsorted(np.sort(labelled) - np.arange(len(labelled)), pool, "right")
+        n_rows, labelled = self.graph.n_samples, self._ledger.seeds.rows
+        pending, skip = (self._checked_rows(rows, n_rows) for rows in (pending, skip))
+        copies = self._copies = self._copies or Copies(*self.graph.store.read_copies())
+        closed = copies.closed(np.concatenate([labelled, pending, skip]))
+        n = min(n, n_rows - len(closed))
         if self.strategy == "random" or n == 0:
-            return pool[:n]
-        touched = self._ledger.sources().rows
-        return self._session.run(select, self._model, self.strategy, pool, n, touched)
+            return draw_rows(self._rng, n_rows, closed, n)
+        n_scored, n_covering = self._n_scored(n), self._n_covering(n)
+        n_drawn = max(n_scored, sample_size(n) if n_covering else 0)
+        request = Request(
+            n=n,
+            pool=draw_rows(self._rng, n_rows, closed, n_drawn),
+            n_scored=n_scored,
+            n_covering=n_covering,
+            labelled=self._ledger.sources().rows,
+            pending=np.setdiff1d(pending, labelled),
+            skipped=copies.first_of(skip),
+            seed=int(self._rng.integers(2**31)) if n_covering else 0,
+        )
+        return self._session.run(select, self._model, self.strategy, request)
 
+    @_exclusive
     def teach(self, rows: Any, labels: Any) -> Self:
         """Add labels or correct earlier ones, with no refit. A new class is welcome."""
         rows = self._checked_rows(rows, self._ledger.n_samples)
@@ -100,11 +142,13 @@ class ActiveLearner:
         self._learn(self._ledger.taught(rows, labels), rows)
         return self
 
+    @_exclusive
     def withdraw(self, rows: Any) -> Self:
         """Take labels back."""
         shape = (np.size(rows), *self._ledger.values.shape[1:])
         return self.teach(rows, np.full(shape, UNLABELLED))
 
+    @_exclusive
     def teach_new(self, X: Any, labels: Any) -> np.ndarray:
         """Learn from samples outside the graph, through their weighted neighbours.
 
@@ -127,12 +171,14 @@ class ActiveLearner:
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
         return self._attach(X).average(self.label_distributions_.__getitem__)
 
+    @_exclusive
     def predict(self, X: Any) -> np.ndarray:
         scores = self.predict_proba(X)
         if not len(self.classes_):
             return np.full(len(scores), UNLABELLED)
         return decode(self.classes_, decide(scores, self._ledger.seeds.multilabel))
 
+    @_exclusive
     def guess(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """`transduction_` and `label_distributions_` of a few rows, without fetching the rest."""
         rows = self._checked_rows(rows, self.graph.n_samples)
@@ -144,6 +190,7 @@ class ActiveLearner:
         return self._ledger.classes
 
     @property
+    @_exclusive
     def y_(self) -> np.ndarray:
         """The labels of the graph's rows so far, ready for `EMS1L().fit(learner.graph, y_)`."""
         seeds = self._ledger.seeds
@@ -152,6 +199,7 @@ class ActiveLearner:
         return decode(self.classes_, codes)
 
     @property
+    @_exclusive
     def transduction_(self) -> np.ndarray:
         """Each row's class; -1 if it has no path to a label."""
         return decode(self.classes_, self._results()[0])
@@ -160,6 +208,7 @@ class ActiveLearner:
     def label_distributions_(self) -> np.ndarray:
         return self._results()[1]
 
+    @_exclusive
     def close(self) -> None:
         """Free the workers' memory. The learner loads the graph again if it is used later."""
         self._session.close()
@@ -170,12 +219,34 @@ class ActiveLearner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @_exclusive
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"client": None, "_session": None, "_cached": None}
+        unsaved = dict.fromkeys(["client", "_session", "_cached", "_lock", "_copies"])
+        return vars(self) | unsaved
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _session=Session(state["graph"].store, 2))
-        self._adopt(self._ledger)
+        vars(self).update(state)
+        self._start(self._ledger)
+
+    def _start(self, ledger: Ledger) -> None:
+        self._lock = threading.RLock()
+        self._copies: Copies | None = None
+        self._session = Session(self.graph.store, 2, self.client)
+        self._adopt(ledger)
+
+    def _n_scored(self, n: int) -> int:
+        if isinstance(self.n_candidates, str):
+            return enough_candidates(n)
+        return max(self.n_candidates or self.graph.n_samples, 2 * n)
+
+    def _n_covering(self, n: int) -> int:
+        """Labels cannot say where many more than their own number should go."""
+        model, ledger = self._model, self._ledger
+        if self.strategy not in LOOKING_AHEAD or not (model.prior and model.exploration):
+            return 0
+        if not ledger.seeds.multilabel and len(ledger.classes) < 2:
+            return n
+        return max(n - len(ledger.rows), 0)
 
     def _adopt(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -193,11 +264,13 @@ class ActiveLearner:
         self._session.run(_publish, self._model, self._ledger)
         return self._session
 
+    @_exclusive
     def _results(self) -> list[np.ndarray]:
         if self._cached is None:
             self._cached = self._published().read(("label", "scores"))
         return self._cached
 
+    @_exclusive
     def _worth(self, candidates: Sources) -> np.ndarray:
         if self.strategy == "random":
             return self._rng.random(candidates.n_columns)
