@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
+from distributed import Client, LocalCluster
 
 ROOT = Path(__file__).parents[1]
 
@@ -48,6 +49,21 @@ def running(command, env, cwd=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def in_process(n_workers, **options):
+    """Real workers on real sockets, which start at once because they share this process."""
+    settings = {"threads_per_worker": 1, "processes": False, "memory_limit": 0}
+    addresses = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {"dashboard": False, **options}
+    with (
+        LocalCluster(
+            n_workers=n_workers, scheduler_kwargs=options, **settings, **addresses
+        ) as made,
+        Client(made) as client,
+    ):
+        yield client
 
 
 def emsl(*arguments, env, cwd=None, status=0):

@@ -49,7 +49,7 @@ def test_a_command_survives_a_fault_with_the_same_answer(rig, stage, fault):
 
 def open_runs(dask_worker):
     busy = [thread for thread in threading.enumerate() if thread.name.startswith("emsl-")]
-    return len(getattr(dask_worker.extensions.get("emsl"), "runs", ())) + len(busy)
+    return len(dask_worker.plugins["emsl"].service.runs) + len(busy)
 
 
 def test_a_learner_outlives_a_worker(digits, graph, client):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import pkgutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeAlias
 
 from emsl_dist.errors import InputError
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+logger = logging.getLogger("emsl_dist")
 
 
 def positive_int(text: str) -> int:
@@ -45,23 +47,39 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--memory-limit", metavar="SIZE", help="memory of each of the --workers, such as 2GB"
     )
+    group.add_argument(
+        "--dashboard", action="store_true", help="print the address of the cluster's dashboard"
+    )
 
 
 @contextmanager
-def cluster(args: argparse.Namespace) -> Iterator[Client | None]:
-    """The client that the options ask for; None means threads."""
+def cluster(args: argparse.Namespace, hold: bool = True) -> Iterator[Client | None]:
+    """The client that the options ask for; None means threads.
+
+    `hold` keeps an adaptive cluster's workers between stages. It does not suit a command that
+    waits for a person.
+    """
+    from emsl_dist.runtime.claims import claim
+    from emsl_dist.runtime.recoveries import recording_recoveries
+
+    with _connection(args) as client, claim(client if hold else None), recording_recoveries():
+        if args.dashboard:
+            if not client:
+                raise InputError("--dashboard shows a cluster: add --workers N or --scheduler.")
+            logger.info("Dashboard: %s", client.dashboard_link)
+        yield client
+
+
+def _connection(args: argparse.Namespace) -> AbstractContextManager[Client | None]:
     from emsl_dist.runtime.cluster import embedded_cluster, join_cluster, resolve_client
 
     if args.memory_limit and not args.workers:
         raise InputError("--memory-limit sets the memory of embedded workers: add --workers N.")
     if args.scheduler:
-        with join_cluster(args.scheduler) as client:
-            yield client
-    elif args.workers:
-        with embedded_cluster(args.workers, args.memory_limit) as client:
-            yield client
-    else:
-        yield resolve_client(None)
+        return join_cluster(args.scheduler)
+    if args.workers:
+        return embedded_cluster(args.workers, args.memory_limit, dashboard=args.dashboard)
+    return nullcontext(resolve_client(None))
 
 
 def deferred(handler: str) -> Callable[[argparse.Namespace], None]:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Client, LocalCluster, get_client
+from distributed import Client, LocalCluster, get_client, get_worker
 
-from emsl_dist.errors import ClusterError, InputError
+from emsl_dist.errors import ClusterError, InputError, require
 
 _LEAST_MEMORY = 400 * 10**6
 _WORKER_SETTINGS = {
@@ -31,6 +31,14 @@ def resolve_client(client: Client | None) -> Client | None:
         return None
 
 
+def is_in_task() -> bool:
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
+
+
 def local_threads() -> int:
     """How many threads work when there is no cluster. Dask's `num_workers` setting caps it."""
     return dask.config.get("num_workers", None) or CPU_COUNT
@@ -38,9 +46,14 @@ def local_threads() -> int:
 
 @contextmanager
 def loopback_cluster(
-    n_workers: int, memory_limit: str | int | None = None, threads_per_worker: int | None = None
+    n_workers: int,
+    memory_limit: str | int | None = None,
+    threads_per_worker: int | None = None,
+    dashboard: bool = False,
 ) -> Iterator[LocalCluster]:
     """Worker processes on this machine that share its cores and listen on loopback only."""
+    if dashboard:
+        require("bokeh", "dashboard")
     try:
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
     except ValueError as error:
@@ -59,7 +72,7 @@ def loopback_cluster(
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.ERROR,
         ) as cluster,
     ):
@@ -68,11 +81,14 @@ def loopback_cluster(
 
 @contextmanager
 def embedded_cluster(
-    n_workers: int, memory_limit: str | int | None = None, threads_per_worker: int | None = None
+    n_workers: int,
+    memory_limit: str | int | None = None,
+    threads_per_worker: int | None = None,
+    dashboard: bool = False,
 ) -> Iterator[Client]:
     """The current client, on a `loopback_cluster` of its own."""
     with (
-        loopback_cluster(n_workers, memory_limit, threads_per_worker) as cluster,
+        loopback_cluster(n_workers, memory_limit, threads_per_worker, dashboard) as cluster,
         Client(cluster) as client,
     ):
         try:

@@ -15,12 +15,11 @@ from typing import Any
 
 import cloudpickle
 from distributed import Worker
-from distributed.comm import Comm, connect
-from distributed.core import Status
-from distributed.system import MEMORY_LIMIT
 
+from emsl_dist.runtime import internals
+from emsl_dist.runtime.internals import Comm, Plugin
 from emsl_dist.runtime.layout import Seat, plan_memory
-from emsl_dist.runtime.links import Links, SocketLinks, Stopped, links_on
+from emsl_dist.runtime.links import CommLinks, Links, SocketLinks, Stopped
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.roster import POLL_SECONDS
 from emsl_dist.runtime.team import Team
@@ -44,11 +43,11 @@ def _pickled_error(error: BaseException) -> bytes:
 class _Run:
     """One job's team on this worker, and its links to the others."""
 
-    def __init__(self, worker: Worker, run_id: str, addresses: list[str]) -> None:
-        self.worker = worker
+    def __init__(self, plugin: Plugin, run_id: str, addresses: list[str]) -> None:
+        self.plugin = plugin
         self.run_id = run_id
         self.addresses = addresses
-        self.rank = addresses.index(worker.address)
+        self.rank = addresses.index(plugin.address)
         self.loop = asyncio.get_running_loop()
         self.team: Team | None = None
         self.ended = asyncio.Event()
@@ -63,19 +62,31 @@ class _Run:
     def closed(self) -> bool:
         return self.ended.is_set()
 
-    async def link(self) -> None:
+    async def link(self, on_sockets: bool) -> str | None:
+        """Returns the reason if the sockets were wanted and cannot be had."""
+
         async def call_on(peer: int) -> None:
-            comm = await connect(self.addresses[peer], **self.worker.connection_args)
-            await comm.write({"op": "emsl_meet", "run_id": self.run_id, "rank": self.rank})
-            await comm.read()
-            self.adopt(peer, comm)
+            address = self.addresses[peer]
+            self.adopt(peer, await self.plugin.call_on(address, run_id=self.run_id, rank=self.rank))
 
         await asyncio.gather(*map(call_on, range(self.rank)))
         while len(self._comms) < len(self.addresses) - 1 and not self.closed:
             self._arrival.clear()
             await self._arrival.wait()
-        if not self.closed:
-            self.links = links_on(self._comms)
+        if self.closed:
+            return None
+        if not on_sockets:
+            self.links = CommLinks(self._comms)
+            return None
+        try:
+            self.links = SocketLinks(
+                {p: internals.borrow_socket(c) for p, c in self._comms.items()}
+            )
+        except ConnectionError:
+            raise
+        except Exception as error:  # Dask or Tornado may have changed in any way
+            return str(error)
+        return None
 
     def adopt(self, peer: int, comm: Comm) -> None:
         self._comms[peer] = comm
@@ -114,30 +125,29 @@ class _Run:
 
 
 class Host:
-    """A worker extension that holds any number of runs, each under its own id."""
+    """The service of a worker's plugin. It holds any number of runs, each under its own id."""
 
-    def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+    def __init__(self, plugin: Plugin) -> None:
+        self.plugin = plugin
         self.runs: dict[str, _Run] = {}
-        for name in ("open", "link", "meet", "call", "poll", "renew", "release"):
-            worker.handlers[f"emsl_{name}"] = getattr(self, name)
+
+    def handlers(self) -> dict[str, Callable[..., Any]]:
+        ops = ("open", "link", "call", "poll", "renew", "release")
+        return {op: getattr(self, op) for op in ops}
 
     def open(self, run_id: str, addresses: list[str]) -> None:
-        self.runs[run_id] = _Run(self.worker, run_id, list(addresses))
+        self.runs[run_id] = _Run(self.plugin, run_id, list(addresses))
         self._expire(run_id)
 
-    async def link(self, run_id: str) -> None:
+    async def link(self, run_id: str, on_sockets: bool) -> str | None:
         """Connect to the members of lower rank, and wait for those of higher rank to do so."""
-        await self.runs[run_id].link()
+        run = self.runs.get(run_id)
+        return await run.link(on_sockets) if run else None
 
-    async def meet(self, comm: Comm, run_id: str, rank: int) -> Status:
-        """Hand a peer's comm to the run. Dask would read from it again if this returned."""
-        if run := self.runs.get(run_id):
-            await comm.write("welcome")
-            run.adopt(rank, comm)
+    async def meet(self, comm: Comm, **greeting: Any) -> None:
+        if run := self.runs.get(greeting["run_id"]):
+            run.adopt(greeting["rank"], comm)
             await run.ended.wait()
-        comm.abort()
-        return Status.dont_reply
 
     async def call(self, run_id: str, call: bytes) -> bytes:
         if run := self.runs.get(run_id):
@@ -156,9 +166,11 @@ class Host:
             return outcome.result()
         return pickle.dumps({"progress": run.progress})
 
-    def renew(self, run_id: str) -> None:
+    def renew(self, run_id: str) -> bool:
+        """Whether the run is still here."""
         if run := self.runs.get(run_id):
             run.heard_from_driver = time.monotonic()
+        return run is not None
 
     def release(self, run_id: str) -> None:
         if run := self.runs.pop(run_id, None):
@@ -176,14 +188,12 @@ class Host:
                 run.loop.call_later(LEASE_SECONDS / 10, self._expire, run_id)
 
 
-def install(dask_worker: Worker) -> None:
-    if "emsl" not in dask_worker.extensions:
-        dask_worker.extensions["emsl"] = Host(dask_worker)
+async def install(dask_worker: Worker) -> None:
+    await Plugin(Host).add_to(dask_worker)
 
 
 def take_seat(store: GraphStore, seats: list[Seat], n_columns: int, run: _Run) -> None:
-    limit = run.worker.memory_manager.memory_limit or MEMORY_LIMIT
-    folder = run.worker.local_directory
+    limit, folder = run.plugin.memory_limit, run.plugin.folder
     seat, budget = plan_memory(store, seats[run.rank], n_columns, limit, folder)
     team = run.team = Team(store, seat, run.links, Allocator(budget, folder))
     team.is_attended = run.is_attended

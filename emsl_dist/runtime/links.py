@@ -14,8 +14,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from distributed.comm import Comm
-from distributed.comm.tcp import TCP
+from emsl_dist.runtime.internals import Comm
 
 _HEADER_BYTES = 8
 _CHECK_SECONDS = 0.2  # how soon a waiting program notices that its run was closed
@@ -33,19 +32,6 @@ class Links(Protocol):
         """Start to send. Call the result for the replies, which hold until the next swap."""
 
     def close(self) -> None: ...
-
-
-def links_on(comms: Mapping[int, Comm]) -> Links:
-    """Take over idle comms. Call it on their event loop, at both ends, before either sends."""
-    sockets = {}
-    for peer, comm in comms.items():
-        if not isinstance(comm, TCP):  # which TLS is too
-            return CommLinks(comms)
-        if comm.stream is None or comm.closed():
-            raise ConnectionError(f"The link to {comm.peer_address} broke.")
-        comm.stream.io_loop.remove_handler(comm.stream.socket)
-        sockets[peer] = comm.stream.socket
-    return SocketLinks(sockets)
 
 
 class SocketLinks:
@@ -137,7 +123,7 @@ class _Line:
 
 
 class CommLinks:
-    """Through the event loop, for Dask's protocols that have no socket to lend, such as inproc."""
+    """Through the event loop, where a comm cannot lend its socket, as with inproc://."""
 
     def __init__(self, comms: Mapping[int, Comm]) -> None:
         self._comms = comms

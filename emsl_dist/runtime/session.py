@@ -13,8 +13,10 @@ from distributed import Client
 from emsl_dist.errors import ClusterError
 from emsl_dist.progress import StageBars
 from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
-from emsl_dist.runtime.executors import ClusterExecutor, Program, ThreadExecutor
+from emsl_dist.runtime.executors import ClusterExecutor, Outgrown, Program, ThreadExecutor
+from emsl_dist.runtime.recoveries import note_recovery
 from emsl_dist.runtime.roster import POLL_SECONDS, Roster, WorkerLost
 from emsl_dist.runtime.team import Team
 from emsl_dist.store.graph_store import GraphStore
@@ -30,6 +32,9 @@ class Session:
 
     When a worker is lost, the blocks are laid out on those that remain, `restore` rebuilds the
     state that earlier programs left, and the interrupted program starts again.
+
+    Inside a `with` block it holds its workers throughout. Otherwise it lets go of them when it has
+    been idle for `emsl.idle-timeout`, and is restored in the same way if they have left.
     """
 
     def __init__(self, store: GraphStore, n_columns: int, client: Client | None = None) -> None:
@@ -41,6 +46,7 @@ class Session:
         self._roster = Roster(client) if client else None
         self._executor: ThreadExecutor | ClusterExecutor | None = None
         self._release: Callable[[], Any] = lambda: None
+        self._may_rest = True
 
     @property
     def is_open(self) -> bool:
@@ -51,15 +57,19 @@ class Session:
         return _VALUES_PER_CHUNK // max(self.n_columns, 8)
 
     def __enter__(self) -> Self:
+        self._may_rest = False
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._may_rest = True
         self.close()
 
     def close(self) -> None:
         """Stop any program and free the blocks. A later call loads and restores them."""
+        executor, self._executor = self._executor, None
         self._release()
-        self._executor = None
+        if executor:
+            executor.wait_closed()
 
     def run(self, program: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Run `program(team, ...)` everywhere, for a result that all members agree on."""
@@ -67,24 +77,9 @@ class Session:
 
     def run_on_all(self, program: Callable[..., T], *args: Any, **kwargs: Any) -> list[T]:
         """Each member's result."""
-        for _ in range(_MOST_RECOVERIES):
-            try:
-                with StageBars() as bars:
-                    executor = self._executor or self._open(bars)
-                    return executor.run(bind(program, *args, **kwargs), bars.update)
-            except WorkerLost as loss:
-                self.close()
-                self.recoveries += 1
-                logger.warning("Lost a worker (%s); laying the blocks out again", loss)
-                cause = loss
-                time.sleep(POLL_SECONDS)
-            except BaseException:
-                self.close()
-                raise
-        raise ClusterError(
-            f"Gave up after losing workers {_MOST_RECOVERIES} times ({cause}). Check that they "
-            "have enough memory and can reach one another."
-        )
+        # The claim keeps the workers from one attempt to the next.
+        with claim(self._roster.client if self._roster else None):
+            return self._persevere(bind(program, *args, **kwargs))
 
     def take(self, names: Sequence[str], rows: np.ndarray | range) -> list[np.ndarray]:
         """Some of the user's rows of the named per-node arrays."""
@@ -102,7 +97,42 @@ class Session:
         pieces = (arrays for _, arrays in self.chunks(names))
         return list(map(np.concatenate, zip(*pieces, strict=True)))
 
+    def _persevere(self, program: Program) -> list[Any]:
+        n_losses = 0
+        while True:
+            try:
+                with StageBars() as bars:
+                    executor = self._executor
+                    if not (executor and executor.wake()):
+                        executor = self._open(bars)
+                    results = executor.run(program, bars.update)
+                if self._may_rest:
+                    executor.rest()
+                return results
+            except Outgrown:
+                logger.info("More workers have arrived; laying the blocks out again")
+                self._abandon()
+            except WorkerLost as loss:
+                self.recoveries += 1
+                if (n_losses := n_losses + 1) == _MOST_RECOVERIES:
+                    self.close()
+                    raise ClusterError(
+                        f"Gave up after losing workers {n_losses} times ({loss}). Check that they "
+                        "have enough memory and can reach one another."
+                    ) from loss
+                note_recovery(f"Lost a worker ({loss}); laying the blocks out again")
+                self._abandon()
+            except BaseException:
+                self.close()
+                raise
+
+    def _abandon(self) -> None:
+        self._release()
+        self._executor = None
+        time.sleep(POLL_SECONDS)
+
     def _open(self, bars: StageBars) -> ThreadExecutor | ClusterExecutor:
+        self._release()
         executor = self._executor = (
             ClusterExecutor(self.store, self.n_columns, self._roster)
             if self._roster

@@ -1,27 +1,30 @@
 """Run independent tasks on a cluster or on threads, and yield their results in order."""
 
-import logging
+import math
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 import dask
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker, rejoin, secede, wait
 from threadpoolctl import threadpool_limits
 
 from emsl_dist.errors import ClusterError
 from emsl_dist.progress import progress
-from emsl_dist.runtime.cluster import local_threads, resolve_client
-from emsl_dist.runtime.roster import POLL_SECONDS, Roster, silence_limit
+from emsl_dist.runtime.claims import claim
+from emsl_dist.runtime.cluster import is_in_task, local_threads, resolve_client
+from emsl_dist.runtime.recoveries import note_recovery
+from emsl_dist.runtime.roster import POLL_SECONDS, Roster, count_threads, silence_limit
 
 T = TypeVar("T")
 _TASKS_PER_THREAD = 3
-logger = logging.getLogger("emsl_dist")
+_REVIEW_SECONDS = 2.0
 
 
 def run_tasks(
@@ -39,8 +42,12 @@ def run_tasks(
     `local` keeps to this process even if there is a client.
     """
     tasks = [tuple(args) for args in arguments]
-    client = None if local else resolve_client(client)
-    results = _ClusterTasks(function, client).run(tasks) if client else _on_threads(function, tasks)
+    if is_in_task() and not any(map(_is_lazy, tasks)) and (local or all(map(_holds_data, tasks))):
+        results = _in_turn(function, tasks)  # as under `map_blocks`, which is parallel already
+    elif client := None if local else resolve_client(client):
+        results = _ClusterTasks(function, client, len(tasks)).run(tasks, description)
+    else:
+        results = _on_threads(function, tasks)
     with closing(results), progress(description, len(tasks), "task") as bar:  # type: ignore[type-var]
         for result in results:
             bar.update()
@@ -49,6 +56,10 @@ def run_tasks(
 
 def _is_lazy(args: tuple[Any, ...]) -> bool:
     return bool(args) and dask.is_dask_collection(args[0])
+
+
+def _holds_data(args: tuple[Any, ...]) -> bool:
+    return bool(args) and hasattr(args[0], "shape")
 
 
 def _call(function: Callable[..., T], rest: tuple[Any, ...], *first: Any) -> T:
@@ -78,28 +89,53 @@ def _on_threads(function: Callable[..., T], tasks: list[tuple[Any, ...]]) -> Ite
         pool.shutdown(cancel_futures=True)
 
 
-class _ClusterTasks:
-    """Dask reruns the tasks of a dead worker. Those of a frozen one are moved here."""
+def _in_turn(function: Callable[..., T], tasks: list[tuple[Any, ...]]) -> Iterator[T]:
+    return (function(*args) for args in tasks)
 
-    def __init__(self, function: Callable[..., Any], client: Client) -> None:
+
+@contextmanager
+def _off_the_pool() -> Iterator[None]:
+    """A task that waits for others must give up its thread, or they may never start."""
+    try:
+        secede()
+    except (ValueError, KeyError):  # this is no task, or it has seceded already
+        yield
+    else:
+        try:
+            yield
+        finally:
+            rejoin()
+
+
+class _ClusterTasks:
+    """Dask reruns the tasks of a dead worker. Those of a frozen or paused one are moved here."""
+
+    def __init__(self, function: Callable[..., Any], client: Client, n_tasks: int) -> None:
         self.function = function
         self.client = client
+        self.n_tasks = n_tasks
         self.roster = Roster(client)
         self.running: deque[tuple[tuple[Any, ...], Future]] = deque()
+        self.usable: set[str] = set()
         self.allowed: list[str] | None = None
+        self.paused_since: dict[str, float] = {}
         self.window = 0
 
-    def run(self, tasks: list[tuple[Any, ...]]) -> Iterator[Any]:
+    def run(self, tasks: list[tuple[Any, ...]], stage: str) -> Iterator[Any]:
         waiting = iter(tasks)
-        try:
-            self._review_workers()
-            for _ in tasks:
-                for args in islice(waiting, max(0, self.window - len(self.running))):
-                    self.running.append((args, self._submit(args)))
-                yield self._next_result()
-        finally:
-            for _, future in self.running:
-                future.release()
+        with _off_the_pool(), claim(self.client, len(tasks), stage):
+            try:
+                reviewed = -math.inf
+                for _ in tasks:
+                    if time.monotonic() - reviewed > _REVIEW_SECONDS:
+                        self._review_workers()
+                        reviewed = time.monotonic()
+                    for args in islice(waiting, max(0, self.window - len(self.running))):
+                        self.running.append((args, self._submit(args)))
+                    yield self._next_result()
+            finally:
+                for _, future in self.running:
+                    future.release()
 
     def _submit(self, args: tuple[Any, ...]) -> Future:
         key = f"{getattr(self.function, '__name__', 'emsl').strip('_')}-{uuid.uuid4().hex}"
@@ -112,13 +148,25 @@ class _ClusterTasks:
             return self.client.submit(call, key=key, workers=self.allowed)
 
     def _review_workers(self) -> None:
-        live = self.roster.wait_for_any()
-        self.window = _TASKS_PER_THREAD * sum(worker["nthreads"] for worker in live.values())
-        allowed = list(live) if self.roster.silent or self.roster.most else None
-        if allowed != self.allowed:
-            self.allowed = allowed
-            if self.roster.silent:
-                logger.warning("Going on without %s", ", ".join(sorted(self.roster.silent)))
+        live, now = self.roster.wait_for_any(for_tasks=True), time.monotonic()
+        listed = self.roster.listed
+        self.window = _TASKS_PER_THREAD * count_threads(live)
+        self.paused_since = {
+            address: self.paused_since.get(address, now)
+            for address in self.usable
+            if listed.get(address, {}).get("status") == "paused"
+        }
+        resting = {a for a, since in self.paused_since.items() if now - since < silence_limit()}
+        usable = set(live) | resting
+        dropped, self.usable = self.usable - usable, usable
+        for address in sorted(dropped):
+            if address in self.paused_since:
+                note_recovery(f"Going on without {address}, which Dask has paused")
+            elif address not in listed and self.n_tasks > len(usable):
+                note_recovery(f"Going on without {address}, which has left")
+        was_restricted = self.allowed is not None
+        self.allowed = sorted(usable) if usable != set(listed) or self.roster.most else None
+        if dropped and (was_restricted or dropped & set(listed)):
             for position, (args, future) in enumerate(list(self.running)):
                 future.release()
                 self.running[position] = args, self._submit(args)
