@@ -1,15 +1,18 @@
 """`emsl submit`, `status` and `cancel` on real worker processes."""
 
+import json
 import os
 import signal
 
 import psutil
 import pytest
 
+from emsl_dist import InputError
 from emsl_dist.cli.main import main
+from emsl_dist.jobs.inputs import check_inputs
 from emsl_dist.jobs.ledger import Ledger
 from emsl_dist.runtime.cluster import embedded_cluster
-from tests.services import error_on_digits, save_digits, wait_until
+from tests.services import error_on_digits, in_process, save_digits, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -57,18 +60,29 @@ def test_a_job_outlives_its_client(emsl, digits):
     save_digits(digits, ".")
     job = emsl("submit", "run", "x.parquet", "labels.csv", "-o", "p.csv").out.strip()
     assert not os.path.exists("p.csv")
+
+    def under_way():
+        state = json.loads(emsl("status", job, "--json").out)
+        return state if state["stage"] or state["exit_status"] is not None else None
+
+    state = wait_until(under_way)
+    assert (state["id"], state["state"], state["exit_status"]) == (job, "running", None)
+    assert state["progress"]["done"] >= 0
     followed = emsl("status", job, "--wait")
     assert followed.out == f"{job} finished\n"
     assert followed.err.count("Labelled 1,797 samples") == 1
     assert error_on_digits(digits, "p.csv") < 0.1
     assert f"{job} finished" in " ".join(emsl("status").out.split())
+    (listed,) = json.loads(emsl("status", "--json").out)
+    assert (listed["state"], listed["exit_status"], listed["stage"]) == ("finished", 0, None)
 
 
 def test_a_failed_job_keeps_its_message_and_status(emsl):
-    job = emsl("submit", "evaluate", "typo.csv", "truth.csv").out.strip()
+    os.mkdir("empty.zarr")
+    job = emsl("submit", "info", "empty.zarr").out.strip()
     followed = emsl("status", job, "--wait", status=2)
     assert followed.out == f"{job} failed\n"
-    assert "typo.csv: no such file" in followed.err
+    assert "emsl info: " in followed.err and "empty.zarr" in followed.err
 
 
 def test_cancel_ends_the_command(emsl, own_client, held_job):
@@ -97,6 +111,18 @@ def test_mistakes_are_refused_at_once(emsl, own_client):
     known = len(Ledger(own_client).all())
     assert "no job 'typo'" in emsl("cancel", "typo", status=2).err
     assert "--workers" in emsl("submit", "graph", "x", "g", "--workers", "2", status=2).err
+    open("x.npy", "w").close()
+    for command in ("run x.npy typo.csv -o p.csv --store new", "predict typo.csv x.npy -o p.csv"):
+        assert "typo.csv: no such file" in emsl("submit", *command.split(), status=2).err
     with pytest.raises(SystemExit, match="2"):
         emsl("submit", "run", "x.npy")
     assert len(Ledger(own_client).all()) == known
+
+
+def test_inputs_are_checked_here_while_there_is_no_worker(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    with in_process(0) as client:
+        with pytest.raises(InputError, match=r"typo\.npy: no such file"):
+            check_inputs(client, [".", "typo.npy"])
+        check_inputs(client, [str(tmp_path / "mounted-only-there/x.npy")])
+    assert "the workers must have it" in caplog.text

@@ -1,34 +1,51 @@
 """The process that runs a submitted command. It lives as long as its standard input is open."""
 
+import _thread
 import os
 import pickle
 import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 from distributed import Client
 
 from emsl_dist.cli.main import main
-from emsl_dist.jobs.ledger import INTERRUPTED
-from emsl_dist.jobs.supervisor import STOP_SECONDS
+from emsl_dist.jobs.ledger import INTERRUPTED, Ledger
+from emsl_dist.jobs.supervisor import POLL_SECONDS, STOP_SECONDS
+from emsl_dist.progress import current_stage
 
 
 def _stop_when_input_ends() -> None:
     """The supervisor closes the pipe to cancel, and so does its worker's death."""
     os.read(sys.stdin.fileno(), 1)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    if hasattr(signal, "pthread_kill"):  # which also ends a system call that is waiting
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
     time.sleep(STOP_SECONDS)
     os._exit(INTERRUPTED)
 
 
+def _publish_stages(ledger: Ledger, job_id: str) -> None:
+    published = None
+    with suppress(Exception):  # the client closes under this thread when the command ends
+        while True:
+            if (stage := current_stage()) and stage != published:
+                ledger.save_stage(job_id, published := stage)
+            time.sleep(POLL_SECONDS / 2)
+
+
 if __name__ == "__main__":
-    address, security, arguments = pickle.load(sys.stdin.buffer)
+    address, security, job_id, arguments = pickle.load(sys.stdin.buffer)
     # A worker that was started in the background passes on an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
-        with Client(address, security=security):
+        with Client(address, security=security) as client:
+            ledger = Ledger(client)
+            threading.Thread(target=_publish_stages, args=(ledger, job_id), daemon=True).start()
             sys.exit(main(arguments))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

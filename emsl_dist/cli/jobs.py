@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import json
 import logging
 import shlex
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emsl_dist.cli.options import Commands
 from emsl_dist.errors import InputError
@@ -14,6 +15,15 @@ from emsl_dist.errors import InputError
 if TYPE_CHECKING:
     from distributed import Client
 
+    from emsl_dist.jobs.ledger import Job
+    from emsl_dist.progress import Stage
+
+# The arguments of any command that name something to read.
+_INPUTS = (
+    *("features", "images", "store", "predictions"),
+    *("labels", "truth", "audit", "given", "only"),
+)
+_MADE_IF_MISSING = {("store", "graph"), ("store", "run")}
 logger = logging.getLogger("emsl_dist")
 
 
@@ -38,6 +48,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--wait", action="store_true", help="follow the log, and exit with the job's exit status"
     )
+    parser.add_argument("--json", action="store_true", help="print the state and stage as JSON")
     _add_scheduler(parser)
     parser.set_defaults(handler=status)
 
@@ -57,14 +68,25 @@ def submit(args: argparse.Namespace) -> None:
     words = args.arguments[1:] if args.arguments[:1] == ["--"] else args.arguments
     _, arguments = address_parser.parse_known_args(words, args)
     command = build_parser().parse_args(arguments)
-    if command.handler in (submit, status, cancel) or getattr(command, "workers", None):
+    is_interactive = command.command in ("submit", "status", "cancel", "annotate")
+    if is_interactive or getattr(command, "workers", None):
         raise InputError("Give a command that computes, such as `run`, and leave out --workers.")
     with _connect(args) as client:
-        job = control.submit(client, arguments, "emsl_dist.cli.job_driver")
+        job = control.submit(client, arguments, "emsl_dist.cli.job_driver", _inputs(command))
         print(job.id)
         logger.info(
             "Follow it with: emsl status %s --wait --scheduler %s", job.id, client.scheduler.address
         )
+
+
+def _inputs(command: argparse.Namespace) -> list[str]:
+    """The files and folders that a command will read."""
+    paths: list[str] = []
+    for name in _INPUTS:
+        if (name, command.command) not in _MADE_IF_MISSING:
+            value = getattr(command, name, None) or []
+            paths += [value] if isinstance(value, str) else value
+    return paths
 
 
 def status(args: argparse.Namespace) -> int | None:
@@ -74,24 +96,48 @@ def status(args: argparse.Namespace) -> int | None:
     if args.wait and not args.job:
         raise InputError("--wait follows one job: give its id.")
     with _connect(args) as client:
+        ledger = Ledger(client)
         if not args.job:
-            for known in (jobs := Ledger(client).all()):
-                job = control.status(client, known.id)
-                print(f"{job.id:<20}{job.state:<11}{job.submitted}  {shlex.join(job.arguments)}")
-            if not jobs:
-                logger.info("No job has been submitted to this scheduler.")
+            jobs = [control.status(client, known.id) for known in ledger.all()]
+            _list_jobs([(job, ledger.stage(job)) for job in jobs], args.json)
             return None
-        n_shown, progress = 0, ""
+        n_shown = 0
         for job in control.follow(client, args.job):
             for line in job.log[max(0, len(job.log) - (job.n_lines - n_shown)) :]:
                 logger.info("%s", line)
-            if job.progress not in ("", progress):
-                logger.info("%s", job.progress)
-            n_shown, progress = job.n_lines, job.progress
+            n_shown = job.n_lines
             if not args.wait:
                 break
-    print(f"{job.id} {job.state}" + (f" on {job.worker}" if job.state == "running" else ""))
+        stage = ledger.stage(job)
+    if args.json:
+        print(json.dumps(_as_json(job, stage) | {"log": job.log}, indent=1))
+    else:
+        place = f" on {job.worker}" if job.state == "running" else ""
+        print(f"{job.id} {job.state}{place}{_doing(job, stage)}")
     return job.exit_status if args.wait else None
+
+
+def _list_jobs(jobs: list[tuple[Job, Stage | None]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([_as_json(*pair) for pair in jobs], indent=1))
+        return
+    for job, stage in jobs:
+        command = shlex.join(job.arguments)
+        print(f"{job.id:<20}{job.state:<11}{job.submitted}  {command}{_doing(job, stage)}")
+    if not jobs:
+        logger.info("No job has been submitted to this scheduler.")
+
+
+def _doing(job: Job, stage: Stage | None) -> str:
+    return f"  [{stage}]" if stage and not job.has_ended else ""
+
+
+def _as_json(job: Job, stage: Stage | None) -> dict[str, Any]:
+    names = ("id", "state", "arguments", "folder", "submitted", "worker", "attempts", "exit_status")
+    return {name: getattr(job, name) for name in names} | {
+        "stage": stage and stage.name,
+        "progress": stage and {"done": stage.done, "total": stage.total, "unit": stage.unit},
+    }
 
 
 def cancel(args: argparse.Namespace) -> None:

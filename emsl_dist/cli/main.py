@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from emsl_dist.errors import ClusterError, InputError, MissingExtraError
+from emsl_dist.cli.failures import explain, signals_interrupt
 from emsl_dist.version import __version__
 
 COMMAND_MODULES = (
@@ -40,24 +40,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 the cluster or the disk failed, 2 a mistake in the input."""
+    """Exit status: 0 done, 1 the cluster, disk or memory failed, 2 a mistake in the input.
+
+    A command that a signal stops tidies up as for Ctrl-C, and gives 128 plus the signal's number.
+    """
     args = build_parser().parse_args(argv)
     handler, level = logging.StreamHandler(sys.stderr), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), signals_interrupt():
             warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
             return args.handler(args) or 0
-    except (InputError, MissingExtraError) as error:
-        print(f"emsl {args.command}: {error}", file=sys.stderr)
-        return 2
-    except (ClusterError, OSError) as error:
-        print(f"emsl {args.command}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print(f"emsl {args.command}: interrupted", file=sys.stderr)
-        return 130
+    except (Exception, KeyboardInterrupt) as error:
+        if not (failure := explain(error)):
+            raise
+        print(f"emsl {args.command}: {failure.message}", file=sys.stderr)
+        return failure.exit_status
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

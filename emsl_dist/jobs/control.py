@@ -9,16 +9,20 @@ from datetime import UTC, datetime
 
 from distributed import Client
 
+from emsl_dist.jobs.inputs import check_inputs
 from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
 from emsl_dist.jobs.supervisor import POLL_SECONDS, STOP_SECONDS, supervise
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.roster import Roster
 
 
-def submit(client: Client, arguments: Sequence[str], driver_module: str) -> Job:
+def submit(
+    client: Client, arguments: Sequence[str], driver_module: str, inputs: Sequence[str] = ()
+) -> Job:
     """Queue a command. On a cluster with no worker yet, it waits for the first."""
     if Roster(client).live():
         preflight(client, [])
+    check_inputs(client, inputs)
     now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%SZ")
     job = Job(f"{arguments[0]}-{uuid.uuid4().hex[:8]}", list(arguments), os.getcwd(), now)
     ledger = Ledger(client)

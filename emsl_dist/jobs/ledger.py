@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from distributed import Client, Future
 
 from emsl_dist.errors import InputError
+from emsl_dist.progress import Stage
 
-_JOBS, _CANCELLED = "emsl-jobs", "emsl-cancelled"
+_JOBS, _CANCELLED, _STAGES = "emsl-jobs", "emsl-cancelled", "emsl-stages"
 INTERRUPTED = 130
 
 
@@ -26,7 +27,7 @@ class Job:
     exit_status: int | None = None
     log: list[str] = field(default_factory=list)
     n_lines: int = 0
-    progress: str = ""
+    progress: str = ""  # a line of the log that is not finished yet
 
     @property
     def has_ended(self) -> bool:
@@ -53,6 +54,14 @@ class Ledger:
 
     def save(self, job: Job) -> None:
         self.client.set_metadata([_JOBS, job.id], dataclasses.asdict(job))
+
+    def stage(self, job: Job) -> Stage | None:
+        """The stage that the job's command was last seen in."""
+        fields = self.client.get_metadata([_STAGES, job.id], None)
+        return Stage(*fields) if fields and job.state != "finished" else None
+
+    def save_stage(self, job_id: str, stage: Stage) -> None:
+        self.client.set_metadata([_STAGES, job_id], list(stage))
 
     def hold(self, job: Job, task: Future) -> None:
         """A published future stays wanted when its client has gone."""

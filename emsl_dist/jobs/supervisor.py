@@ -6,25 +6,31 @@ folder and log, and it competes with no worker for the GIL.
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
-from distributed import Client, get_worker, secede
+from distributed import Client, Reschedule, get_worker, secede
 
 from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
+from emsl_dist.runtime.internals import is_closing, way_to_scheduler
 
 POLL_SECONDS = 0.5
 # How long an interrupted command may take to free the workers' memory.
 STOP_SECONDS = 15
+_TERMINATED = 128 + signal.SIGTERM
+_SHUTDOWN_SECONDS = 3
 
 
 def supervise(job_id: str, driver_module: str) -> None:
     worker = get_worker()
     secede()  # or the job would wait for the thread that it occupies
-    address, security = worker.scheduler.address, worker.security
+    address, security = way_to_scheduler(worker)
     with Client(address, security=security, set_as_default=False) as client:
         ledger = Ledger(client)
         job = ledger.get(job_id)
@@ -33,15 +39,14 @@ def supervise(job_id: str, driver_module: str) -> None:
         job.state, job.worker, job.attempts = "running", worker.address, job.attempts + 1
         if job.attempts > 1:
             job.note(f"The job's worker was lost. Resuming on {worker.address}.")
-        orders = pickle.dumps((address, security, job.arguments))
+        orders = pickle.dumps((address, security, job.id, job.arguments))
         exit_status = _drive(ledger, job, driver_module, orders)
-        # A worker that shuts down takes its command along, and Dask then runs this task again.
-        if (
-            exit_status >= 0
-            or ledger.should_stop(job)
-            or worker.status.name in ("running", "paused")
-        ):
-            ledger.end(job, exit_status if exit_status >= 0 else 1)
+        if (exit_status < 0 or exit_status == _TERMINATED) and not ledger.should_stop(job):
+            # SLURM and Kubernetes signal the command along with its worker. The job then moves.
+            time.sleep(_SHUTDOWN_SECONDS)
+            if is_closing(worker):
+                raise Reschedule
+        ledger.end(job, exit_status if exit_status >= 0 else 1)
 
 
 def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
@@ -49,7 +54,7 @@ def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
     if folder != job.folder:
         job.note(f"This worker has no {job.folder}, so relative paths start at its {folder}.")
     # Unlike a pipe, a file never blocks the command, even if this worker freezes.
-    with tempfile.NamedTemporaryFile("ab") as output, open(output.name, "rb") as log:
+    with _log_file() as (output, log):
         command = [sys.executable, "-P", "-u", "-m", driver_module]
         driver = subprocess.Popen(
             command, cwd=folder, stdin=subprocess.PIPE, stdout=output, stderr=output, bufsize=0
@@ -74,10 +79,20 @@ def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
     return driver.returncode
 
 
+@contextmanager
+def _log_file() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """Opened to write and to read, which Windows refuses for a NamedTemporaryFile."""
+    scratch = get_worker().local_directory  # which Dask clears after a worker's death
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "log")
+        with open(path, "ab") as output, open(path, "rb") as log:
+            yield output, log
+
+
 def _copy_log(log: IO[bytes], job: Job) -> None:
     """A progress bar redraws its line after each carriage return: keep the last drawing."""
     *lines, job.progress = (
-        line.rpartition("\r")[2]
+        line.removesuffix("\r").rpartition("\r")[2]
         for line in (job.progress + log.read().decode(errors="replace")).split("\n")
     )
     for line in lines:
