@@ -1,0 +1,170 @@
+"""Communities among the novel rows.
+
+The rows are first gathered into a bounded number of cells, which grow along their edges. Only the
+graph of those cells leaves the blocks, and it is clustered by merging.
+"""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.seeds import Seeds
+
+_CELL = "novelty.cell"
+_KNOWN, _FREE = -2, -1
+_MOST_CELLS = 3000
+_MOST_ROUNDS = 100
+_LEAST_TIE = 0.06
+_LEAST_BORDER = 0.45
+_LEAST_COHESION = 0.5  # of a group's edge weight, which must stay within it
+_LEAST_SIZE = 8
+
+
+class Group(NamedTuple):
+    size: int
+    typical: list[int]  # the rows that are tied most strongly to the others, best first
+
+
+def find_groups(
+    team: Team, seeds: Seeds, threshold: float, most_groups: int = 30, n_typical: int = 6
+) -> list[Group]:
+    """The largest groups of unlabelled rows whose "novelty" is above `threshold`.
+
+    Leaves "novel_group" on each block: a row's place in the result, or -1.
+    """
+    n_cells = _grow_cells(team, seeds, threshold)
+    ties, volumes, sizes = _graph_of_cells(team, n_cells)
+    part = _merge(ties, volumes)
+    inner = part[ties.row] == part[ties.col]
+    inside = np.bincount(part[ties.row[inner]], ties.data[inner], n_cells)
+    sizes = np.bincount(part, sizes, n_cells).astype(int)
+    is_group = inside >= _LEAST_COHESION * np.bincount(part, volumes, n_cells)
+    found = np.flatnonzero(is_group & (sizes >= _LEAST_SIZE))
+    found = found[np.argsort(-sizes[found], kind="stable")][:most_groups]
+    place = np.full(n_cells, -1, np.int32)
+    place[found] = range(len(found))
+    group_of_cell = np.append(place[part], [-1, -1])  # for _KNOWN and _FREE
+
+    def best_members(block: Block) -> list[tuple[int, float, int]]:
+        tails, heads, weights = _edges(block, block[_CELL] >= 0)
+        group = group_of_cell[block[_CELL]]
+        tie = np.bincount(tails, weights * (group[tails] == group[heads]), block.n_rows)
+        block.drop(_CELL)
+        group = block.put("novel_group", group[: block.n_rows].astype(np.int32))
+        nodes = np.flatnonzero(group >= 0)
+        nodes = nodes[np.lexsort((-tie[nodes], group[nodes]))]
+        ranks = np.arange(len(nodes)) - np.searchsorted(group[nodes], group[nodes])
+        return [(int(group[i]), -tie[i], int(block.rows[i])) for i in nodes[ranks < n_typical]]
+
+    groups = [Group(int(size), []) for size in sizes[found]]
+    for at, _, row in sorted(member for piece in team.gather(best_members) for member in piece):
+        if len(groups[at].typical) < n_typical:
+            groups[at].typical.append(row)
+    return groups
+
+
+def _edges(block: Block, from_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The tails, heads and weights of the edges that leave the marked nodes."""
+    adjacency, from_nodes = block.adjacency, from_nodes[: block.n_rows]
+    counts = np.diff(adjacency.indptr)
+    chosen = np.repeat(from_nodes, counts)
+    tails = np.repeat(np.flatnonzero(from_nodes), counts[from_nodes])
+    return tails, adjacency.indices[chosen], adjacency.weights[chosen]
+
+
+def _grow_cells(team: Team, seeds: Seeds, threshold: float) -> int:
+    """Leave each novel row's cell, with the halo. Returns the number of cells."""
+
+    def begin(block: Block) -> int:
+        cell = block.put(_CELL, np.full(block.n_rows + block.n_halo, _KNOWN, np.int32))
+        cell[np.flatnonzero(block["novelty"] > threshold)] = _FREE
+        cell[block.locate(seeds.rows)[1]] = _KNOWN
+        return int(np.sum(cell == _FREE))
+
+    def plant(block: Block) -> None:
+        nodes = np.flatnonzero(block[_CELL] == _FREE)
+        chosen = np.random.default_rng(block.index).permutation(nodes)[: quotas[block.index]]
+        block[_CELL][chosen] = quotas[: block.index].sum() + np.arange(len(chosen))
+
+    def grow(block: Block) -> int:
+        cell = block[_CELL]
+        tails, heads, weights = _edges(block, cell == _FREE)
+        offers = np.flatnonzero(cell[heads] >= 0)
+        offers = offers[np.argsort(-weights[offers], kind="stable")]
+        nodes, strongest = np.unique(tails[offers], return_index=True)
+        cell[nodes] = cell[heads[offers[strongest]]]
+        return len(nodes)
+
+    counts = np.array(team.gather(begin))
+    quotas = np.ceil(counts * min(_MOST_CELLS / max(counts.sum(), 1), 1)).astype(int)
+    team.each(plant)
+    team.exchange(_CELL)
+    for _ in range(_MOST_ROUNDS):
+        if not team.count(grow):
+            break
+        team.exchange(_CELL)
+    return int(quotas.sum())
+
+
+def _graph_of_cells(team: Team, n_cells: int) -> tuple[sp.coo_array, np.ndarray, np.ndarray]:
+    """The edge weight between cells, and each cell's whole edge weight and number of rows."""
+
+    def ties(block: Block) -> sp.csr_array:
+        cell = block[_CELL]
+        tails, heads, weights = _edges(block, cell >= 0)
+        inner = cell[heads] >= 0
+        ends = cell[tails[inner]], cell[heads[inner]]
+        return sp.csr_array((weights[inner].astype(np.float64), ends), (n_cells, n_cells))
+
+    def totals(block: Block) -> np.ndarray:
+        nodes = np.flatnonzero(block[_CELL][: block.n_rows] >= 0)
+        amounts = block.degree[nodes], np.ones(len(nodes))
+        return np.stack([np.bincount(block[_CELL][nodes], each, n_cells) for each in amounts])
+
+    volumes, sizes = team.sum(totals)
+    return team.sum(ties).tocoo(), volumes, sizes
+
+
+def _merge(ties: sp.coo_array, volumes: np.ndarray) -> np.ndarray:
+    """Each cell's part. Pairs with the most weight between them, for their volumes, merge first."""
+    neighbours: dict[int, dict[int, float]] = {cell: {} for cell in range(len(volumes))}
+    volume, parents = volumes.tolist(), list(range(len(volumes)))
+    boundary = (volumes - ties.diagonal()).tolist()
+    enough = list(map(_enough, volume, boundary))
+    queue: list[tuple[float, int, int]] = []
+
+    def link(a: int, b: int, weight: float) -> None:
+        neighbours[a][b] = neighbours[b][a] = weight
+        if weight >= min(enough[a], enough[b]):
+            heapq.heappush(queue, (-weight / (volume[a] * volume[b]), a, b))
+
+    for a, b, weight in zip(ties.row.tolist(), ties.col.tolist(), ties.data.tolist(), strict=True):
+        if a < b:
+            link(a, b, weight)
+    while queue:
+        _, a, b = heapq.heappop(queue)
+        if a not in neighbours or b not in neighbours:
+            continue
+        parents[a] = parents[b] = merged = len(parents)
+        parents.append(merged)
+        volume.append(volume[a] + volume[b])
+        boundary.append(boundary[a] + boundary[b] - 2 * neighbours[a][b])
+        enough.append(_enough(volume[merged], boundary[merged]))
+        neighbours[merged] = {}
+        for old in a, b:
+            for other, weight in neighbours.pop(old).items():
+                if other not in (a, b):
+                    del neighbours[other][old]
+                    link(other, merged, weight + neighbours[merged].get(other, 0))
+    for node in reversed(range(len(parents))):
+        parents[node] = parents[parents[node]]
+    return np.unique(np.array(parents[: len(volumes)], int), return_inverse=True)[1]
+
+
+def _enough(volume: float, boundary: float) -> float:
+    """The weight that ties a part to another: much of all it has, or of all that leaves it."""
+    return min(_LEAST_TIE * volume, _LEAST_BORDER * boundary)

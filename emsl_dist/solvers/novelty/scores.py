@@ -1,0 +1,101 @@
+"""How unlike the labelled classes each row is, and how unlike it must be to count as novel.
+
+A class with no label is a dense region that little label mass reaches, while a stray row is far
+from everything. So the score adds up signs of both kinds, each in units of its own spread. Labelled
+rows, scored without their own fold, show what the rows of known classes score.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.novelty import signs
+from emsl_dist.solvers.novelty.signs import DISTANCES, REMOTENESS, References
+from emsl_dist.solvers.seeds import Seeds
+
+# Of remoteness, and of the distances to a class's centre, to a label and to the k-th neighbour.
+# Chosen on CLINC150, Banking77, USPS and MNIST.
+_WEIGHTS = np.array([0.6, 1.0, 0.4, 0.3])
+_UNREACHED = 100.0  # added where there is no path to a label
+_SPREAD_ROWS = 4096
+_FEWEST_KNOWN = 10
+_FALSE_SHARES = 0.25, 0.5
+
+
+class Novelty(NamedTuple):
+    """Rows that score above `threshold` are novel: about a quarter of them at most are not.
+
+    Above `group_threshold` up to half are not, which the other members of a group make up for.
+    """
+
+    threshold: float
+    group_threshold: float
+    n_novel: int
+
+
+def score_novelty(team: Team, seeds: Seeds) -> Novelty:
+    """Leave the score as "novelty" on each block, and as "novel" whether it passes the threshold.
+
+    Labelled rows are never novel. Where too few labels can be held out to tell what known classes
+    score, only rows with no path to a label are.
+    """
+    mark_reached(team, seeds)
+    references = References(team, seeds)
+    known = signs.measure(team, seeds, references)[references.is_judged]
+
+    def table(block: Block) -> np.ndarray:
+        return np.column_stack([block[name] for name in (REMOTENESS, DISTANCES) if name in block])
+
+    stride = -(-team.n_rows // _SPREAD_ROWS)
+    sample = np.concatenate(team.gather(lambda block: table(block)[::stride]))
+    low, middle, high = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
+    spread = np.maximum((high - low) / 2, 0.1 * sample.std(axis=0) + 1e-6)
+    weights = _WEIGHTS[: len(spread)] / spread
+
+    def combine(block: Block) -> None:
+        scores = (table(block) - middle) @ weights
+        scores[~block["reached"]] = np.maximum(scores[~block["reached"]], 0) + _UNREACHED
+        block.put("novelty", scores.astype(np.float32))
+        block.drop(REMOTENESS, DISTANCES)
+
+    def mark(block: Block) -> int:
+        novel = block.put("novel", (block["novelty"] > threshold) & _is_unlabelled(block, seeds))
+        return int(novel.sum())
+
+    team.each(combine)
+    threshold, group_threshold = _thresholds(team, seeds, np.sort((known - middle) @ weights))
+    return Novelty(threshold, group_threshold, int(team.count(mark)))
+
+
+def _is_unlabelled(block: Block, seeds: Seeds) -> np.ndarray:
+    unlabelled = np.ones(block.n_rows, bool)
+    unlabelled[block.locate(seeds.rows)[1]] = False
+    return unlabelled
+
+
+def _thresholds(team: Team, seeds: Seeds, known: np.ndarray) -> list[float]:
+    """Benjamini and Hochberg's rule, with p-values from the sorted scores of held-out labels.
+
+    A few labels cannot give a small p-value, so their tail is continued as an exponential one.
+    """
+    ceiling = _UNREACHED - 1
+    if len(known) < _FEWEST_KNOWN:
+        return [ceiling] * len(_FALSE_SHARES)
+    tail = known[-max(len(known) // 5, _FEWEST_KNOWN // 2) :]
+    steps = np.linspace(0, 20, 81)[1:]
+    levels = np.append(known, known[-1] + steps * max(np.mean(tail - tail[0]), 0.1))
+    p_values = np.append(np.arange(len(known), 0, -1), np.exp(-steps)) / (len(known) + 1)
+
+    def count_above(block: Block) -> np.ndarray:
+        scores = np.sort(block["novelty"][_is_unlabelled(block, seeds)])
+        return len(scores) - np.searchsorted(scores, levels, side="right")
+
+    above = team.count(count_above)
+    by_chance = p_values * (team.n_rows - len(seeds.rows))
+    return [
+        float(levels[(by_chance <= share * above) & (above > 0)].min(initial=ceiling))
+        for share in _FALSE_SHARES
+    ]

@@ -1,0 +1,142 @@
+"""The signs of novelty: how little label mass reaches a row, and how far it lies from labels."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.seeds import Seeds
+
+REMOTENESS, DISTANCES = "novelty.remoteness", "novelty.distances"
+_MASS = "novelty.mass"
+_N_FOLDS = 7  # with the column of all labels, they fill a register of 8
+_REFERENCES, _EXEMPLARS = 4096, 1024
+_REACH, _SMOOTHING = 0.95, 0.9
+_LEAST_MASS = 1e-3  # of the mean
+_TILE_VALUES = 2**21
+
+
+class References:
+    """The labels' folds, and a sample of the labels that takes the classes in turn."""
+
+    def __init__(self, team: Team, seeds: Seeds) -> None:
+        units = seeds.rows.copy()
+        copies, originals = team.store.read_copies()
+        _, among_seeds, among_copies = np.intersect1d(seeds.rows, copies, return_indices=True)
+        units[among_seeds] = originals[among_copies]
+        units = units if seeds.groups is None else seeds.groups[units]
+        kinds = _rarest_finding(seeds) if seeds.multilabel else seeds.values
+        kinds = np.unique(kinds, return_inverse=True)[1]
+        chance = np.random.default_rng(0).random(len(kinds))
+        order = np.lexsort((chance, kinds))
+        # Dealing in the order of the classes spreads each over the folds.
+        _, first, unit = np.unique(units[order], return_index=True, return_inverse=True)
+        self.all_folds, turns = np.empty((2, len(order)), int)
+        self.all_folds[order] = np.argsort(np.argsort(first))[unit] % _N_FOLDS
+        turns[order] = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
+        sample = np.argsort(turns + chance)[: max(_REFERENCES, 2 * (kinds.max() + 1))]
+        self.rows, self.kinds, self.folds = (a[sample] for a in (seeds.rows, kinds, self.all_folds))
+        counts = np.zeros((kinds.max() + 1, _N_FOLDS), int)
+        np.add.at(counts, (self.kinds, self.folds), 1)
+        # Without its fold, a class's only label would itself be novel.
+        self.is_judged = counts.sum(axis=1)[self.kinds] > counts[self.kinds, self.folds]
+
+
+def measure(team: Team, seeds: Seeds, references: References) -> np.ndarray:
+    """Leave REMOTENESS and, if there are features, DISTANCES.
+
+    Returns the same columns for the references, each measured without its own fold.
+    """
+    remoteness = _remoteness(team, seeds, references)
+    if not team.store.has("features"):
+        return remoteness[:, None]
+    return np.column_stack([remoteness, _distances(team, references)])
+
+
+def _rarest_finding(seeds: Seeds) -> np.ndarray:
+    """What stands in for a row's class. Rows with no finding form a class of their own."""
+    order, present = np.argsort(seeds.counts, kind="stable"), seeds.values == 1
+    return np.where(present.any(axis=1), present[:, order].argmax(axis=1), -1)
+
+
+def _remoteness(team: Team, seeds: Seeds, references: References) -> np.ndarray:
+    """−log of the mass that diffuses from the labels, smoothed to blur where each happens to lie.
+
+    There is a column without each fold, and a last one with all the labels.
+    """
+    width = _N_FOLDS + 1
+    takes_part = references.all_folds[:, None] != np.arange(width)
+    amounts = takes_part * ((1 - _REACH) * team.n_rows / np.maximum(takes_part.sum(axis=0), 1))
+
+    def sources(block: Block) -> np.ndarray:
+        which, nodes = block.locate(seeds.rows)
+        right_side = np.zeros((block.n_rows, width), np.float32)
+        right_side[nodes] = block.degree[nodes, None] * amounts[which]
+        return right_side
+
+    def scarcity(block: Block) -> np.ndarray:
+        mass = np.maximum(block[_MASS][: block.n_rows, :width], 0) + _LEAST_MASS
+        block.drop(_MASS)
+        return -(1 - _SMOOTHING) * block.degree[:, None] * np.log(mass)
+
+    def finish(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        columns = block[REMOTENESS][: block.n_rows]
+        block.put(REMOTENESS, columns[:, _N_FOLDS].copy())
+        which, nodes = block.locate(references.rows)
+        return which, columns[nodes, references.folds[which]]
+
+    solve(team, LinearSystem(sources, width, _REACH), _MASS, 1e-5, 200, "Novelty")
+    solve(team, LinearSystem(scarcity, width, _SMOOTHING), REMOTENESS, 1e-2, 100, "Novelty")
+    return _in_order(team.gather(finish))
+
+
+def _distances(team: Team, references: References) -> np.ndarray:
+    """To the nearest centre of a class, to the nearest label, and to the k-th neighbour."""
+    on_sphere = bool(team.store.read_model()["unit_output"].item())
+
+    def placed(points: np.ndarray) -> np.ndarray:
+        if not on_sphere:
+            return points
+        return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+
+    def look_up(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        which, nodes = block.locate(references.rows)
+        radii = team.store.read("radii", block.index)[nodes]
+        return which, np.column_stack([placed(block.features()[nodes]), radii])
+
+    def landmarks(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        kinds = np.unique(references.kinds[chosen], return_inverse=True)[1]
+        shares = (1 / np.bincount(kinds)[kinds]).astype(np.float32)
+        centres = sp.csr_array((shares, (kinds, np.flatnonzero(chosen))), (kinds.max() + 1, n))
+        return placed(centres @ points), points[:_EXEMPLARS][chosen[:_EXEMPLARS]]
+
+    def compare(block: Block) -> None:
+        features = placed(block.features())
+        nearest = [_nearest(features, marks) for marks in all_landmarks]
+        block.put(DISTANCES, np.column_stack([*nearest, team.store.read("radii", block.index)]))
+
+    table, n = _in_order(team.gather(look_up)), len(references.rows)
+    points, held_out = table[:, :-1], np.zeros((n, 3), np.float32)
+    all_landmarks, held_out[:, 2] = landmarks(np.ones(n, bool)), table[:, -1]
+    team.each(compare)
+    for fold in np.unique(references.folds[references.is_judged]):
+        inside = references.folds == fold
+        for column, marks in enumerate(landmarks(~inside)):
+            held_out[inside, column] = _nearest(points[inside], marks)
+    return held_out
+
+
+def _nearest(points: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    half_squares, closest = np.square(marks).sum(axis=1) / 2, np.empty(len(points), np.float32)
+    step = _TILE_VALUES // max(len(marks), 1) + 1
+    for start in range(0, len(points), step):
+        products = points[start : start + step] @ marks.T
+        products -= half_squares
+        closest[start : start + step] = products.max(axis=1, initial=-1e30)
+    return np.sqrt(np.maximum(np.einsum("ij,ij->i", points, points) - 2 * closest, 0))
+
+
+def _in_order(pieces: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    positions, values = map(np.concatenate, zip(*pieces, strict=True))
+    return values[np.argsort(positions)]
