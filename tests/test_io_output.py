@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import check_output
+from emsl_dist.io.files import atomic_output, check_output
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import Layout, read_predictions, write_predictions
@@ -109,6 +109,17 @@ def test_a_failure_keeps_the_earlier_file(tmp_path, name):
     with pytest.raises(OSError, match="disk full"):
         write_table(tmp_path / name, batches())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_what_a_killed_writer_left_is_removed(tmp_path):
+    killed, other = atomic_output(tmp_path / "t.csv"), atomic_output(tmp_path / "other.csv")
+    killed.__enter__(), other.__enter__()
+    write_table(tmp_path / "t.csv", {"id": ["new"]})
+    other.__exit__(None, None, None)
+    assert {path.name for path in tmp_path.iterdir()} == {"t.csv", "other.csv"}
+    with pytest.raises(OSError, match="at the same time"):
+        killed.__exit__(None, None, None)
+    assert (tmp_path / "t.csv").read_text() == "id\nnew\n"
 
 
 def test_unusable_outputs_are_refused(tmp_path):

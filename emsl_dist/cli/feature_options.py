@@ -13,15 +13,36 @@ if TYPE_CHECKING:
 
 
 def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATURES") -> None:
-    parser.add_argument("features", metavar=metavar, help=".npy, a zarr array, Parquet or CSV")
     parser.add_argument(
+        "features", metavar=metavar, help=".npy, sparse .npz, a zarr array, Parquet or CSV"
+    )
+    group = parser.add_argument_group("reading features")
+    group.add_argument(
         "--feature-id-column", metavar="NAME", help="the features' column of ids (default: id)"
+    )
+    group.add_argument(
+        "--feature-columns",
+        action="append",
+        metavar="NAMES",
+        help="use only these columns, such as embedding or 'age,pc_*' (may be repeated)",
+    )
+    group.add_argument(
+        "--impute",
+        choices=("median", "mean", "zero"),
+        help="fill empty and NaN cells with this value of their column",
     )
 
 
 def features_from_args(
     args: argparse.Namespace, like: GraphStore | None = None
 ) -> tuple[Source, np.ndarray | None]:
+    """New samples are read `like` those of the graph that they are to meet."""
     from emsl_dist.building import open_source
 
-    return open_source(args.features, args.feature_id_column)
+    return open_source(
+        args.features,
+        args.feature_id_column,
+        columns=args.feature_columns,
+        impute=args.impute,
+        like=like,
+    )

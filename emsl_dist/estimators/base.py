@@ -1,6 +1,9 @@
 """What the estimators share: getting a graph, fitting, and labelling new samples."""
 
+import inspect
 import os
+import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import dask
@@ -8,17 +11,22 @@ import numpy as np
 import pandas as pd
 import zarr
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emsl_dist import fitting
-from emsl_dist.building import build_graph, open_source
+from emsl_dist.building import graph_of, graph_settings, open_source, stored_graph_of
 from emsl_dist.errors import InputError
+from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import attach
+from emsl_dist.graph.source import Source
+from emsl_dist.io.features.frames import is_frame
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import Report, decide
-from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.store.location import Location
 
 
 class GraphEstimator(BaseEstimator):
@@ -28,25 +36,70 @@ class GraphEstimator(BaseEstimator):
     metric: str
     client: Any
     random_state: int | None
+    store: str | os.PathLike[str] | None = None  # also for pickles that are older than it
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """Let scikit-learn check what is in memory. Lazy arrays are checked as they are read."""
-        if isinstance(X, str | os.PathLike | zarr.Array) or dask.is_dask_collection(X):
+        """Let scikit-learn check arrays in memory. The rest is checked as it is read."""
+        if (
+            is_frame(X)
+            or dask.is_dask_collection(X)
+            or isinstance(X, str | os.PathLike | zarr.Array)
+        ):
+            if reset:
+                self.__dict__.pop("feature_names_in_", None)
             return X
         return validate_data(
             self, X, reset=reset, accept_sparse="csr", allow_nd=True, ensure_all_finite=False
         )
 
+    def _open(self, X: Any) -> tuple[Source, np.ndarray | None]:
+        source, ids = open_source(X, client=self.client)
+        if is_frame(X) and source.column_names:
+            spelling = {str(name).casefold(): name for name in X.columns}
+            names = [spelling[name] for name in source.column_names]
+            if all(isinstance(name, str) for name in names):
+                self.feature_names_in_ = np.array(names, object)
+        return source, ids
+
     def _graph_of(self, X: Any) -> Graph:
-        if isinstance(X, Graph):
-            return X
-        return build_graph(
-            X,
-            n_neighbors=self.n_neighbors,
-            metric=self.metric,
-            client=self.client,
-            random_state=self.random_state,
-        )
+        if not isinstance(X, Graph):
+            return self._build(*self._open(X))
+        built = X.store.manifest["settings"] or {}
+        built = built | {"store": self.store if self._is_store_of(X) else None}
+        names = [n for n in ("n_neighbors", "metric", "store") if getattr(self, n) != built.get(n)]
+        self._warn_if_set(names, "X is a graph already")
+        self.__dict__.pop("feature_names_in_", None)
+        return X
+
+    def _build(self, source: Source, ids: np.ndarray | None) -> Graph:
+        chosen = {"n_neighbors": self.n_neighbors, "metric": self.metric}
+        settings = graph_settings(self.random_state, **chosen)
+        if self.store is None:
+            return graph_of(source, ids, None, settings, self.client)
+        return stored_graph_of(source, ids, self.store, settings, self.client)
+
+    def _is_store_of(self, graph: Graph) -> bool:
+        return self.store is not None and Location.of(self.store).url == graph.store.root.url
+
+    def _warn_if_set(self, names: list[str], reason: str) -> None:
+        """Parameters that have no effect on this fit, and are not at their defaults."""
+        parameters = inspect.signature(type(self)).parameters
+        for name in names:
+            if name in parameters and getattr(self, name) != parameters[name].default:
+                warnings.warn(f"{name} is ignored, as {reason}.", stacklevel=4)
+
+    def _new_source(self, X: Any) -> Source:
+        return self._open_new(X)[0]
+
+    def _open_new(self, X: Any) -> tuple[Source, np.ndarray | None]:
+        store = self.graph_.store
+        # In older pickles, the estimator knows the columns' names and its graph does not.
+        is_named = hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame)
+        if is_named and not (store.manifest["settings"] or {}).get("column_names"):
+            X = validate_data(self, X, reset=False, ensure_all_finite=False)
+        else:
+            X = self._checked(X, reset=False)
+        return open_source(X, like=store, client=self.client)
 
     def _keep(self, graph: Graph, report: Report) -> None:
         self.graph_ = graph
@@ -76,6 +129,9 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
     def _collect(self, fit: fitting.Fit) -> None:
         """Take any further results while they are still on the blocks."""
 
+    def _uses_groups(self, seeds: Seeds) -> bool:
+        return seeds.multilabel and not getattr(self, "one_against_rest", False)
+
     def fit(
         self,
         X: Any,
@@ -89,21 +145,25 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         ----------
         X : a Graph, or anything that `build_graph` takes.
         y : a class for each row, -1 where it is unknown; or, for several labels a row, a matrix
-            of 1, 0 and -1 with a column for each.
+            of 1, 0 and -1 with a column for each. If the samples have ids, a Series or data frame
+            that is indexed by id is matched by it, and may leave out the unlabelled rows.
         groups : for a multi-label y, what each row belongs to, such as a patient.
         checkpoint : a folder that the workers can reach. A fit that is cut off resumes from it.
         """
-        X = X if isinstance(X, Graph) else self._checked(X, reset=True)
-        n_samples = X.n_samples if isinstance(X, Graph) else open_source(X)[0].n_rows
-        classes, codes = encode(y, n_samples)
-        if groups is not None:
-            groups = pd.factorize(np.asarray(groups).ravel())[0]
-            if len(groups) != n_samples or groups.min() < 0:
-                raise InputError(f"groups must have a value for each of the {n_samples} samples.")
-        seeds = Seeds.from_codes(codes, len(classes), groups)
+        if isinstance(X, Graph):
+            n_samples, ids = X.n_samples, X.ids if is_indexed(y) or is_indexed(groups) else None
+        else:
+            source, ids = self._open(self._checked(X, reset=True))
+            n_samples = source.n_rows
+        classes, codes = encode(aligned(y, ids, n_samples, X), n_samples)
+        seeds = Seeds.from_codes(codes, len(classes))
         fitting.check_seeds(seeds)
+        if not seeds.multilabel:
+            self._warn_if_set(["one_against_rest"], "y has one label a row")
+        if groups is not None:
+            seeds = self._grouped(seeds, aligned(groups, ids, n_samples, X, "groups"), n_samples)
         settings = self._settings(seeds, classes)
-        graph = self._graph_of(X)
+        graph = self._graph_of(X) if isinstance(X, Graph) else self._build(source, ids)
         saves = None
         if checkpoint is not None:
             saves = fitting.open_checkpoint(checkpoint, graph.store, seeds, settings)
@@ -118,11 +178,41 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
         check_is_fitted(self, "transduction_")
-        source = open_source(self._checked(X, reset=False))[0]
-        chunks = attach(self.graph_.store, source, self.client)
+        chunks = attach(self.graph_.store, self._new_source(X), self.client)
         return np.concatenate([c.average(self.label_distributions_.__getitem__) for c in chunks])
 
     def predict(self, X: Any) -> np.ndarray:
         """The classes of new samples; -1 for one whose neighbours all have none."""
         scores = self.predict_proba(X)
         return decode(self.classes_, decide(scores, self.transduction_.ndim == 2))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label. With several, all known ones must match."""
+        predicted = self.predict(X)
+        ids = self._open_new(X)[1] if is_indexed(y) else None
+        classes, codes = encode(aligned(y, ids, len(predicted), X), len(predicted))
+        is_known = codes != UNLABELLED
+        if codes.ndim != predicted.ndim or codes.shape[1:] != predicted.shape[1:]:
+            raise InputError(f"y must have shape {predicted.shape}, as in fit; got {codes.shape}.")
+        if codes.ndim == 2:
+            if set(classes.tolist()) == set(self.classes_.tolist()):
+                predicted = predicted[:, pd.Index(self.classes_).get_indexer(classes)]
+            is_right = ((codes == predicted) | ~is_known).all(axis=1)
+            is_known = is_known.any(axis=1)
+        else:
+            is_right = decode(classes, codes).astype(object) == predicted.astype(object)
+        if not is_known.any():
+            warnings.warn("y has no labels to score by.", UndefinedMetricWarning, stacklevel=2)
+            return float("nan")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[is_known]
+        return float(np.average(is_right[is_known], weights=weights))
+
+    def _grouped(self, seeds: Seeds, groups: Any, n_samples: int) -> Seeds:
+        codes = pd.factorize(np.asarray(groups).ravel())[0]
+        if len(codes) != n_samples or codes.min() < 0:
+            raise InputError(f"groups must have a value for each of the {n_samples} samples.")
+        if self._uses_groups(seeds):
+            return replace(seeds, groups=codes)
+        reason = "one_against_rest is set" if seeds.multilabel else "y has one label a row"
+        warnings.warn(f"groups is ignored by {type(self).__name__}, as {reason}.", stacklevel=3)
+        return seeds

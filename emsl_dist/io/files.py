@@ -1,11 +1,14 @@
 """Find, open, identify and replace files, whether local or behind an fsspec URL."""
 
+import glob
 import hashlib
 import os
+import re
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, TypeAlias
 
 import fsspec
@@ -17,6 +20,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # Up to this size a fingerprint is a hash of the content, so that it survives a copy.
 MAX_HASHED_BYTES = 256 * 2**20
+# Up to this size a file on the web is fetched whole, so its server need not send ranges.
+MAX_FETCHED_BYTES = 32 * 2**20
 
 
 def filesystem(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -40,11 +45,24 @@ def locate(path: PathLike) -> str:
     return inner if isinstance(fs, LocalFileSystem) else os.fspath(path)
 
 
+def file_name(path: PathLike) -> str:
+    """The path in lower case and without a URL's query, so that it ends in its extension."""
+    name = os.fspath(path).lower()
+    return re.sub(r"[?#].*" if _is_web(path) else r"\?versionid=.*", "", name).rstrip("/")
+
+
+def is_folder(path: PathLike) -> bool:
+    fs, inner = filesystem(path)
+    return not _is_web(path) and fs.isdir(inner)  # to fsspec, any page with links is a folder
+
+
 def open_input(path: PathLike, compression: str | None = None) -> IO[bytes]:
     """Open a file that the user named, or say why it cannot be read."""
     fs, inner = filesystem(path)
     try:
-        return fs.open(inner, "rb", compression=compression)
+        is_short = _is_web(path) and 0 < (fs.size(inner) or 0) <= MAX_FETCHED_BYTES
+        options = {"cache_type": "all"} if is_short else {}
+        return fs.open(inner, "rb", compression=compression, **options)
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file. Check the path.") from error
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
@@ -53,11 +71,19 @@ def open_input(path: PathLike, compression: str | None = None) -> IO[bytes]:
         ) from error
 
 
+def read_ranges(path: PathLike, starts: list[int], ends: list[int]) -> list[bytes]:
+    fs, inner = filesystem(path)
+    parts = fs.cat_ranges([inner] * len(starts), starts, ends, on_error="raise")
+    # A plain web server answers with the whole file.
+    ranges = zip(parts, starts, ends, strict=True)
+    return [part if len(part) <= end - start else part[start:end] for part, start, end in ranges]
+
+
 def fingerprint(path: PathLike) -> str:
     """A digest of a file or folder that changes whenever its content does."""
     fs, inner = filesystem(path)
-    files = fs.find(inner, detail=True) if fs.isdir(inner) else {inner: fs.info(inner)}
-    is_small = sum(info["size"] for info in files.values()) <= MAX_HASHED_BYTES
+    files = fs.find(inner, detail=True) if is_folder(path) else {inner: fs.info(inner)}
+    is_small = sum(info["size"] or 0 for info in files.values()) <= MAX_HASHED_BYTES
     digest = hashlib.sha256()
     for name, info in sorted(files.items()):
         version = info.get("ETag") or (
@@ -102,15 +128,25 @@ def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
     staged = _temporary_name(target)
     try:
         with open(staged, "wb") as file:
-            if os.path.exists(target):
-                os.chmod(staged, os.stat(target).st_mode)
+            mode = os.stat(target if os.path.exists(target) else staged).st_mode
+            os.chmod(staged, mode | stat.S_IWUSR)
             yield file
-        with open(staged, "rb") as written:
+        if not os.path.exists(staged):
+            raise OSError(f"{path}: another command wrote this file at the same time.")
+        with open(staged, "r+b") as written:  # Windows cannot sync a file opened only to read
             os.fsync(written.fileno())
+        os.chmod(staged, mode)
         os.replace(staged, target)
     finally:
-        if os.path.exists(staged):
+        with suppress(FileNotFoundError):
             os.remove(staged)
+    for leftover in glob.glob(glob.escape(_temporary_stem(target)) + "*.partial"):
+        with suppress(OSError):  # of a command that was killed
+            os.remove(leftover)
+
+
+def _is_web(path: PathLike) -> bool:
+    return os.fspath(path).lower().startswith(("http://", "https://"))
 
 
 def _output_target(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -125,8 +161,13 @@ def _output_target(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
     return fs, inner
 
 
+def _temporary_stem(target: str) -> str:
+    folder, name = os.path.split(target)
+    return f"{folder}/.emsl-{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}-"
+
+
 def _temporary_name(target: str) -> str:
-    return f"{os.path.dirname(target)}/.emsl-{uuid.uuid4().hex}.partial"
+    return f"{_temporary_stem(target)}{uuid.uuid4().hex}.partial"
 
 
 def _is_same_file(first: PathLike, second: PathLike) -> bool:

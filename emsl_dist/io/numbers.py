@@ -6,16 +6,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.tables import Header, Table, all_cells
+from emsl_dist.io.cells import all_cells
+from emsl_dist.io.tables import Header, Table
 
 NUMBER = (
     r"(?i)^[+\-−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+\-]?[0-9]+)?|nan|inf|infinity|true|false)$"
 )
+MISSING = r"(?i)^(|nan|na|n/a|#n/a|<na>|null|none|\?|-|\.)$"
 _MAY_BE_THOUSANDS = r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$"
 
 
-def to_numbers(table: Table, header: Header, frame: pd.DataFrame) -> np.ndarray:
-    """Finite float64 values. Commas are decimal marks, unless that is in doubt."""
+def to_numbers(
+    table: Table,
+    header: Header,
+    frame: pd.DataFrame,
+    if_missing: str | None = "Fill it in, or remove the row.",
+) -> np.ndarray:
+    """Finite float64 values. Commas are decimal marks, unless that is in doubt.
+
+    A missing value is refused with the advice `if_missing`. If that is None, it becomes NaN.
+    """
     if frame.empty:
         return np.empty(frame.shape)
     cells = all_cells(frame)
@@ -30,6 +40,7 @@ def to_numbers(table: Table, header: Header, frame: pd.DataFrame) -> np.ndarray:
     try:
         values = cells.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
+        cells = pc.if_else(pc.match_substring_regex(cells, MISSING), "nan", cells)
         is_text = pc.invert(pc.match_substring_regex(cells, NUMBER))
         if pc.any(is_text).as_py():
             raise refuse(is_text, "is not a plain number. Correct it, or remove the row.") from None
@@ -41,8 +52,10 @@ def to_numbers(table: Table, header: Header, frame: pd.DataFrame) -> np.ndarray:
         for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
             cells = pc.replace_substring(cells, written, plain)
         values = cells.cast(pa.float64()).to_numpy()
-    if not np.isfinite(values).all():
-        raise refuse(~np.isfinite(values), "is not finite. Correct it, or remove the row.")
+    if np.isinf(values).any():
+        raise refuse(np.isinf(values), "is not finite. Correct it, or remove the row.")
+    if if_missing is not None and np.isnan(values).any():
+        raise refuse(np.isnan(values), f"is a missing value. {if_missing}")
     return np.ascontiguousarray(values.reshape(frame.shape, order="F"))
 
 

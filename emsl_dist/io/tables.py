@@ -1,27 +1,37 @@
-"""The one table reader: delimited text, Excel and Parquet, as rows of text with line numbers."""
+"""The one table reader: delimited text, Excel, Parquet and JSON, as numbered rows of text."""
 
 import csv
 import io
 import itertools
-import os
+import json
 import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 import chardet
 import clevercsv
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec.utils import infer_compression
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import PathLike, open_input
+from emsl_dist.io.cells import as_text, padded, tidy, value_text
+from emsl_dist.io.files import PathLike, file_name, is_folder, open_input
+from emsl_dist.io.parts import (
+    PARQUET_SUFFIXES,
+    UNNAMED_INDEX,
+    index_names,
+    parquet_parts,
+    partition_keys,
+    range_index,
+)
 from emsl_dist.limits import MAX_COLUMNS
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -32,11 +42,12 @@ DELIMITERS = ",;\t"
 MAX_CELLS_A_LINE = MAX_COLUMNS + 100
 MAX_LINE_LENGTH = 32 * MAX_CELLS_A_LINE
 FRAME_CELLS = 2_000_000
+FRAME_BYTES = 32 * 2**20
 MAX_SHEET_CELLS = 50_000_000
-PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 ID_NAMES = ("id", "Image Index", "sample id", "image id", "image", "file name", "file")
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-FORMULA_START = r"'*[=+\-@\t\r]"
+NIH_LABELS = "Finding Labels"
+LABEL_NAMES = ("label", "labels", NIH_LABELS, "class", "target")
+TEXT_NAMES = ("text", "sentence", "content", "body", "document", "utterance", "message")
 _PARSER_ERRORS = (
     ValueError,
     EOFError,
@@ -57,13 +68,26 @@ class Header:
 
     def find(self, *wanted: str) -> int | None:
         """The column of the first of `wanted` that is there, whatever its case and spacing."""
-        keys = [_name_key(name) for name in self.names]
-        for name in wanted:
-            if name in self.names:
-                return self.names.index(name)
-            if _name_key(name) in keys:
-                return keys.index(_name_key(name))
-        return None
+        exact, loose = self._positions
+        found = (exact.get(name, loose.get(_name_key(name))) for name in wanted)
+        return next((column for column in found if column is not None), None)
+
+    def find_chosen(self, name: str) -> int | None:
+        """The column that an option names. One that has no name goes by its number, from 1."""
+        column = self.find(name)
+        if column is None and name.isdecimal() and any(self.names):
+            at = int(name) - 1
+            return at if self.names[at : at + 1] in ([""], [UNNAMED_INDEX]) else None
+        return column
+
+    def named(self, also: Iterable[int] = ()) -> list[int]:
+        """The columns that have a name, and some more."""
+        return sorted({*(column for column, name in enumerate(self.names) if name), *also})
+
+    @cached_property
+    def _positions(self) -> tuple[dict[str, int], dict[str, int]]:
+        numbered = list(enumerate(self.names))[::-1]
+        return {n: at for at, n in numbered}, {_name_key(n): at for at, n in numbered}
 
 
 class Table:
@@ -72,6 +96,7 @@ class Table:
     path: PathLike
     head: pd.DataFrame
     line_word = "line"
+    index_names: Sequence[str] = ("Unnamed: 0",)
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         """The chosen columns of the rows below `header`, a bounded number of rows at a time."""
@@ -79,8 +104,7 @@ class Table:
 
     def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         """As `frames`, but a row counts if any of its cells is filled, so rows can be numbered."""
-        named = [column for column, name in enumerate(header.names) if name]
-        for frame in self.frames(header, sorted({*named, *columns})):
+        for frame in self.frames(header, header.named(columns)):
             yield frame[list(columns)]
 
     def read(self, header: Header, columns: Sequence[int]) -> pd.DataFrame:
@@ -92,6 +116,13 @@ class Table:
         for line, cells in zip(self.head.index, self.head.to_numpy().tolist(), strict=True):
             yield Header(line, cells)
 
+    def find_index(self, header: Header) -> int | None:
+        """The column in which pandas or R saved the names of the rows."""
+        used = np.flatnonzero((self.head.loc[header.line :].to_numpy() != "").any(axis=0))
+        if used.size and any(header.names) and not header.names[used[0]]:
+            return int(used[0])
+        return header.find(*self.index_names)
+
     def no_header(self) -> Header:
         return Header(0, [""] * self.head.shape[1])
 
@@ -99,7 +130,8 @@ class Table:
         return f"{self.path}, {self.line_word} {line}"
 
     def missing_columns(self, what: str, fix: str) -> InputError:
-        widest = max(self.headers(), key=lambda header: sum(map(bool, header.names)))
+        # A header may leave its first column without a name.
+        widest = max(self.headers(), key=lambda header: sum(map(bool, header.names[1:])))
         found = some(name for name in widest.names if name)
         return InputError(f"{self.path}: found no header with {what} (found {found}). {fix}")
 
@@ -109,7 +141,7 @@ class TextTable(Table):
 
     def __init__(self, path: PathLike, default_delimiter: str) -> None:
         self.path = path
-        self.compression = infer_compression(os.fspath(path).lower())
+        self.compression = infer_compression(file_name(path))
         with reading(path), open_input(path, self.compression) as file:
             sample = file.read(SAMPLE_BYTES)
             encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)
@@ -119,16 +151,20 @@ class TextTable(Table):
             text = io.TextIOWrapper(io.BytesIO(sample), self.encoding)
             lines = list(itertools.islice(text, HEAD_ROWS))
             _check_widths(path, lines)
-            dialect = clevercsv.Sniffer().sniff(_sniffing_sample(lines), delimiters=DELIMITERS)
-            self.delimiter = (dialect and dialect.delimiter) or default_delimiter
-            rows = list(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True))
+            for parser in csv, clevercsv:  # a document or a vector outgrows their limit for a cell
+                parser.field_size_limit(max(parser.field_size_limit(), SAMPLE_BYTES))
+            self.delimiter = _sniff(lines, file_name(path)) or default_delimiter
+            source = itertools.chain(lines, text)  # a quoted cell may span lines
+            records = csv.reader(source, delimiter=self.delimiter, skipinitialspace=True)
+            rows = list(itertools.islice(records, HEAD_ROWS))
         # One spare column shows up rows that are longer than the header.
         self.width = max(map(len, rows), default=0) + 1
-        self.head = _tidy(_padded(dict(enumerate(rows, start=1))))
+        self.row_bytes = sum(len(cell) for row in rows for cell in row) // max(len(rows), 1) + 1
+        self.head = tidy(padded(dict(enumerate(rows, start=1))))
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         with reading(self.path), open_input(self.path, self.compression) as file:
-            chunk_rows = max(1, FRAME_CELLS // self.width)
+            chunk_rows = max(1, min(FRAME_CELLS // self.width, FRAME_BYTES // self.row_bytes))
             for frame in self.parse(file, dtype="string[pyarrow]", chunksize=chunk_rows):
                 frame.index += 1
                 yield self.select(frame, header, columns)
@@ -149,14 +185,13 @@ class TextTable(Table):
 
     def select(self, frame: pd.DataFrame, header: Header, columns: Sequence[int]) -> pd.DataFrame:
         frame = frame[frame.index > header.line]
-        named = [column for column, name in enumerate(header.names) if name]
-        beyond = _tidy(frame.iloc[:, max([*named, *columns]) + 1 :])
+        beyond = tidy(frame.iloc[:, max(header.named(columns)) + 1 :])
         if len(beyond) and (header.line or (beyond[self.width - 1] != "").any()):
             raise InputError(
                 f"{self.place(beyond.index[0])}: more cells than there are columns. Put quotes "
                 f"around a cell that holds {self.delimiter!r}, and join several labels with '|'."
             )
-        return _tidy(frame[list(columns)])
+        return tidy(frame[list(columns)])
 
 
 class SheetTable(Table):
@@ -181,48 +216,116 @@ class SheetTable(Table):
                         f"{path}: more than {MAX_SHEET_CELLS:,} cells. Save it as CSV or Parquet."
                     )
         self.line_word = f"sheet {sheet.title!r}, row"
-        self.cells = _tidy(_padded(rows), escaped=False)
+        self.cells = tidy(padded(rows), escaped=False)
         self.head = self.cells.head(HEAD_ROWS)
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        yield _tidy(self.cells.loc[self.cells.index > header.line, list(columns)], escaped=False)
+        yield tidy(self.cells.loc[self.cells.index > header.line, list(columns)], escaped=False)
 
     def missing_columns(self, what: str, fix: str) -> InputError:
         return super().missing_columns(f"{what} on the first sheet", fix)
 
 
-class ParquetTable(Table):
-    """A Parquet file, whose header is its schema. A list in a cell reads as `A|B`."""
+class NamedTable(Table):
+    """A table whose columns have names by their nature, and in which every row is a sample."""
 
-    line_word = "row"
+    names: list[str]
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = path
-        with reading(path), open_input(path) as file:
-            self.names = pq.read_schema(file).names
-        self.head = pd.DataFrame([self.names])
+    def headers(self) -> Iterator[Header]:
+        yield Header(0, self.names)
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         return (frame[(frame != "").any(axis=1)] for frame in self.samples(header, columns))
 
+
+class ParquetTable(NamedTable):
+    """A Parquet file or a folder of them. A list in a cell reads as JSON."""
+
+    line_word = "row"
+
+    def __init__(self, path: PathLike) -> None:
+        self.path, self.parts = path, parquet_parts(path)
+        with reading(self.parts[0]), open_input(self.parts[0]) as file:
+            parquet = pq.ParquetFile(file)
+        outside = [*partition_keys(path, self.parts[0]), *range_index(parquet)]
+        self.names = list(dict.fromkeys([*parquet.schema_arrow.names, *outside]))
+        self.index_names = index_names(parquet.schema_arrow)
+        self.head = pd.DataFrame([self.names])
+
     def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        names, first = [self.names[column] for column in columns], 1
-        with reading(self.path), open_input(self.path) as file:
-            for batch in pq.ParquetFile(file).iter_batches(columns=names):
-                frame = pd.DataFrame({c: _as_text(batch[self.names[c]]) for c in columns})
-                frame.index += first
-                first += len(batch)
-                yield _tidy(frame, escaped=False).reindex(frame.index, fill_value="")
+        first = 1
+        for part in self.parts:
+            with reading(part, KeyError), open_input(part) as file:
+                for frame in self._read_part(part, pq.ParquetFile(file), columns):
+                    frame.index += first
+                    first += len(frame)
+                    yield frame
+
+    def _read_part(
+        self, part: str, parquet: pq.ParquetFile, columns: Sequence[int]
+    ) -> Iterator[pd.DataFrame]:
+        keys, index, start = partition_keys(self.path, part), range_index(parquet), 0
+        stored = [name for c in columns if (name := self.names[c]) not in keys | index]
+        for batch in parquet.iter_batches(min(2**16, FRAME_CELLS // len(columns)), columns=stored):
+            cells = {name: pa.repeat(value, len(batch)) for name, value in keys.items()}
+            cells |= {name: values.slice(start, len(batch)) for name, values in index.items()}
+            cells |= {name: batch[name] for name in stored}
+            start += len(batch)
+            yield pd.DataFrame({c: as_text(cells[self.names[c]]) for c in columns})
+
+
+class JsonTable(NamedTable):
+    """JSON records, in a list or one a line. A list in a cell reads as JSON."""
+
+    def __init__(self, path: PathLike, by_line: bool) -> None:
+        self.path, self.by_line = path, by_line
+        self.line_word = "line" if by_line else "record"
+        self.names = list({name: None for _, record in self.records() for name in record})
+        rows = {0: self.names} | dict(
+            itertools.islice(self._rows(range(len(self.names))), HEAD_ROWS)
+        )
+        self.head = padded(rows)
+
+    def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        compression = infer_compression(file_name(self.path))
+        with reading(self.path, RecursionError), open_input(self.path, compression) as file:
+            for line, value in enumerate(file if self.by_line else self._document(file), start=1):
+                if self.by_line and not value.strip():
+                    continue
+                with reading(self.place(line), RecursionError):
+                    record = json.loads(value) if self.by_line else value
+                if not isinstance(record, dict):
+                    raise InputError(
+                        f'{self.place(line)}: not a record such as {{"id": 1, "label": "cat"}}. '
+                        "Give one for each sample."
+                    )
+                yield line, record
+
+    def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
+        rows = self._rows(columns)
+        while batch := dict(itertools.islice(rows, 4096)):
+            yield padded(batch).set_axis(list(columns), axis=1).astype("string[pyarrow]")
+
+    def _rows(self, columns: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
+        for line, record in self.records():
+            yield line, [value_text(record.get(self.names[c])).strip() for c in columns]
+
+    @staticmethod
+    def _document(file: IO[bytes]) -> list[Any]:
+        document = json.load(file)
+        return document if isinstance(document, list) else [document]
 
 
 def open_table(path: PathLike, default_delimiter: str = ",") -> Table:
     """Open a table by its extension. Any unknown extension is taken for text."""
-    name = os.fspath(path).lower()
+    name = file_name(path)
     table: Table
-    if name.endswith(PARQUET_SUFFIXES):
+    if name.endswith(PARQUET_SUFFIXES) or is_folder(path):
         table = ParquetTable(path)
     elif name.endswith((".xlsx", ".xlsm")):
         table = SheetTable(path)
+    elif kind := re.search(r"\.(json|jsonl|ndjson)(\.gz)?$", name):
+        table = JsonTable(path, by_line=kind[1] != "json")
     else:
         table = TextTable(path, default_delimiter)
     if table.head.empty:
@@ -251,13 +354,6 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
 
 
-def all_cells(frame: pd.DataFrame) -> pa.ChunkedArray:
-    """A frame's text, column after column, so that one call works on all of a wide table."""
-    columns = (pa.array(cells.array, pa.large_string()) for _, cells in frame.items())
-    chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
-    return pa.chunked_array(chunks, pa.large_string())
-
-
 def _name_key(name: str) -> str:
     return re.sub(r"[\s_\-#]+", "", name.casefold())
 
@@ -271,31 +367,12 @@ def _check_widths(path: PathLike, lines: list[str]) -> None:
             )
 
 
-def _sniffing_sample(lines: list[str]) -> str:
-    """As many lines as the sniffer needs; its time grows with their length."""
-    return "".join(lines[: max(8, 50_000 // max(map(len, lines), default=1))])
-
-
-def _padded(rows: dict[int, list[str]]) -> pd.DataFrame:
-    columns = itertools.zip_longest(*rows.values(), fillvalue="")
-    return pd.DataFrame(dict(enumerate(columns)), index=list(rows))
-
-
-def _tidy(frame: pd.DataFrame, escaped: bool = True) -> pd.DataFrame:
-    """Strip the cells, undo the guard against formulas, and drop the blank rows."""
-    cells = pc.utf8_trim_whitespace(all_cells(frame).fill_null(""))
-    if escaped and pc.any(pc.starts_with(cells, "'")).as_py():
-        cells = pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
-    is_filled = pc.not_equal(cells, "").to_numpy().reshape(frame.shape, order="F").any(axis=1)
-    columns = {
-        column: pd.arrays.ArrowStringArray(cells.slice(at * len(frame), len(frame)))
-        for at, column in enumerate(frame)
-    }
-    tidy = pd.DataFrame(columns, index=frame.index, copy=False)
-    return tidy if is_filled.all() else tidy[is_filled]
-
-
-def _as_text(values: pa.Array) -> pd.Series:
-    if pa.types.is_nested(values.type):
-        values = pc.binary_join(values.cast(pa.list_(pa.string())), "|")
-    return pd.Series(values.cast(pa.string()), dtype="string[pyarrow]")
+def _sniff(lines: list[str], name: str) -> str | None:
+    """The delimiter, judged by as many lines as the sniffer needs: its time grows with theirs."""
+    if re.search(r"\.tsv(\.\w+)?$", name) and any("\t" in line for line in lines):
+        return "\t"
+    # The commas of a list in a cell would outvote the delimiter.
+    lines = re.sub(r"\[[^\[\]]*(\]|$)", "x", "".join(lines)).splitlines(keepends=True)
+    sample = "".join(lines[: max(8, 50_000 // max(map(len, lines), default=1))])
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=DELIMITERS)
+    return dialect.delimiter if dialect else None

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.io.files import PathLike
-from emsl_dist.io.tables import ID_NAMES, Header, Table, open_table
-
-TEXT_NAMES = ("text", "sentence", "content", "body", "document", "utterance", "message")
+from emsl_dist.io.parts import UNNAMED_INDEX
+from emsl_dist.io.tables import ID_NAMES, TEXT_NAMES, Header, Table, open_table
 
 
 def stream_texts(
@@ -45,12 +44,14 @@ def _find_columns(
     table: Table, text_column: str | None, id_column: str | None
 ) -> tuple[Header, int | None, int]:
     for header in table.headers():
-        id_at = header.find(*([id_column] if id_column else ID_NAMES))
+        id_at = header.find_chosen(id_column) if id_column else header.find(*ID_NAMES)
         text_at = header.find(*([text_column] if text_column else TEXT_NAMES))
         others = [at for at, name in enumerate(header.names) if name and at != id_at]
         if text_at is None and not text_column and id_at is not None and len(others) == 1:
             text_at = others[0]
         if text_at is not None and (id_at is not None or not id_column):
-            return header, id_at, text_at
+            # Parts that pandas saved may each count their rows from 0.
+            is_saved = id_at is None and UNNAMED_INDEX not in header.names
+            return header, table.find_index(header) if is_saved else id_at, text_at
     names = " and ".join(repr(name) for name in (id_column, text_column or "text") if name)
     raise table.missing_columns(names, "Name the column of texts with --text-column.")

@@ -1,49 +1,75 @@
 """Open a file of features as a lazy array whose tasks read the file themselves."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-import dask.array as da
 import numpy as np
 
-from emsl_dist.errors import InputError
-from emsl_dist.io.features.arrays import open_npy, open_zarr
+from emsl_dist.io.features.arrays import is_zarr, open_npy, open_npy_parts, open_sparse, open_zarr
+from emsl_dist.io.features.chunks import ChunkedFile
+from emsl_dist.io.features.columns import Precedent, Request
+from emsl_dist.io.features.frames import NAME, open_frame
 from emsl_dist.io.features.parquet import open_parquet
 from emsl_dist.io.features.text import open_text
-from emsl_dist.io.files import PathLike, filesystem, fingerprint
+from emsl_dist.io.files import PathLike, file_name, fingerprint, is_folder
 from emsl_dist.io.ids import check_ids
-from emsl_dist.io.tables import PARQUET_SUFFIXES
+from emsl_dist.io.parts import PARQUET_SUFFIXES, files_below, parquet_among
 
-__all__ = ["Features", "read_features"]
+__all__ = ["Features", "Precedent", "Request", "frame_features", "read_features"]
 
 
 @dataclass(frozen=True)
 class Features:
-    """`array` is chunked by rows only. `ids` is None when the samples go by row number."""
+    """`array` is a Dask array that is chunked by rows only, or else lies in memory.
 
-    array: da.Array
+    `ids` is None when the samples go by row number. `columns` names the columns of the table that
+    the features came from.
+    """
+
+    array: Any
     ids: np.ndarray | None
-    fingerprint: str
-    names: list[str]  # of the columns; empty unless each has one of its own
+    fingerprint: str | None
+    columns: list[str]
+    origin: dict[str, Any] = field(default_factory=dict)  # the model that embedded them
+
+    @property
+    def names(self) -> list[str]:
+        """Of the features; empty unless each has one of its own."""
+        names = [name.casefold() for name in self.columns]
+        are_distinct = names and all(names) and len(set(names)) == len(names)
+        return names if are_distinct and len(names) == self.array.shape[1] else []
 
 
-def read_features(path: PathLike, id_column: str | None = None) -> Features:
-    """Open `.npy`, zarr, Parquet, Excel or delimited text. `id_column` concerns tables only."""
-    fs, inner = filesystem(path)
-    name = os.fspath(path).lower().rstrip("/")
-    if name.endswith(PARQUET_SUFFIXES):
-        source = open_parquet(path, id_column)
-    elif name.endswith(".zarr") or fs.isdir(inner):
-        source = open_zarr(path)
-    elif name.endswith(".npy"):
-        source = open_npy(path)
-    elif name.endswith(".npz"):
-        raise InputError(f"{path}: an archive of arrays. Save the features alone with numpy.save.")
-    else:
-        source = open_text(path, id_column)
+def read_features(path: PathLike, id_column: str | Request | None = None) -> Features:
+    """Open `.npy`, sparse `.npz`, zarr or a table. `id_column` concerns tables only."""
+    request = id_column if isinstance(id_column, Request) else Request(id_column)
+    if file_name(path).endswith(".npz"):
+        return Features(open_sparse(path), None, fingerprint(path), [])
+    source = _open(path, request)
     if source.ids is not None:
         check_ids(source.ids, path)
-    digest = fingerprint(path) + (f"/{id_column}" if id_column else "")
-    names = [name.casefold() for name in source.names]
-    is_named = all(names) and len(set(names)) == len(names)
-    return Features(source.to_dask(), source.ids, digest, names if is_named else [])
+    digest = "/".join(filter(None, [fingerprint(path), request.id_column, *request.columns]))
+    return Features(source.to_dask(), source.ids, digest, list(source.names), source.origin)
+
+
+def frame_features(frame: Any, request: Request, client: Any = None) -> Features:
+    """The features of a pandas or Dask data frame."""
+    array, ids, columns = open_frame(frame, request, client)
+    if ids is not None:
+        check_ids(ids, NAME)
+    return Features(array, ids, None, columns)
+
+
+def _open(path: PathLike, request: Request) -> ChunkedFile:
+    name = file_name(path)
+    if name.endswith(PARQUET_SUFFIXES):
+        return open_parquet(path, request)
+    if not is_folder(path):
+        if name.endswith(".zarr"):
+            return open_zarr(path)
+        return open_npy(path) if name.endswith(".npy") else open_text(path, request)
+    files = [] if is_zarr(path) else files_below(path)
+    if parquet_among(files):
+        return open_parquet(path, request)
+    arrays = [file for file in files if file.lower().endswith(".npy")]
+    return open_npy_parts(path, arrays) if arrays else open_zarr(path)

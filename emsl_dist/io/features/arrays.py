@@ -1,17 +1,21 @@
-"""Features in `.npy` files and zarr arrays."""
+"""Features in `.npy` files, sparse `.npz` files and zarr arrays."""
 
 import math
+import os
+import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+import scipy.sparse as sp
 import zarr
 from numpy.lib import format as npy
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input
+from emsl_dist.io.files import PathLike, filesystem, locate, open_input, read_ranges
 from emsl_dist.io.ids import TEXT
 from emsl_dist.io.tables import reading
 
@@ -32,10 +36,8 @@ class _NpyFile:
         else:
             runs = [(start * n_columns, stop * n_columns)]
         starts, ends = (self.offset + np.array(runs) * self.dtype.itemsize).T.tolist()
-        fs, inner = filesystem(self.url)
         with reading(self.url):
-            parts = fs.cat_ranges([inner] * len(runs), starts, ends, on_error="raise")
-            values = np.frombuffer(b"".join(parts), self.dtype)
+            values = np.frombuffer(b"".join(read_ranges(self.url, starts, ends)), self.dtype)
             shape = (stop - start, *self.shape[1:])
             rows = values.reshape(shape, order="F" if self.by_columns else "C")
         return rows.astype(self.dtype.newbyteorder("="), order="C").reshape(-1, n_columns)
@@ -47,9 +49,10 @@ def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
 
-def open_npy(path: PathLike) -> ChunkedFile:
+def open_npy(path: PathLike, may_be_one_row: bool = False) -> ChunkedFile:
     with reading(path), open_input(path) as file:
         shape, by_columns, dtype = read_npy_header(file)
+        shape = (1, *shape) if may_be_one_row and len(shape) == 1 else shape
         offset, size = file.tell(), file.seek(0, 2)
     n_rows, n_columns = check_array(path, shape, dtype)
     if size < (needed := offset + n_rows * n_columns * dtype.itemsize):
@@ -62,6 +65,48 @@ def open_npy(path: PathLike) -> ChunkedFile:
     return ChunkedFile(chunks, n_columns, dtype.newbyteorder("="))
 
 
+def open_npy_parts(folder: PathLike, files: list[str]) -> ChunkedFile:
+    """Parts, one below the other. If each holds one sample, their names are the ids."""
+    parts = [open_npy(file, may_be_one_row=True) for file in files]
+    for file, part in zip(files, parts, strict=True):
+        if part.n_columns != parts[0].n_columns:
+            raise InputError(
+                f"{file}: {part.n_columns:,} values a row, but {files[0]} has "
+                f"{parts[0].n_columns:,}. Give one file, or a folder of the features' parts alone."
+            )
+    dtype = np.result_type(*{part.dtype for part in parts})
+    chunks = [(n, partial(_cast, read, dtype)) for part in parts for n, read in part.chunks]
+    n_rows, n_columns = check_array(folder, (sum(n for n, _ in chunks), parts[0].n_columns), dtype)
+    names = [file[len(os.fspath(folder).rstrip("/")) + 1 : -len(".npy")] for file in files]
+    ids = np.array(names, TEXT) if n_rows == len(files) else None
+    return ChunkedFile(chunks, n_columns, dtype, ids)
+
+
+def _cast(read: Callable[[], np.ndarray], dtype: np.dtype) -> np.ndarray:
+    return read().astype(dtype, copy=False)
+
+
+def open_sparse(path: PathLike) -> sp.csr_array:
+    """A matrix from `scipy.sparse.save_npz`. It is held in memory, as sparse as it is."""
+    with reading(path, KeyError, TypeError, NotImplementedError), open_input(path) as file:
+        if "format.npy" not in zipfile.ZipFile(file).namelist():
+            raise InputError(
+                f"{path}: an archive of arrays, and no sparse matrix. Save the features alone, "
+                "with numpy.save or scipy.sparse.save_npz."
+            )
+        file.seek(0)
+        matrix = sp.load_npz(file)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)  # SciPy's compiled code trusts the indices
+    check_array(path, (matrix.shape[0], 1)[: matrix.ndim], matrix.dtype)
+    return sp.csr_array(matrix)
+
+
+def is_zarr(folder: PathLike) -> bool:
+    fs, inner = filesystem(folder)
+    return any(fs.exists(f"{inner}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def open_zarr(path: PathLike) -> ChunkedFile:
     """A zarr array, or a group with one named `features`. Either may hold an array `ids`."""
     root = locate(path).rstrip("/")
@@ -69,8 +114,8 @@ def open_zarr(path: PathLike) -> ChunkedFile:
         array = _open_array(url := f"{root}/features")
     if array is None:
         raise InputError(
-            f"{path}: no zarr array is there. Give a file of features; for a folder of images, "
-            "run `emsl embed` first."
+            f"{path}: no zarr array is there, and no Parquet or .npy parts. Give a file of "
+            "features; for a folder of images, run `emsl embed` first."
         )
     if array.attrs.get("complete") is False:
         raise InputError(f"{path}: is unfinished. Run the same `emsl embed` command to finish it.")
@@ -79,7 +124,14 @@ def open_zarr(path: PathLike) -> ChunkedFile:
     # Each stored chunk is then decoded once, unless it is too tall for one task.
     step = step // stored * stored or (stored if stored <= 4 * step else step)
     chunks = [(b - a, partial(_read_zarr, url, a, b)) for a, b in spans(n_rows, step)]
-    return ChunkedFile(chunks, n_columns, array.dtype, _read_ids(path, f"{root}/ids", n_rows))
+    ids = _read_ids(path, f"{root}/ids", n_rows)
+    return ChunkedFile(chunks, n_columns, array.dtype, ids, origin=origin_of(array))
+
+
+def origin_of(array: zarr.Array) -> dict[str, Any]:
+    """What `emsl embed` noted of its model."""
+    keys = "model", "model_version", "model_settings"
+    return {key: array.attrs[key] for key in keys if key in array.attrs}
 
 
 def _open_array(url: str) -> zarr.Array | None:

@@ -3,7 +3,8 @@
 import math
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -23,7 +24,8 @@ class ChunkedFile:
     n_columns: int
     dtype: np.dtype
     ids: np.ndarray | None = None
-    names: Sequence[str] = ()  # of the columns, if the file has a header
+    names: Sequence[str] = ()  # of the table's columns that hold the features
+    origin: dict[str, Any] = field(default_factory=dict)
 
     def to_dask(self) -> da.Array:
         name = f"read-features-{uuid.uuid4().hex}"

@@ -1,49 +1,59 @@
-"""Features in Parquet, as a column each or as lists of equal length."""
+"""Features in Parquet, as a column each or as vectors of equal length."""
 
-import os
 import warnings
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from dask.utils import natural_sort_key
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.cells import as_text
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import choose_columns
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input
+from emsl_dist.io.features.columns import Content, Request, choose_columns
+from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
+from emsl_dist.io.files import PathLike, locate, open_input
 from emsl_dist.io.ids import to_numpy
-from emsl_dist.io.tables import Header, reading
+from emsl_dist.io.parts import (
+    UNNAMED_INDEX,
+    index_names,
+    parquet_parts,
+    partition_keys,
+    range_index,
+)
+from emsl_dist.io.tables import HEAD_ROWS, Header, reading
 
 # The reader keeps a page of each open column in memory.
 _COLUMNS_AT_ONCE = 32
 _BATCH_VALUES = 2**20
+_open = partial(pq.ParquetFile, buffer_size=2**20, pre_buffer=False)
 
 
-def open_parquet(path: PathLike, id_column: str | None) -> ChunkedFile:
+def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
     """One file, or a folder of parts in the order of their numbers."""
-    parts = _list_parts(path)
-    with reading(parts[0]), open_input(parts[0]) as file:
-        schema = pq.read_schema(file)
-    id_name, names = _choose_columns(path, schema, id_column)
-    dtype = np.result_type(np.float32, *{_number_type(schema.field(name).type) for name in names})
-    widths: dict[str, int] = {}
+    parts = parquet_parts(path)
+    id_name, widths = None, dict[str, int]()
     group_sizes, ids = {}, []
+    dtypes: set[np.dtype] = {np.dtype(np.float32)}
     for part in parts:
         with reading(part), open_input(part) as file:
-            parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            if not parquet.schema_arrow.equals(schema):
-                raise InputError(f"{part}: its columns differ from {parts[0]}. Save them alike.")
+            parquet = _open(file)
             if not sum(sizes := _group_sizes(parquet)):
                 continue
             group_sizes[locate(part)] = sizes
-            widths = widths or {name: _width(parquet, schema.field(name)) for name in names}
+            if not widths:
+                id_name, widths = _choose_columns(path, parquet, request)
+            schema, index = parquet.schema_arrow, range_index(parquet)
+            if missing := {id_name, *widths} - {None, *schema.names, *index}:
+                raise InputError(
+                    f"{part}: has no column {missing.pop()!r}, as {parts[0]} has. Save them alike."
+                )
+            kinds = {schema.field(name).type for name in widths}
+            dtypes |= {np.dtype(number_type(kind)) for kind in kinds}  # text gives float64
             if id_name:
-                text = parquet.read([id_name])[0].cast(pa.string()).fill_null("")
-                ids.append(pd.Series(pc.utf8_trim_whitespace(text), dtype="string[pyarrow]"))
+                ids.append(as_text(index.get(id_name) or parquet.read([id_name])[0]))
+    dtype = np.result_type(*dtypes)
     shape = sum(map(sum, group_sizes.values())), sum(widths.values())
     _, n_columns = check_array(path, shape, dtype)
     step, largest = chunk_rows(n_columns, dtype), max(map(max, group_sizes.values()))
@@ -53,65 +63,49 @@ def open_parquet(path: PathLike, id_column: str | None) -> ChunkedFile:
             f"Write the file with row_group_size={step}.",
             stacklevel=3,
         )
+    if not ids and partition_keys(path, parts[0]):
+        warnings.warn(
+            f"{path}: with no column named id, rows are numbered partition by partition, which "
+            "may not be their order before they were saved.",
+            stacklevel=3,
+        )
     chunks = [
         (stop - start, partial(_read_rows, url, widths, dtype, start, stop))
         for url, sizes in group_sizes.items()
         for start, stop in spans(sum(sizes), step)
     ]
-    named = list(widths) if len(widths) == n_columns else []
-    return ChunkedFile(chunks, n_columns, dtype, to_numpy(pd.concat(ids)) if ids else None, named)
-
-
-def _list_parts(path: PathLike) -> list[str]:
-    fs, inner = filesystem(path)
-    if not fs.isdir(inner):
-        return [os.fspath(path)]
-    names = [name.rpartition("/")[2] for name in fs.ls(inner, detail=False)]
-    names = [name for name in names if not name.startswith((".", "_"))]
-    if not names:
-        raise InputError(f"{path}: the folder is empty. Give a Parquet file or a folder of them.")
-    return [f"{os.fspath(path).rstrip('/')}/{name}" for name in sorted(names, key=natural_sort_key)]
+    known_ids = to_numpy(pd.concat(ids)) if ids else None
+    return ChunkedFile(chunks, n_columns, dtype, known_ids, list(widths))
 
 
 def _choose_columns(
-    path: PathLike, schema: pa.Schema, id_column: str | None
-) -> tuple[str | None, list[str]]:
-    # Dask's own index starts again in each part, so it is neither an id nor a feature.
+    path: PathLike, parquet: pq.ParquetFile, request: Request
+) -> tuple[str | None, dict[str, int]]:
+    """The column of ids, and how many features each of the chosen columns holds."""
+    schema = parquet.schema_arrow
+    # Dask's own index starts again in each part, and so may an unnamed range.
     fields = [field for field in schema if field.name != "__null_dask_index__"]
-    names = [field.name for field in fields]
-    is_numeric = np.array([_number_type(field.type) is not None for field in fields], bool)
-    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = [name for name in range_index(parquet) if name != UNNAMED_INDEX]
+    header = Header(0, [*(field.name for field in fields), *ranges])
+    contents = {at: _content(parquet, field) for at, field in enumerate(fields)}
     id_at, columns = choose_columns(
-        path,
-        Header(0, names),
-        np.flatnonzero(is_numeric).tolist(),
-        np.flatnonzero(~is_numeric).tolist(),
-        id_column,
-        [name for name in indexes if isinstance(name, str)],
+        path, header, contents, request, header.find(*index_names(schema))
     )
-    return None if id_at is None else names[id_at], [names[column] for column in columns]
+    widths = {header.names[at]: held.width for at in columns if (held := contents[at])}
+    return None if id_at is None else header.names[id_at], widths
+
+
+def _content(parquet: pq.ParquetFile, field: pa.Field) -> Content | None:
+    holds_numbers = number_type(field.type) is not None
+    if holds_numbers and not pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+        return Content()
+    if not holds_numbers and not is_text(field.type):
+        return None
+    return describe_vectors(next(parquet.iter_batches(HEAD_ROWS, columns=[field.name]))[0])
 
 
 def _group_sizes(parquet: pq.ParquetFile) -> list[int]:
     return [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-
-
-def _number_type(kind: pa.DataType) -> np.dtype | None:
-    kind = kind.value_type if _is_list(kind) else kind
-    if pa.types.is_decimal(kind):
-        return np.dtype(float)
-    is_number = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-    return np.dtype(kind.to_pandas_dtype()) if is_number else None
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _width(parquet: pq.ParquetFile, field: pa.Field) -> int:
-    if not _is_list(field.type):
-        return 1
-    return len(next(parquet.iter_batches(1, columns=[field.name]))[0].flatten())
 
 
 def _read_rows(
@@ -121,7 +115,7 @@ def _read_rows(
     offsets = dict(zip(widths, np.cumsum([0, *widths.values()]), strict=False))
     rows = np.empty((stop - start, sum(widths.values())), dtype)
     with reading(url), open_input(url) as file:
-        parquet = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        parquet = _open(file)
         edges = np.cumsum([0, *_group_sizes(parquet)])
         groups = np.flatnonzero((edges[:-1] < stop) & (edges[1:] > start)).tolist()
         for first, last in spans(len(widths), _COLUMNS_AT_ONCE):
@@ -131,25 +125,12 @@ def _read_rows(
                 low, high = max(at, start), min(at + len(batch), stop)
                 for name in names if low < high else ():
                     cells = batch[name].slice(low - at, high - low)
-                    values = _values(url, name, cells, widths[name], low, dtype)
+                    values = to_rows(cells, widths[name], dtype, partial(_place, url, name, low))
                     rows[low - start : high - start, offsets[name] :][:, : widths[name]] = values
                 if (at := at + len(batch)) >= stop:
                     break
     return rows
 
 
-def _values(
-    url: str, name: str, cells: pa.Array, width: int, first_row: int, dtype: np.dtype
-) -> np.ndarray:
-    n_rows = len(cells)
-    if _is_list(cells.type):
-        lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-        if (wrong := np.flatnonzero(lengths != width)).size:
-            raise InputError(
-                f"{url}, row {first_row + wrong[0] + 1}, column {name!r}: {lengths[wrong[0]]} "
-                f"values, but the first row has {width}. Give every sample as many."
-            )
-        cells = cells.flatten()
-    # Nulls become NaN, which is refused with its row when the graph is built.
-    numbers = cells.cast(pa.from_numpy_dtype(dtype), safe=False)
-    return numbers.to_numpy(zero_copy_only=False).reshape(n_rows, width)
+def _place(url: str, name: str, first_row: int, row: int) -> str:
+    return f"{url}, row {first_row + row + 1}, column {name!r}"

@@ -1,22 +1,37 @@
-"""Features in delimited text and Excel sheets."""
+"""Features in delimited text, Excel sheets and JSON records."""
 
 import copy
 import io
+import itertools
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.cells import all_cells
 from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import choose_columns
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input
+from emsl_dist.io.features.columns import EMBED_FIRST, Content, Request, choose_columns
+from emsl_dist.io.features.vectors import describe_vectors, looks_like_vector, to_rows
+from emsl_dist.io.files import PathLike, filesystem, locate, open_input, read_ranges
 from emsl_dist.io.ids import to_numpy
-from emsl_dist.io.numbers import NUMBER, to_numbers
-from emsl_dist.io.tables import ID_NAMES, Header, Table, TextTable, all_cells, open_table, reading
+from emsl_dist.io.numbers import MISSING, NUMBER, to_numbers
+from emsl_dist.io.tables import (
+    ID_NAMES,
+    MAX_LINE_LENGTH,
+    Header,
+    NamedTable,
+    Table,
+    TextTable,
+    open_table,
+    reading,
+)
 from emsl_dist.progress import progress
 
 DTYPE = np.dtype(np.float64)
@@ -24,6 +39,15 @@ DTYPE = np.dtype(np.float64)
 MAX_VALUES_IN_MEMORY = 2**28
 # Text takes several times its size while it is parsed.
 BLOCK_BYTES = CHUNK_BYTES // 4
+_IF_MISSING = "Fill it in, or pass --impute median (in Python, build_graph's impute='median')."
+_TOTALS = ("total", "totals", "grand total")
+
+
+class _Block(NamedTuple):
+    start: int  # in bytes
+    stop: int
+    line: int
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -31,51 +55,99 @@ class _Layout:
     table: Table
     header: Header
     id_at: int | None
-    features: list[int]
+    features: dict[int, Content]
+    allow_missing: bool
+    name_at: int | None  # the column in which a row of totals says so
 
     @property
     def columns(self) -> list[int]:
-        return self.features if self.id_at is None else [self.id_at, *self.features]
+        return sorted({*self.features, *(c for c in (self.id_at, self.name_at) if c is not None)})
 
-    def split(self, frame: pd.DataFrame) -> tuple[np.ndarray, pd.Series]:
-        ids = pd.Series() if self.id_at is None else frame[self.id_at]
-        return to_numbers(self.table, self.header, frame[self.features]), ids
+    @property
+    def width(self) -> int:
+        return sum(held.width for held in self.features.values())
+
+    def values(self, frame: pd.DataFrame) -> np.ndarray:
+        blocks = []
+        for is_vector, run in itertools.groupby(
+            self.features, lambda c: self.features[c].is_vector
+        ):
+            if is_vector:
+                blocks += [self._vectors(frame[column]) for column in run]
+            else:
+                advice = None if self.allow_missing else _IF_MISSING
+                blocks.append(to_numbers(self.table, self.header, frame[list(run)], advice))
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+    def without_totals(self, last_frame: pd.DataFrame) -> pd.DataFrame:
+        if self.name_at is None or last_frame.empty:
+            return last_frame
+        if (name := last_frame[self.name_at].iloc[-1]).casefold().rstrip(":") not in _TOTALS:
+            return last_frame
+        warnings.warn(f"{self.table.path}: left out the last row, named {name!r}.", stacklevel=5)
+        return last_frame.iloc[:-1]
+
+    def _vectors(self, cells: pd.Series) -> np.ndarray:
+        def where(row: int) -> str:
+            name = self.header.names[cells.name] or cells.name + 1
+            return f"{self.table.place(cells.index[row])}, column {name!r}"
+
+        rows = to_rows(pa.array(cells), self.features[cells.name].width, DTYPE, where)
+        if not self.allow_missing and (gaps := np.isnan(rows).any(axis=1)).any():
+            raise InputError(f"{where(gaps.argmax())}: a value is missing. {_IF_MISSING}")
+        return rows
 
 
-def open_text(path: PathLike, id_column: str | None) -> ChunkedFile:
+def open_text(path: PathLike, request: Request) -> ChunkedFile:
     # numpy.savetxt separates by spaces.
     table = open_table(path, default_delimiter=" ")
-    layout = _find_layout(table, id_column)
-    check_array(path, (1, len(layout.features)), DTYPE)
+    layout = _find_layout(table, request)
+    check_array(path, (1, layout.width), DTYPE)
     fs, inner = filesystem(path)
-    if isinstance(table, TextTable) and fs.size(inner) > BLOCK_BYTES and _has_plain_lines(table):
-        source = _index_blocks(layout, table, fs.size(inner))
+    size = fs.size(inner) or 0
+    if isinstance(table, TextTable) and size > BLOCK_BYTES and _has_plain_lines(table):
+        source = _index_blocks(layout, table, size)
     else:
         source = _load(layout)
     return replace(source, names=[layout.header.names[column] for column in layout.features])
 
 
-def _find_layout(table: Table, id_column: str | None) -> _Layout:
-    def matches(pattern: str) -> np.ndarray:
-        found = pc.match_substring_regex(all_cells(table.head), pattern)
-        return found.to_numpy().reshape(table.head.shape, order="F")
+def _find_layout(table: Table, request: Request) -> _Layout:
+    head, cells = table.head, all_cells(table.head)
 
-    is_number, is_filled = matches(NUMBER), matches(".")
+    def matches(pattern: str) -> np.ndarray:
+        return pc.match_substring_regex(cells, pattern).to_numpy().reshape(head.shape, order="F")
+
+    is_number, is_filled, is_given = matches(NUMBER), matches("."), ~matches(MISSING)
+    is_vector = np.zeros(head.shape, bool)
+    is_vector.T[~is_number.T] = looks_like_vector(cells.filter(~is_number.ravel(order="F")))
     # Cells such as 1.234,5 or 12% are meant as numbers: they are refused, not left out as text.
-    looks_numeric = is_number | matches(r"^[+\-−(]?[0-9][0-9.,'\pZ]*[%)\-]?$")
+    looks_numeric = is_number | is_vector | matches(r"^[+\-−(]?[0-9][0-9.,'\pZ]*[%)\-]?$")
     # Titles and the header lie in the first half.
-    body = slice(len(is_number) // 2, None)
-    is_numeric = looks_numeric[body].sum(axis=0) * 2 >= np.maximum(is_filled[body].sum(axis=0), 1)
+    body = slice(len(head) // 2, None)
+    is_numeric = looks_numeric[body].sum(axis=0) * 2 >= np.maximum(is_given[body].sum(axis=0), 1)
     numeric = np.flatnonzero(is_numeric).tolist()
     if not numeric:
-        raise table.missing_columns("columns of numbers below it", "Give a table of features.")
-    first_data = np.argmax(is_number[:, numeric].mean(axis=1) > 0.5)
-    header = _find_header(table, numeric, int(first_data), id_column)
-    is_used = is_filled[table.head.index > header.line].any(axis=0) | np.array(
-        header.names, object
-    ).astype(bool)
-    other = np.flatnonzero(is_used & ~is_numeric).tolist()
-    return _Layout(table, header, *choose_columns(table.path, header, numeric, other, id_column))
+        raise table.missing_columns("columns of numbers below it", EMBED_FIRST)
+    if isinstance(table, NamedTable):
+        header = next(table.headers())
+    else:
+        is_value = (is_number | is_vector)[:, numeric]
+        is_data = is_value.sum(axis=1) * 2 > len(numeric)
+        header = _find_header(table, numeric, int(np.argmax(is_data)), request.id_column)
+    below = head.index > header.line
+    used = np.flatnonzero(
+        is_filled[below].any(axis=0) | np.array(header.names, object).astype(bool)
+    )
+    contents = {at: Content() if is_numeric[at] else None for at in used.tolist()}
+    for at in np.flatnonzero(is_numeric & is_vector[below].any(axis=0)).tolist():
+        contents[at] = describe_vectors(pa.array(head.loc[below, at])) or Content()
+    first = None if is_numeric[used[0]] else int(used[0])
+    index_at = table.find_index(header) if any(header.names) else first
+    id_at, columns = choose_columns(table.path, header, contents, request, index_at)
+    features = {at: held for at in columns if (held := contents[at])}
+    name_at = first if id_at is None else id_at
+    return _Layout(table, header, id_at, features, request.allow_missing, name_at)
 
 
 def _find_header(
@@ -112,69 +184,84 @@ def _has_plain_lines(table: TextTable) -> bool:
         return b"\n" in file.read(BLOCK_BYTES)
 
 
+def _last_marked(items: Iterator[Any]) -> Iterator[tuple[Any, bool]]:
+    pairs = itertools.pairwise(itertools.chain(items, [None]))
+    return ((item, following is None) for item, following in pairs)
+
+
 def _load(layout: _Layout) -> ChunkedFile:
-    path, blocks, ids = layout.table.path, [], []
-    for frame in layout.table.frames(layout.header, layout.columns):
-        values, names = layout.split(frame)
-        blocks.append(values)
-        ids.append(names)
+    path, blocks, ids = layout.table.path, [np.empty((0, layout.width))], []
+    frames = (f for f in layout.table.samples(layout.header, layout.columns) if len(f))
+    for frame, is_last in _last_marked(frames):
+        frame = layout.without_totals(frame) if is_last else frame
+        blocks.append(layout.values(frame))
+        ids += [] if layout.id_at is None else [frame[layout.id_at]]
         if sum(block.size for block in blocks) > MAX_VALUES_IN_MEMORY:
             raise InputError(
-                f"{path}: more than {MAX_VALUES_IN_MEMORY:,} values, which is the limit for "
-                "compressed or UTF-16 text. Save it as plain UTF-8, Parquet or .npy."
+                f"{path}: more than {MAX_VALUES_IN_MEMORY:,} values, which is the limit for JSON "
+                "and for compressed or UTF-16 text. Save it as plain UTF-8, Parquet or .npy."
             )
-    values, known_ids = np.concatenate(blocks), _gather_ids(layout, ids)
-    if known_ids is not None and len(values) > 2 and known_ids[-1] in ("Total", "TOTAL"):
-        warnings.warn(f"{path}: left out the last row, named 'Total'.", stacklevel=4)
-        values, known_ids = values[:-1], known_ids[:-1]
+    values = np.concatenate(blocks)
     n_rows, n_columns = check_array(path, values.shape, DTYPE)
     step = chunk_rows(n_columns, DTYPE)
     chunks = [(b - a, partial(np.array, values[a:b])) for a, b in spans(n_rows, step)]
-    return ChunkedFile(chunks, n_columns, DTYPE, known_ids)
+    return ChunkedFile(chunks, n_columns, DTYPE, to_numpy(pd.concat(ids)) if ids else None)
 
 
 def _index_blocks(layout: _Layout, table: TextTable, size: int) -> ChunkedFile:
-    """Check the whole file once, and note where each block of whole lines lies."""
-    portable = copy.copy(table)
-    portable.path, portable.head = locate(table.path), pd.DataFrame()
-    remote = _Layout(portable, layout.header, layout.id_at, layout.features)
-    step = chunk_rows(len(layout.features), DTYPE)
-    groups: list[list[tuple[int, int, int]]] = []
+    """Check the whole file once, and note where each block of whole rows lies."""
+    step = chunk_rows(layout.width, DTYPE)
+    groups: list[list[_Block]] = []
     sizes: list[int] = []
-    ids, line = [], 1
+    ids = []
     with open_input(table.path) as file, progress("Checking features", size, "B") as bar:
-        while block := file.read(BLOCK_BYTES) + file.readline():
-            values, names, n_lines = _parse_block(layout, block, line)
-            if not sizes or sizes[-1] + len(values) > step:
+        for (block, frame), is_last in _last_marked(_parse_blocks(layout, file)):
+            frame = layout.without_totals(frame) if is_last else frame
+            n_rows = len(layout.values(frame))
+            if not sizes or sizes[-1] + n_rows > step:
                 groups.append([])
                 sizes.append(0)
-            groups[-1].append((file.tell() - len(block), file.tell(), line))
-            sizes[-1] += len(values)
-            ids.append(names)
-            line += n_lines
-            bar.update(len(block))
-    _, n_columns = check_array(table.path, (sum(sizes), len(layout.features)), DTYPE)
+            groups[-1].append(block._replace(n_rows=n_rows))
+            sizes[-1] += n_rows
+            ids += [] if layout.id_at is None else [frame[layout.id_at]]
+            bar.update(block.stop - block.start)
+    _, n_columns = check_array(table.path, (sum(sizes), layout.width), DTYPE)
+    portable = copy.copy(table)
+    portable.path, portable.head = locate(table.path), pd.DataFrame()
+    remote = replace(layout, table=portable, header=replace(layout.header))
     chunks = [
         (n, partial(_read_blocks, remote, g)) for n, g in zip(sizes, groups, strict=True) if n
     ]
-    return ChunkedFile(chunks, n_columns, DTYPE, _gather_ids(layout, ids))
+    return ChunkedFile(chunks, n_columns, DTYPE, to_numpy(pd.concat(ids)) if ids else None)
 
 
-def _read_blocks(layout: _Layout, blocks: list[tuple[int, int, int]]) -> np.ndarray:
-    fs, inner = filesystem(layout.table.path)
-    return np.concatenate(
-        [_parse_block(layout, fs.cat_file(inner, start=a, end=b), line)[0] for a, b, line in blocks]
-    )
+def _parse_blocks(layout: _Layout, file: IO[bytes]) -> Iterator[tuple[_Block, pd.DataFrame]]:
+    line = 1
+    while text := bytearray(file.read(BLOCK_BYTES) + file.readline()):
+        # A quoted cell may span lines. A stray quote only makes the block longer.
+        n_quotes, longest = text.count(b'"'), len(text) + MAX_LINE_LENGTH
+        while n_quotes % 2 and len(text) < longest and (more := file.readline()):
+            n_quotes += more.count(b'"')
+            text += more
+        frame, n_lines = _parse_block(layout, bytes(text), line)
+        if len(frame):
+            yield _Block(file.tell() - len(text), file.tell(), line, len(frame)), frame
+        line += n_lines
 
 
-def _parse_block(layout: _Layout, block: bytes, line: int) -> tuple[np.ndarray, pd.Series, int]:
+def _read_blocks(layout: _Layout, blocks: list[_Block]) -> np.ndarray:
+    values = []
+    for start, stop, line, n_rows in blocks:
+        frame, _ = _parse_block(layout, read_ranges(layout.table.path, [start], [stop])[0], line)
+        values.append(layout.values(frame.iloc[:n_rows]))
+    return np.concatenate(values)
+
+
+def _parse_block(layout: _Layout, text: bytes, line: int) -> tuple[pd.DataFrame, int]:
+    """The samples in some lines, and the number of those lines."""
     table = layout.table
     assert isinstance(table, TextTable)
     with reading(f"{table.path}, counting from line {line}"):
-        frame = table.parse(io.BytesIO(block), dtype="string[pyarrow]")
+        frame = table.parse(io.BytesIO(text), dtype="string[pyarrow]")
     frame.index += line
-    return *layout.split(table.select(frame, layout.header, layout.columns)), len(frame)
-
-
-def _gather_ids(layout: _Layout, parts: list[pd.Series]) -> np.ndarray | None:
-    return None if layout.id_at is None else to_numpy(pd.concat(parts))
+    return table.select(frame, layout.header, layout.header.named(layout.columns)), len(frame)

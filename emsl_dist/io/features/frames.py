@@ -1,0 +1,162 @@
+"""Features in a pandas or Dask data frame, read as the same table in a file is."""
+
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse as sp
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.cells import as_text
+from emsl_dist.io.features.columns import Content, Request, choose_columns
+from emsl_dist.io.features.vectors import describe_vectors, to_rows
+from emsl_dist.io.ids import to_numpy
+from emsl_dist.io.numbers import MISSING, NUMBER
+from emsl_dist.io.tables import HEAD_ROWS, Header
+
+NAME = "X"
+
+
+def is_frame(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) or (
+        dask.is_dask_collection(X) and hasattr(X, "columns") and X.ndim == 2
+    )
+
+
+def open_frame(
+    frame: Any, request: Request, client: Any = None
+) -> tuple[Any, np.ndarray | None, list[str]]:
+    """The features, lazy if the frame is; the ids; and the names of the features' columns."""
+    is_lazy = not isinstance(frame, pd.DataFrame)
+    head = _first_rows(frame, client) if is_lazy else frame.head(HEAD_ROWS)
+    levels = ["" if name is None else str(name) for name in head.index.names]
+    header, n_columns = Header(0, [*map(str, head.columns), *levels]), head.shape[1]
+    contents = {at: _content(head, at, dtype) for at, dtype in enumerate(head.dtypes)}
+    if "Unnamed: 0" in header.names or len(levels) > 1:
+        index_at = header.find("Unnamed: 0")
+    else:
+        index_at = None if only_counts(head.index) else n_columns
+    id_at, columns = choose_columns(NAME, header, contents, request, index_at)
+    chosen = {at: held for at in columns if (held := contents[at])}
+    dtype = _number_type(head, chosen)
+    if is_lazy:
+        parts = frame.to_delayed()
+        scans = [dask.delayed(_scan, pure=True)(part, id_at) for part in parts]
+        sizes, keys = zip(*dask.compute(*scans, scheduler=client), strict=True)
+        width = sum(held.width for held in chosen.values())
+        blocks = [
+            da.from_delayed(
+                dask.delayed(_values, pure=True)(part, [*chosen.items()], dtype),
+                (size, width),
+                dtype,
+            )
+            for part, size in zip(parts, sizes, strict=True)
+            if size
+        ]
+        array, key = da.concatenate(blocks), keys[0].append(list(keys[1:]))
+    else:
+        array, key = _values(frame, [*chosen.items()], dtype, True), _scan(frame, id_at)[1]
+    # An index need not tell rows apart, and no one who leaves it so means it as ids.
+    is_no_id = (
+        id_at == index_at == n_columns
+        and not request.id_column
+        and (key.has_duplicates or key.hasnans or only_counts(key))
+    )
+    ids = None if id_at is None or is_no_id else to_numpy(index_text(key))
+    return array, ids, [header.names[at] for at in columns]
+
+
+def index_text(index: pd.Index) -> pd.Series:
+    """Ids as a file would spell them."""
+    is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf"
+    return as_text(pa.array(index if is_number else index.astype("string[pyarrow]")))
+
+
+def only_counts(index: pd.Index) -> bool:
+    """Whether it is the index that pandas gives by default."""
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
+def _first_rows(frame: Any, client: Any) -> pd.DataFrame:
+    for part in frame.to_delayed():
+        if len(head := part.head(HEAD_ROWS).compute(scheduler=client)):
+            return head
+    raise InputError(f"{NAME} has no rows. Give a row for each sample.")
+
+
+def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
+    if dtype.kind == "c":
+        raise InputError(f"Complex data not supported: {NAME} must hold real numbers.")
+    if dtype.kind in "biuf":
+        return Content()
+    cells = head.iloc[:, at].dropna()
+    if dtype.kind in "mM" or cells.empty:
+        return None
+    if np.ndim(cells.iloc[0]):
+        is_numbers = np.asarray(cells.iloc[0]).dtype.kind in "biuf"
+        return describe_vectors(_to_arrow(cells)) if is_numbers else None
+    text = cells.astype("string[pyarrow]").str.strip()
+    text = text[~text.str.match(MISSING)]
+    is_numbers = text.str.match(NUMBER).sum() * 2 >= max(len(text), 1)
+    return Content() if is_numbers else describe_vectors(pa.array(text))
+
+
+def _to_arrow(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
+    """A column of vectors, which may be text, lists, arrays or tensors."""
+    if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string":
+        return pa.array(cells)
+    return pa.array([np.ravel(np.asarray(cell)) if np.ndim(cell) else None for cell in cells])
+
+
+def _number_type(head: pd.DataFrame, chosen: dict[int, Content]) -> np.dtype:
+    """float32 if that is all there is, as it halves the memory."""
+    kinds = head.dtypes.tolist()
+    for at, held in chosen.items():
+        kind = np.asarray(head.iloc[:, at].dropna().iloc[0]).dtype if held.is_vector else kinds[at]
+        if kind not in (np.float32, np.float16, np.uint8, np.bool_):
+            return np.dtype(np.float64)
+    return np.dtype(np.float32)
+
+
+def _scan(frame: pd.DataFrame, id_at: int | None) -> tuple[int, pd.Index]:
+    """The number of rows, and the ids."""
+    if id_at is None:
+        return len(frame), pd.Index([])
+    if id_at < frame.shape[1]:
+        return len(frame), pd.Index(frame.iloc[:, id_at])
+    return len(frame), frame.index.get_level_values(id_at - frame.shape[1])
+
+
+def _values(
+    frame: pd.DataFrame, chosen: list[tuple[int, Content]], dtype: np.dtype, sparse: bool = False
+) -> Any:
+    table = frame.iloc[:, [at for at, _ in chosen]]
+    if sparse and all(isinstance(k, pd.SparseDtype) and k.fill_value == 0 for k in table.dtypes):
+        return sp.csr_array(table.sparse.to_coo())
+    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in table.dtypes):
+        return table.to_numpy(dtype)
+    return np.column_stack([_column(frame.iloc[:, at], held, dtype) for at, held in chosen])
+
+
+def _column(cells: pd.Series, held: Content, dtype: np.dtype) -> np.ndarray:
+    def where(row: int) -> str:
+        return f"{NAME}, index {cells.index[row]}, column {cells.name!r}"
+
+    if held.is_vector:
+        return to_rows(_to_arrow(cells), held.width, dtype, where)
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(dtype, na_value=np.nan)
+    numbers = pd.to_numeric(cells.astype(object), errors="coerce").to_numpy(dtype, na_value=np.nan)
+    missed = np.flatnonzero(np.isnan(numbers) & cells.notna().to_numpy())
+    is_blank = cells.iloc[missed].astype("string[pyarrow]").str.strip().str.match(MISSING)
+    if (wrong := missed[~is_blank.to_numpy(bool)]).size:
+        raise InputError(
+            f"{where(wrong[0])}: {cells.iloc[wrong[0]]!r} is not a plain number. "
+            "Correct it, or remove the row."
+        )
+    return numbers
