@@ -1,8 +1,11 @@
 """`emsl embed` from the images to the zarr array."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import uuid
 
 import fsspec
@@ -12,9 +15,10 @@ import zarr
 from PIL import Image
 
 from emsl_dist.cli.main import main
+from emsl_dist.embedding import output
 from emsl_dist.errors import ClusterError, InputError
 from emsl_dist.io.features import read_features
-from emsl_dist.vision import embed, output
+from emsl_dist.vision import embed
 from emsl_dist.vision.embed import EmbedJob
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (40, 16, 16), dtype=np.uint8)
@@ -29,6 +33,19 @@ def folder(tmp_path, monkeypatch):
     for row, picture in enumerate(PICTURES):
         Image.fromarray(picture).save(tmp_path / "images" / f"{row:03}.png")
     return tmp_path / "images"
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The ids of the images that tasks are given."""
+    seen, run = [], embed._embed
+
+    def watched(model, compute, images, keys):
+        seen.extend(images.ids)
+        return run(model, compute, images, keys)
+
+    monkeypatch.setattr(embed, "_embed", watched)
+    return seen
 
 
 def saved(path):
@@ -63,30 +80,117 @@ def test_unreadable_images_are_named_and_skipped(folder, tmp_path, capsys):
 
     Image.fromarray(PICTURES[3]).save(folder / "003.png")
     main(["embed", str(folder), "-o", str(tmp_path / "f.zarr"), "--model", "pixels"])
-    assert "24 of 40 images are done" in capsys.readouterr().err
+    assert "31 of 40 images are done" in capsys.readouterr().err
     np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[:32])
 
 
-def test_resuming_redoes_only_what_is_missing_damaged_or_changed(folder, tmp_path, caplog):
+def test_resuming_redoes_only_what_is_missing_damaged_or_changed(folder, tmp_path, embedded):
     job = EmbedJob(folder, tmp_path / "f.zarr", "pixels")
-    save, keys = job.output.save, []
+    save, batches = job.output.save, []
 
-    def interrupt_the_fifth(key, batch):
-        if len(keys) == 4:
+    def interrupt_the_fourth(batch):
+        if len(batches) == 3:
             raise KeyboardInterrupt
-        save(key, batch)
-        keys.append(key)
+        save(batch)
+        batches.append(batch)
 
-    job.output.save = interrupt_the_fifth
+    job.output.save = interrupt_the_fourth
     with pytest.raises(KeyboardInterrupt):
         job.run()
     assert not (tmp_path / "f.zarr").exists()
-    (tmp_path / "f.zarr.partial" / f"{keys[1]}.npz").write_bytes(b"PK\x03\x04 cut short")
+    for file in (tmp_path / "f.zarr.partial").iterdir():
+        if batches[1].keys.tobytes() in file.read_bytes():
+            file.write_bytes(b"PK\x03\x04 cut short")
     Image.fromarray(PICTURES[1]).save(folder / "000.png")
-    with caplog.at_level("INFO", "emsl_dist"):
-        EmbedJob(folder, tmp_path / "f.zarr", "pixels").run()
-    assert "16 of 40 images are done" in caplog.text
+    embedded.clear()
+    EmbedJob(folder, tmp_path / "f.zarr", "pixels").run()
+    assert len(embedded) == 40 - len(batches[0].keys) - len(batches[2].keys) + 1
     np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[1, *range(1, 40)]])
+
+
+@pytest.mark.parametrize("container", ["folder", "zip", "gztar", "npy", "zarr"])
+def test_only_added_images_are_embedded(folder, tmp_path, embedded, container):
+    def embed_rows(rows):
+        source = tmp_path / f"images.{container}"
+        if container == "npy":
+            np.save(source, PICTURES[rows])
+        elif container == "zarr":
+            zarr.create_array(source, data=PICTURES[rows], overwrite=True)
+        else:
+            source = tmp_path / "chosen"
+            shutil.rmtree(source, ignore_errors=True)
+            source.mkdir()
+            for row in rows:
+                shutil.copy2(folder / f"{row:03}.png", source)
+            if container != "folder":
+                source = shutil.make_archive(source, container, source)
+        embedded.clear()
+        EmbedJob(source, tmp_path / "f.zarr", "pixels").run()
+        np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[rows])
+        return len(embedded)
+
+    assert embed_rows([row for row in range(40) if row % 8]) == 35
+    assert embed_rows(list(range(40))) == 5
+    assert embed_rows(list(range(3, 30))) == 0
+
+
+def test_ids_that_turn_into_paths_cost_nothing(folder, tmp_path, embedded):
+    EmbedJob(folder, tmp_path / "f.zarr", "pixels").run()
+    (tmp_path / "more").mkdir()
+    Image.fromarray(PICTURES[5]).save(tmp_path / "more" / "000.png")
+    EmbedJob([folder, tmp_path / "more"], tmp_path / "f.zarr", "pixels").run()
+    assert embedded[40:] == ["more/000.png"]
+    np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[*range(40), 5]])
+
+
+def write_pgm(path, row):
+    """Files that differ in nothing but their pixels."""
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(b"P5 16 16 255 " + PICTURES[row].tobytes())
+    os.utime(path, (1e9, 1e9))
+
+
+def test_files_of_one_name_size_and_time_are_told_apart(tmp_path):
+    for row, name in enumerate("ab"):
+        write_pgm(tmp_path / name / "x.pgm", row)
+    EmbedJob([tmp_path / "a", tmp_path / "b"], tmp_path / "f.zarr", "pixels").run()
+    np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[:2])
+    for row, name in enumerate("ab"):
+        with tarfile.open(tmp_path / "x.tar", "w") as archive:
+            archive.add(tmp_path / name / "x.pgm", "x.pgm")
+        EmbedJob(tmp_path / "x.tar", tmp_path / "f.zarr", "pixels").run()
+        np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[row]])
+
+
+def test_another_size_is_embedded_afresh(folder, tmp_path):
+    for size in (16, 4):
+        EmbedJob(folder, tmp_path / "f.zarr", "pixels", size=size).run()
+        array = zarr.open_array(tmp_path / "f.zarr", mode="r")
+        assert array.shape == (40, size * size)
+        assert array.attrs["model_settings"] == {"image_shape": [size, size, 1]}
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_what_the_first_release_wrote_is_resumed(tmp_path, embedded, is_finished):
+    key, path = (
+        "cf53783fdb435bc140dd8205272f5d2e",
+        tmp_path / "f.zarr",
+    )  # the key that it gave these three
+    for row in range(3):
+        write_pgm(tmp_path / "images" / f"{row}.pgm", row)
+    if is_finished:
+        zarr.create_array(path, data=EXPECTED[:3])
+        ids = np.array(["0.pgm", "1.pgm", "2.pgm"], np.dtypes.StringDType())
+        zarr.create_array(path / "ids", data=ids)
+        (path / "batches.json").write_text(json.dumps({key: [0, 3]}))
+        write_pgm(tmp_path / "images" / "1a.pgm", 3)
+    else:
+        (tmp_path / "f.zarr.partial").mkdir()
+        skipped = np.array([["1.pgm", "timed out"]])
+        np.savez(f"{path}.partial/{key}.npz", features=EXPECTED[[0, 2]], skipped=skipped)
+    EmbedJob(tmp_path / "images", path, "pixels").run()
+    assert embedded == ["1a.pgm" if is_finished else "1.pgm"]
+    np.testing.assert_array_equal(saved(path), EXPECTED[[0, 1, 3, 2] if is_finished else [0, 1, 2]])
 
 
 def test_a_finished_array_is_kept_until_it_is_damaged(folder, tmp_path):
@@ -123,69 +227,3 @@ def test_pixels_imports_no_torch(folder, tmp_path):
     )
     arguments = ["embed", folder, "-o", tmp_path / "f.zarr", "--model", "pixels"]
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
-
-
-def test_a_saved_transformer_against_its_own_forward_pass(folder, tmp_path):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    config = transformers.ViTConfig(
-        hidden_size=8, num_hidden_layers=4, num_attention_heads=2, image_size=16, patch_size=4
-    )
-    # A classifier's checkpoint has no pooler, which must not be invented at random.
-    model = transformers.ViTForImageClassification(config).eval()
-    model.save_pretrained(tmp_path / "vit")
-    settings = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": 16}
-    (tmp_path / "vit" / "preprocessor_config.json").write_text(json.dumps(settings))
-    EmbedJob(folder, tmp_path / "f.zarr", tmp_path / "vit").run()
-    images = (torch.tensor(PICTURES)[:, None].expand(-1, 3, -1, -1) / 255 - 0.5) / 0.25
-    token = model.vit(images).last_hidden_state[:, 0].detach().numpy()
-    features = saved(tmp_path / "f.zarr")
-    assert features.shape == (40, 24)
-    expected = token / np.linalg.norm(token, axis=1, keepdims=True)
-    np.testing.assert_allclose(3**0.5 * features[:, :8], expected, atol=1e-5)
-
-
-def test_timm_weights_against_a_resnet_written_out(tmp_path):
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("transformers")
-    from safetensors.torch import save_file
-    from torch.nn import functional as F
-
-    from emsl_dist.vision.pretrained import load_pretrained
-
-    torch.manual_seed(0)
-    weights = {"fc.weight": torch.zeros(2, 512)}
-
-    def unit(x, conv, norm, width, size, stride):
-        kernel = torch.randn(width, x.shape[1], size, size) / (size * x.shape[1] ** 0.5)
-        names = ("running_mean", "running_var", "weight", "bias")
-        statistics = {f"{norm}.{name}": torch.rand(width) + 0.5 for name in names}
-        weights.update({f"{conv}.weight": kernel, **statistics})
-        return F.batch_norm(F.conv2d(x, kernel, None, stride, size // 2), *statistics.values())
-
-    pixels = torch.randint(0, 256, (2, 64, 64, 3), dtype=torch.uint8)
-    x = unit(pixels.permute(0, 3, 1, 2) / 255, "conv1", "bn1", 64, 7, 2)
-    x = F.max_pool2d(x.relu(), 3, 2, 1)
-    for stage, block in np.ndindex(4, 2):
-        at, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 1 + (stage > 0 == block)
-        y = unit(x, f"{at}.conv1", f"{at}.bn1", width, 3, stride).relu()
-        y = unit(y, f"{at}.conv2", f"{at}.bn2", width, 3, 1)
-        if stride == 2:
-            x = unit(x, f"{at}.downsample.0", f"{at}.downsample.1", width, 1, 2)
-        x = (x + y).relu()
-    save_file(weights, tmp_path / "model.safetensors")
-    settings = {"input_size": [3, 64, 64], "mean": [0.0] * 3, "std": [1.0] * 3}
-    config = {"architecture": "resnet18", "pretrained_cfg": settings}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    features = load_pretrained(str(tmp_path)).embed(pixels)
-    np.testing.assert_allclose(3**0.5 * features[:, :512], F.normalize(x.mean((2, 3))), atol=1e-5)
-
-
-def test_a_network_saved_by_deep(folder, tmp_path):
-    torch = pytest.importorskip("torch")
-    from emsl_dist.vision.networks import ImageClassifier, save_classifier
-
-    network = ImageClassifier("small", (16, 16, 1), ["a", "b"])
-    save_classifier(network, tmp_path / "net")
-    EmbedJob(folder, tmp_path / "f.zarr", tmp_path / "net").run()
-    expected = network.embed(torch.tensor(PICTURES[..., None]))
-    np.testing.assert_allclose(saved(tmp_path / "f.zarr"), expected, atol=1e-5)

@@ -10,7 +10,7 @@ from io import BytesIO
 import numpy as np
 import pytest
 import zarr
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from emsl_dist.errors import InputError
 from emsl_dist.vision.decode import decode
@@ -88,6 +88,27 @@ def test_encodings_agree(encoding):
     np.testing.assert_array_equal(decode(ENCODINGS[encoding]()).convert("L"), GREY)
 
 
+def several(format, pictures, **options):
+    first, *others = map(Image.fromarray, pictures)
+    first.save(buffer := BytesIO(), format, save_all=True, append_images=others, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("format", ["TIFF", "GIF", "PNG", "WEBP"])
+def test_several_pages_or_frames_are_refused(format):
+    with pytest.raises(ValueError, match=r"holds 3 (pages|frames); save one file for each"):
+        decode(several(format, PICTURES[:3]))
+
+
+def test_previews_are_not_pages():
+    with TiffImagePlugin.AppendingTiffWriter(buffer := BytesIO()) as tiff:
+        for pixels, subfile_type in [(GREY[::2, ::2], 1), (GREY, 0), (GREY[::4, ::4], 1)]:
+            Image.fromarray(pixels).save(tiff, "TIFF", tiffinfo={254: subfile_type})
+            tiff.newFrame()
+    np.testing.assert_array_equal(decode(buffer.getvalue()), GREY)
+    assert decode(several("MPO", [GREY, GREY[::2, ::2]])).size == (10, 12)
+
+
 def test_a_drawing_held_in_the_alpha_channel_survives():
     ink = np.dstack([np.zeros((*GREY.shape, 3), np.uint8), 255 - GREY])
     np.testing.assert_array_equal(decode(encoded(ink)).convert("L"), GREY)
@@ -127,12 +148,6 @@ def test_repeated_names_become_paths(folder):
     ids = open_images(folder).ids
     assert {"part 0/é0.PNG", "part 1/é0.PNG"} < set(ids)
     assert open_images([folder / "part 0", folder / "part 1"]).ids == ids
-
-
-def test_dicom_needs_no_extension(tmp_path):
-    (tmp_path / "1.2.840.1").write_bytes(dicom(GREY))
-    (tmp_path / "LICENSE").write_text("words")
-    np.testing.assert_array_equal(pixels_of(open_images(tmp_path)), [GREY])
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="also mirror images: good for photographs, wrong for digits (default: no)",
     )
-    group.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    group.add_argument("--device", help="such as cpu or cuda:1 (default: auto, a CUDA GPU if any)")
     group.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
 
 

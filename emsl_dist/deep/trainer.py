@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from emsl_dist.deep.augment import augment
 from emsl_dist.deep.recipe import Recipe
-from emsl_dist.errors import InputError
+from emsl_dist.embedding.devices import has_fast_bfloat16, usable_device
 from emsl_dist.vision.networks import CUSTOM, ImageClassifier, to_unit_range
 
 MOMENTUM = 0.9
@@ -22,13 +22,9 @@ PIXELS_PER_PASS = 256 * 32 * 32
 
 def choose_device(name: str | None) -> torch.device:
     """The named device, or else a CUDA GPU if there is one."""
-    try:
-        return torch.empty(
-            0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")
-        ).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"The device {name!r} cannot be used ({reason}). Try cpu.") from error
+    if name is None or name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    return usable_device(name)
 
 
 def in_batches(pixels: np.ndarray, device: torch.device) -> Iterator[Tensor]:
@@ -63,7 +59,7 @@ class Trainer:
             nesterov=True,
             foreach=True,
         )
-        self.bfloat16 = _has_fast_bfloat16(device)
+        self.bfloat16 = has_fast_bfloat16(device)
 
     def step(self, index: int, pixels: np.ndarray, codes: np.ndarray) -> None:
         """Learn from one batch."""
@@ -131,12 +127,3 @@ class Trainer:
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
-
-
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is much slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Older versions of torch cannot say what the processor has.
-    capabilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))

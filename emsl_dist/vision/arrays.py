@@ -1,8 +1,10 @@
 """Images as the rows of one array: .npy, .npz or zarr. An image's id is its row number."""
 
+import hashlib
 import itertools
 import math
 import zipfile
+import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -114,8 +116,22 @@ class ArrayImages(ImageSource):
     def select(self, rows: Iterable[int]) -> Self:
         return type(self)(self.array, (int(self.ids[row]) for row in rows))
 
-    def _read_one(self, row: int) -> Image.Image:
-        return from_pixels(keep_open(self.array, self.array.open)[int(self.ids[row])])
+    def identities(self) -> list[str]:
+        """Digests of the pixels, since an array that grows is written again whole."""
+        return [self._digest(row) for row in range(len(self))]
+
+    def _digest(self, row: int) -> str:
+        try:
+            pixels = self._pixels(row)
+        except (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
+            return f"unreadable {self.ids[row]} {self.array}"
+        return f"{pixels.dtype} {pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
+
+    def _pixels(self, row: int) -> np.ndarray:
+        return keep_open(self.array, self.array.open)[int(self.ids[row])]
+
+    def _read_one(self, row: int, least_side: int | None) -> Image.Image:
+        return from_pixels(self._pixels(row))
 
     def _versions(self) -> Iterable[str]:
         return itertools.repeat(f"{self.array.key}-{self.array.version}", len(self))

@@ -3,18 +3,14 @@
 from io import BytesIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from emsl_dist.errors import require
+from emsl_dist.vision.dicom import brightness_of, is_dicom, read_dataset
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
-DICOM_PREAMBLE = 132
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
-
-
-def is_dicom(head: bytes) -> bool:
-    return head[DICOM_PREAMBLE - 4 : DICOM_PREAMBLE] == b"DICM"
+_SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
 
 def check_size(height: int, width: int) -> None:
@@ -22,16 +18,25 @@ def check_size(height: int, width: int) -> None:
         raise ValueError(f"{width:,} x {height:,} pixels is outside the limit of {MAX_PIXELS:,}")
 
 
-def decode(data: bytes) -> Image.Image:
-    """The picture in a file's bytes. Its size is checked before any pixel is unpacked."""
+def decode(data: bytes, least_side: int | None = None) -> Image.Image:
+    """The picture in a file's bytes. Its size is checked before any pixel is unpacked.
+
+    With `least_side`, a large JPEG is decoded at down to an eighth of its size, but no smaller
+    than that.
+    """
     if is_dicom(data):
-        return _decode_dicom(data)
+        dataset = read_dataset(data)
+        check_size(dataset.Rows, dataset.Columns)
+        return _opaque(Image.fromarray(_to_bytes(brightness_of(dataset))))
     try:
         image: Image.Image = Image.open(BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
         raise ValueError(f"not a {', '.join(FORMATS)} or DICOM file") from None
+    _seek_only_page(image)
     check_size(image.height, image.width)
-    image = ImageOps.exif_transpose(image)
+    if least_side:
+        image.draft(None, (least_side, least_side))
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep grey at 255, which leaves a white page.
         return from_pixels(np.asarray(image))
@@ -57,6 +62,22 @@ def resize(image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
     height, width, channels = shape
     resized = image.resize((width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized.convert("L" if channels == 1 else "RGB")).reshape(shape)
+
+
+def _seek_only_page(image: Image.Image) -> None:
+    """A TIFF's previews are not pages, and neither are the extra pictures in a phone's JPEG."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return
+    if image.format != "TIFF":
+        raise ValueError(f"it holds {image.n_frames} frames; save one file for each")  # type: ignore[attr-defined]
+    pages = [
+        page.tell()
+        for page in ImageSequence.Iterator(image)
+        if not page.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK  # type: ignore[attr-defined]
+    ]
+    if len(pages) > 1:
+        raise ValueError(f"it holds {len(pages)} pages; save one file for each")
+    image.seek(pages[0] if pages else 0)
 
 
 def _opaque(image: Image.Image) -> Image.Image:
@@ -88,30 +109,3 @@ def _stretch(values: np.ndarray) -> np.ndarray:
 
 def _to_bytes(brightness: np.ndarray) -> np.ndarray:
     return np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)
-
-
-def _decode_dicom(data: bytes) -> Image.Image:
-    """Follow the standard's display pipeline: modality table, window, then polarity."""
-    pydicom = require("pydicom", "vision")
-    dataset = pydicom.dcmread(BytesIO(data))
-    if "Rows" not in dataset:
-        raise ValueError("this DICOM file holds no image")
-    check_size(dataset.Rows, dataset.Columns)
-    if int(dataset.get("NumberOfFrames") or 1) > 1:
-        raise ValueError(f"it holds {dataset.NumberOfFrames} frames; save one file for each")
-    pixels = dataset.pixel_array
-    if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = pydicom.pixels.apply_color_lut(pixels, dataset)
-    if pixels.ndim == 3:
-        return from_pixels(pixels)
-    pixels = pydicom.pixels.apply_modality_lut(pixels, dataset)
-    if dataset.get("VOILUTSequence"):
-        brightness = _stretch(pydicom.pixels.apply_voi(pixels.round().astype(np.int32), dataset))
-    elif dataset.get("WindowWidth") and dataset.get("WindowCenter") is not None:
-        centre, width = (float(np.ravel(v)[0]) for v in (dataset.WindowCenter, dataset.WindowWidth))
-        brightness = (pixels - (centre - 0.5)) / max(width - 1, 1) + 0.5
-    else:
-        brightness = _brightness(pixels)
-    if dataset.PhotometricInterpretation == "MONOCHROME1":
-        brightness = 1 - brightness
-    return Image.fromarray(_to_bytes(brightness))

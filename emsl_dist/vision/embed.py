@@ -1,29 +1,43 @@
-"""Turn images into features on the workers, resuming where an earlier run stopped."""
+"""Turn images into features on the workers, embedding only those that are new."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import logging
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.batches import (
+    APPROXIMATE,
+    Batch,
+    check_finite,
+    count_threads,
+    make_keys,
+    rows_to_embed,
+    split_evenly,
+)
+from emsl_dist.embedding.output import FeaturesOutput
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
+from emsl_dist.io.ids import TEXT
 from emsl_dist.progress import progress
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.location import Location
-from emsl_dist.version import __version__
 from emsl_dist.vision import DEFAULT_MODEL
+from emsl_dist.vision.arrays import ArrayImages
+from emsl_dist.vision.batch_keys import rows_with_batch_keys
 from emsl_dist.vision.decode import resize
 from emsl_dist.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
 from emsl_dist.vision.models import PIXELS, Model, find_model, load_encoder
-from emsl_dist.vision.output import Batch, FeaturesOutput
+from emsl_dist.vision.source import read_ahead
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +46,9 @@ logger = logging.getLogger("emsl_dist")
 
 # A task is the unit of resuming; a forward pass is the unit of memory.
 IMAGES_PER_TASK = 128
-PIXELS_PER_PASS = 16 * 224 * 224
+# A JPEG decoded at no less than twice the model's side resizes to nearly the same picture.
+_DECODING_MARGIN = 2
+_IMAGES_AHEAD = 8
 
 
 class Embedded(NamedTuple):
@@ -46,7 +62,7 @@ class EmbedJob:
 
     `images` and `key` are as for `open_images`. `model` is a Hugging Face name, a model's folder
     or "pixels". `size` overrides the side to which images are resized. `network` names the code
-    of a custom network trained by `emsl deep`.
+    of a custom network trained by `emsl deep`. `device` and `precision` are as for `emsl embed`.
     """
 
     def __init__(
@@ -58,90 +74,117 @@ class EmbedJob:
         size: int | None = None,
         key: str | None = None,
         network: str | None = None,
+        device: str = "auto",
+        precision: str = "auto",
     ) -> None:
+        self.compute = Compute(device, precision)
         self.output = FeaturesOutput(os.fspath(output))
-        self.images = open_images(images, key)
+        self.images = open_images(images, key, checksums=True)
         self.urls = [to_url(location) for location in as_list(images)]
         self.model = find_model(os.fspath(model), self.images, size, network)
+        if not self.model.is_pretrained:
+            self.compute = replace(self.compute, precision="float32")
+        if self.model.location == PIXELS and device not in ("auto", "cpu"):
+            warnings.warn(f"The model {PIXELS} does not use the device {device}.", stacklevel=2)
 
     def run(self, client: Client | None = None) -> Embedded:
         """Write the float32 array, with its rows' ids in the array `<output>/ids`."""
         if client := resolve_client(client):
             folders = [self.model.location] if "://" in self.model.location else []
             preflight(client, [Location.of(url) for url in (*self.urls, *folders)])
-        self.output.start()
-        n = len(self.images)
-        step = IMAGES_PER_TASK * (8 if self.model.location == PIXELS else 1)
-        parts = [self.images.select(range(a, min(a + step, n))) for a in range(0, n, step)]
-        batches = {self._key(part): part for part in parts}
-        width, skipped = self._embed_missing(batches, client)
-        if len(skipped) == n:
+        self.output.start(exact=self.compute.precision == "float32")
+        keys = self._keys(client)
+        self._take_over_old_rows(keys, client)
+        reasons = self._embed_missing(keys, client)
+        is_read = self.output.has(keys)
+        ids = np.array(self.images.ids, TEXT)
+        skipped = [Unreadable(ids[row], reasons[keys[row]]) for row in np.flatnonzero(~is_read)]
+        if not is_read.any():
             self.output.discard_batches()
             raise InputError(
-                f"None of the {n:,} images can be read. {skipped[0].id}: {skipped[0].reason}."
+                f"None of the {len(ids):,} images can be read. "
+                f"{skipped[0].id}: {skipped[0].reason}."
             )
-        left_out = {image.id for image in skipped}
+        shape = self.model.image_shape
         attributes = {
-            "embedded_by": f"emsl {__version__}",
             "model": self.model.location,
             "model_version": self.model.version,
+            "model_settings": {"image_shape": shape and list(shape)},
             "images": self.urls,
-            "fingerprint": self._key(self.images),
             "skipped": dict(skipped),
         }
-        ids = [name for name in self.images.ids if name not in left_out]
-        if not self.output.holds(list(batches), ids):
-            self.output.finish(list(batches), ids, width, attributes)
-        self.output.discard_batches()
-        return Embedded(len(ids), width, skipped)
+        width = self.output.finish(keys[is_read], ids[is_read], attributes)
+        return Embedded(int(is_read.sum()), width, skipped)
 
-    def _embed_missing(
-        self, batches: dict[str, ImageSource], client: Client | None
-    ) -> tuple[int, list[Unreadable]]:
-        width, missing = 0, {}
-        skipped: list[Unreadable] = []
-        for key, part in batches.items():
-            # A batch with a gap is tried again: the cause may have been the network.
-            if (saved := self.output.load(key)) and not saved.skipped:
-                width = saved.features.shape[1]
-            else:
-                missing[key] = part
-        done = len(self.images) - sum(map(len, missing.values()))
-        if done:
-            logger.info("%s of %s images are done already.", f"{done:,}", f"{len(self.images):,}")
-        if not missing:
-            return width, skipped
-        tasks = [(self.model, part) for part in missing.values()]
-        with progress("Embedding", len(self.images) - done, "image") as bar:
-            for key, batch in zip(missing, run_tasks(_embed, tasks, client=client), strict=True):
-                self.output.save(key, batch)
-                width = max(width, batch.features.shape[1])
-                for image in batch.skipped:
+    def _keys(self, client: Client | None) -> np.ndarray:
+        if not isinstance(self.images, ArrayImages):
+            return _keys(self.model, self.images)
+        # An array's rows must be read to be told apart, which is work for the workers.
+        parts = split_evenly(np.arange(len(self.images)), 4096, count_threads(client))
+        tasks = [(self.model, self.images.select(rows)) for rows in parts]
+        return np.concatenate(list(run_tasks(_keys, tasks, client=client)))
+
+    def _take_over_old_rows(self, keys: np.ndarray, client: Client | None) -> None:
+        old = rows_with_batch_keys(self.output, self.model, self.images)
+        for number, (rows, features) in enumerate(old):
+            if number == 0 and self.model.is_pretrained:
+                # Version 0.1.0 preprocessed some models wrongly, and one image shows whether.
+                compute = replace(self.compute, precision="float32")
+                task = (self.model, compute, self.images.select(rows[:1]), keys[rows[:1]])
+                ((now, _),) = run_tasks(_embed, [task], client=client)
+                then = features[:1]
+                if now.features.shape != then.shape or np.linalg.norm(now.features - then) > 1e-3:
+                    return
+            self.output.save(Batch(keys[rows], features, np.zeros(len(rows), np.uint8)))
+
+    def _embed_missing(self, keys: np.ndarray, client: Client | None) -> dict[bytes, str]:
+        """Returns why each unreadable image is so. The next run tries those again."""
+        reasons: dict[bytes, str] = {}
+        if not len(missing := rows_to_embed(keys, self.output.has(keys), "images")):
+            return reasons
+        most = IMAGES_PER_TASK * (8 if self.model.location == PIXELS else 1)
+        parts = split_evenly(missing, most, count_threads(client))
+        tasks = [(self.model, self.compute, self.images.select(rows), keys[rows]) for rows in parts]
+        with progress("Embedding", len(missing), "image") as bar:
+            for batch, skipped in run_tasks(_embed, tasks, client=client):
+                self.output.save(batch)
+                for key, image in skipped.items():
                     logger.warning("warning: skipped %s: %s", *image)
-                skipped += batch.skipped
-                bar.update(len(missing[key]))
-        return width, skipped
-
-    def _key(self, images: ImageSource) -> str:
-        job = f"{__version__} {self.model} {images.fingerprint}"
-        return hashlib.sha256(job.encode()).hexdigest()[:32]
+                    reasons[key] = image.reason
+                bar.update(len(batch.keys) + len(skipped))
+        return reasons
 
 
-def _embed(model: Model, images: ImageSource) -> Batch:
-    encoder = load_encoder(model)
-    skipped: list[Unreadable] = []
+def _keys(model: Model, images: ImageSource) -> np.ndarray:
+    return make_keys(repr(model), images.identities())
+
+
+def _embed(
+    model: Model, compute: Compute, images: ImageSource, keys: np.ndarray
+) -> tuple[Batch, dict[bytes, Unreadable]]:
+    encoder = load_encoder(model, compute)
+    shape, is_exact = encoder.image_shape, compute.precision == "float32"
+    read = images.read(None if is_exact else _DECODING_MARGIN * max(shape[:2]))
+    resized: Iterator[np.ndarray | Unreadable] = (
+        image if isinstance(image, Unreadable) else resize(image, shape) for image in read
+    )
+    if model.is_pretrained:  # With the others there is too little to overlap.
+        resized = read_ahead(resized, len(images), max(encoder.batch_size(), _IMAGES_AHEAD))
+    skipped: dict[bytes, Unreadable] = {}
 
     def readable() -> Iterator[np.ndarray]:
-        for image in images.read():
+        for key, image in zip(keys, resized, strict=True):
             if isinstance(image, Unreadable):
-                skipped.append(image)
+                skipped[key] = image
             else:
-                yield resize(image, encoder.image_shape)
+                yield image
 
-    pictures, features = readable(), []
-    per_pass = max(PIXELS_PER_PASS // (encoder.image_shape[0] * encoder.image_shape[1]), 1)
-    while pixels := list(itertools.islice(pictures, per_pass)):
-        features.append(encoder.embed(np.stack(pixels)))
-        if not np.isfinite(features[-1]).all():
-            raise InputError(f"The model {model.location} gives NaN: its weights are damaged.")
-    return Batch(np.concatenate(features) if features else np.empty((0, 0), np.float32), skipped)
+    pictures, parts = readable(), []
+    with encoder.at_work():
+        while pixels := list(itertools.islice(pictures, encoder.batch_size())):
+            parts.append(check_finite(encoder.embed(np.stack(pixels)), model.location))
+    keys = keys[[key not in skipped for key in keys]]
+    features = np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
+    return Batch(
+        keys, features, np.full(len(keys), 0 if is_exact else APPROXIMATE, np.uint8)
+    ), skipped

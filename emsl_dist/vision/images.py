@@ -1,25 +1,28 @@
 """Open a folder tree, archives or an array as one source of images."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from emsl_dist.embedding.model_files import folder_version, version_of
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, filesystem
 from emsl_dist.vision.arrays import ArrayImages, StoredArray
 from emsl_dist.vision.files import FileImages, list_files, name_files
-from emsl_dist.vision.source import ImageSource, Unreadable, version_of
+from emsl_dist.vision.source import ImageSource, Unreadable
 
 __all__ = ["ImageSource", "Unreadable", "open_images"]
 
 
-def open_images(locations: PathLike | Sequence[PathLike], key: str | None = None) -> ImageSource:
+def open_images(
+    locations: PathLike | Sequence[PathLike], key: str | None = None, *, checksums: bool = False
+) -> ImageSource:
     """List the images at some paths or fsspec URLs, without decoding any.
 
     A location is a folder tree, a zip or tar archive, a folder of archives, or one image; ids are
     then file names, or relative paths if names repeat. Or it is a single .npy, .npz or zarr
     array, and ids are row numbers. `key` names the array in a .npz that has no `images`.
+    `checksums` reads every member of a tar, so that its identity outlasts changes to the others.
     """
     names = as_list(locations)
     files = []
@@ -33,14 +36,17 @@ def open_images(locations: PathLike | Sequence[PathLike], key: str | None = None
             source = ArrayImages.whole(array, name)
             found = len(source)
         else:
-            listed = list_files(fs, path)
+            listed = list_files(fs, path, checksums)
             if len(names) > 1 and fs.isdir(path):
                 folder = PurePosixPath(path).name
                 listed = [file._replace(name=f"{folder}/{file.name}") for file in listed]
             files += listed
             found = len(listed)
         if not found:
-            raise InputError(f"{name} holds no images. PNG, JPEG, TIFF and DICOM files are read.")
+            raise InputError(
+                f"{name} holds no images. PNG, JPEG, TIFF and DICOM files are read; for a table of "
+                "texts, give `emsl embed` its --text-column."
+            )
     return FileImages(files, name_files(files)) if files else source
 
 
@@ -61,7 +67,5 @@ def _as_array(name: str, key: str | None) -> StoredArray | None:
     if path.lower().endswith((".npy", ".npz")):
         return StoredArray(url, version_of(fs.info(path)), key=key)
     if any(fs.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
-        listing = fs.find(path, detail=True)
-        versions = "".join(version_of(listing[chunk]) for chunk in sorted(listing))
-        return StoredArray(url, hashlib.sha256(versions.encode()).hexdigest(), is_zarr=True)
+        return StoredArray(url, folder_version(name, nested=True), is_zarr=True)
     return None

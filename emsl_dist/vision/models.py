@@ -1,25 +1,30 @@
 """Name a model on the driver, and load it once in each process that embeds."""
 
+import copy
 import functools
-import hashlib
 import json
 import threading
+import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.model_files import folder_version, hub_commit
 from emsl_dist.errors import InputError, require
 from emsl_dist.io.files import filesystem
 from emsl_dist.vision import ImageShape
-from emsl_dist.vision.source import ImageSource, version_of
+from emsl_dist.vision.source import ImageSource
 
 PIXELS = "pixels"
 PIXELS_MAX_SIDE = 32
 MAX_SIDE = 2048
+PIXELS_PER_PASS = 2 * 224 * 224  # on one core
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,18 @@ class Model:
     trained_here: bool = False  # saved by `emsl deep`
     network: str | None = None
 
+    @property
+    def is_pretrained(self) -> bool:
+        """The others are cheap, and always run in float32."""
+        return self.location != PIXELS and not self.trained_here
+
 
 @dataclass(frozen=True)
 class Encoder:
     image_shape: ImageShape
     embed: Callable[[np.ndarray], np.ndarray]  # (n, *image_shape) uint8 to (n, d) float32
+    batch_size: Callable[[], int] = lambda: 256  # which falls if memory runs out
+    at_work: Callable[[], AbstractContextManager[Any]] = nullcontext  # goes around a task
 
 
 def find_model(
@@ -51,7 +63,7 @@ def find_model(
     shape = None if size is None else (size, size, 3)
     fs, path = filesystem(name)
     if not fs.isdir(path):
-        return Model(name, _hub_commit(name), shape)
+        return Model(name, hub_commit(name, "vision"), shape)
     try:
         config = json.loads(fs.cat_file(f"{path}/config.json"))
     except (FileNotFoundError, ValueError) as error:
@@ -62,51 +74,63 @@ def find_model(
     trained_here = config.get("model_type") == "emsl_deep"
     if trained_here and size is not None:
         raise InputError(f"{name} works at the size it was trained at: leave out --size.")
-    listing = sorted(fs.ls(path, detail=True), key=lambda info: info["name"])
-    versions = "".join(version_of(info) for info in listing if info["type"] != "directory")
-    version = hashlib.sha256(versions.encode()).hexdigest()
-    return Model(fs.unstrip_protocol(path), version, shape, trained_here, network)
+    has_settings = any(fs.exists(f"{path}/{file}") for file in PROCESSOR_FILES)
+    if not (trained_here or has_settings or "pretrained_cfg" in config):
+        warnings.warn(
+            f"The folder {name} holds no image processor, so ImageNet's mean and deviation are "
+            "assumed. Save the model's processor there too.",
+            stacklevel=2,
+        )
+    return Model(fs.unstrip_protocol(path), folder_version(name), shape, trained_here, network)
 
 
 _loading = threading.Lock()
 
 
-def load_encoder(model: Model) -> Encoder:
-    """A process's threads share one copy, on the GPU if there is one."""
+def load_encoder(model: Model, compute: Compute | None = None) -> Encoder:
+    """A process's threads share one copy."""
     with _loading:
-        return _load(model)
+        return _load(model, compute or Compute(precision="float32"))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(model: Model) -> Encoder:
+def _load(model: Model, compute: Compute) -> Encoder:
     if model.location == PIXELS and model.image_shape:
         return Encoder(model.image_shape, lambda x: x.reshape(len(x), -1) / np.float32(255))
     torch = require("torch", "vision")
+    from emsl_dist.embedding.runner import Runner, one_core
+
     network: Any
-    if model.trained_here:
-        from emsl_dist.vision.networks import load_classifier
+    with one_core():
+        if model.trained_here:
+            from emsl_dist.vision.networks import load_classifier
 
-        network = load_classifier(model.location, model.network)
-    else:
-        from emsl_dist.vision.pretrained import load_pretrained
+            network = load_classifier(model.location, model.network)
+            runner = Runner(network, torch.from_numpy, _copy_for_each_thread(network), compute, [])
+        else:
+            from emsl_dist.vision.pretrained import load_pretrained
 
-        side = model.image_shape[0] if model.image_shape else None
-        network = load_pretrained(model.location, model.version, side)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    if torch.backends.mps.is_available():
-        device = "mps"
-    network.to(device)
+            side = model.image_shape[0] if model.image_shape else None
+            network = load_pretrained(model.location, model.version, side)
+            runner = Runner(network, network.prepare, network, compute, network.probe())
+    height, width, _ = network.image_shape
 
-    def embed(pixels: np.ndarray) -> np.ndarray:
-        # Batches already run side by side, one to a core.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            return network.embed(torch.from_numpy(pixels)).cpu().numpy()
-        finally:
-            torch.set_num_threads(threads)
+    def batch_size() -> int:
+        return max(PIXELS_PER_PASS * runner.batch_scale // (height * width), 1)
 
-    return Encoder(network.image_shape, embed)
+    return Encoder(network.image_shape, runner, batch_size, one_core)
+
+
+def _copy_for_each_thread(network: Any) -> Callable[[Any], Any]:
+    """A user's module may keep state during a pass. The copies share their weights."""
+    own = threading.local()
+
+    def embed(pixels: Any) -> Any:
+        if not hasattr(own, "network"):
+            own.network = copy.deepcopy(network, {id(x): x for x in network.parameters()})
+        return own.network.embed(pixels)
+
+    return embed
 
 
 def _pixels_shape(images: ImageSource, size: int | None) -> ImageShape:
@@ -123,15 +147,3 @@ def _pixels_shape(images: ImageSource, size: int | None) -> ImageShape:
 
 def _has_colour(image: Image.Image) -> bool:
     return image.mode == "RGB" and bool(np.ptp(np.asarray(image), axis=2).any())
-
-
-def _hub_commit(name: str) -> str:
-    hub = require("huggingface_hub", "vision")
-    try:
-        return Path(hub.hf_hub_download(name, "config.json")).parent.name
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The model {name!r} is not a folder, and Hugging Face did not serve it "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the network, or use "
-            "--model pixels."
-        ) from error

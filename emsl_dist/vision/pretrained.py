@@ -1,32 +1,29 @@
 """Pretrained image models from Hugging Face, as feature extractors."""
 
+import importlib.util
 import json
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import safetensors.torch
+import numpy as np
 import torch
-from fsspec.implementations.local import LocalFileSystem
 from torch import Tensor, nn
 from torch.nn import functional
 
-from emsl_dist.errors import InputError, require
-from emsl_dist.io.files import filesystem
+from emsl_dist.embedding.model_files import loading
+from emsl_dist.errors import require
 
-_IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The last layer describes the object. Texture, which tells one lung from another, shows earlier.
 _INNER_DEPTHS = (0.5, 0.75)
-_TIMM_RESNETS = {
-    "resnet18": ("basic", [2, 2, 2, 2]),
-    "resnet34": ("basic", [3, 4, 6, 3]),
-    "resnet50": ("bottleneck", [3, 4, 6, 3]),
-    "resnet101": ("bottleneck", [3, 4, 23, 3]),
-    "resnet152": ("bottleneck", [3, 8, 36, 3]),
-}
+
+
+class Preprocessing(NamedTuple):
+    side: int
+    channels: int
+    normalise: Callable[[np.ndarray], Tensor]  # (n, H, W, C) uint8 to the model's (n, C, H, W)
 
 
 class PretrainedEncoder(nn.Module):
@@ -36,40 +33,54 @@ class PretrainedEncoder(nn.Module):
     the columns share a unit.
     """
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(
-        self, backbone: nn.Module, settings: dict[str, Any], side: int, has_pooler: bool = True
+        self, backbone: Any, settings: Preprocessing, side: int, has_pooler: bool = True
     ) -> None:
         super().__init__()
         self.backbone, self.has_pooler = backbone, has_pooler
-        self.image_shape = (side, side, len(settings["image_mean"]))
-        self.register_buffer("mean", torch.tensor(settings["image_mean"]).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(settings["image_std"]).view(-1, 1, 1))
+        self.image_shape = (side, side, settings.channels)
+        self.prepare = settings.normalise
 
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
         """The float32 features of (n, H, W, C) uint8 images."""
-        images = pixels.to(self.mean.device).permute(0, 3, 1, 2) / 255
-        output = self.backbone((images - self.mean) / self.std, output_hidden_states=True)
+        return self(self.prepare(pixels.numpy(force=True)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The features of images that `prepare` has made ready."""
+        images = images.to(self.backbone.device)
+        output = self.backbone(images, output_hidden_states=True, **self._unshuffled(images))
         summary = getattr(output, "pooler_output", None) if self.has_pooler else None
         if summary is None:
             last = output.last_hidden_state
             summary = last[:, 0] if last.ndim == 3 else self._spatial_mean(last)
         layers = output.hidden_states
         inner = [self._spatial_mean(layers[int(x * (len(layers) - 1))]) for x in _INNER_DEPTHS]
-        parts = [functional.normalize(x.flatten(1)) for x in (summary, *inner)]
+        parts = [functional.normalize(x.flatten(1).float()) for x in (summary, *inner)]
         return functional.normalize(torch.cat(parts, dim=1))
+
+    def probe(self) -> np.ndarray:
+        """A batch of one picture, with shading and some grain, on which to try the model."""
+        height, width, channels = self.image_shape
+        waves = np.outer(np.sin(np.linspace(0, 9, height)), np.cos(np.linspace(0, 5, width)))
+        grain = np.random.default_rng(0).integers(0, 16, (1, height, width, channels))
+        return (120 + 100 * waves[..., None] + grain).astype(np.uint8)
+
+    def _unshuffled(self, images: Tensor) -> dict[str, Tensor]:
+        """A masked autoencoder sorts its patches by this noise, even when it hides none."""
+        if self.backbone.config.model_type != "vit_mae":
+            return {}
+        n_patches = self.backbone.embeddings.patch_embeddings.num_patches
+        return {"noise": torch.arange(n_patches, device=images.device).expand(len(images), -1)}
 
     def _spatial_mean(self, layer: Tensor) -> Tensor:
         if layer.ndim == 4:
-            return layer.mean((2, 3))
+            return layer.float().mean((2, 3))
         # A transformer keeps a few tokens of huge length, which would swamp the mean.
         norm = getattr(self.backbone, "layernorm", None)
         if getattr(norm, "normalized_shape", None) == layer.shape[2:] and norm is not None:
-            return norm(layer).mean(1)
-        return functional.layer_norm(layer, layer.shape[2:]).mean(1)
+            return norm(layer.float()).mean(1)
+        return functional.layer_norm(layer.float(), layer.shape[2:]).mean(1)
 
 
 def load_pretrained(
@@ -77,21 +88,22 @@ def load_pretrained(
 ) -> PretrainedEncoder:
     """A model by its Hugging Face name or folder, on the CPU. Code shipped with it is never run."""
     transformers = require("transformers", "vision")
-    try:
-        with _files(location, revision) as (name, revision), _quiet(transformers):
-            config = json.loads(_fetch(name, "config.json", revision).read_bytes())
-            if config.get("architecture") in _TIMM_RESNETS:
-                weights = _fetch(name, "model.safetensors", revision)
-                backbone = _timm_resnet(transformers, config["architecture"], weights)
-                has_pooler = True
-            else:
-                backbone, has_pooler = _transformers_model(transformers, name, revision)
-            settings = _preprocessing(name, revision, config)
-        encoder = PretrainedEncoder(backbone, settings, side or settings["side"], has_pooler).eval()
-        encoder.embed(torch.zeros(1, *encoder.image_shape, dtype=torch.uint8))
-    except (OSError, ValueError, RuntimeError, ImportError, safetensors.SafetensorError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"Cannot embed images with the model {location}: {cause}") from error
+    with loading(location, revision, "images", "vision") as (name, revision):
+        config = json.loads(_fetch(name, "config.json", revision).read_bytes())
+        if "pretrained_cfg" in config and importlib.util.find_spec("timm") is None:
+            from emsl_dist.vision.timm_resnets import TIMM_RESNETS, load_timm_resnet
+
+            if config.get("architecture") not in TIMM_RESNETS:
+                require("timm", "timm")
+            weights = _fetch(name, "model.safetensors", revision)
+            backbone, has_pooler = load_timm_resnet(config["architecture"], weights), True
+        else:
+            backbone, has_pooler = _transformers_model(transformers, name, revision)
+        settings = _preprocessing(transformers, name, revision, config)
+        encoder = PretrainedEncoder(backbone, settings, side or settings.side, has_pooler).eval()
+        probe = torch.from_numpy(encoder.probe())
+        if (encoder.embed(probe) - encoder.embed(probe)).abs().max() > 1e-5:
+            raise ValueError("its forward pass is random, so its features would not be repeatable.")
     return encoder
 
 
@@ -101,88 +113,54 @@ def _transformers_model(transformers: Any, name: str, revision: str | None) -> t
     )
     model = getattr(model, "vision_model", model)
     if model.main_input_name != "pixel_values":
-        raise ValueError("it does not take images.")
+        raise ValueError("it does not take images. For a table of texts, add --text-column.")
     # What a checkpoint lacks is filled at random, differently on each worker. A classifier's
     # checkpoint lacks only the pooler, and its class token serves instead.
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not re.search("pooler|mask_token", key)]:
         raise ValueError(f"its files lack {len(needed)} weights, such as {needed[0]}.")
+    if model.config.model_type == "vit_mae":
+        model.config.mask_ratio = 0.0
+    if model.config.model_type == "dinov2":
+        # Of the last layer only the class token is used, and its result broadcasts to the rest.
+        model.encoder.layer[-1].mlp.register_forward_pre_hook(lambda _, args: args[0][:, :1])
     return model.float(), not any("pooler" in key for key in missing)
 
 
-def _timm_resnet(transformers: Any, architecture: str, weights: Path) -> nn.Module:
-    """timm's plain ResNets are those of transformers under other names, so timm is not needed."""
-    layer_type, depths = _TIMM_RESNETS[architecture]
-    widths = [(64 if layer_type == "basic" else 256) * 2**stage for stage in range(4)]
-    model = transformers.ResNetModel(
-        transformers.ResNetConfig(layer_type=layer_type, depths=depths, hidden_sizes=widths)
+def _preprocessing(
+    transformers: Any, name: str, revision: str | None, config: dict[str, Any]
+) -> Preprocessing:
+    """The model's processor gives the side and scales the values. It is not allowed to crop."""
+    if timm := config.get("pretrained_cfg"):  # timm's own transform cannot be told that
+        return _standardising(timm["input_size"][-1], timm["mean"], timm["std"])
+    auto = transformers.models.auto.image_processing_auto
+    if not auto.get_image_processor_config(name, revision=revision):
+        side = np.min(config.get("vision_config", config).get("image_size") or 224)
+        return _standardising(int(side), *_IMAGENET)
+    processor = auto.AutoImageProcessor.from_pretrained(
+        name, revision=revision, trust_remote_code=False
     )
-    tensors = safetensors.torch.load_file(weights)
-    model.load_state_dict({_rename(k): v for k, v in tensors.items() if not k.startswith("fc.")})
-    return model
+    channels = config.get("num_channels", 3)
+    processor.do_convert_rgb = False
+
+    def normalise(pixels: np.ndarray) -> Tensor:
+        batch = processor(list(pixels), input_data_format="channels_last", return_tensors="pt")
+        return batch["pixel_values"].float()
+
+    square = np.zeros((1, *[int(np.min(config.get("image_size") or 224))] * 2, channels), np.uint8)
+    side = min(normalise(square).shape[-2:])
+    processor.do_resize = processor.do_center_crop = False
+    return Preprocessing(side, channels, normalise)
 
 
-def _rename(key: str) -> str:
-    """timm's name for a ResNet weight, in the words of transformers."""
-    *path, tensor = key.split(".")
-    if "downsample" in path:
-        unit, is_convolution = "shortcut", path[-1] == "0"
-    else:
-        unit, is_convolution = f"layer.{int(path[-1][-1]) - 1}", path[-1].startswith("conv")
-    if len(path) == 1:
-        unit = "embedder.embedder"
-    else:
-        unit = f"encoder.stages.{int(path[0][-1]) - 1}.layers.{path[1]}.{unit}"
-    return f"{unit}.{'convolution' if is_convolution else 'normalization'}.{tensor}"
+def _standardising(side: int, mean: Sequence[float], std: Sequence[float]) -> Preprocessing:
+    def normalise(pixels: np.ndarray) -> Tensor:
+        return ((torch.tensor(pixels) / 255 - torch.tensor(mean)) / torch.tensor(std)).movedim(3, 1)
 
-
-def _preprocessing(name: str, revision: str | None, config: dict[str, Any]) -> dict[str, Any]:
-    """The side, mean and deviation of training. transformers' own reader needs torchvision."""
-    if timm := config.get("pretrained_cfg"):
-        return {
-            "side": timm["input_size"][-1],
-            "image_mean": timm["mean"],
-            "image_std": timm["std"],
-        }
-    try:
-        saved = json.loads(_fetch(name, "preprocessor_config.json", revision).read_bytes())
-    except FileNotFoundError:
-        saved = {}
-    size = saved.get("crop_size") or saved.get("size") or config.get("image_size") or 224
-    side = min(filter(None, size.values())) if isinstance(size, dict) else size
-    return {"side": side} | {key: saved.get(key) or _IMAGENET[key] for key in _IMAGENET}
+    return Preprocessing(side, len(mean), normalise)
 
 
 def _fetch(name: str, file: str, revision: str | None) -> Path:
     if Path(name).is_dir():
         return Path(name, file)
     return Path(require("huggingface_hub", "vision").hf_hub_download(name, file, revision=revision))
-
-
-@contextmanager
-def _files(location: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
-    """A name and revision that transformers accepts: it cannot read a folder behind a URL."""
-    fs, path = filesystem(location)
-    if "://" not in location:
-        yield location, revision
-    elif isinstance(fs, LocalFileSystem):
-        yield path, None
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            fs.get(f"{path}/", folder, recursive=True)
-            yield folder, None
-
-
-@contextmanager
-def _quiet(transformers: Any) -> Iterator[None]:
-    """Every worker would draw a bar and list the classifier weights that are not used."""
-    log = transformers.utils.logging
-    level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(level)
-        if bars:
-            log.enable_progress_bar()

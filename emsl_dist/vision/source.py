@@ -3,7 +3,9 @@
 import hashlib
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -34,11 +36,14 @@ class ImageSource(ABC):
     def select(self, rows: Iterable[int]) -> Self:
         """These rows alone, under the same ids. Compressed containers read fastest in order."""
 
-    def read(self) -> Iterator[Image.Image | Unreadable]:
-        """Each image in turn, as 8-bit grey or RGB, or the reason why it cannot be read."""
+    def read(self, least_side: int | None = None) -> Iterator[Image.Image | Unreadable]:
+        """Each image in turn, as 8-bit grey or RGB, or the reason why it cannot be read.
+
+        `least_side` lets a large one come at reduced size, where that is quicker.
+        """
         for row, name in enumerate(self.ids):
             try:
-                yield self._read_one(row)
+                yield self._read_one(row, least_side)
             except (MissingExtraError, MemoryError):
                 raise
             except Exception as error:  # Decoders answer damage with errors of every type.
@@ -53,16 +58,14 @@ class ImageSource(ABC):
         return digest.hexdigest()
 
     @abstractmethod
-    def _read_one(self, row: int) -> Image.Image: ...
+    def identities(self) -> list[str]:
+        """For each image, a text that changes with it and not with the images around it."""
+
+    @abstractmethod
+    def _read_one(self, row: int, least_side: int | None) -> Image.Image: ...
 
     @abstractmethod
     def _versions(self) -> Iterable[str]: ...
-
-
-def version_of(info: dict[str, Any]) -> str:
-    """Size and time of writing, from an fsspec listing."""
-    written = info.get("ETag") or info.get("mtime") or info.get("created")
-    return f"{info['size']}-{written}"
 
 
 def open_binary(url: str) -> Any:
@@ -92,3 +95,21 @@ def keep_open(key: Hashable, opener: Callable[[ExitStack], T]) -> T:
     if held is None or held.key != key:
         held = _per_thread.held = _Held(key, opener)
     return held.value
+
+
+def read_ahead(items: Iterator[T], count: int, depth: int) -> Iterator[T]:
+    """`count` items, which a helper thread makes up to `depth` before they are wanted.
+
+    Each thread keeps its helper, and so the container that the helper has open.
+    """
+    if not hasattr(_per_thread, "helper"):
+        _per_thread.helper = ThreadPoolExecutor(1, "emsl-read")
+    coming = deque(_per_thread.helper.submit(next, items) for _ in range(min(depth, count)))
+    try:
+        for position in range(count):
+            if position + depth < count:
+                coming.append(_per_thread.helper.submit(next, items))
+            yield coming.popleft().result()
+    finally:
+        for future in coming:
+            future.cancel()

@@ -1,0 +1,62 @@
+"""Samples' keys, the batches of features that tasks return, and the cutting of work into tasks."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from emsl_dist.errors import InputError
+from emsl_dist.runtime.cluster import local_threads
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger("emsl_dist")
+
+KEY = np.dtype("S16")
+# The flags of a row.
+APPROXIMATE = 1  # made with less than float32, or from a picture decoded at reduced size
+TRUNCATED = 2  # a text of which the model read only the start
+
+
+class Batch(NamedTuple):
+    """For each sample a key, a row of features and flags."""
+
+    keys: np.ndarray
+    features: np.ndarray
+    flags: np.ndarray
+
+
+def make_keys(model: str, samples: Iterable[str]) -> np.ndarray:
+    """A digest of the model and of each sample's identity. Equal keys mean equal features."""
+    salt = hashlib.sha256(model.encode()).digest()
+    digests = (hashlib.blake2b(salt + x.encode(), digest_size=KEY.itemsize) for x in samples)
+    return np.fromiter((digest.digest() for digest in digests), KEY)
+
+
+def rows_to_embed(keys: np.ndarray, is_done: np.ndarray, what: str) -> np.ndarray:
+    """The rows that are not done, in order. Of those with one key, the first stands for all."""
+    if done := int(is_done.sum()):
+        logger.info("%s of %s %s are done already.", f"{done:,}", f"{len(keys):,}", what)
+    missing = np.flatnonzero(~is_done)
+    return missing[np.sort(np.unique(keys[missing], return_index=True)[1])]
+
+
+def count_threads(client: Client | None) -> int:
+    return max(sum(client.nthreads().values()), 1) if client else local_threads()
+
+
+def split_evenly(rows: np.ndarray, most: int, threads: int) -> list[np.ndarray]:
+    """Parts of at most `most` rows, in a number that lets all the threads finish together."""
+    n_parts = min(-(-len(rows) // (most * threads)) * threads, len(rows))
+    return np.array_split(rows, n_parts) if n_parts else []
+
+
+def check_finite(features: np.ndarray, model: str) -> np.ndarray:
+    if not np.isfinite(features).all():
+        raise InputError(f"The model {model} gives NaN: its weights are damaged.")
+    return features

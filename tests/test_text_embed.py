@@ -1,0 +1,168 @@
+"""`emsl embed --text-column` against sentence-transformers' own `encode`."""
+
+import json
+import shutil
+import string
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from emsl_dist.cli.main import main
+from emsl_dist.io.features import read_features
+from emsl_dist.text import embed
+from emsl_dist.text.embed import TextEmbedJob
+
+sentence_transformers = pytest.importorskip("sentence_transformers")
+
+import torch  # noqa: E402
+import transformers  # noqa: E402
+from sentence_transformers.sentence_transformer import modules  # noqa: E402
+
+LIMIT = 24
+RNG = np.random.default_rng(0)
+# Each letter is a token, and the prefix and the two marks add three.
+LENGTHS = [*RNG.integers(1, LIMIT - 3, 40), 0, LIMIT - 3, LIMIT - 2, 500]
+TEXTS = [" ".join(RNG.choice(list(string.ascii_lowercase), n)) for n in LENGTHS]
+TEXTS += ['a, "b"\nc', "NA", "a.png", TEXTS[0]]
+IDS = [f"{row:03}" for row in range(len(TEXTS))]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A tiny model whose pooling, prefix and limit are all unlike the usual ones."""
+    folder = tmp_path_factory.mktemp("model")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+    )
+    transformers.BertModel(config).save_pretrained(folder / "bert")
+    vocabulary = {word: number for number, word in enumerate(words)}
+    transformers.BertTokenizer(vocabulary).save_pretrained(folder / "bert")
+    parts = [modules.Transformer(str(folder / "bert"), max_seq_length=LIMIT)]
+    parts.append(modules.Pooling(16, "max"))
+    sentence_transformers.SentenceTransformer(
+        modules=parts, prompts={"topic": "q "}, default_prompt_name="topic", device="cpu"
+    ).save(str(folder / "sentences"), create_model_card=False)
+    return folder / "sentences"
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(embed, "TEXTS_PER_TASK", 7)
+    monkeypatch.setattr(embed, "_TASKS_IN_HAND", 1)
+    frame = pd.DataFrame({"ticket": IDS, "note": "x", "body": TEXTS})
+    frame.to_csv("t.csv", index=False)
+    return frame
+
+
+def emsl_embed(model, *options, table="t.csv"):
+    columns = ["--text-column", "body", "--id-column", "ticket"]
+    return main(["embed", table, "-o", "f.zarr", "--model", str(model), *columns, *options])
+
+
+def own(model, texts, **options):
+    return sentence_transformers.SentenceTransformer(str(model)).encode(texts, **options)
+
+
+def saved():
+    return zarr.open_array("f.zarr", mode="r")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.xlsx"])
+def test_vectors_are_the_models_own_and_ids_are_kept(model, table, name, capsys):
+    table.to_parquet("t.parquet")
+    table.to_excel("t.xlsx", index=False)
+    assert emsl_embed(model, "--precision", "float32", table=name) == 0
+    features = read_features("f.zarr")
+    assert list(features.ids) == IDS
+    np.testing.assert_allclose(features.array.compute(), own(model, TEXTS), atol=1e-5)
+    said = capsys.readouterr().err
+    assert "1 of 48 texts are empty" in said and "2 of 48 texts are too long" in said
+    assert "'042', '043'" in said
+
+
+def test_auto_precision_and_another_prefix(model, table):
+    assert emsl_embed(model) == emsl_embed(model, "--prefix", "z z ") == 0
+    expected = own(model, TEXTS, prompt="z z ")
+    np.testing.assert_allclose(saved()[:], expected, atol=0.05)
+    assert abs(expected - own(model, TEXTS)).max() > 0.5
+
+
+def test_only_new_texts_are_embedded_and_counts_survive(model, table, monkeypatch):
+    seen, run = [], embed._embed
+
+    def interrupted_once(model, compute, texts):
+        if "NA" in texts and not seen:
+            seen.append("interrupted")
+            raise KeyboardInterrupt
+        seen.extend(texts if seen else [])
+        return run(model, compute, texts)
+
+    monkeypatch.setattr(embed, "_embed", interrupted_once)
+    assert emsl_embed(model) == 130
+    assert emsl_embed(model) == 0
+    assert "NA" in seen and TEXTS[0] not in seen
+
+    del seen[1:]
+    texts = ["n e w", *TEXTS[::-1]]
+    pd.DataFrame({"body": texts, "note": "x"}).to_csv("t.csv", index=False)
+    done = TextEmbedJob("t.csv", "f.zarr", model, text_column="body").run()
+    assert seen[1:] == ["n e w"] and done == (49, 16, 1, 2)
+    np.testing.assert_allclose(saved()[:], own(model, texts), atol=0.05)
+    assert list(read_features("f.zarr").ids) == [str(row) for row in range(49)]
+
+
+def test_a_table_that_changes_meanwhile_is_not_misread(model, table):
+    job = TextEmbedJob("t.csv", "f.zarr", model, text_column="body")
+    table[:20].to_csv("t.csv", index=False)
+    with pytest.raises(OSError, match="input changed"):
+        job.run()
+
+
+def test_on_a_worker_process(model, table, client):
+    table[:1].to_csv("t.csv", index=False)  # Each worker that gets a task takes seconds to import.
+    job = TextEmbedJob("t.csv", "f.zarr", model, text_column="body", precision="float32")
+    job.run(client)
+    np.testing.assert_allclose(saved()[:], own(model, TEXTS[:1]), atol=1e-5)
+
+
+def test_code_in_a_models_folder_is_not_run(model, table, tmp_path, capsys):
+    folder = shutil.copytree(model, tmp_path / "custom")
+    (folder / "custom.py").write_text("open('ran', 'w')")
+    (folder / "modules.json").write_text(
+        json.dumps([{"idx": 0, "name": "0", "path": "", "type": "custom.Module"}])
+    )
+    assert emsl_embed(folder) == 2
+    assert "Cannot embed texts" in capsys.readouterr().err and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--text-column", "message"], "found 'ticket', 'note', 'body'"),
+        (["--id-column", "note"], "share the id 'x'"),
+        (["--size", "8"], "--size is for images"),
+        (["--device", "gpu"], "device must be"),
+        (["--device", "cuda:99"], "cannot be used"),
+        (["--model", "."], "holds no modules.json"),
+    ],
+)
+def test_mistakes_are_named_and_write_nothing(model, table, tmp_path, capsys, options, cause):
+    assert emsl_embed(model, *options) == 2
+    assert cause in capsys.readouterr().err and not list(tmp_path.glob("f.zarr*"))
+
+
+def test_a_table_without_texts_or_without_the_option(model, table, capsys):
+    assert main(["embed", "t.csv", "-o", "f.zarr"]) == 2
+    assert "--text-column" in capsys.readouterr().err
+    table.assign(body="").to_csv("t.csv", index=False)
+    assert emsl_embed(model) == 2
+    assert "no row has a text" in capsys.readouterr().err
