@@ -1,27 +1,27 @@
 """Drive the stages of a build. The driver holds only samples, centres and counts."""
 
 import hashlib
-import logging
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from distributed import Client
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph import partition, stages
 from emsl_dist.graph.assembly import ENTRY
+from emsl_dist.graph.copies import Scales
+from emsl_dist.graph.pipeline import Arrays, Pipeline
 from emsl_dist.graph.reduction import KEPT_COMPONENTS, METRICS, Reduction, fit_reduction
 from emsl_dist.graph.source import Source
-from emsl_dist.limits import MAX_NEIGHBORS, check_choice, check_count
+from emsl_dist.limits import MAX_COLUMNS, MAX_NEIGHBORS, check_choice, check_count
+from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
-from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.graph_store import GraphStore, StoreWriter
-from emsl_dist.store.shuffle import Inbox, inboxes
 from emsl_dist.version import __version__
 
 SEARCHES = ("auto", "nndescent", "exact")
@@ -30,9 +30,7 @@ LEAST_CANDIDATES = 30
 _ALWAYS_EXACT_ROWS = 20_000
 _SAMPLE_VALUES = 2**24
 _SAMPLES_PER_CELL = 24
-logger = logging.getLogger("emsl_dist")
-
-Arrays = dict[str, np.ndarray]
+_SPARSE_SAMPLE_ROWS, _SPARSE_SAMPLE_VALUES = 50_000, 2**22
 
 
 @dataclass(frozen=True)
@@ -73,22 +71,29 @@ def build_store(
     """Build on the client's workers, or on threads if it is None."""
     if source.n_rows < 2:
         raise InputError(f"{source.name} has 1 sample, and a graph needs at least 2.")
+    if settings.n_components is None and source.n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source.name} has {source.n_columns:,} columns, and at most {MAX_COLUMNS:,} can be "
+            "searched unreduced. Leave n_components (--components) at 'auto'."
+        )
     writer = StoreWriter(path, settings.fingerprint(source), overwrite)
-    with writer.attempt():
+    with writer.attempt(), claim(client):
         if client:
             preflight(client, [writer.data / "zarr.json"])
         return _Build(source, writer, settings, client).run(ids)
 
 
-class _Build:
+def choose_search(knn: str, n_rows: int) -> str:
+    return "exact" if knn == "auto" and n_rows <= _ALWAYS_EXACT_ROWS else knn
+
+
+class _Build(Pipeline):
     def __init__(
         self, source: Source, writer: StoreWriter, settings: GraphSettings, client: Client | None
     ) -> None:
-        self.source = source
+        super().__init__(source, client)
         self.writer = writer
         self.settings = settings
-        self.client = client
-        self.seconds: dict[str, float] = {}
         self.k = min(int(settings.n_neighbors), source.n_rows - 1)
         if self.k < settings.n_neighbors:
             warnings.warn(
@@ -98,44 +103,46 @@ class _Build:
             )
 
     def run(self, ids: np.ndarray | None) -> GraphStore:
-        settings, scratch = self.settings, self.writer.scratch
-        model = self._once("reduce", self._reduce)
+        settings = self.settings
+        model = self.once("reduce", self._reduce, self._read())
         n_blocks = int(model.pop("n_blocks"))
+        self.warn_of_wild_rows(model.pop("wild_rows"), ids)
         reduction = Reduction.from_arrays(model)
-        block_of_cell = self._once("partition", self._partition, model["centres"], n_blocks)[
-            "blocks"
-        ]
-        is_small = settings.knn == "auto" and self.source.n_rows <= _ALWAYS_EXACT_ROWS
+        model |= self.once("partition", self._partition, model["centres"], n_blocks)
+        block_of_cell = model["block_of_cell"]
         plan = stages.Plan(
-            scratch,
+            self.scratch,
             self.k,
             max(self.k, LEAST_CANDIDATES),
-            "exact" if is_small else settings.knn,
+            choose_search(settings.knn, self.source.n_rows),
             reduction.n_searched,
             reduction.n_kept,
             int(block_of_cell.max()) + 1,
             int(settings.random_state),
         )
 
-        routed = self._once("route", self._route, block_of_cell, plan)
-        nodes, members = (inboxes(scratch / name, routed[name]) for name in ("nodes", "members"))
+        arrivals = self.route(block_of_cell, plan)
+        scales = Scales.of(model["centres"])
+        members = self.shuffle(
+            "copies", "members", stages.send_leaders, arrivals, block_of_cell, scales, plan
+        )
         searched = [
             [own, *(other for other in members if plan.knn == "exact" and other is not own)]
             for own in members
         ]
-        shortlists = self._shuffle("search", "shortlists", stages.search_block, searched, plan)
-        choices = self._shuffle("merge", "choices", stages.merge_block, shortlists, plan)
-        entries = self._shuffle("weigh", "entries", stages.weigh_block, choices, plan)
+        shortlists = self.shuffle("search", "shortlists", stages.search_block, searched, plan)
+        choices = self.shuffle("merge", "choices", stages.merge_block, shortlists, plan)
+        entries = self.shuffle("weigh", "entries", stages.weigh_block, choices, plan)
 
         start = time.perf_counter()
         self.writer.create_blocks(
             plan.n_blocks,
-            max(inbox.count(plan.node) for inbox in nodes),
+            max(arrived.nodes.count(plan.node) for arrived in arrivals),
             max(inbox.count(ENTRY) for inbox in entries),
             plan.stored,
         )
-        tasks = [(b, nodes[b], entries[b], plan, self.writer) for b in range(plan.n_blocks)]
-        blocks = list(self._map("Writing blocks", stages.write_block, tasks))
+        tasks = [(b, arrivals[b], entries[b], plan, self.writer) for b in range(plan.n_blocks)]
+        blocks = list(self.map("Writing blocks", stages.write_block, tasks))
         self.seconds["write"] = time.perf_counter() - start
         record = settings.as_json() | {
             "n_neighbors": self.k,
@@ -144,28 +151,7 @@ class _Build:
             "reading": self.source.reading,
             "seconds": self.seconds,
         }
-        return self.writer.commit(blocks, record, model | {"block_of_cell": block_of_cell}, ids)
-
-    def _once(self, name: str, stage: Callable[..., Arrays], *args: Any) -> Arrays:
-        """Run a stage, unless an interrupted build has left its result."""
-        marker = self.writer.scratch / f"{name}.npz"
-        if marker.exists():
-            logger.info("Resuming after the stage %r", name)
-            return marker.read_arrays()
-        start = time.perf_counter()
-        result = stage(*args)
-        marker.write_arrays(result)
-        self.seconds[name] = time.perf_counter() - start
-        return result
-
-    def _map(
-        self,
-        description: str,
-        task: Callable[..., Any],
-        arguments: Iterable[Sequence[Any]],
-        local: bool = False,
-    ) -> Iterator[Any]:
-        return run_tasks(task, arguments, self.client, description, local=local or not self.client)
+        return self.writer.commit(blocks, record, model, ids)
 
     def _picks(self, n_picks: int) -> list[np.ndarray]:
         """A seeded sample of rows, by chunk. It does not depend on the chunking."""
@@ -175,7 +161,24 @@ class _Build:
         pieces = np.split(rows, np.searchsorted(rows, bounds[1:-1]))
         return [piece - start for piece, start in zip(pieces, bounds, strict=False)]
 
-    def _reduce(self) -> Arrays:
+    def _read(self) -> Any:
+        """Check every value, and return a sample. Only a build of the same values is resumed."""
+        source, start = self.source, time.perf_counter()
+        if source.is_sparse:
+            n_picks = min(_SPARSE_SAMPLE_ROWS, int(_SPARSE_SAMPLE_VALUES / source.row_values))
+        else:
+            n_picks = min(_SAMPLE_VALUES // source.n_columns, 10_000)
+        # Features in memory are known by their values already; a file only by its name and date.
+        tasks = [(rows, source.name, source.is_lazy) for rows in self._picks(max(n_picks, 1000))]
+        samples, checksums = zip(
+            *self.map_source("Reading", stages.sample_chunk, tasks), strict=True
+        )
+        key = hashlib.sha256(repr((self.writer.fingerprint, checksums)).encode()).hexdigest()
+        self.scratch = self.writer.use_scratch(key)
+        self.seconds["reduce"] = time.perf_counter() - start
+        return sp.vstack(samples, "csr") if source.is_sparse else np.concatenate(samples)
+
+    def _reduce(self, sample: Any) -> Arrays:
         source, settings = self.source, self.settings
         n_kept = source.n_columns if settings.n_components is None else KEPT_COMPONENTS
         n_blocks = settings.n_blocks or partition.choose_n_blocks(
@@ -184,47 +187,29 @@ class _Build:
             4 * min(n_kept, source.n_columns),
             partition.Capacity.of(self.client),
         )
-        chunks = list(source.chunks())
-        # Features that the driver holds anyway are cheaper to reduce than to send.
-        local = not source.is_lazy
-        picks = self._picks(int(np.clip(_SAMPLE_VALUES // source.n_columns, 1000, 10_000)))
-        tasks: list[tuple[Any, ...]] = [
-            (*chunk, rows, source.name) for chunk, rows in zip(chunks, picks, strict=True)
-        ]
-        sample = np.concatenate(list(self._map("Reading", stages.sample_chunk, tasks, local)))
         reduction = fit_reduction(
             sample, settings.metric, settings.n_components, settings.random_state
         )
 
         n_cells = partition.choose_n_cells(source.n_rows, n_blocks)
         n_picks = min(_SAMPLES_PER_CELL * n_cells, _SAMPLE_VALUES // reduction.n_searched)
-        picks = self._picks(max(n_picks, n_cells))
-        tasks = [
-            (chunk, index, picks[index], reduction, self.writer.scratch)
-            for index, (chunk, _) in enumerate(chunks)
-        ]
-        sample = np.concatenate(list(self._map("Reducing", stages.reduce_chunk, tasks, local)))
-        centres = partition.fit_centres(sample, n_cells, settings.random_state)
-        return reduction.to_arrays() | {"centres": centres, "n_blocks": np.array(n_blocks)}
+        sample, noticed = self.reduce(reduction, self._picks(max(n_picks, n_cells)))
+        # Cells are sized by the rows that are searched. The count is an estimate.
+        if (n_distinct := int(noticed["n_distinct"])) < 0.8 * source.n_rows:
+            n_cells = partition.choose_n_cells(n_distinct, n_blocks)
+        return reduction.to_arrays() | {
+            "centres": partition.fit_centres(sample, n_cells, settings.random_state),
+            "n_blocks": np.array(n_blocks),
+            "wild_rows": noticed["wild_rows"],
+        }
 
     def _partition(self, centres: np.ndarray, n_blocks: int) -> Arrays:
-        tasks = [(i, centres, self.writer.scratch) for i in range(len(self.source.bounds) - 1)]
-        results = self._map("Partitioning", stages.assign_chunk, tasks)
-        links, sizes = next(results)
-        for more_links, more_sizes in results:
-            links, sizes = links + more_links, sizes + more_sizes
-        return {"blocks": partition.cut(links, sizes, n_blocks, self.settings.random_state)}
-
-    def _route(self, block_of_cell: np.ndarray, plan: stages.Plan) -> Arrays:
-        tasks = [(*chunk, block_of_cell, plan) for chunk in enumerate(self.source.bounds[:-1])]
-        nodes, members = zip(*self._map("Routing", stages.route_chunk, tasks), strict=True)
-        return {"nodes": np.stack(nodes), "members": np.stack(members)}
-
-    def _shuffle(
-        self, name: str, topic: str, task: Callable[..., Any], inputs: list[Any], plan: stages.Plan
-    ) -> list[Inbox]:
-        def stage() -> Arrays:
-            tasks = [(block, inbox, plan) for block, inbox in enumerate(inputs)]
-            return {"sent": np.stack(list(self._map(f"Neighbours: {name}", task, tasks)))}
-
-        return inboxes(plan.scratch / topic, self._once(name, stage)["sent"])
+        links, sizes = sp.csr_array((len(centres),) * 2, dtype=int), np.zeros(len(centres), int)
+        reach = 0.0
+        for chunk in self.assign(centres, np.inf):
+            links, sizes = links + chunk.links, sizes + chunk.sizes
+            reach += chunk.reach * chunk.sizes.sum() / self.source.n_rows
+        return {
+            "block_of_cell": partition.cut(links, sizes, n_blocks, self.settings.random_state),
+            "cell_reach": np.array([reach]),
+        }

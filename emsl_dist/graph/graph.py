@@ -64,6 +64,11 @@ class Graph:
         return sum(block.n_halo for block in self.store.blocks)
 
     @property
+    def n_copies(self) -> int:
+        """Rows whose features equal an earlier row's. A store of format 1 knows of none."""
+        return sum(block.n_copies for block in self.store.blocks)
+
+    @property
     def n_features(self) -> int | None:
         """Columns of the features that it was built from; None if it came from a matrix."""
         model = self.store.manifest["model"]
@@ -113,6 +118,12 @@ class Graph:
         if settings:
             lines["features"] = f"{self.n_features:,}, metric {settings['metric']}"
             lines["neighbours"] = f"{settings['n_neighbors']}, search {settings['search']}"
+        if store.has("copies"):
+            n_followers = sum(block.receipts["copies"][0] for block in store.blocks)
+            lines["copies"] = (
+                f"{self.n_copies:,} rows repeat an earlier row, "
+                f"and {n_followers - self.n_copies:,} more nearly do"
+            )
         return lines | {"solutions": ", ".join(solution_names(store)) or "none"}
 
     def __repr__(self) -> str:

@@ -31,6 +31,15 @@ _IDLE_PROCESS_BYTES = 350 * 2**20
 _PLANNED_CLASSES = 32
 
 
+class Assignment(NamedTuple):
+    """How a chunk's rows fell into the cells."""
+
+    links: sp.csr_array
+    sizes: np.ndarray
+    reach: float  # the squared distance from their centres within which 99 % of the rows lie
+    n_beyond: int  # rows beyond the reach that was given
+
+
 class Capacity(NamedTuple):
     threads: int
     limit: int  # the memory of the worker with the least to a thread

@@ -1,22 +1,35 @@
 """The map from a user's features to the space where neighbours are sought."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.errors import InputError
+from emsl_dist.graph.columns import log_knees, take_logs, tame, usual_ranges, wild_cells
+from emsl_dist.graph.copies import distinct, row_digests
 
 METRICS = ("auto", "cosine", "euclidean")
 SEARCHED_COMPONENTS = 50
 # Linear models in the solvers gain from components that would only add noise to a search.
 KEPT_COMPONENTS = 256
+_SEARCHED_SPARSE_COMPONENTS = 100
+_MOST_SPARSE_COLUMNS = 2**17
+_MOST_COMPONENT_VALUES = 2**24
+_DENSE_VALUES = 2**23
+
+
+def _unused() -> np.ndarray:
+    return np.zeros(0)
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """The steps, in the order of the fields."""
+    """The steps, which docs/format.md lists in order. An empty array is a step left out."""
 
     take_root: bool
     unit_input: bool
@@ -25,6 +38,11 @@ class Reduction:
     components: np.ndarray  # (columns, kept), or empty for no projection
     n_searched: int  # the leading columns of the result that distances are measured on
     unit_output: bool
+    medians: np.ndarray = field(default_factory=_unused)
+    reach: np.ndarray = field(default_factory=_unused)  # of usual values from the median
+    knees: np.ndarray = field(default_factory=_unused)  # positive where the logarithm is taken
+    columns: np.ndarray = field(default_factory=_unused)  # the sparse columns that are projected
+    shift: np.ndarray = field(default_factory=_unused)  # their mean, once they are projected
 
     @property
     def n_columns(self) -> int:
@@ -34,49 +52,110 @@ class Reduction:
     def n_kept(self) -> int:
         return self.components.shape[1] if self.components.size else self.n_columns
 
-    def transform(self, rows: np.ndarray) -> np.ndarray:
-        rows = _prepared(rows, self.take_root, self.unit_input)
-        rows -= self.offset.astype(rows.dtype)
-        rows *= self.scale.astype(rows.dtype)
-        # An outlier that the sample missed must not overflow a squared distance.
-        reduced = np.clip(rows, -1e12, 1e12, out=rows).astype(np.float32, copy=False)
-        if self.components.size:
-            reduced = reduced @ self.components
+    def transform(self, rows: Any) -> np.ndarray:
+        """`rows` may be dense or sparse, whichever the reduction was fitted to."""
+        if self.columns.size:
+            reduced = self._weighted(rows) @ self.components - self.shift
+        elif sp.issparse(rows):
+            reduced = np.concatenate([self._project(piece) for piece in _dense_pieces(rows)])
+        else:
+            reduced = self._project(rows)
         if self.unit_output:
             reduced /= _lengths(reduced[:, : self.n_searched])
         return reduced
 
+    def wild_rows(self, rows: Any) -> np.ndarray:
+        """The rows that hold a value far beyond the usual ones, such as a fill value."""
+        if not self.reach.size or sp.issparse(rows):
+            return np.empty(0, int)
+        return np.unique(wild_cells(rows, self.medians, self.reach)[0])
+
+    def _weighted(self, rows: Any) -> sp.csr_array:
+        """Sparse rows, still sparse, up to the projection."""
+        rows = sp.csr_array(rows).astype(np.float64)
+        if self.take_root:
+            rows.data = np.copysign(np.sqrt(np.abs(rows.data)), rows.data)
+        rows.data *= self.scale[rows.indices]
+        if self.unit_input:
+            lengths = np.sqrt(rows.power(2).sum(axis=1))
+            rows.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(rows.indptr))
+        np.clip(rows.data, -1e12, 1e12, out=rows.data)
+        return rows[:, self.columns].astype(np.float32)
+
+    def _project(self, rows: np.ndarray) -> np.ndarray:
+        ranges = self.medians, self.reach
+        rows = _prepared(rows, self.take_root, self.unit_input, ranges, self.knees)
+        rows -= self.offset.astype(rows.dtype)
+        rows *= self.scale.astype(rows.dtype)
+        # An outlier that the sample missed must not overflow a squared distance.
+        reduced = np.clip(rows, -1e12, 1e12, out=rows).astype(np.float32, copy=False)
+        return reduced @ self.components if self.components.size else reduced
+
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {name: np.atleast_1d(value) for name, value in vars(self).items()}
+        arrays = {name: np.atleast_1d(value) for name, value in vars(self).items()}
+        return {name: a for name, a in arrays.items() if a.size or name == "components"}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        values: list[Any] = [
-            arrays[field.name] if field.type is np.ndarray else arrays[field.name].item()
-            for field in fields(cls)
-        ]
-        return cls(*values)
+        values: dict[str, Any] = {
+            step.name: arrays[step.name] if step.type is np.ndarray else arrays[step.name].item()
+            for step in fields(cls)
+            if step.name in arrays
+        }
+        return cls(**values)
 
 
-def fit_reduction(
+def fit_reduction(sample: Any, metric: str, n_components: int | str | None, seed: int) -> Reduction:
+    """Copies and wild rows in the sample are left out, so that neither sways the result."""
+    if len(kept := distinct(row_digests(sample))) in range(2, sample.shape[0]):
+        sample = sample[kept]
+    if sp.issparse(sample):
+        if not sample.nnz:
+            raise InputError("The sparse features hold nothing but zeros.")
+        if n_components is not None:
+            return _fit_sparse(sample, metric, n_components, seed)
+        sample = sample[: _DENSE_VALUES // sample.shape[1]].toarray()
+    if metric == "cosine":  # which no row's size can sway
+        return _fit_dense(sample, metric, n_components, seed)
+    medians, reach = usual_ranges(sample)
+    rows, columns = wild_cells(sample, medians, reach)
+    if len(np.unique(rows)) > len(sample) // 2:
+        sample = sample.copy()
+        sample[rows, columns] = medians[columns]
+    elif len(rows):
+        sample = np.delete(sample, rows, axis=0)
+    return replace(_fit_dense(sample, metric, n_components, seed), medians=medians, reach=reach)
+
+
+def _fit_dense(
     sample: np.ndarray, metric: str, n_components: int | str | None, seed: int
 ) -> Reduction:
     n_columns = sample.shape[1]
     auto = metric == "auto"
     # Pixels and counts: the root keeps a few large values from ruling the distance.
     take_root = bool(auto and n_columns > 100 and sample.min() >= 0 and np.mean(sample == 0) > 0.1)
-    rows = _prepared(sample, take_root, metric == "cosine")
+    has_units = auto and not _is_normalised(sample)
+    knees = log_knees(sample) if has_units and not take_root else np.zeros(0)
+    knees = knees if knees.any() else np.zeros(0)
+    rows = _prepared(sample, take_root, metric == "cosine", knees=knees)
     offset = rows.mean(axis=0, dtype=np.float64)
     rows -= offset.astype(rows.dtype)
     spans = np.ptp(rows, axis=0).astype(np.float64)
-    scale = _column_scale(rows, spans) if auto and not _is_normalised(sample) else None
+    scale = _column_scale(rows, spans) if has_units else None
     if scale is None:  # a power of two keeps ties exact
         scale = np.full(n_columns, 2.0 ** -np.frexp(spans.max())[1])
 
     if n_components is None or (n_components == "auto" and n_columns <= SEARCHED_COMPONENTS):
         no_projection = np.zeros((0, 1), np.float32)
         return Reduction(
-            take_root, metric == "cosine", offset, scale, no_projection, n_columns, False
+            take_root,
+            metric == "cosine",
+            offset,
+            scale,
+            no_projection,
+            n_columns,
+            False,
+            knees=knees,
         )
 
     rows = (rows * scale.astype(rows.dtype)).astype(np.float32, copy=False)
@@ -85,17 +164,73 @@ def fit_reduction(
     if n_components == "auto":
         total = rows.var(axis=0, ddof=1, dtype=np.float64).sum()
         wanted = int(np.clip(np.searchsorted(np.cumsum(variances), 0.99 * total) + 1, 32, wanted))
-    if auto:
-        axes = axes / (variances + 0.003 * variances[0] + 1e-30) ** 0.2
+    components = (_evened(axes, variances) if auto else axes).astype(np.float32)
     n_searched = min(wanted, len(variances))
     return Reduction(
-        take_root, metric == "cosine", offset, scale, axes.astype(np.float32), n_searched, auto
+        take_root, metric == "cosine", offset, scale, components, n_searched, auto, knees=knees
     )
 
 
-def _prepared(rows: np.ndarray, take_root: bool, unit_length: bool) -> np.ndarray:
+def _fit_sparse(sample: sp.csr_array, metric: str, n_components: int | str, seed: int) -> Reduction:
+    """Latent semantic analysis on the commonest columns, in memory that follows the non-zeros."""
+    from sklearn.utils.extmath import randomized_svd
+
+    (n_rows, n_columns), auto = sample.shape, metric == "auto"
+    uses = np.bincount(sample.indices, minlength=n_columns)
+    commonest = np.argsort(-uses, kind="stable")[:_MOST_SPARSE_COLUMNS]
+    # A column that one row uses says nothing of which rows are alike.
+    columns = np.sort(commonest[uses[commonest] >= min(2, uses.max())]).astype(np.int32)
+    take_root = bool(auto and sample.data.min() >= 0)
+    scale = np.full(n_columns, 2.0 ** -np.frexp(float(np.median(np.abs(sample.data))))[1])
+    if take_root and np.all(sample.data == np.round(sample.data)):
+        scale = _rarity(uses, n_rows)
+    offset = np.zeros(n_columns, np.float32)
+    weighting = Reduction(
+        take_root, metric != "euclidean", offset, scale, np.zeros(0), 0, auto, columns=columns
+    )
+
+    rows = weighting._weighted(sample)
+    wanted = _SEARCHED_SPARSE_COMPONENTS if isinstance(n_components, str) else n_components
+    n_axes = max(wanted, min(KEPT_COMPONENTS, _MOST_COMPONENT_VALUES // len(columns)))
+    basis = randomized_svd(rows, min(n_axes, *rows.shape), n_iter=3, random_state=seed)[2].T
+    projected = rows @ basis
+    mean = projected.mean(axis=0)
+    projected -= mean
+    variances, axes = np.linalg.eigh((projected.T @ projected).astype(np.float64) / n_rows)
+    variances, axes = np.maximum(variances[::-1], 0), axes[:, ::-1]
+    axes = (_evened(axes, variances) if auto else axes).astype(np.float32)
+    return replace(
+        weighting, components=basis @ axes, shift=mean @ axes, n_searched=min(wanted, len(axes))
+    )
+
+
+def _rarity(uses: np.ndarray, n_rows: int) -> np.ndarray:
+    """Raw counts are weighted as TF-IDF would, or the commonest words would rule the distance."""
+    return 1 + np.log((1 + n_rows) / (1 + uses))
+
+
+def _evened(axes: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return axes / (variances + 0.003 * variances[0] + 1e-30) ** 0.2
+
+
+def _dense_pieces(rows: sp.csr_array) -> Iterator[np.ndarray]:
+    step = max(1, _DENSE_VALUES // rows.shape[1])
+    return (rows[start : start + step].toarray() for start in range(0, rows.shape[0], step))
+
+
+def _prepared(
+    rows: np.ndarray,
+    take_root: bool,
+    unit_length: bool,
+    ranges: tuple[np.ndarray, np.ndarray] | None = None,
+    knees: np.ndarray | None = None,
+) -> np.ndarray:
     """A copy, in a precision that keeps small differences between large values."""
     rows = rows.astype(np.promote_types(rows.dtype, np.float32))
+    if ranges and ranges[1].size:
+        tame(rows, *ranges)
+    if knees is not None and knees.size:
+        take_logs(rows, knees)
     if take_root:
         rows = np.copysign(np.sqrt(np.abs(rows)), rows) if rows.min() < 0 else np.sqrt(rows, rows)
     if unit_length:

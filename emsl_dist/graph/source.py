@@ -14,6 +14,10 @@ from emsl_dist.errors import InputError
 from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
 from emsl_dist.runtime.tasks import run_tasks
 
+MAX_SPARSE_COLUMNS = 2**22
+# Narrower sparse features are made dense a chunk at a time, and get the graph of their dense form.
+LEAST_SPARSE_COLUMNS = 2**11
+_MOST_SPARSE_CHUNK_ROWS = 2**14
 _CHUNK_VALUES = 2**23
 _MOST_CHUNK_ROWS = 2**17
 
@@ -40,15 +44,21 @@ class Source:
                 f"{array.shape}. Reshape your data: X.reshape(-1, 1) if there is one feature."
             )
         self.n_rows, self.n_columns = int(array.shape[0]), int(np.prod(array.shape[1:]))
-        if self.n_rows > MAX_ROWS or self.n_columns > MAX_COLUMNS:
+        self.is_lazy = isinstance(array, da.Array)
+        self.is_sparse = _stays_sparse(array._meta if self.is_lazy else array, self.n_columns)
+        most_columns = MAX_SPARSE_COLUMNS if self.is_sparse else MAX_COLUMNS
+        if self.n_rows > MAX_ROWS or self.n_columns > most_columns:
             raise InputError(
                 f"{name} has shape {array.shape}; the limits are {MAX_ROWS:,} rows and "
-                f"{MAX_COLUMNS:,} columns."
+                f"{MAX_COLUMNS:,} columns, or {MAX_SPARSE_COLUMNS:,} in a sparse matrix."
             )
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name} must hold real numbers; got {array.dtype}.")
-        self.is_lazy = isinstance(array, da.Array)
-        self.chunk_rows = min(_MOST_CHUNK_ROWS, max(1, _CHUNK_VALUES // self.n_columns))
+        self.row_values, most_rows = float(self.n_columns), _MOST_CHUNK_ROWS
+        if self.is_sparse:  # a lazy matrix's non-zeros cannot be counted without reading it
+            self.row_values = 512 if self.is_lazy else max(1, array.nnz / self.n_rows)
+            most_rows = _MOST_SPARSE_CHUNK_ROWS
+        self.chunk_rows = min(most_rows, max(1, int(_CHUNK_VALUES // self.row_values)))
         self.array = array
         self.bounds = self._chunk_bounds()
 
@@ -85,7 +95,7 @@ class Source:
 def _digest(chunk: Any) -> str:
     if isinstance(chunk, np.ndarray):
         return hashlib.sha256(np.ascontiguousarray(chunk).data).hexdigest()
-    return tokenize(chunk)
+    return "".join(map(_digest, (chunk.indptr, chunk.indices, chunk.data)))
 
 
 def _as_array(features: Any) -> Any:
@@ -106,10 +116,29 @@ def dense_rows(chunk: Any) -> np.ndarray:
     return rows.reshape(len(rows), -1)
 
 
-def finite_rows(chunk: Any, first_row: int, name: str) -> np.ndarray:
-    rows = dense_rows(chunk)
-    if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
-        row, column = np.unravel_index(np.argmin(finite), rows.shape)
+def _stays_sparse(array: Any, n_columns: int) -> bool:
+    return sp.issparse(array) and n_columns >= LEAST_SPARSE_COLUMNS
+
+
+def table_of(chunk: Any) -> Any:
+    """A chunk as a dense array or, if it is wide and sparse, as CSR with no entry repeated."""
+    if not _stays_sparse(chunk, np.shape(chunk)[-1]):
+        return dense_rows(chunk)
+    rows = sp.csr_array(chunk, copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
+
+
+def finite_rows(chunk: Any, first_row: int, name: str) -> Any:
+    rows = table_of(chunk)
+    values = rows.data if sp.issparse(rows) else rows
+    if rows.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        first = np.argmin(finite)
+        if sp.issparse(rows):
+            row, column = np.searchsorted(rows.indptr, first, "right") - 1, rows.indices[first]
+        else:
+            row, column = np.unravel_index(first, rows.shape)
         fault = (
             "NaN. Fill it in, or pass --impute median (in Python, build_graph(X, impute='median'))."
             if np.isnan(rows[row, column])

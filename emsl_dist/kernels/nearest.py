@@ -53,7 +53,7 @@ def _count_bits(_: Any, word: Any) -> Any:
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _squared_distance(a: np.ndarray, b: np.ndarray) -> np.float32:
+def squared_distance(a: np.ndarray, b: np.ndarray) -> np.float32:
     total = np.float32(0)
     for axis in range(len(a)):
         total += (a[axis] - b[axis]) * (a[axis] - b[axis])
@@ -67,7 +67,7 @@ def squared_distances(queries: np.ndarray, points: np.ndarray, indices: np.ndarr
     for i in range(len(indices)):
         for slot in range(indices.shape[1]):
             if indices[i, slot] >= 0:
-                result[i, slot] = _squared_distance(queries[i], points[indices[i, slot]])
+                result[i, slot] = squared_distance(queries[i], points[indices[i, slot]])
     return result
 
 

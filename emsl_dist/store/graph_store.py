@@ -245,9 +245,10 @@ class StoreWriter:
         """Tasks only write blocks, and need not carry a manifest each."""
         return {"folder": self.folder, "data": self.data}
 
-    def use_scratch(self, key: str) -> None:
+    def use_scratch(self, key: str) -> Location:
         """Attempts with the same key share their scratch files, which lets a later one resume."""
         self.scratch = self.root / f"graph-{key[:16]}-{self.generation}" / "scratch"
+        return self.scratch
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -279,13 +280,16 @@ class StoreWriter:
             "halo_rows": ((most_entries,), np.int32),
             "halo_blocks": ((most_entries,), np.int32),
         }
-        for name, (column, *_) in ((per_row is not None and per_row.fields) or {}).items():
-            layout[name] = (most_rows, *column.shape), column.base
+        if per_row is not None:
+            layout["copies"] = (most_rows, 3), np.int32
+            for name in per_row.names or ():
+                layout[name] = (most_rows, *per_row[name].shape), per_row[name].base
         for name, (shape, dtype) in layout.items():
             create_parts(self.data / name, (n_blocks, *shape), dtype)
 
     def write_block(self, block: int, adjacency: Adjacency, **per_row: np.ndarray) -> BlockSummary:
         arrays = adjacency._asdict() | per_row
+        copies = per_row.get("copies", np.empty((0, 3)))
         return BlockSummary(
             n_rows=len(adjacency.rows),
             n_entries=len(adjacency.indices),
@@ -293,6 +297,7 @@ class StoreWriter:
             volume=float(adjacency.weights.sum(dtype=np.float64)),
             receipts={name: write_part(self.data / name, block, arrays[name]) for name in arrays},
             folder=self.folder,
+            n_copies=int(np.count_nonzero(copies[:, 0] != copies[:, 1])),
         )
 
     def commit(

@@ -44,13 +44,14 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
 
 
 def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
+    if not len(values):
+        return _receipt(values)
     opened: Any = zarr.open_array(location.url, mode="r+", zarr_format=3)
     # `open_array` ignores this setting, and `with_config` came only in zarr 3.1.6.
     config = {"write_empty_chunks": True}
     array = zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config))
     values = np.asarray(values, dtype=array.dtype)
-    if len(values):
-        array[part, : len(values)] = values
+    array[part, : len(values)] = values
     return _receipt(values)
 
 

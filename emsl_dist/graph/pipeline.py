@@ -1,0 +1,116 @@
+"""Run stages of tasks so that an interrupted run can be resumed. Builds and appends share this."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.graph import partition, stages
+from emsl_dist.graph.copies import count_distinct, distinct
+from emsl_dist.graph.reduction import Reduction
+from emsl_dist.graph.source import Source
+from emsl_dist.runtime.tasks import run_tasks
+from emsl_dist.store.commit import ConflictError, Pointer
+from emsl_dist.store.location import Location, pack_arrays
+from emsl_dist.store.shuffle import Inbox, inboxes
+
+Arrays = dict[str, np.ndarray]
+logger = logging.getLogger("emsl_dist")
+
+
+class Pipeline:
+    """Set `scratch` before the first stage."""
+
+    scratch: Location
+
+    def __init__(self, source: Source, client: Client | None) -> None:
+        self.source = source
+        self.client = client
+        self.seconds: dict[str, float] = {}
+
+    def once(self, name: str, stage: Callable[..., Arrays], *args: Any) -> Arrays:
+        """Run a stage, unless an interrupted attempt has left its result."""
+        marker = self.scratch / f"{name}.npz"
+        if marker.exists():
+            logger.info("Resuming after the stage %r", name)
+            return marker.read_arrays()
+        start = time.perf_counter()
+        result = stage(*args)
+        self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
+        # Two attempts at once must go on from one result, such as one number of blocks.
+        with suppress(ConflictError):
+            Pointer(marker, None).advance(pack_arrays(result), 0)
+        return marker.read_arrays()
+
+    def map(
+        self, description: str, task: Callable[..., Any], arguments: Iterable[Sequence[Any]]
+    ) -> Iterator[Any]:
+        return run_tasks(task, arguments, self.client, description, local=not self.client)
+
+    def map_source(
+        self, description: str, task: Callable[..., Any], arguments: Iterable[Sequence[Any]]
+    ) -> Iterator[Any]:
+        """Each task gets a chunk of the source and its first row, and then its `arguments`."""
+        tasks = [(*a, *b) for a, b in zip(self.source.chunks(), arguments, strict=False)]
+        # Features that the driver holds anyway are cheaper to work on than to send.
+        local = not (self.client and self.source.is_lazy)
+        return run_tasks(task, tasks, self.client, description, local=local)
+
+    def shuffle(
+        self, name: str, topic: str, task: Callable[..., Any], inputs: Sequence[Any], *rest: Any
+    ) -> list[Inbox]:
+        """A task for each block, which sends records to the blocks."""
+
+        def stage() -> Arrays:
+            tasks = [(block, value, *rest) for block, value in enumerate(inputs)]
+            return {"sent": np.stack(list(self.map(f"Neighbours: {name}", task, tasks)))}
+
+        return inboxes(self.scratch / topic, self.once(name, stage)["sent"])
+
+    def reduce(
+        self, reduction: Reduction, picks: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, Arrays]:
+        """Reduce every chunk. Returns the distinct rows among `picks`, and what was noticed."""
+        tasks = [(index, rows, reduction, self.scratch) for index, rows in enumerate(picks)]
+        reports = self.map_source("Reducing", stages.reduce_chunk, tasks)
+        samples, digests, sketches, wild = zip(*reports, strict=True)
+        noticed = {
+            "n_distinct": np.array(count_distinct(list(sketches))),
+            "wild_rows": np.concatenate(wild),
+        }
+        return np.concatenate(samples)[distinct(np.concatenate(digests))], noticed
+
+    def warn_of_wild_rows(self, rows: np.ndarray, ids: np.ndarray | None) -> None:
+        if len(rows):
+            names = ", ".join(map(str, rows[:10] if ids is None else ids[rows[:10]]))
+            warnings.warn(
+                f"{self.source.name}: {len(rows):,} of {self.source.n_rows:,} rows hold values far "
+                f"beyond all others, as fill values are: {'rows' if ids is None else 'ids'} {names}"
+                f"{' and more' if len(rows) > 10 else ''}. They do not harm the other rows, but "
+                "their own labels may mean nothing.",
+                stacklevel=5,
+            )
+
+    def assign(self, centres: np.ndarray, reach: float) -> Iterator[partition.Assignment]:
+        tasks = [(i, centres, reach, self.scratch) for i in range(len(self.source.bounds) - 1)]
+        return self.map("Partitioning", stages.assign_chunk, tasks)
+
+    def route(
+        self, block_of_cell: np.ndarray, plan: stages.Plan, first_row: int = 0
+    ) -> list[stages.Arrivals]:
+        """Send the reduced rows, numbered from `first_row`, to their blocks."""
+
+        def stage() -> Arrays:
+            starts = enumerate(self.source.bounds[:-1])
+            tasks = [(index, first_row + start, block_of_cell, plan) for index, start in starts]
+            nodes, rests = zip(*self.map("Routing", stages.route_chunk, tasks), strict=True)
+            return {"nodes": np.stack(nodes), "rests": np.stack(rests)}
+
+        sent = self.once("route", stage)
+        nodes, rests = (inboxes(self.scratch / name, sent[name]) for name in ("nodes", "rests"))
+        return list(map(stages.Arrivals, nodes, rests))
