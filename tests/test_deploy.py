@@ -24,6 +24,7 @@ import yaml
 import zarr
 from distributed import Client, Security
 
+from emsl_dist import build_graph
 from emsl_dist.io.features import chunks, read_features, text
 from emsl_dist.runtime.cluster import embedded_cluster
 from tests.services import (
@@ -228,14 +229,16 @@ def test_an_embedded_cluster_listens_on_loopback_only():
     os.geteuid() != 0 or not all(map(shutil.which, ["slurmctld", "munged", "ip"])),
     reason="needs root, slurm-wlm, munge and iproute2",
 )
-def test_a_job_runs_on_slurm(digits, tmp_path):
+def test_a_job_runs_on_slurm_from_no_workers(digits, tmp_path):
     save_digits(digits, tmp_path)
+    build_graph(digits[0], tmp_path / "g.zarr", n_blocks=2)
     script = [ROOT / "tests/one_node_slurm.sh", sys.executable, DEPLOY / "slurm/emsl_on_slurm.py"]
-    options = "--jobs 2 --cores 1 --memory 2GB --interface lo run x.parquet labels.csv -o p.csv"
+    options = "--jobs 2 --cores 1 --memory 2GB --interface lo propagate g.zarr labels.csv -o p.csv"
     subprocess.run(
         [*script, *options.split()], env=environment(), cwd=tmp_path, check=True, timeout=300
     )
     assert error_on_digits(digits, tmp_path / "p.csv") < 0.1
     logs = [path.read_text() for path in tmp_path.glob("slurm-*.out")]
     assert ["tls://" in log for log in logs] == [True, True]
-    assert not list(tmp_path.glob(".emsl-tls-*"))
+    assert json.loads((tmp_path / "p.csv.run.json").read_text())["recoveries"] == 0
+    assert not list(tmp_path.glob(".dask-jobqueue*"))
