@@ -2,28 +2,32 @@
 
 import _thread
 import os
+import re
 import signal
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 
-from benchmarks.faults import Rig
+from benchmarks.faults.rig import Rig, Strike
 from emsl_dist import EMS1L, LGC, ActiveLearner, ClusterError, build_graph
 from emsl_dist.runtime import preflight
+from emsl_dist.runtime.recoveries import recording_recoveries, recoveries
+from emsl_dist.runtime.roster import Roster
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.tasks import run_tasks
-from tests.services import wait_until
+from tests.services import in_process, wait_until
+
+RUN = "run --store"
 
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("rig"), n_rows=6000, n_workers=2) as rig:
-        rig.rehearse()
-        yield rig
+    return Rig(tmp_path_factory.mktemp("rig"), [RUN, "embed"])
 
 
 @pytest.fixture(scope="module")
@@ -32,19 +36,33 @@ def graph(digits, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("stage", "fault"),
+    ("strike", "exit_statuses", "evidence"),
     [
-        ("embed", "kill worker"),
-        ("graph", "kill worker"),
-        ("graph", "kill driver"),
-        ("solve", "freeze worker"),
-        ("solve", "kill scheduler"),
+        (Strike(RUN, "worker killed", True, "exchange", 0.5), [0], "Lost a worker"),
+        (Strike(RUN, "worker frozen", True, "exchange", 0.5), [0], "Lost a worker"),
+        (Strike(RUN, "worker retired", True, "exchange", 0.5), [0], "Lost a worker"),
+        (Strike(RUN, "worker killed", True, "task", 0.3), [0], "Going on without .* has left"),
+        (Strike(RUN, "scheduler killed", True, "exchange", 0.5), [1, 0], "Resuming from"),
+        (Strike(RUN, "driver killed", False, "exchange", 0.5), [-9, 0], "Resuming from"),
+        (Strike(RUN, "SIGTERM", False, "file", 0.1), [143, 0], "Resuming after the stage"),
+        (Strike("embed", "driver killed", False, "file", 0.5), [-9, 0], "done already"),
     ],
+    ids=lambda value: f"{value.fault}-{value.kind}" if isinstance(value, Strike) else "",
 )
-def test_a_command_survives_a_fault_with_the_same_answer(rig, stage, fault):
-    outcome = rig.disturb(stage, fault, moment=0.05)
-    assert outcome.struck and outcome.store_is_whole
-    assert outcome.agreement >= 0.999
+def test_a_struck_command_recovers_to_the_same_answer(rig, strike, exit_statuses, evidence):
+    outcome = rig.strike(strike)
+    assert outcome.struck and not outcome.flaws, outcome.log
+    assert outcome.exit_statuses == exit_statuses, outcome.log
+    assert re.search(evidence, outcome.log), outcome.log
+
+
+def test_the_rig_sees_a_changed_answer_and_a_leftover(rig, monkeypatch):
+    reference = rig.reference("embed", False)
+    files = reference.files - Counter(["x.zarr/zarr.json"])
+    other = reference._replace(after={"x.zarr": "another digest"}, files=files)
+    monkeypatch.setattr(rig, "reference", lambda *_: other)
+    flaws = rig.strike(Strike("embed", "SIGTERM", False, "file", 0.5)).flaws
+    assert {flaw.partition(":")[0] for flaw in flaws} == {"changed", "leftover"}
 
 
 def open_runs(dask_worker):
@@ -63,21 +81,31 @@ def test_a_learner_outlives_a_worker(digits, graph, client):
         assert learner._session.recoveries >= 1
 
 
-def test_the_tasks_of_a_frozen_worker_go_elsewhere(client):
-    frozen, healthy = client.run(os.getpid).values()
-    os.kill(frozen, signal.SIGSTOP)
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
     try:
-        with dask.config.set({"emsl.worker-timeout": "2s"}):
-            assert list(run_tasks(os.getpid, [()] * 8)) == [healthy] * 8
+        yield
     finally:
-        os.kill(frozen, signal.SIGCONT)
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_silent_worker_is_dropped_on_record_and_gets_more_time_once_it_is_back(client):
+    (address, slow), (_, healthy) = client.run(os.getpid).items()
+    roster = Roster(client)
+    with dask.config.set({"emsl.worker-timeout": "2s"}), recording_recoveries():
+        with frozen(slow):
+            assert list(run_tasks(os.getpid, [()] * 8)) == [healthy] * 8
+        assert recoveries() == [f"Going on without {address}, silent for over 2 s"]
+        wait_until(lambda: address in roster.live())
+        with frozen(slow):
+            wait_until(lambda: address not in roster.live())
+        assert recoveries()[1:] == [f"Going on without {address}, silent for over 4 s"]
 
 
 def test_a_cluster_with_no_workers_is_an_error(digits, graph):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=0, **options) as cluster,
-        Client(cluster),
+        in_process(0),
         dask.config.set({"emsl.cluster-timeout": "1s"}),
         pytest.raises(ClusterError, match="no working worker"),
     ):

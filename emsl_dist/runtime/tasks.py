@@ -126,13 +126,17 @@ class _ClusterTasks:
         with _off_the_pool(), claim(self.client, len(tasks), stage):
             try:
                 reviewed = -math.inf
-                for _ in tasks:
+                for n_left in range(len(tasks), 0, -1):
                     if time.monotonic() - reviewed > _REVIEW_SECONDS:
                         self._review_workers()
                         reviewed = time.monotonic()
                     for args in islice(waiting, max(0, self.window - len(self.running))):
                         self.running.append((args, self._submit(args)))
-                    yield self._next_result()
+                    result = self._next_result()
+                    if n_left == 1:
+                        self.roster.answering()
+                        self._note_departures()
+                    yield result
             finally:
                 for _, future in self.running:
                     future.release()
@@ -150,6 +154,7 @@ class _ClusterTasks:
     def _review_workers(self) -> None:
         live, now = self.roster.wait_for_any(for_tasks=True), time.monotonic()
         listed = self.roster.listed
+        self._note_departures()
         self.window = _TASKS_PER_THREAD * count_threads(live)
         self.paused_since = {
             address: self.paused_since.get(address, now)
@@ -159,17 +164,19 @@ class _ClusterTasks:
         resting = {a for a, since in self.paused_since.items() if now - since < silence_limit()}
         usable = set(live) | resting
         dropped, self.usable = self.usable - usable, usable
-        for address in sorted(dropped):
-            if address in self.paused_since:
-                note_recovery(f"Going on without {address}, which Dask has paused")
-            elif address not in listed and self.n_tasks > len(usable):
-                note_recovery(f"Going on without {address}, which has left")
+        for address in sorted(dropped & set(self.paused_since)):
+            note_recovery(f"Going on without {address}, which Dask has paused")
         was_restricted = self.allowed is not None
         self.allowed = sorted(usable) if usable != set(listed) or self.roster.most else None
         if dropped and (was_restricted or dropped & set(listed)):
             for position, (args, future) in enumerate(list(self.running)):
                 future.release()
                 self.running[position] = args, self._submit(args)
+
+    def _note_departures(self) -> None:
+        if self.n_tasks >= len(self.usable):  # or the worker may have had nothing to do with us
+            for address in sorted(self.usable - set(self.roster.listed)):
+                note_recovery(f"Going on without {address}, which has left")
 
     def _next_result(self) -> Any:
         fetch_limit = silence_limit()

@@ -1,0 +1,1 @@
+"""Strike the commands that write, and compare what they leave with undisturbed runs."""

@@ -1,0 +1,110 @@
+"""The scheduler, the workers and the driver of one run, each in a process of its own.
+
+They count their steps together, and the one that takes the chosen step waits there for the blow.
+So a seed gives moments all through a command, however busy the machine is.
+"""
+
+import asyncio
+import faulthandler
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import Scheduler, Worker
+from distributed.core import Status
+
+from emsl_dist.cli.main import main
+from emsl_dist.runtime.team import Team
+
+# Any process touches an output, a worker touches any file, the workers exchange, S3 is asked.
+KINDS = ("file", "task", "exchange", "request")
+PAUSE, RETIRE = signal.SIGUSR1, signal.SIGUSR2
+_FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate")
+_LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+class Moment(NamedTuple):
+    """So many steps of one of `KINDS`."""
+
+    kind: str
+    step: int
+
+
+class Steps(NamedTuple):
+    folder: Path
+    inputs: Path
+    outputs: Path
+    moment: Moment | None
+
+    def take(self, kind: str) -> None:
+        # Appending counts across processes with no lock, which a killed one could keep.
+        with open(self.folder / f"steps.{kind}", "ab", buffering=0) as tally:
+            tally.write(b".")
+            if (kind, tally.tell()) != self.moment:
+                return
+        (self.folder / "due").symlink_to(str(os.getpid()))
+        while not (self.folder / "dealt").exists():
+            time.sleep(0.01)
+
+    def taken(self, kind: str) -> int:
+        tally = self.folder / f"steps.{kind}"
+        return tally.stat().st_size if tally.exists() else 0
+
+    def watch(self, is_worker: bool) -> None:
+        inputs, outputs, trade = f"{self.inputs}/", f"{self.outputs}/", Team.trade
+
+        def audit(event: str, args: tuple[Any, ...]) -> None:
+            if event in _FILE_EVENTS and (path := str(args[0])).startswith((inputs, outputs)):
+                if path.startswith(outputs):
+                    self.take("file")
+                if is_worker:
+                    self.take("task")
+
+        def counted_trade(team: Team, messages: Any) -> Any:
+            if team.rank == 0:
+                self.take("exchange")
+            return trade(team, messages)
+
+        sys.addaudithook(audit)
+        Team.trade = counted_trade
+
+
+def enter(role: Callable[..., None], args: Any, log: Path, env: dict, steps: Steps | None) -> None:
+    os.environ.update(env)
+    with open(log, "ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    faulthandler.enable(2)  # a process that hangs is aborted, and shows where it was
+    if steps:
+        steps.watch(role is worker)
+    role(*args)
+
+
+def scheduler(folder: Path) -> None:
+    async def serve() -> None:
+        async with Scheduler(port=0, scheduler_file=str(folder / "s.json"), **_LOOPBACK) as server:
+            await server.finished()
+
+    asyncio.run(serve())
+
+
+def worker(address: str, folder: Path, number: int) -> None:
+    async def serve() -> None:
+        options = {"nthreads": 1, "memory_limit": 0, "local_directory": str(folder), **_LOOPBACK}
+        async with Worker(address, **options) as server:
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(PAUSE, setattr, server, "status", Status.paused)
+            loop.add_signal_handler(RETIRE, lambda: loop.create_task(server.close_gracefully()))
+            (folder / f"ready.{number}").touch()
+            await server.finished()
+
+    asyncio.run(serve())
+    os._exit(0)  # as a nanny would see to
+
+
+def driver(words: list[str]) -> None:
+    sys.exit(main(words))
