@@ -7,12 +7,15 @@ import pandas as pd
 import pytest
 
 from emsl_dist.errors import InputError
+from emsl_dist.io import tables
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import read_labels
+from emsl_dist.limits import MAX_CLASSES
 
 IDS = np.array(["007", "7", "a.jpg", "b.jpg", "é"], dtype=np.dtypes.StringDType())
 CLEAN = "id,label\n007,Ödem\na.jpg,NA\né,Größe\n"
 EXPECTED = ["Ödem", None, "NA", None, "Größe"]
+pytestmark = pytest.mark.filterwarnings("ignore:.*is read as a class")
 
 
 @pytest.fixture
@@ -67,6 +70,11 @@ def test_gzip_excel_parquet_and_urls(save, tmp_path):
     packed = save(gzip.compress(CLEAN.encode()), "l.CSV.GZ")
     for path in packed, tmp_path / "l.xlsx", tmp_path / "l.parquet", "memory://io-labels/l.csv":
         assert names(path) == EXPECTED
+
+
+def test_accents_may_first_appear_late_in_a_file(save, monkeypatch):
+    monkeypatch.setattr(tables, "SAMPLE_BYTES", 30)
+    assert names(save("id,label\n" + "7,a\n" * 20 + "é,Größe\n"))[4] == "Größe"
 
 
 def test_no_label_becomes_a_missing_value(save):
@@ -184,6 +192,6 @@ def test_a_missing_file_is_named(tmp_path):
 
 
 def test_a_label_for_every_row_is_refused(save):
-    path = save("id,label\n" + "".join(f"{i},note {i}\n" for i in range(5000)))
-    with pytest.raises(InputError, match=r"more than 1,000 .*--label-column"):
-        read_labels(path, None, 5000)
+    path = save("id,label\n" + "".join(f"{i},note {i}\n" for i in range(MAX_CLASSES + 1)))
+    with pytest.raises(InputError, match=rf"more than {MAX_CLASSES:,} .*--label-column"):
+        read_labels(path, None, MAX_CLASSES + 1)

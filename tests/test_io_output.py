@@ -77,6 +77,7 @@ def test_findings_are_joined(tmp_path):
     np.testing.assert_array_equal(read_labels(tmp_path / "p.parquet", list("wxyz"), 4).y, present)
 
 
+@pytest.mark.filterwarnings("ignore:.*is read as a class")
 @pytest.mark.parametrize("name", ["p.csv", "p.tsv", "p.csv.gz", "p.parquet", "p.xlsx"])
 def test_awkward_text_reads_back_unchanged(tmp_path, name):
     n = len(AWKWARD)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+
+from emsl_dist.errors import StoreError
 
 if TYPE_CHECKING:
     from emsl_dist.io.labels import Labels
@@ -37,6 +40,33 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--case-sensitive", action="store_true", help="keep labels such as a and A apart"
     )
+    group.add_argument(
+        "--unlabelled",
+        action="append",
+        default=[],
+        metavar="MARK",
+        help="a label that means no label, such as -1 or NA (may be repeated)",
+    )
+    group.add_argument(
+        "--label-separator", metavar="SIGN", help="what joins several labels in a cell, such as ';'"
+    )
+    group.add_argument(
+        "--finding-columns",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help="with a column for each finding: which to use, such as 'Edema,Pleural*'",
+    )
+    group.add_argument(
+        "--uncertain",
+        choices=("unknown", "present", "absent"),
+        help="what -1 means in a finding's column (default: unknown)",
+    )
+    group.add_argument(
+        "--blank",
+        choices=("absent", "unknown"),
+        help="what an empty cell means in a finding's column (default: absent)",
+    )
 
 
 def labels_from_args(
@@ -55,4 +85,25 @@ def labels_from_args(
         later_wins=args.later_wins,
         multilabel=args.multilabel,
         case_sensitive=args.case_sensitive,
+        unlabelled=args.unlabelled,
+        separator=args.label_separator,
+        finding_columns=args.finding_columns,
+        uncertain=args.uncertain,
+        blank=args.blank,
+        earlier=_earlier_jobs(args) if args.multilabel is None else (),
     )
+
+
+def _earlier_jobs(args: argparse.Namespace) -> list[tuple[list[str], bool]]:
+    """The classes and the kind of the fits in the command's store, its own solution first."""
+    from emsl_dist.store.graph_store import GraphStore
+    from emsl_dist.store.solution import Solution, solution_names
+
+    jobs = []
+    if getattr(args, "store", None) and not getattr(args, "overwrite", False):
+        with suppress(StoreError):  # it may not be built yet, and others say if it is damaged
+            store, own = GraphStore.open(args.store), getattr(args, "solution", "latest")
+            for name in sorted(solution_names(store), key=lambda name: name != own):
+                solution = Solution.open(store, name)
+                jobs.append((solution.classes, solution.multilabel))
+    return jobs

@@ -16,7 +16,7 @@ TEXT = np.dtypes.StringDType()
 NOT_FOUND = -1
 # Python strings take several times the memory of either compact form, so few exist at a time.
 _BATCH = 200_000
-_IMAGE_SUFFIX = r"(?i)\.(png|jpe?g|dcm|dicom|tiff?|bmp|gif|webp)$"
+IMAGE_SUFFIX = r"(?i)\.(png|jpe?g|dcm|dicom|tiff?|bmp|gif|webp)$"
 
 
 def to_numpy(text: pd.Series) -> np.ndarray:
@@ -100,7 +100,7 @@ def _match_stems(wanted: pa.Array, known: pa.ChunkedArray) -> list[int]:
 def _without_suffix(names: Any) -> Any:
     # macOS and Windows spell accents and folder separators differently.
     names = pc.utf8_normalize(pc.utf8_trim_whitespace(names), "NFKD")
-    return pc.replace_substring_regex(pc.replace_substring(names, "\\", "/"), _IMAGE_SUFFIX, "")
+    return pc.replace_substring_regex(pc.replace_substring(names, "\\", "/"), IMAGE_SUFFIX, "")
 
 
 def _last_part(paths: Any) -> Any:

@@ -1,10 +1,8 @@
 """Read tables of `id,label` into class codes or a multi-label matrix."""
 
 import os
-import re
-import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +10,38 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.classes import (
+    class_key,
+    natural_order,
+    number_classes,
+    warn_of_lookalikes,
+    warn_of_markers,
+)
 from emsl_dist.io.files import PathLike
-from emsl_dist.io.ids import find_rows
+from emsl_dist.io.findings import (
+    EMPTY_LIST,
+    NO_FINDING,
+    SEPARATOR,
+    UNKNOWN_MARK,
+    encode_findings,
+    is_no_finding,
+)
+from emsl_dist.io.label_tables import MEANINGS, Entries, Options, Samples, read_entries
 from emsl_dist.io.lists import read_id_list
-from emsl_dist.io.tables import ID_NAMES, Header, Table, open_table, some
-from emsl_dist.limits import MAX_CLASSES
+from emsl_dist.io.tables import LABEL_NAMES, Table, some
+from emsl_dist.limits import check_choice
 
-NO_FINDING = "No Finding"
-SEPARATOR = "|"
-UNKNOWN_MARK = "?"
-NIH_LABELS = "Finding Labels"
-LABEL_NAMES = ("label", "labels", NIH_LABELS, "class", "target")
+__all__ = [
+    "LABEL_NAMES",
+    "NO_FINDING",
+    "SEPARATOR",
+    "UNKNOWN_MARK",
+    "Labels",
+    "class_key",
+    "encode_labels",
+    "natural_order",
+    "read_labels",
+]
 
 
 @dataclass(frozen=True)
@@ -49,40 +68,72 @@ def read_labels(
     later_wins: bool = False,
     multilabel: bool | None = None,
     case_sensitive: bool = False,
+    unlabelled: Sequence[str] = (),
+    separator: str | None = None,
+    finding_columns: Sequence[str] = (),
+    uncertain: str | None = None,
+    blank: str | None = None,
+    earlier: Sequence[tuple[Sequence[str], bool]] = (),
 ) -> Labels:
     """Merge label tables for the samples named by `ids` (None: by their row numbers).
 
-    `only` names lists of ids, and drops the labels of all other samples. With `later_wins`,
-    a later file corrects an earlier one. By default the job is multi-label if any cell holds
-    `A|B` or the table is NIH's. The result may hold no label at all.
+    The result may hold no label at all.
+
+    Parameters
+    ----------
+    only : lists of ids. The labels of all other samples are dropped.
+    later_wins : a later file corrects an earlier one.
+    multilabel : by default, whether any sample has several labels or a table is laid out for them.
+    unlabelled : cells that mean no label, as an empty one does.
+    separator : what joins several labels in a cell, beside `|`.
+    finding_columns : the findings of a table that has a column for each, by name or pattern.
+    uncertain, blank : what -1 and an empty cell mean there: "present", "absent" or "unknown".
+    earlier : the classes of earlier jobs on these samples, and whether each was multi-label.
     """
-    tables = [open_table(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    listed = _listed_rows(only, ids, n_samples) if only else None
-    parts, looks_multilabel = [], False
-    for number, table in enumerate(tables):
-        header, columns = _find_columns(table, id_column, label_column, ids, n_samples)
-        entries = table.read(header, columns).set_axis(["id", "label"], axis=1)
-        entries = entries[entries["label"] != ""].rename_axis("line").reset_index()
-        looks_multilabel |= header.find(NIH_LABELS) == columns[1]
-        looks_multilabel |= entries["label"].str.contains(SEPARATOR, regex=False).any()
-        entries = entries.assign(file=number, row=_rows(table.path, entries["id"], ids, n_samples))
+    for name, meaning in {"uncertain": uncertain, "blank": blank}.items():
+        check_choice(name, meaning or "unknown", MEANINGS)
+    samples = Samples(ids, n_samples)
+    options = Options(
+        id_column,
+        label_column,
+        multilabel,
+        unlabelled,
+        separator or None,
+        finding_columns,
+        uncertain,
+        blank,
+    )
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    files = [read_entries(path, samples, options) for path in paths]
+    listed = _listed_rows(only, samples) if only else None
+    parts = [pd.DataFrame(columns=["row", "label", "file"])] * (not files)
+    for number, file in enumerate(files):
+        entries = file.frame.assign(
+            file=number, row=samples.rows(file.table.path, file.frame["id"])
+        )
         if listed is not None:
             entries = entries[entries["row"].isin(listed[0]) | entries["id"].isin(listed[1])]
-        parts.append(_drop_unknown(table, entries, ids, n_samples, skip_unknown))
-    multilabel = bool(looks_multilabel if multilabel is None else multilabel)
-    entries = pd.concat(parts) if parts else pd.DataFrame(columns=["row", "label", "file"])
+        parts.append(_drop_unknown(file.table, entries, ids, n_samples, skip_unknown))
+    entries = pd.concat(parts, ignore_index=True)
     if later_wins:
         entries = entries[entries["file"] == entries.groupby("row")["file"].transform("max")]
 
-    source = ", ".join(str(table.path) for table in tables)
-    given = encode_labels(entries["label"], source, multilabel, case_sensitive)
-    if {"-1", "0"} <= set(given.classes.tolist()):
-        warnings.warn(f"{source}: -1 is read as a class. For no label, leave it out.", stacklevel=2)
+    source = ", ".join(map(str, paths))
+    if multilabel is None:
+        multilabel = _is_multilabel(files, entries["label"].unique().tolist(), earlier, source)
+    if multilabel:
+        given = _encode_findings(_merge_rows(entries, files), files, source, case_sensitive)
+    else:
+        entries = entries[entries["label"] != EMPTY_LIST]
+        given = encode_labels(entries["label"], source, False, case_sensitive)
+    if not unlabelled:
+        warn_of_markers(given.classes.tolist(), source)
+    warn_of_lookalikes(given.classes.tolist(), source)
     rows, values = entries["row"].to_numpy(np.int64), given.y
     y = np.full((n_samples, *values.shape[1:]), -1, values.dtype)
     # A known value outranks an unknown one, so lines that differ only there are merged.
     np.maximum.at(y, rows, values)
-    _check_agreement(tables, entries, values, y[rows])
+    _check_agreement(files, entries, values, y[rows], multilabel)
     return Labels(y, given.classes, multilabel)
 
 
@@ -91,59 +142,84 @@ def encode_labels(
 ) -> Labels:
     """Labels for a column of text, in which an empty cell is no label."""
     codes, distinct = pd.factorize(cells.mask(cells == ""))
-    encode = _encode_findings if multilabel else _encode_classes
+    encode = encode_findings if multilabel else _encode_classes
     classes, values = encode(list(distinct), source, case_sensitive)
     no_label = np.full((1, *values.shape[1:]), -1, values.dtype)
     return Labels(np.concatenate([values, no_label])[codes], np.array(classes, str), multilabel)
 
 
-def class_key(name: str, case_sensitive: bool = False) -> str:
-    """What the spellings of one class have in common."""
-    key = " ".join(unicodedata.normalize("NFKC", name).split())
-    key = re.sub(r"^(-?\d+)\.0+$", r"\1", key)
-    return key if case_sensitive else key.casefold()
-
-
-def _find_columns(
-    table: Table, id_column: str | None, label_column: str | None, ids: Any, n_samples: int
-) -> tuple[Header, list[int]]:
-    id_names = [id_column] if id_column else ID_NAMES
-    label_names = [label_column] if label_column else LABEL_NAMES
-    found = [(h, h.find(*id_names), h.find(*label_names)) for h in table.headers()]
-    for header, id_at, label_at in found:
-        if id_at is not None and label_at is not None and id_at != label_at:
-            return header, [id_at, label_at]
-    # Two columns need not be named in full: one name, or a sample in the first row, settles it.
-    used = [column for column, cells in table.head.items() if (cells != "").any()]
-    may_be_bare = len(used) == 2 and not (id_column or label_column)
-    if may_be_bare and _rows(table.path, table.head[used[0]].iloc[:1], ids, n_samples)[0] >= 0:
-        return table.no_header(), used
-    for header, id_at, label_at in found if len(used) == 2 else []:
-        if not all(header.names[column] for column in used):
+def _is_multilabel(
+    files: list[Entries],
+    cells: list[str],
+    earlier: Sequence[tuple[Sequence[str], bool]],
+    source: str,
+) -> bool:
+    """A batch may happen to give every sample one finding, so earlier jobs have a say."""
+    several = any(file.looks_multilabel for file in files)
+    parts = {part.strip().removesuffix(UNKNOWN_MARK) for c in cells for part in c.split(SEPARATOR)}
+    names = {class_key(part) for part in parts if part and not is_no_finding(part)}
+    for classes, was_multilabel in earlier:
+        shared = names & set(map(class_key, classes))
+        if not shared and (names or not was_multilabel):
             continue
-        if id_at is not None and not label_column:
-            return header, sorted(used, key=lambda column: column != id_at)
-        if label_at == used[1] and not id_column:
-            return header, used
-    raise table.missing_columns(
-        f"the columns {id_names[0]!r} and {label_names[0]!r}",
-        "Name the columns with --id-column and --label-column, or start with the line id,label.",
-    )
+        if several == was_multilabel:
+            return several
+        # Two unrelated jobs may both number their classes.
+        goes_on = was_multilabel and not (shared and all(map(str.isdecimal, shared)))
+        kinds = {True: "multi-label", False: "single-label"}
+        warnings.warn(
+            f"{source}: these labels look {kinds[several]}, and the store's fit of the same "
+            f"classes is {kinds[was_multilabel]}. This job is {kinds[several or goes_on]}. "
+            "Pass --multilabel or --no-multilabel to choose.",
+            stacklevel=3,
+        )
+        return several or goes_on
+    has_lists = any(file.has_lists for file in files)
+    if cells and not several and (has_lists or any(map(is_no_finding, cells))):
+        warnings.warn(
+            f"{source}: no sample has several labels, so this job is single-label. If one may "
+            "have several, pass --multilabel; if not, --no-multilabel ends this warning.",
+            stacklevel=3,
+        )
+    return several
 
 
-def _rows(path: PathLike, wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
-    try:
-        return find_rows(wanted, ids, n_samples)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+def _merge_rows(entries: pd.DataFrame, files: list[Entries]) -> pd.DataFrame:
+    """Where a file has a row for each of a sample's findings, give each row all of them."""
+    repeated = entries[entries.duplicated(["file", "row"], keep=False)]
+    repeated = repeated[
+        repeated["file"].isin([n for n, f in enumerate(files) if f.may_list_by_row])
+    ]
+    whole = {
+        cell for cell in repeated["label"].unique() if SEPARATOR in cell or is_no_finding(cell)
+    }
+
+    def joined(cells: pd.Series) -> Any:
+        return SEPARATOR.join(dict.fromkeys(cells)) if whole.isdisjoint(cells) else cells
+
+    labels = entries["label"].copy()
+    if len(repeated):
+        labels[repeated.index] = repeated.groupby(["file", "row"])["label"].transform(joined)
+    return entries.assign(label=labels)
 
 
-def _listed_rows(
-    paths: Sequence[PathLike], ids: Any, n_samples: int
-) -> tuple[np.ndarray, list[str]]:
+def _encode_findings(
+    entries: pd.DataFrame, files: list[Entries], source: str, case_sensitive: bool
+) -> Labels:
+    """A table with a column for each finding may lack a case of one, and is silent on others."""
+    columns = {n: SEPARATOR.join(file.findings) for n, file in enumerate(files) if file.findings}
+    cells = pd.Series([*entries["label"], *columns.values()], dtype=object)
+    given = encode_labels(cells, source, True, case_sensitive)
+    values = given.y[: len(entries)]
+    for number, is_column in zip(columns, given.y[len(entries) :] == 1, strict=True):
+        values[np.ix_((entries["file"] == number).to_numpy(), ~is_column)] = -1
+    return Labels(values, given.classes, True)
+
+
+def _listed_rows(paths: Sequence[PathLike], samples: Samples) -> tuple[np.ndarray, list[str]]:
     """The rows of the samples that the lists name, and all the ids in them."""
     lists = [(path, read_id_list(path)) for path in paths]
-    rows = np.concatenate([_rows(path, names, ids, n_samples) for path, names in lists])
+    rows = np.concatenate([samples.rows(path, names) for path, names in lists])
     names = [name for _, listed in lists for name in listed]
     if not (rows >= 0).any():
         raise InputError(
@@ -173,61 +249,16 @@ def _drop_unknown(
 def _encode_classes(
     cells: list[str], source: str, case_sensitive: bool
 ) -> tuple[list[str], np.ndarray]:
-    classes, codes = _number_classes(cells, source, case_sensitive)
+    classes, codes = number_classes(cells, source, case_sensitive)
     return classes, np.array([codes[cell] for cell in cells], np.int32)
 
 
-def _encode_findings(
-    cells: list[str], source: str, case_sensitive: bool
-) -> tuple[list[str], np.ndarray]:
-    findings = [
-        [
-            (part.removesuffix(UNKNOWN_MARK).rstrip(), -1 if part.endswith(UNKNOWN_MARK) else 1)
-            for part in map(str.strip, cell.split(SEPARATOR))
-            if part and class_key(part) != class_key(NO_FINDING)
-        ]
-        for cell in cells
-    ]
-    names = dict.fromkeys(name for parts in findings for name, _ in parts if name)
-    classes, codes = _number_classes(list(names), source, case_sensitive)
-    values = np.zeros((len(cells), len(classes)), np.int8)
-    for row, parts in zip(values, findings, strict=True):
-        if ("", -1) in parts:
-            row[:] = -1
-        for name, value in parts:
-            if name:
-                row[codes[name]] = value
-    return classes, values
-
-
-def _number_classes(
-    spellings: list[str], source: str, case_sensitive: bool
-) -> tuple[list[str], dict[str, int]]:
-    """The classes in order, each as first spelled, and the code of every spelling."""
-    variants: dict[str, list[str]] = {}
-    for spelling in spellings:
-        variants.setdefault(class_key(spelling, case_sensitive), []).append(spelling)
-        if len(variants) > MAX_CLASSES:
-            raise InputError(
-                f"{source}: more than {MAX_CLASSES:,} different labels ({some(spellings, 3)}). "
-                "Is that the right column? Name another with --label-column."
-            )
-    groups = [variants[key] for key in sorted(variants, key=natural_order)]
-    for group in groups:
-        if len(group) > 1:
-            only_case = len({class_key(spelling, True) for spelling in group}) > 1
-            hint = " Pass --case-sensitive to keep them apart." if only_case else ""
-            warnings.warn(f"{source}: {some(group)} are read as one class.{hint}", stacklevel=4)
-    codes = {spelling: code for code, group in enumerate(groups) for spelling in group}
-    return [group[0] for group in groups], codes
-
-
-def natural_order(key: str) -> tuple[int, float, str]:
-    return (0, float(key), key) if re.fullmatch(r"-?\d+(\.\d+)?", key) else (1, 0, key)
-
-
 def _check_agreement(
-    tables: list[Table], entries: pd.DataFrame, values: np.ndarray, merged: np.ndarray
+    files: list[Entries],
+    entries: pd.DataFrame,
+    values: np.ndarray,
+    merged: np.ndarray,
+    multilabel: bool,
 ) -> None:
     if not values.size:
         return
@@ -240,8 +271,11 @@ def _check_agreement(
     winner = np.argmax(same_row & (values[:, column] == merged[loser, column]))
     first, second = (entries.iloc[at] for at in sorted([loser, winner]))
     other_fix = ", or pass --later-wins" if first["file"] != second["file"] else ""
+    if not other_fix and files[first["file"]].may_list_by_row:
+        other_fix = f". If both are true, join them with {SEPARATOR}"
+        other_fix += "" if multilabel else " or pass --multilabel"
+    places = [files[entry["file"]].table.place(entry["line"]) for entry in (first, second)]
     raise InputError(
-        f"the id {first['id']!r} is labelled {first['label']!r} in "
-        f"{tables[first['file']].place(first['line'])} but {second['label']!r} in "
-        f"{tables[second['file']].place(second['line'])}. Remove one of them{other_fix}."
+        f"the id {first['id']!r} is labelled {first['written']!r} in {places[0]} but "
+        f"{second['written']!r} in {places[1]}. Remove one of them{other_fix}."
     )

@@ -8,9 +8,9 @@ import pandas as pd
 
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.ids import find_rows
-from emsl_dist.io.tables import ID_NAMES, open_table
-
-GROUP_NAMES = ("Patient ID", "patient")
+from emsl_dist.io.label_studio import with_own_ids
+from emsl_dist.io.label_tables import find_ids
+from emsl_dist.io.tables import GROUP_NAMES, ID_NAMES, open_table
 
 
 def read_id_list(path: PathLike) -> list[str]:
@@ -35,10 +35,11 @@ def read_groups(
     A sample that the tables put in no group forms a group of its own.
     """
     parts = []
-    for table in map(open_table, paths):
+    for path in paths:
+        table = with_own_ids(open_table(path), ids, n_samples, id_column)
         for header in table.headers():
-            id_at = header.find(*([id_column] if id_column else ID_NAMES))
             group_at = header.find(*([group_column] if group_column else GROUP_NAMES))
+            id_at = None if group_at is None else find_ids(table, header, id_column)
             if id_at is not None and group_at is not None and id_at != group_at:
                 parts.append(
                     table.read(header, [id_at, group_at]).set_axis(["id", "group"], axis=1)

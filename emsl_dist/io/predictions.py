@@ -11,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.classes import natural_order
 from emsl_dist.io.files import PathLike
+from emsl_dist.io.findings import NO_FINDING, SEPARATOR
 from emsl_dist.io.ids import are_integers, check_ids, to_arrow, to_numpy
-from emsl_dist.io.labels import NO_FINDING, SEPARATOR, natural_order
 from emsl_dist.io.numbers import to_numbers
 from emsl_dist.io.output import write_table
 from emsl_dist.io.tables import ID_NAMES, Header, open_table

@@ -1,13 +1,14 @@
 """The one table reader: delimited text, Excel, Parquet and JSON, as numbered rows of text."""
 
 import csv
+import fnmatch
 import io
 import itertools
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +35,7 @@ from emsl_dist.io.parts import (
 )
 from emsl_dist.limits import MAX_COLUMNS
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 SAMPLE_BYTES = 16 * 2**20
 HEAD_ROWS = 100
 DELIMITERS = ",;\t"
@@ -47,6 +48,7 @@ MAX_SHEET_CELLS = 50_000_000
 ID_NAMES = ("id", "Image Index", "sample id", "image id", "image", "file name", "file")
 NIH_LABELS = "Finding Labels"
 LABEL_NAMES = ("label", "labels", NIH_LABELS, "class", "target")
+GROUP_NAMES = ("Patient ID", "patient")
 TEXT_NAMES = ("text", "sentence", "content", "body", "document", "utterance", "message")
 _PARSER_ERRORS = (
     ValueError,
@@ -79,6 +81,26 @@ class Header:
             at = int(name) - 1
             return at if self.names[at : at + 1] in ([""], [UNNAMED_INDEX]) else None
         return column
+
+    def choose(
+        self, wanted: Sequence[str], among: Collection[int], path: PathLike, option: str
+    ) -> list[int]:
+        """The columns that an option names: by name, as `a,b`, or by a pattern such as `pc_*`."""
+        chosen: list[int] = []
+        for entry in wanted:
+            for pattern in [entry] if self.find(entry) is not None else entry.split(","):
+                if (at := self.find(pattern)) is not None:
+                    found = [at] if at in among else []
+                else:
+                    folded = pattern.strip().casefold()
+                    found = [c for c in among if fnmatch.fnmatch(self.names[c].casefold(), folded)]
+                if not found:
+                    raise InputError(
+                        f"{path}: no usable column is named {pattern!r} "
+                        f"(found {some(self.names[c] for c in among)}). Correct {option}."
+                    )
+                chosen += found
+        return list(dict.fromkeys(chosen))
 
     def named(self, also: Iterable[int] = ()) -> list[int]:
         """The columns that have a name, and some more."""
@@ -147,7 +169,7 @@ class TextTable(Table):
             encoding = chardet.detect(sample, include_encodings=ENCODINGS, max_bytes=SAMPLE_BYTES)
             if encoding["encoding"] is None:
                 raise InputError(f"{path}: this is not a text table. Save it as CSV or .xlsx.")
-            self.encoding = encoding["encoding"].lower()
+            self.encoding = encoding["encoding"].lower().replace("ascii", "utf-8")
             text = io.TextIOWrapper(io.BytesIO(sample), self.encoding)
             lines = list(itertools.islice(text, HEAD_ROWS))
             _check_widths(path, lines)
@@ -165,9 +187,10 @@ class TextTable(Table):
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
         with reading(self.path), open_input(self.path, self.compression) as file:
             chunk_rows = max(1, min(FRAME_CELLS // self.width, FRAME_BYTES // self.row_bytes))
-            for frame in self.parse(file, dtype="string[pyarrow]", chunksize=chunk_rows):
-                frame.index += 1
-                yield self.select(frame, header, columns)
+            with self.parse(file, dtype="string[pyarrow]", chunksize=chunk_rows) as frames:
+                for frame in frames:
+                    frame.index += 1
+                    yield self.select(frame, header, columns)
 
     def parse(self, file: IO[bytes], **options: Any) -> Any:
         """`pandas.read_csv` in this table's dialect, giving one row for every line."""

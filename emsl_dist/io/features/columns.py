@@ -1,6 +1,5 @@
 """Decide which of a table's columns hold the ids and which the features."""
 
-import fnmatch
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +59,7 @@ def choose_columns(
     id_at = _id_column(path, header, request, index_at)
     numeric = {at: held for at, held in contents.items() if held and at not in (id_at, index_at)}
     if request.columns:
-        return id_at, _named(path, header, numeric, request.columns)
+        return id_at, header.choose(request.columns, numeric, path, _OPTION)
     by_name = {header.names[at].casefold(): at for at in numeric}
     earlier = [name.casefold() for name in request.precedent.columns]
     if earlier and all(name in by_name for name in earlier):
@@ -105,26 +104,6 @@ def _id_column(
     if id_at is None and index_at is not None:
         logger.info("%s has no column named id: the ids are its index.", path)
     return index_at if id_at is None else id_at
-
-
-def _named(
-    path: PathLike, header: Header, numeric: Mapping[int, Content], wanted: Sequence[str]
-) -> list[int]:
-    chosen: list[int] = []
-    for entry in wanted:
-        for pattern in [entry] if header.find(entry) is not None else entry.split(","):
-            if (at := header.find(pattern)) is not None:
-                found = [at] if at in numeric else []
-            else:
-                folded = pattern.strip().casefold()
-                found = [c for c in numeric if fnmatch.fnmatch(header.names[c].casefold(), folded)]
-            if not found:
-                raise InputError(
-                    f"{path}: no column of numbers or vectors is named {pattern!r} "
-                    f"(found {_names(header, list(numeric))}). Correct {_OPTION}."
-                )
-            chosen += found
-    return list(dict.fromkeys(chosen))
 
 
 def _vectors_or_numbers(

@@ -1,0 +1,289 @@
+"""Label Studio: read its exports as tables of labels, and write tasks that hold our guesses."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.cells import value_text
+from emsl_dist.io.files import PathLike, atomic_output
+from emsl_dist.io.findings import NO_FINDING, SEPARATOR
+from emsl_dist.io.ids import IMAGE_SUFFIX, find_rows, to_arrow
+from emsl_dist.io.tables import (
+    GROUP_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Header,
+    JsonTable,
+    NamedTable,
+    Table,
+    reading,
+    some,
+)
+from emsl_dist.version import __version__
+
+LOCAL_FILES = "/data/local-files/?d="
+# In a CSV export, `id` is the number of the task unless the task's data has an `id` too.
+_OWN_ID = "sample_id"
+_BOOKKEEPING = (
+    "annotation_id",
+    "annotator",
+    "lead_time",
+    "created_at",
+    "updated_at",
+    "was_cancelled",
+    "agreement",
+)
+_TASK_PARTS = {"annotations", "completions", "predictions"}
+_USUAL_CONTROLS = (*LABEL_NAMES, "choice", "sentiment", "taxonomy")
+_ADDRESS = r"(/data/|/tasks/|\w+://)"
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
+
+
+class Export(NamedTable):
+    """A row for each annotation that was not cancelled."""
+
+    def __init__(self, source: Table, cells: pd.DataFrame) -> None:
+        self.path, self.line_word = source.path, source.line_word
+        self.names, self.cells = list(cells), cells.set_axis(range(cells.shape[1]), axis=1)
+        self.head = pd.DataFrame([self.names])
+
+    def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
+        yield self.cells[list(columns)].astype("string[pyarrow]")
+
+
+def as_labels(
+    table: Table, ids: Any, n_samples: int, id_column: str | None, label_column: str | None
+) -> Table:
+    """An export as a table of the samples' own ids and their labels. Any other table as it is."""
+    if (export := _read_export(table)) is None:
+        return table
+    cells, controls = export
+    id_name, names = _find_ids(table, cells, ids, n_samples, id_column, controls)
+    control = _find_control(table, cells.drop(columns=id_name), controls, label_column)
+    labels = [_label(cell) for cell in cells[control]] if control else ""
+    columns = {id_column or "id": names, label_column or "label": labels}
+    return Export(table, pd.DataFrame(columns, cells.index))
+
+
+def with_own_ids(table: Table, ids: Any, n_samples: int, id_column: str | None) -> Table:
+    """An export as a table of its tasks' data, by the samples' own ids. Any other as it is."""
+    if (export := _read_export(table)) is None:
+        return table
+    names = _find_ids(table, export[0], ids, n_samples, id_column, export[1])[1]
+    return Export(table, export[0].assign(**{id_column or "id": names}))
+
+
+def write_tasks(
+    path: PathLike,
+    ids: Sequence[str],
+    guesses: Sequence[str | None],
+    confidence: Sequence[float] | np.ndarray,
+    classes: Sequence[str],
+    multilabel: bool,
+    texts: Sequence[str] | None = None,
+    image_url: str | None = None,
+) -> str:
+    """Write tasks to import, and beside them the labelling setup, whose path is returned.
+
+    A task shows its text; or else the image at `image_url` + its id; or else its id.
+    """
+    if texts is None and image_url is None and all(re.search(IMAGE_SUFFIX, name) for name in ids):
+        image_url = LOCAL_FILES
+    if texts is None and image_url is not None:
+        kind, shown = "image", [image_url + quote(name) for name in ids]
+    else:
+        kind, shown = "text", list(ids if texts is None else texts)
+    tasks = []
+    for name, sample, guess, score in zip(ids, shown, guesses, confidence, strict=True):
+        task: dict[str, Any] = {"data": {_OWN_ID: name, kind: sample}}
+        if guess:
+            value = {"choices": guess.split(SEPARATOR) if multilabel else [guess]}
+            result = {"from_name": "label", "to_name": "sample", "type": "choices", "value": value}
+            model = {"model_version": f"emsl_dist {__version__}", "score": round(float(score), 3)}
+            task["predictions"] = [model | {"result": [result]}]
+        tasks.append(task)
+    setup = setup_path(path)
+    with atomic_output(setup) as file:
+        file.write(_setup(kind, [*classes, *[NO_FINDING] * multilabel], multilabel))
+    with atomic_output(path) as file:
+        file.write(json.dumps(tasks, indent=1).encode())
+    return setup
+
+
+def setup_path(tasks: PathLike) -> str:
+    return f"{os.fspath(tasks)}.xml"
+
+
+def _setup(kind: str, choices: Sequence[str], multilabel: bool) -> bytes:
+    view = ElementTree.Element("View")
+    zoom = {"zoom": "true"} if kind == "image" else {}
+    ElementTree.SubElement(view, kind.title(), {"name": "sample", "value": f"${kind}"} | zoom)
+    choice = "multiple" if multilabel else "single"
+    control = ElementTree.SubElement(view, "Choices", name="label", toName="sample", choice=choice)
+    for name in choices:
+        ElementTree.SubElement(control, "Choice", value=name)
+    ElementTree.indent(view)
+    return ElementTree.tostring(view, "utf-8") + b"\n"
+
+
+def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None] | None:
+    """The annotations with their tasks' data; and which columns are answers, if the file says."""
+    if isinstance(table, JsonTable) and "data" in table.names and {*table.names} & _TASK_PARTS:
+        return _read_tasks(table)
+    for header in table.headers():
+        if {"annotation_id", "annotator", "lead_time"} <= {*header.names}:
+            named = header.named()
+            cells = table.read(header, named).set_axis([header.names[c] for c in named], axis=1)
+            if "was_cancelled" in cells:
+                cells = cells[cells["was_cancelled"].str.lower() != "true"]
+            is_kept = ~cells.columns.isin(_BOOKKEEPING) & ~cells.columns.duplicated()
+            return cells.loc[:, is_kept], None
+    return None
+
+
+def _read_tasks(table: JsonTable) -> tuple[pd.DataFrame, list[str]]:
+    rows, lines, controls = [], [], dict[str, None]()
+    for line, task in table.records():
+        with reading(table.place(line), KeyError, TypeError, AttributeError):
+            data = {name: value_text(value).strip() for name, value in task["data"].items()}
+            done = task.get("annotations") or task.get("completions") or []
+            done = [a for a in done if not (a.get("was_cancelled") or a.get("skipped"))]
+            for annotation in [a for a in done if a.get("ground_truth")] or done or [{}]:
+                answers: dict[str, list[Any]] = {}
+                for result in annotation.get("result") or []:
+                    if _class_names(result.get("value")):
+                        answers.setdefault(result["from_name"], []).append(result["value"])
+                controls |= dict.fromkeys(answers)
+                rows.append((data, answers))
+                lines.append(line)
+    # The data may have a field of an answer's name, which is no answer.
+    cells = [
+        data | {name: value_text(given.get(name)) for name in controls} for data, given in rows
+    ]
+    return pd.DataFrame(cells, lines).fillna(""), list(controls)
+
+
+def _class_names(value: Any) -> list[str]:
+    """The classes in an answer: of choices, of a taxonomy, or of the regions that were drawn."""
+    if isinstance(value, list):
+        return [name for item in value for name in _class_names(item)]
+    if not isinstance(value, dict):
+        return [value] if isinstance(value, str) else []
+    chosen = [v for key, v in value.items() if key == "choices" or key.endswith("labels")]
+    return _class_names([*chosen, *(branch[-1:] for branch in value.get("taxonomy", []))])
+
+
+def _label(cell: str) -> str:
+    """An answer as `A|B`. One choice is exported as its name, and all else as JSON."""
+    names = [cell]
+    if cell.startswith(("{", "[")):
+        with suppress(ValueError, TypeError):
+            names = list(dict.fromkeys(_class_names(json.loads(cell))))
+    return SEPARATOR.join(names)
+
+
+def _find_control(
+    table: Table, cells: pd.DataFrame, controls: list[str] | None, label_column: str | None
+) -> str | None:
+    header = Header(0, list(cells))
+    if label_column:
+        if (at := header.find(label_column)) is None and controls != []:
+            raise InputError(
+                f"{table.path}: this Label Studio export has no {label_column!r} "
+                f"(found {some(controls or header.names, 10)}). Correct --label-column."
+            )
+        return None if at is None else header.names[at]
+    if controls is None:
+        data = {header.find(name) for name in (*ID_NAMES, *TEXT_NAMES, *GROUP_NAMES)}
+        controls = [
+            name
+            for at, name in enumerate(header.names)
+            if at not in data and not cells[name].str.match(_ADDRESS).any()
+        ]
+        controls = [name for name in controls if name.lower() in _USUAL_CONTROLS] or controls
+    if len(controls) > 1:
+        raise InputError(
+            f"{table.path}: the labels of this Label Studio export may be in any of "
+            f"{some(controls, 10)}. Name one with --label-column."
+        )
+    return controls[0] if controls else None
+
+
+def _find_ids(
+    table: Table,
+    cells: pd.DataFrame,
+    ids: Any,
+    n_samples: int,
+    id_column: str | None,
+    controls: list[str] | None,
+) -> tuple[str, list[str]]:
+    """The column that names the samples, and its cells as their ids."""
+    header = Header(0, list(cells))
+    named = [header.find(name) for name in ([id_column] if id_column else [_OWN_ID, *ID_NAMES])]
+    columns = [header.names[at] for at in named if at is not None]
+    if not id_column:
+        columns += [name for name in cells if cells[name].str.match(_ADDRESS).any()]
+        if controls is None and "id" in columns and cells["id"].str.isdecimal().all():
+            columns.remove("id")
+    if not columns:
+        raise InputError(
+            f"{table.path}: no column of this Label Studio export names the samples (found "
+            f"{some(header.names, 10)}). Name it with --id-column. `id` is Label Studio's own "
+            "number for a task, unless the tasks that you imported had an id."
+        )
+    first = None
+    for column in dict.fromkeys(columns):
+        with reading(table.path):
+            names = _own_ids(cells[column].tolist(), ids, n_samples)
+        if (find_rows(names, ids, n_samples) >= 0).any():
+            return column, names
+        first = first or (column, names)
+    assert first is not None
+    return first
+
+
+def _own_ids(addresses: list[str], ids: Any, n_samples: int) -> list[str]:
+    names = np.array([_file_name(address) for address in addresses], object)
+    if ids is None:
+        return names.tolist()
+    known = to_arrow(ids)
+    is_id = pd.Series(addresses, dtype="string[pyarrow]").isin(known.to_pandas()).to_numpy()
+    names[is_id] = np.array(addresses, object)[is_id]
+    is_upload = np.array([bool(_UPLOAD.search(address)) for address in addresses], bool)
+    if (missed := np.flatnonzero(is_upload & (find_rows(names, ids, n_samples) < 0))).size:
+        # On upload, spaces become underscores and most other signs are dropped.
+        uploaded = pc.replace_substring_regex(
+            pc.replace_substring(known, " ", "_"), r"[^-\pL\pN_./]", ""
+        )
+        rows = find_rows(names[missed], uploaded.to_pylist(), n_samples)
+        names[missed[rows >= 0]] = known.take(rows[rows >= 0]).to_pylist()
+    return names.tolist()
+
+
+def _file_name(address: str) -> str:
+    """What a file was called before Label Studio gave it an address."""
+    if not re.match(_ADDRESS, address):
+        return address
+    if re.match(r"(?!http)\w+://", address):  # a bucket's keys are not quoted
+        return address.split("://", 1)[1]
+    url = urlsplit(address)
+    query = parse_qs(url.query.replace("+", "%2B"))
+    if "fileuri" in query:
+        inner = query["fileuri"][0]
+        return _file_name(inner if "://" in inner else base64.urlsafe_b64decode(inner).decode())
+    if "local-files" in url.path and "d" in query:
+        return query["d"][0]
+    path = unquote(url.path)
+    return upload[1] if (upload := _UPLOAD.search(path)) else path.lstrip("/")
