@@ -155,6 +155,8 @@ def test_a_small_audit_is_told_how_to_grow_and_keeps_its_answers(run, tmp_path):
     assert figures["n_answers"] == 40 and "skipped" not in messages
     answer(truth, blank=[3, 7])
     assert "2 samples were skipped" in run()[1]
+    answer(np.char.replace(truth, "dog", "dgo"))
+    assert "'dgo', which the predictions never give" in run()[1]
 
 
 def test_the_audit_of_other_predictions_is_noticed(run):

@@ -165,6 +165,12 @@ def _read_answers(
         raise InputError(f"{args.audit} has no answers yet. Fill in its column 'label'.")
     if n_given:
         warnings.warn(f"Left out {n_given:,} answers that the run had as labels.", stacklevel=1)
+    if predictions.classes and (new := comparison.classes[len(predictions.classes) :]):
+        warnings.warn(
+            f"{args.audit} names {some(new)}, which the predictions never give, so those rows "
+            "count as wrong. Correct any that is a slip.",
+            stacklevel=1,
+        )
     is_answered = np.isin(drawn, comparison.rows) | is_given[drawn]
     if n_skipped := int(np.sum(~np.trim_zeros(is_answered, "b"))):
         warnings.warn(

@@ -5,12 +5,12 @@ import dataclasses
 import json
 import logging
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from emsl_dist.cli.comparing import compare_with, given_to_run
+from emsl_dist.cli.pictures import image_finder
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation.comparison import Comparison
 from emsl_dist.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
@@ -31,7 +31,7 @@ def evaluate(args: argparse.Namespace) -> None:
     if args.report:
         tables = [args.predictions, *args.truth, *args.given, *args.only]
         check_output(args.report, [*tables, record_path(args.predictions), *(args.images or [])])
-    find_images = _image_finder(args.images) if args.report and args.images else None
+    find_images = image_finder(args.images) if args.report and args.images else None
     predictions, record = read_predictions(args.predictions), read_record(args.predictions)
     comparison, n_given = _compare(args, predictions, record)
     metrics = measure(comparison, args.bootstrap, args.seed)
@@ -103,20 +103,3 @@ def _graph_sample(
     if (found < 0).all():
         warnings.warn(f"The report has no map: {store} holds other samples.", stacklevel=1)
     return found[found >= 0], features[found >= 0]
-
-
-def _image_finder(locations: Sequence[str]) -> Callable[[Sequence[str]], dict[str, Any]]:
-    from emsl_dist.vision.images import Unreadable, open_images
-
-    source = open_images(locations)
-
-    def find(ids: Sequence[str]) -> dict[str, Any]:
-        rows = find_rows(ids, source.ids, len(source)).tolist()
-        found = sorted((row, name) for row, name in zip(rows, ids, strict=True) if row >= 0)
-        read = zip(found, source.select(row for row, _ in found).read(), strict=True)
-        images = {name: image for (_, name), image in read if not isinstance(image, Unreadable)}
-        if missing := sorted(set(ids) - set(images)):
-            warnings.warn(f"The report has no image of {', '.join(missing[:5])}.", stacklevel=1)
-        return images
-
-    return find

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.io.files import atomic_output, filesystem, open_input
+from emsl_dist.io.labels import class_key
 from emsl_dist.io.tables import reading
 from emsl_dist.limits import check_count
 
@@ -36,9 +37,11 @@ def draw_audit(ids: Any, n: int, seed: int = 0, groups: np.ndarray | None = None
     return drawn[np.lexsort((own_turns[drawn], turns[drawn]))]
 
 
-def fingerprint(ids: Any, labels: Any) -> int:
+def fingerprint(ids: Any, labels: pd.Series) -> int:
     """The same for the same label of each id, in any order and any format of file."""
-    return int(pd.util.hash_array(pd.util.hash_array(_hashes(ids)) ^ _hashes(labels)).sum())
+    codes, spellings = pd.factorize(labels)
+    classes = _hashes([class_key(spelling, case_sensitive=True) for spelling in spellings])
+    return int(pd.util.hash_array(pd.util.hash_array(_hashes(ids)) ^ classes[codes]).sum())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The report's plots, each as an image in a data URL."""
 
-import base64
 import functools
 import io
 import warnings
@@ -12,11 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.manifold import TSNE
-from sklearn.metrics import roc_curve
 
 from emsl_dist.evaluation.comparison import Comparison
 from emsl_dist.evaluation.metrics import Metrics
+from emsl_dist.evaluation.pages import data_url
 
 P = ParamSpec("P")
 MOST_CLASSES = 20
@@ -33,7 +31,7 @@ _STYLE: Any = {
 }
 
 
-def _as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
+def as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
     @functools.wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> str:
         image = io.BytesIO()
@@ -42,13 +40,15 @@ def _as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
             draw(*args, **kwargs).savefig(
                 image, format="svg", dpi=150, bbox_inches="tight", metadata={"Date": None}
             )
-        return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+        return data_url("image/svg+xml", image.getvalue())
 
     return render
 
 
-@_as_image
+@as_image
 def roc_curves(comparison: Comparison, metrics: Metrics, codes: Sequence[int]) -> Figure:
+    from sklearn.metrics import roc_curve  # slow to import, and a review has no use for it
+
     figure = Figure()
     axes = figure.subplots()
     lines, names = [], []
@@ -64,7 +64,7 @@ def roc_curves(comparison: Comparison, metrics: Metrics, codes: Sequence[int]) -
     return figure
 
 
-@_as_image
+@as_image
 def convergence(history: Sequence[Mapping[str, Any]]) -> Figure:
     """A panel for each figure that the solver recorded."""
     titles = {"ratio": "objective", "changed": "share of labels changed"}
@@ -78,9 +78,11 @@ def convergence(history: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
-@_as_image
+@as_image
 def sample_map(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Figure:
     """t-SNE of a sample. Labels beyond the most frequent ones share one grey."""
+    from sklearn.manifold import TSNE
+
     perplexity = min(30, (len(features) - 1) / 3)
     embedding = TSNE(perplexity=perplexity, init="random", max_iter=500, random_state=0)
     x, y = embedding.fit_transform(features).T

@@ -1,28 +1,20 @@
 """One self-contained HTML page about a run."""
 
-import base64
-import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
 from emsl_dist.evaluation import plots
 from emsl_dist.evaluation.comparison import Comparison
 from emsl_dist.evaluation.metrics import Metrics
+from emsl_dist.evaluation.pages import FindImages, render_page, thumbnail
 from emsl_dist.io.labels import SEPARATOR
 from emsl_dist.io.predictions import Predictions, label_text
-from emsl_dist.version import __version__
 
 MAP_POINTS = 1500
 _EXAMPLES = 12
-_THUMBNAIL = (160, 160)
-
-FindImages = Callable[[Sequence[str]], Mapping[str, Image.Image]]
 
 
 @dataclass(frozen=True)
@@ -49,12 +41,10 @@ def render_report(
     codes = sorted(largest[: plots.MOST_CLASSES].tolist())
     ranked = [code for code in codes if metrics.classes[code].auc.value is not None]
     history = record.get("history")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    template = environment.from_string((files(__package__) / "report.jinja").read_text("utf-8"))
-    return template.render(
+    return render_page(
+        "evaluation/report.jinja",
         title=title,
         scope=scope,
-        version=__version__,
         metrics=metrics,
         n_shown=len(codes),
         roc=plots.roc_curves(comparison, metrics, ranked) if ranked else None,
@@ -111,7 +101,7 @@ def _examples(
                 label=predictions.labels.iloc[row],
                 truth=truth,
                 confidence=float(predictions.confidence[row]),
-                image=_thumbnail(images.get(predictions.ids[row])),
+                image=thumbnail(images.get(predictions.ids[row])),
             )
             for row, truth in zip(
                 comparison.rows[positions],
@@ -121,12 +111,3 @@ def _examples(
         ]
         for heading, positions in chosen.items()
     }
-
-
-def _thumbnail(image: Image.Image | None) -> str | None:
-    if image is None:
-        return None
-    small, encoded = image.copy(), io.BytesIO()
-    small.thumbnail(_THUMBNAIL)
-    small.save(encoded, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
