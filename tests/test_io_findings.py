@@ -12,7 +12,7 @@ FINDINGS = [["Mass", "Lung Opacity"], ["Mass"], [], ["Lung Opacity"], ["Ödem", 
 CLASSES = ["Lung Opacity", "Mass", "Ödem"]
 Y = [[int(name in row) for name in CLASSES] for row in FINDINGS]
 IDS = list("abcde")
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*no column named label")
 
 
 @pytest.fixture
@@ -146,6 +146,17 @@ def test_what_is_assumed_of_such_columns_is_said(read, tmp_path):
         read("id,A,B\n" + "a,1,0\n" * 5 + "b,0,2\n")
 
 
+def test_the_columns_that_are_no_findings_are_named(read):
+    with pytest.warns(UserWarning, match="'diagnosis' left out.*--label-column"):
+        read("id,diagnosis,smoker,insured\na,flu,1,0\nb,cold,0,0\n")
+
+
+def test_totals_and_exponents(read):
+    with pytest.warns(UserWarning, match="last row, named 'Total'"):
+        assert read("id,A,B\n" + "a,1.0E+00,0\n" * 5 + "Total,5,0\n")[1][0] == [1, 0]
+    assert read(["1.000000e+01", "2.000000e+00"]) == (["2", "10"], [1, 0, -1, -1, -1])
+
+
 def test_such_columns_say_nothing_of_other_findings(tmp_path):
     (tmp_path / "1.csv").write_text("id,A,B\n0,1,0\n")
     (tmp_path / "2.csv").write_text("id,label\n1,C\n")
@@ -197,12 +208,13 @@ def test_classes_that_differ_on_purpose_pass_quietly(read, cells):
     "table",
     [
         ",label\nb,x\na,y\n",
+        "label,\nx,b\ny,a\n",
         ",0\nb,x\na,y\n",
         '"","batch","label"\n"b",1,"x"\n"a",2,"y"\n',
         '"batch"\t"label"\n"b"\t1\t"x"\n"a"\t2\t"y"\n',
         "Unnamed: 0,batch,label\nb,1,x\na,1,y\n",
     ],
-    ids=["series", "nameless", "write.csv", "write.table", "saved twice"],
+    ids=["series", "last", "nameless", "write.csv", "write.table", "saved twice"],
 )
 def test_ids_in_an_unnamed_column(read, table):
     assert read(table) == (["x", "y"], [1, 0, -1, -1, -1])

@@ -216,6 +216,13 @@ def test_gaps_are_filled_alike_in_every_form(tmp_path, chunking, how, average):
         read(tmp_path / "na.csv")
 
 
+def test_a_column_may_start_with_a_long_gap_and_notes_may_follow(tmp_path):
+    late = np.where(np.arange(150) < 120, np.nan, 7)
+    table = pd.DataFrame({"id": range(150), "a": 1, "late": late}).to_csv(index=False)
+    (tmp_path / "x.csv").write_text(table + "\nSource: the ward's own records\n")
+    check(tmp_path / "x.csv", [[1, 7]] * 150, [*map(str, range(150))], impute="median")
+
+
 def test_sparse_files_and_frames_stay_sparse(tmp_path):
     matrix = sp.random_array((60, 5000), density=0.001, rng=0)
     sp.save_npz(tmp_path / "x.npz", matrix.tocsc())

@@ -8,17 +8,11 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.labels import Labels
 from emsl_dist.solvers.seeds import UNLABELLED
 
 
 def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and y as codes or as a multi-label matrix.
-
-    One column is a vector of classes, as in scikit-learn, unless it comes as multi-label `Labels`.
-    """
-    if isinstance(y, Labels):
-        return (np.arange(len(y.classes)), y.y) if y.multilabel else encode(y.y, n_samples)
+    """The classes, and y as codes or as a multi-label matrix."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     columns = getattr(y, "columns", None)

@@ -10,9 +10,11 @@ from emsl_dist.io.tables import some
 from emsl_dist.limits import MAX_CLASSES
 
 _NO_LABEL = re.compile(
-    r"-1|-9{2,}|[?.\-–]+|#?n/?a|<na>|nan|null|none|missing|unknown|unlabell?ed|unassigned|tbd|todo"
+    r"-1|-9{2,}|[?.\-–]+|#?n/?a|#[a-z/0]+[!?]|<na>|nan|null|none|missing|unknown|unlabell?ed"
+    r"|unassigned|tbd|todo"
 )
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # as numpy.savetxt writes whole numbers
 # Shorter names differ by a letter too often for that to suggest a slip.
 _SHORTEST_SLIP = 5
 
@@ -21,6 +23,8 @@ def class_key(name: str, case_sensitive: bool = False) -> str:
     """What the spellings of one class have in common."""
     key = " ".join(unicodedata.normalize("NFKC", name).replace("−", "-").split())
     key = re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
+    if _EXPONENT.fullmatch(key) and float(key).is_integer():
+        key = str(int(float(key)))
     return key if case_sensitive else key.casefold()
 
 
@@ -47,7 +51,8 @@ def number_classes(
             hint = " Pass --case-sensitive to keep them apart." if only_case else ""
             warnings.warn(f"{source}: {some(group)} are read as one class.{hint}", stacklevel=4)
     codes = {spelling: code for code, group in enumerate(groups) for spelling in group}
-    return [group[0] for group in groups], codes
+    names = [group[0] for group in groups]
+    return [class_key(name) if _EXPONENT.fullmatch(name) else name for name in names], codes
 
 
 def warn_of_markers(classes: Sequence[str], source: str) -> None:

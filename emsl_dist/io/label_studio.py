@@ -143,9 +143,10 @@ def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None] | None:
     if isinstance(table, JsonTable) and "data" in table.names and {*table.names} & _TASK_PARTS:
         return _read_tasks(table)
     for header in table.headers():
-        if {"annotation_id", "annotator", "lead_time"} <= {*header.names}:
-            named = header.named()
-            cells = table.read(header, named).set_axis([header.names[c] for c in named], axis=1)
+        own = {header.find(name): name for name in ("id", *_BOOKKEEPING)}
+        if all(header.find(name) is not None for name in _BOOKKEEPING[:3]):
+            names = {column: own.get(column, header.names[column]) for column in header.named()}
+            cells = table.read(header, list(names)).rename(columns=names)
             if "was_cancelled" in cells:
                 cells = cells[cells["was_cancelled"].str.lower() != "true"]
             is_kept = ~cells.columns.isin(_BOOKKEEPING) & ~cells.columns.duplicated()

@@ -34,6 +34,7 @@ from emsl_dist.io.tables import (
     ID_NAMES,
     LABEL_NAMES,
     NIH_LABELS,
+    TOTAL_NAMES,
     Header,
     NamedTable,
     Table,
@@ -106,8 +107,9 @@ def read_entries(path: PathLike, samples: Samples, options: Options) -> Entries:
         return _read_wide(table, samples, options)
     header, columns = found
     guess_at = header.find("guess")  # `emsl suggest` shows the kind of job in its guesses
-    frame = table.read(header, [*columns, *{guess_at} - {None, *columns}])  # type: ignore[list-item]
-    several = guess_at is not None and frame[guess_at].str.contains(SEPARATOR, regex=False).any()
+    guesses = [] if guess_at is None or guess_at in columns else [guess_at]
+    frame = _read(table, header, [*columns, *guesses], samples)
+    several = any(frame[at].str.contains(SEPARATOR, regex=False).any() for at in guesses)
     frame = frame[columns].set_axis(["id", "written"], axis=1).rename_axis("line").reset_index()
     markers = {"", *map(class_key, options.unlabelled)}
     cells = [cell for cell in frame["written"].unique() if class_key(cell) not in markers]
@@ -115,7 +117,7 @@ def read_entries(path: PathLike, samples: Samples, options: Options) -> Entries:
     are_marks = cells and all(class_key(cell) in MARKS for cell in cells)
     is_finding = options.multilabel and header.names[columns[1]] and not is_standard
     if is_finding and are_marks and frame["id"].is_unique:
-        return _wide_entries(table, header, columns[0], columns[1:], options)
+        return _wide_entries(table, header, columns, samples, options)
 
     frame = frame[frame["written"].isin(cells)]
     is_literal = options.separator is not None and not isinstance(table, NamedTable)
@@ -138,6 +140,16 @@ def find_ids(table: Table, header: Header, id_column: str | None) -> int | None:
     return table.find_index(header) if id_at is None else id_at
 
 
+def _read(table: Table, header: Header, columns: list[int], samples: Samples) -> pd.DataFrame:
+    """The columns, of which the first holds the ids, without a last row of totals."""
+    frame = table.read(header, columns)
+    last = frame[columns[0]].iloc[-1:]
+    if last.str.lower().isin(TOTAL_NAMES).any() and samples.rows(table.path, last)[0] < 0:
+        warnings.warn(f"{table.path}: left out the last row, named {last.iloc[0]!r}.", stacklevel=5)
+        return frame.iloc[:-1]
+    return frame
+
+
 def _find_columns(
     table: Table, samples: Samples, options: Options
 ) -> tuple[Header, list[int]] | None:
@@ -155,7 +167,9 @@ def _find_columns(
     if may_be_bare and samples.rows(table.path, table.head[used[0]].iloc[:1])[0] >= 0:
         return table.no_header(), used
     for header, id_at, label_at in found:
-        if label_at is not None and (columns := _beside_label(table, header, label_at, options)):
+        if label_at is not None and (
+            columns := _beside_label(table, header, label_at, samples, options)
+        ):
             _check_index(table, *columns, samples, options)
             return columns
         if is_pair and all(header.names[column] for column in used):
@@ -171,11 +185,14 @@ def _find_columns(
 
 
 def _beside_label(
-    table: Table, header: Header, label_at: int, options: Options
+    table: Table, header: Header, label_at: int, samples: Samples, options: Options
 ) -> tuple[Header, list[int]] | None:
     """The columns of a table whose ids have an unusual name, or none."""
     below = table.head[table.head.index > header.line]
     if not header.names[-1] and len(below) and (below.iloc[:, -1] != "").all() and header.names[0]:
+        ends = [samples.rows(table.path, below.iloc[:1, at])[0] >= 0 for at in (0, -1)]
+        if ends == [False, True] and find_ids(table, header, options.id_column) is None:
+            return header, [len(header.names) - 1, label_at]
         # R's write.table gives the rows' names no cell in the header.
         header, label_at = Header(header.line, ["", *header.names[:-1]]), label_at + 1
     id_at = find_ids(table, header, options.id_column)
@@ -224,11 +241,19 @@ def _read_wide(table: Table, samples: Samples, options: Options) -> Entries:
                 options.finding_columns, columns, table.path, "--finding-columns"
             )
         else:
-            others = {table.find_index(header), *map(header.find, _NO_FINDINGS)}
-            columns = _marked_columns(table, header, [c for c in columns if c not in others])
+            known = {table.find_index(header), *map(header.find, _NO_FINDINGS)}
+            columns = _marked_columns(table, header, [c for c in columns if c not in known])
         if len(columns) >= (1 if options.finding_columns else 2):
             _check_index(table, header, [id_at, *columns], samples, options)
-            return _wide_entries(table, header, id_at, columns, options)
+            others = set(header.named()) - {id_at, *columns, header.find(*GROUP_NAMES)}
+            if others and not options.finding_columns:
+                warnings.warn(
+                    f"{table.path}: has no column named label. The columns of ones and zeros are "
+                    f"read as findings, and {some((header.names[c] for c in sorted(others)), 10)} "
+                    "left out. To choose, pass --finding-columns or --label-column.",
+                    stacklevel=5,
+                )
+            return _wide_entries(table, header, [id_at, *columns], samples, options)
         break
     raise table.missing_columns(
         f"the columns {options.id_column or 'id'!r} and {options.label_column or 'label'!r}",
@@ -256,9 +281,10 @@ def _marked_columns(table: Table, header: Header, columns: list[int]) -> list[in
 
 
 def _wide_entries(
-    table: Table, header: Header, id_at: int, columns: list[int], options: Options
+    table: Table, header: Header, chosen: list[int], samples: Samples, options: Options
 ) -> Entries:
-    frame = table.read(header, [id_at, *columns])
+    frame = _read(table, header, chosen, samples)
+    id_at, *columns = chosen
     marks = _marks(frame[columns])
     if len(wrong := np.argwhere(marks == _NO_MARK)):
         row, column = wrong[0][0], columns[wrong[0][1]]

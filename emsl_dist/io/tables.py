@@ -49,6 +49,7 @@ ID_NAMES = ("id", "Image Index", "sample id", "image id", "image", "file name", 
 NIH_LABELS = "Finding Labels"
 LABEL_NAMES = ("label", "labels", NIH_LABELS, "class", "target")
 GROUP_NAMES = ("Patient ID", "patient")
+TOTAL_NAMES = ("total", "totals", "total:", "grand total")
 TEXT_NAMES = ("text", "sentence", "content", "body", "document", "utterance", "message")
 _PARSER_ERRORS = (
     ValueError,
@@ -312,7 +313,7 @@ class JsonTable(NamedTable):
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         compression = infer_compression(file_name(self.path))
         with reading(self.path, RecursionError), open_input(self.path, compression) as file:
-            for line, value in enumerate(file if self.by_line else self._document(file), start=1):
+            for line, value in enumerate(self._values(file), start=1):
                 if self.by_line and not value.strip():
                     continue
                 with reading(self.place(line), RecursionError):
@@ -333,10 +334,13 @@ class JsonTable(NamedTable):
         for line, record in self.records():
             yield line, [value_text(record.get(self.names[c])).strip() for c in columns]
 
-    @staticmethod
-    def _document(file: IO[bytes]) -> list[Any]:
+    def _values(self, file: IO[bytes]) -> Iterator[Any]:
+        if self.by_line:
+            with io.TextIOWrapper(file, "utf-8-sig") as lines:
+                yield from lines
+            return
         document = json.load(file)
-        return document if isinstance(document, list) else [document]
+        yield from document if isinstance(document, list) else [document]
 
 
 def open_table(path: PathLike, default_delimiter: str = ",") -> Table:

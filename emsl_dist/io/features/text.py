@@ -3,6 +3,7 @@
 import copy
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from emsl_dist.io.numbers import MISSING, NUMBER, to_numbers
 from emsl_dist.io.tables import (
     ID_NAMES,
     MAX_LINE_LENGTH,
+    TOTAL_NAMES,
     Header,
     NamedTable,
     Table,
@@ -39,8 +41,7 @@ DTYPE = np.dtype(np.float64)
 MAX_VALUES_IN_MEMORY = 2**28
 # Text takes several times its size while it is parsed.
 BLOCK_BYTES = CHUNK_BYTES // 4
-_IF_MISSING = "Fill it in, or pass --impute median (in Python, build_graph's impute='median')."
-_TOTALS = ("total", "totals", "grand total")
+_IF_MISSING = "Fill it in, remove the row, or pass --impute median (to build_graph, impute=)."
 
 
 class _Block(NamedTuple):
@@ -79,13 +80,18 @@ class _Layout:
                 blocks.append(to_numbers(self.table, self.header, frame[list(run)], advice))
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
-    def without_totals(self, last_frame: pd.DataFrame) -> pd.DataFrame:
-        if self.name_at is None or last_frame.empty:
-            return last_frame
-        if (name := last_frame[self.name_at].iloc[-1]).casefold().rstrip(":") not in _TOTALS:
-            return last_frame
-        warnings.warn(f"{self.table.path}: left out the last row, named {name!r}.", stacklevel=5)
-        return last_frame.iloc[:-1]
+    def without_footer(self, last_frame: pd.DataFrame) -> pd.DataFrame:
+        """Totals and notes below a table are no samples."""
+        while self.name_at is not None and len(last_frame):
+            last = last_frame.iloc[-1]
+            name, is_blank = last[self.name_at], (last[list(self.features)] == "").all()
+            is_note = is_blank and (self.id_at is None or not re.fullmatch(r"\S*\w\S*", name))
+            if not (name and is_note) and name.casefold() not in TOTAL_NAMES:
+                break
+            message = f"{self.table.path}: left out the last row, named {name[:60]!r}."
+            warnings.warn(message, stacklevel=5)
+            last_frame = last_frame.iloc[:-1]
+        return last_frame
 
     def _vectors(self, cells: pd.Series) -> np.ndarray:
         def where(row: int) -> str:
@@ -136,6 +142,9 @@ def _find_layout(table: Table, request: Request) -> _Layout:
         is_data = is_value.sum(axis=1) * 2 > len(numeric)
         header = _find_header(table, numeric, int(np.argmax(is_data)), request.id_column)
     below = head.index > header.line
+    if request.allow_missing:  # a column's numbers may all lie further down
+        is_named = np.array(header.names, object).astype(bool)
+        is_numeric |= is_named & (looks_numeric | ~is_given)[below].all(axis=0)
     used = np.flatnonzero(
         is_filled[below].any(axis=0) | np.array(header.names, object).astype(bool)
     )
@@ -193,7 +202,7 @@ def _load(layout: _Layout) -> ChunkedFile:
     path, blocks, ids = layout.table.path, [np.empty((0, layout.width))], []
     frames = (f for f in layout.table.samples(layout.header, layout.columns) if len(f))
     for frame, is_last in _last_marked(frames):
-        frame = layout.without_totals(frame) if is_last else frame
+        frame = layout.without_footer(frame) if is_last else frame
         blocks.append(layout.values(frame))
         ids += [] if layout.id_at is None else [frame[layout.id_at]]
         if sum(block.size for block in blocks) > MAX_VALUES_IN_MEMORY:
@@ -216,7 +225,7 @@ def _index_blocks(layout: _Layout, table: TextTable, size: int) -> ChunkedFile:
     ids = []
     with open_input(table.path) as file, progress("Checking features", size, "B") as bar:
         for (block, frame), is_last in _last_marked(_parse_blocks(layout, file)):
-            frame = layout.without_totals(frame) if is_last else frame
+            frame = layout.without_footer(frame) if is_last else frame
             n_rows = len(layout.values(frame))
             if not sizes or sizes[-1] + n_rows > step:
                 groups.append([])

@@ -78,9 +78,11 @@ def to_rows(
             f"{where(wrong[0])}: {lengths[wrong[0]]} values, but the first row has {width}. "
             "Give every sample as many, or name other columns with --feature-columns."
         )
+    numbers = values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+    if lengths.all():
+        return numbers.reshape(-1, width)
     rows = np.full((len(cells), width), np.nan, dtype)
-    numbers = values.cast(pa.from_numpy_dtype(dtype), safe=False)
-    rows[lengths > 0] = numbers.to_numpy(zero_copy_only=False).reshape(-1, width)
+    rows[lengths > 0] = numbers.reshape(-1, width)
     return rows
 
 
