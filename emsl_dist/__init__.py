@@ -8,6 +8,7 @@ from emsl_dist.version import __version__
 if TYPE_CHECKING:
     from emsl_dist.building import build_graph
     from emsl_dist.errors import ClusterError, InputError, StoreError, UnreachedWarning
+    from emsl_dist.estimators.auto import AutoLabeller
     from emsl_dist.estimators.clustering import EMS1LClustering
     from emsl_dist.estimators.ems1l import EMS1L
     from emsl_dist.estimators.learner import ActiveLearner
@@ -18,6 +19,7 @@ __all__ = [
     "EMS1L",
     "LGC",
     "ActiveLearner",
+    "AutoLabeller",
     "ClusterError",
     "EMS1LClustering",
     "Graph",
@@ -33,6 +35,7 @@ _HOMES = {
     "EMS1L": "estimators.ems1l",
     "LGC": "estimators.lgc",
     "ActiveLearner": "estimators.learner",
+    "AutoLabeller": "estimators.auto",
     "EMS1LClustering": "estimators.clustering",
     "Graph": "graph.graph",
     "build_graph": "building",

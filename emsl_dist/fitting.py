@@ -5,7 +5,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from emsl_dist.errors import InputError, UnreachedWarning
 from emsl_dist.limits import MAX_CLASSES
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
-from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore
@@ -45,10 +45,14 @@ def check_seeds(seeds: Seeds, name: str = "y") -> None:
         )
 
 
-def normalised_prior(shares: Any, seeds: Seeds) -> tuple[float, ...] | None:
-    """The user's class sizes, in the order of the classes, as shares of the samples."""
+def normalised_prior(
+    shares: Any, seeds: Seeds, classes: np.ndarray | None = None
+) -> tuple[float, ...] | None:
+    """The user's class sizes, by name or in the order of the classes, as shares of the samples."""
     if shares is None:
         return None
+    if isinstance(shares, Mapping) and classes is not None:
+        shares = [shares.get(name) for name in classes.tolist()]
     most = 1 if seeds.multilabel else np.inf
     try:
         prior = np.asarray(shares, dtype=float)
@@ -120,17 +124,30 @@ def announce(report: Report) -> None:
             UnreachedWarning,
             stacklevel=2,
         )
-    if report.n_stalled or not report.converged:
+    if report.n_rejected:
+        logger.info(
+            "%s samples seem to be of no labelled class, and get none.", f"{report.n_rejected:,}"
+        )
+    if report.caution:
+        warnings.warn(report.caution, stacklevel=2)
+    if report.n_stalled:
+        logger.info(
+            "%s samples beyond the solver's reach took the nearest label.", f"{report.n_stalled:,}"
+        )
+    if report.stopped.get("flow") == DRIFTED:
+        logger.info(
+            "The flow was stopped after %d steps, with borders still creeping.", report.n_iter
+        )
+    if cut_short := [solve for solve, reason in report.stopped.items() if reason == HIT_LIMIT]:
         from sklearn.exceptions import ConvergenceWarning  # a second to import, and rarely needed
 
-        missed = f", and {report.n_stalled:,} samples got no label" if report.n_stalled else ""
+        advice = (
+            "The graph is very long, so borders far from any label are rough: label more samples."
+            if cut_short[0].startswith("start")
+            else "Raise max_iter."
+        )
         warnings.warn(
-            f"The solver stopped early, after {report.n_iter} iterations{missed}. "
-            + (
-                "Label some of those or, for LGC, raise alpha and lower tol."
-                if report.converged
-                else "Raise max_iter."
-            ),
+            f"The solver stopped early: the {cut_short[0]} hit its limit of iterations. {advice}",
             ConvergenceWarning,
             stacklevel=2,
         )

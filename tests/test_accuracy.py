@@ -9,7 +9,7 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import datasets
-from emsl_dist import EMS1L, LGC, Graph, build_graph
+from emsl_dist import EMS1L, LGC, AutoLabeller, Graph, build_graph
 from emsl_dist.solvers import start
 from emsl_dist.solvers.blend import start_weight
 from emsl_dist.solvers.sizes import pool_sizes, shifts_for
@@ -158,15 +158,34 @@ def test_label_draws_cover_every_class_and_spoil_the_stated_share(digits, amount
     assert np.sum((y >= 0) & (y != truth)) == (n_labels // 10 if n_labels > 10 else 0)
 
 
-def path_graph(n):
-    return Graph.from_scipy(sp.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1]).tocsr())
+def path_graph(n, n_blocks=None):
+    W = sp.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1]).tocsr()
+    return Graph.from_scipy(W, n_blocks=n_blocks)
 
 
-def test_rows_that_the_start_never_got_to_are_not_guessed():
-    y = np.r_[0, 1, np.full(2998, -1)]
-    with pytest.warns(ConvergenceWarning, match="got no label"):
-        model = EMS1L(max_iter=2).fit(path_graph(3000), y)
-    assert np.all(model.transduction_[-1000:] == -1)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("model", [EMS1L(max_iter=2), LGC(), AutoLabeller()], ids=repr)
+def test_every_row_of_a_long_graph_takes_the_nearer_label(model):
+    y = np.full(6000, -1)
+    y[[300, 5700]] = 0, 1
+    labels = model.fit(path_graph(6000, n_blocks=4), y).transduction_
+    assert (labels[:2800] == 0).all() and (labels[3200:] == 1).all()
+    assert (labels >= 0).all()
+
+
+def test_a_report_says_why_each_solve_stopped(digits, digits_graph):
+    y = digits[2]
+    assert EMS1L().fit(digits_graph, y).report_.stopped == {
+        "start": "met its tolerance",
+        "flow": "met its tolerance",
+    }
+    for model, solve in ((EMS1L(max_iter=1, tol=0), "flow"), (LGC(max_iter=3), "spreading")):
+        with pytest.warns(ConvergenceWarning, match=f"the {solve} hit its limit"):
+            report = model.fit(digits_graph, y).report_
+        assert not report.converged and report.stopped[solve] == "hit its limit"
+    noise = np.random.default_rng(0).normal(size=(len(y), 10))
+    report = EMS1L(tol=1e-5, inner_iter=2).fit(noise, y).report_
+    assert not report.converged and report.stopped["flow"] == "met a raised tolerance"
 
 
 def test_a_row_midway_between_two_labels_gets_one_of_them():

@@ -9,7 +9,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 
-from emsl_dist import EMS1L, LGC, Graph, UnreachedWarning, build_graph
+from emsl_dist import EMS1L, LGC, AutoLabeller, Graph, UnreachedWarning, build_graph
 from emsl_dist.cli.main import main
 from emsl_dist.solvers.multilabel.blend import fit_blend
 from emsl_dist.solvers.multilabel.joint import SMOOTHING
@@ -213,7 +213,7 @@ def test_a_table_like_nihs_from_the_command_line(patients, tmp_path, monkeypatch
     assert main(["run", *arguments, "-o", "all.csv"]) == 0
     assert main(["predict", "g.zarr", "x.parquet", "-o", "again.csv"]) == 0
 
-    expected = EMS1L().fit(Graph.open("g.zarr"), hide(truth, groups < 200), groups)
+    expected = AutoLabeller().fit(Graph.open("g.zarr"), hide(truth, groups < 200), groups)
     columns = [f"score_{name}" for name in names]
     written = pd.read_csv("all.csv")
     np.testing.assert_allclose(written[columns], expected.label_distributions_, atol=1e-3)

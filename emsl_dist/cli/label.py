@@ -33,7 +33,24 @@ def register(commands: Commands) -> None:
 def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
     add_output(parser)
-    parser.add_argument("--method", choices=("auto", "ems1l", "lgc"), default="auto")
+    parser.add_argument(
+        "--method",
+        choices=("auto", "ems1l", "lgc"),
+        default="auto",
+        help="auto weighs EMS-1L, a wider graph and linear models by held-out labels",
+    )
+    parser.add_argument(
+        "--sensitivity",
+        type=float,
+        metavar="SHARE",
+        help="with several labels a sample: the share of each finding's cases to find "
+        "(default: aim at the best F1)",
+    )
+    parser.add_argument(
+        "--reject-novel",
+        action="store_true",
+        help="give no label to samples that seem to belong to no labelled class",
+    )
     parser.add_argument(
         "--class-prior",
         type=_named_share,
@@ -46,8 +63,8 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
     grouping.add_argument(
         "--group-column",
         metavar="NAME",
-        help="with several labels a sample: the labels' column of patients, whose samples inform "
-        "one another (default: Patient ID, if there is one)",
+        help="the labels' column of patients or other groups, whose samples are held out together "
+        "and inform one another (default: Patient ID, if there is one)",
     )
     grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
     add_solution(parser)

@@ -20,7 +20,7 @@ from emsl_dist.graph.build import build_store
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import check_output, locate
 from emsl_dist.io.lists import read_groups
-from emsl_dist.solvers.methods import settings_for
+from emsl_dist.solvers.methods import Settings, settings_for
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore, check_target
@@ -44,7 +44,7 @@ class _Labelling:
         self.seeds = Seeds.from_codes(self.labels.y, len(self.labels.classes), self._groups(ids))
         check_seeds(self.seeds, ", ".join(args.labels))
         self.given_ids = self.seeds.rows if ids is None else np.asarray(ids)[self.seeds.rows]
-        self.settings = settings_for(args.method, self._prior())
+        self.settings = self._settings()
         self.checkpoint = Checkpoint(Location.of(f"{args.output}.checkpoint"), fingerprint="")
         if args.restart:
             self.checkpoint.remove()
@@ -57,14 +57,14 @@ class _Labelling:
 
     def finish(self, client: Client | None) -> None:
         args = self.args
-        inputs = {
+        inputs: dict[str, Any] = {
             "features": locate(args.features) if "features" in args else None,
             "labels": [locate(path) for path in args.labels],
             "store": args.store and locate(args.store),
-            "workers": len(client.nthreads()) if client else 0,
         }
         with fit(self.store, self.seeds, self.settings, client, self.checkpoint) as result:
             solved = time.perf_counter()
+            inputs["workers"] = len(client.nthreads()) if client else 0
             solution = args.solution if args.store else None
             write_fit(result, self.labels, args.output, solution, self.layout)
             now = time.perf_counter()
@@ -78,12 +78,26 @@ class _Labelling:
             result.report.method,
             args.output,
         )
+        if result.report.accuracy is not None and not self.labels.multilabel:
+            logger.info(
+                "About %.0f %% should be right. `emsl review` says more.",
+                100 * result.report.accuracy,
+            )
+
+    def _settings(self) -> Settings:
+        args = self.args
+        if args.method != "auto" and (args.sensitivity is not None or args.reject_novel):
+            raise InputError("--sensitivity and --reject-novel are for --method auto.")
+        if args.sensitivity is not None and not self.labels.multilabel:
+            raise InputError("--sensitivity is for several labels a sample: add --multilabel.")
+        return settings_for(args.method, self._prior(), args.sensitivity, args.reject_novel)
 
     def _groups(self, ids: Any) -> Any:
         args = self.args
-        if args.group_column and not self.labels.multilabel:
-            raise InputError("--group-column is for several labels a sample: add --multilabel.")
-        if args.no_groups or not self.labels.multilabel:
+        has_use = self.labels.multilabel or args.method == "auto"
+        if args.group_column and not has_use:
+            raise InputError("--group-column is for --method auto, or several labels a sample.")
+        if args.no_groups or not has_use:
             return None
         columns = {"id_column": args.id_column, "group_column": args.group_column}
         return read_groups(args.labels, ids, len(self.labels.y), **columns)
@@ -121,7 +135,7 @@ def run(args: argparse.Namespace) -> None:
         store = None if args.overwrite else GraphStore.open(path)
     if store and store.manifest["fingerprint"] == settings.fingerprint(source):
         logger.info("Using the graph of these features in %s", path)
-        (store.data / "scratch").remove()  # left if the build was killed as it tidied up
+        store.tidy()  # in case the build was killed as it did so
         job.attach(store)
     else:
         store = None

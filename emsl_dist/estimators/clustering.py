@@ -1,5 +1,6 @@
 """Clustering by the 1-Laplacian flow."""
 
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +40,7 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
         n_neighbors: int = 10,
         metric: str = "auto",
         random_state: int | None = 0,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.balance = balance
@@ -50,6 +52,7 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.random_state = random_state
+        self.store = store
 
     def fit(self, X: Any, y: None = None) -> Self:
         settings = FlowSettings(

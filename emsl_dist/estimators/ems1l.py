@@ -1,6 +1,6 @@
 """The EMS-1L classifier."""
 
-from collections.abc import Mapping
+import os
 from dataclasses import fields
 from typing import Any
 
@@ -33,6 +33,8 @@ class EMS1L(GraphClassifier):
         gives the paper's soft labels, which are nearly all 0 or 1.
     one_against_rest : for a multi-label y, solve each column alone, on the graph only.
     n_neighbors, metric, random_state : for the graph, if `fit` is given features.
+    store : where to build that graph, so that the features never enter this process. A graph of
+        the same features there is used again, and any other is refused.
 
     Attributes
     ----------
@@ -59,6 +61,7 @@ class EMS1L(GraphClassifier):
         n_neighbors: int = 10,
         metric: str = "auto",
         random_state: int | None = 0,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         self.class_prior = class_prior
         self.max_iter = max_iter
@@ -73,11 +76,11 @@ class EMS1L(GraphClassifier):
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.random_state = random_state
+        self.store = store
 
     def _settings(self, seeds: Seeds, classes: np.ndarray) -> EMS1LSettings:
-        prior = self.class_prior
-        if isinstance(prior, Mapping):
-            prior = [prior.get(name) for name in classes.tolist()]
+        if seeds.multilabel and not self.one_against_rest:
+            self._warn_if_set(["balance", "dt", "blend"], "y has several labels a row")
         chosen = {field.name: getattr(self, field.name) for field in fields(EMS1LSettings)}
-        chosen["class_prior"] = normalised_prior(prior, seeds)
+        chosen["class_prior"] = normalised_prior(self.class_prior, seeds, classes)
         return EMS1LSettings(**chosen)

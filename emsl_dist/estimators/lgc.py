@@ -1,5 +1,6 @@
 """The LGC classifier."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class LGC(GraphClassifier):
     client : by default the current Dask client, or else threads.
     max_iter : the most iterations.
     one_against_rest : for a multi-label y, solve each column alone, on the graph only.
-    n_neighbors, metric, random_state : for the graph, if `fit` is given features.
+    n_neighbors, metric, random_state, store : for the graph, as for `EMS1L`.
 
     Attributes
     ----------
@@ -41,6 +42,7 @@ class LGC(GraphClassifier):
         n_neighbors: int = 10,
         metric: str = "auto",
         random_state: int | None = 0,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         self.alpha = alpha
         self.class_balance = class_balance
@@ -51,6 +53,7 @@ class LGC(GraphClassifier):
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.random_state = random_state
+        self.store = store
 
     def _settings(self, seeds: Seeds, classes: np.ndarray) -> LGCSettings:
         return LGCSettings(

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from distributed import Client
@@ -17,6 +17,7 @@ from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
 _PROBED_CELLS = 24
+_COMBINED_VALUES = 2**20
 _Columns = slice | list[int]
 
 
@@ -37,6 +38,40 @@ class Attachment(NamedTuple):
         return mean
 
 
+class Carrier(Protocol):
+    """A model that sees a new sample's own features, besides its neighbours' scores."""
+
+    def view(self, features: np.ndarray) -> np.ndarray:
+        """A row of evidence for each row of stored features."""
+
+    def combine(
+        self, own_view: np.ndarray, weights: np.ndarray, scores: np.ndarray, views: np.ndarray
+    ) -> np.ndarray:
+        """New samples' scores. The last three have a column for each neighbour."""
+
+
+class Placement(NamedTuple):
+    """An attachment, with a carrier's view of the samples and of their distinct neighbours."""
+
+    attachment: Attachment
+    carrier: Carrier | None
+    own_view: np.ndarray
+    views: np.ndarray
+
+    def scores(self, scores_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        if self.carrier is None:
+            return self.attachment.average(scores_of)
+        rows, slots = np.unique(self.attachment.rows, return_inverse=True)
+        scores, weights = scores_of(rows), self.attachment.weights
+        slots, result = slots.reshape(weights.shape), np.empty_like(self.own_view)
+        step = max(_COMBINED_VALUES // (slots.shape[1] * scores.shape[1]), 1)
+        for first in range(0, len(slots), step):
+            some = slice(first, first + step)
+            nearby = scores[slots[some]], self.views[slots[some]]
+            result[some] = self.carrier.combine(self.own_view[some], weights[some], *nearby)
+        return result
+
+
 def check_attachable(store: GraphStore, source: Source) -> None:
     if not store.has("features"):
         raise InputError(
@@ -52,14 +87,24 @@ def check_attachable(store: GraphStore, source: Source) -> None:
 
 def attach(store: GraphStore, source: Source, client: Client | None) -> Iterator[Attachment]:
     """One attachment for each chunk of the source."""
-    return _over_chunks(_attach_chunk, store, source, client)
+    return (placement.attachment for placement in place(store, source, None, client))
+
+
+def place(
+    store: GraphStore, source: Source, carrier: Carrier | None, client: Client | None
+) -> Iterator[Placement]:
+    return _over_chunks(_place_chunk, store, source, client, carrier, store.n_rows)
 
 
 def induce(
-    store: GraphStore, solution: Solution, source: Source, client: Client | None
+    store: GraphStore,
+    solution: Solution,
+    source: Source,
+    client: Client | None,
+    carrier: Carrier | None = None,
 ) -> Iterator[np.ndarray]:
     """The scores of each chunk of the source, from a stored solution."""
-    return _over_chunks(_score_chunk, store, source, client, solution)
+    return _over_chunks(_score_chunk, store, source, client, carrier, solution)
 
 
 def _over_chunks(
@@ -89,18 +134,49 @@ def _column_order(store: GraphStore, source: Source) -> _Columns:
 
 
 def _score_chunk(
-    chunk: Any, first_row: int, name: str, order: _Columns, store: GraphStore, solution: Solution
+    chunk: Any,
+    first_row: int,
+    name: str,
+    order: _Columns,
+    store: GraphStore,
+    carrier: Carrier | None,
+    solution: Solution,
 ) -> np.ndarray:
-    return _attach_chunk(chunk, first_row, name, order, store).average(solution.take)
+    placement = _place_chunk(chunk, first_row, name, order, store, carrier, solution.n_rows)
+    return placement.scores(solution.take)
 
 
-def _attach_chunk(
-    chunk: Any, first_row: int, name: str, order: _Columns, store: GraphStore
-) -> Attachment:
-    model, settings = store.read_model(), store.manifest["settings"]
+def _place_chunk(
+    chunk: Any,
+    first_row: int,
+    name: str,
+    order: _Columns,
+    store: GraphStore,
+    carrier: Carrier | None,
+    n_scored: int,
+) -> Placement:
+    """Only the first `n_scored` rows can be neighbours: any others were added after the fit."""
+    model = store.read_model()
     reduction = Reduction.from_arrays(model)
-    searched = slice(reduction.n_searched)
-    queries = reduction.transform(finite_rows(chunk, first_row, name)[:, order])[:, searched].copy()
+    features = reduction.transform(finite_rows(chunk, first_row, name)[:, order])
+    queries = features[:, : reduction.n_searched].copy()
+    attachment, blocks = _attach(queries, store, model, n_scored)
+    if carrier is None:
+        return Placement(attachment, None, np.empty(0), np.empty(0))
+    own_view, rows = carrier.view(features), np.unique(attachment.rows)
+    views = np.zeros((len(rows), own_view.shape[1]), np.float32)
+    for block in blocks:
+        _, nodes, slots = np.intersect1d(store.read("rows", block), rows, True, True)
+        if len(nodes):
+            views[slots] = carrier.view(store.read("features", block)[nodes])
+    return Placement(attachment, carrier, own_view, views)
+
+
+def _attach(
+    queries: np.ndarray, store: GraphStore, model: dict[str, np.ndarray], n_scored: int
+) -> tuple[Attachment, list[int]]:
+    """Also returns the blocks that were searched."""
+    settings, searched = store.manifest["settings"], []
     found = Neighbours.none(len(queries), settings["n_neighbors"])
     is_exact = settings["search"] == "exact"
     probes = nearest(queries, model["centres"], min(_PROBED_CELLS, len(model["centres"])))
@@ -112,14 +188,19 @@ def _attach_chunk(
         wanted = [c for c in np.flatnonzero(model["block_of_cell"] == block) if len(askers[c])]
         if not (wanted or is_exact):
             continue
-        points = store.read("features", block)[:, searched].copy()
+        rows = store.read("rows", block)
+        # A set of copies stands as its leader, or it would fill a sample's whole list.
+        copies = store.read("copies", block)[:, 0] if store.has("copies") else []
+        if not len(nodes := np.flatnonzero((rows < n_scored) & ~np.isin(rows, copies))):
+            continue
+        searched.append(block)
+        points = store.read("features", block)[nodes, : queries.shape[1]]
         # A node's radius rides in the low bits of its key.
-        radius_bits = store.read("radii", block).view(np.uint32)
-        keys = store.read("rows", block).astype(np.int64) << 32 | radius_bits
+        keys = (rows.astype(np.int64) << 32 | store.read("radii", block).view(np.uint32))[nodes]
         if is_exact:
             found.consider(np.arange(len(queries)), queries, points, keys)
             continue
-        cells = store.read("cells", block)
+        cells = store.read("cells", block)[nodes]
         for cell in wanted:
             if len(inside := np.flatnonzero(cells == cell)):
                 found.consider(askers[cell], queries[askers[cell]], points[inside], keys[inside])
@@ -128,4 +209,4 @@ def _attach_chunk(
     weights = edge_weights(found.distances, radii(found.distances)[:, None], node_radii)
     weights[found.keys < 0] = 0
     weights /= np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    return Attachment(np.maximum(found.keys >> 32, 0), weights)
+    return Attachment(np.maximum(found.keys >> 32, 0), weights), searched

@@ -49,7 +49,9 @@ def classify(team: Team, seeds: Seeds, settings: EMS1LSettings, saver: Saver) ->
         report = Report(**saved)
     else:
         given = None if settings.class_prior is None else np.array(settings.class_prior)
-        report = Report("ems1l", class_prior=find_start(team, seeds, given, saver).tolist())
+        shares, converged = find_start(team, seeds, given, saver)
+        report = Report("ems1l", class_prior=shares.tolist())
+        report.tell_stop("start", converged)
         team.each(partial(_begin_at_start, seeds))
         centre(team)
         save()

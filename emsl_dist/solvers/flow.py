@@ -17,7 +17,7 @@ from emsl_dist.limits import check_choice, check_count, check_number
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.balance import BALANCES
-from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
 from emsl_dist.solvers.primal_dual import PrimalDual
 
 _PATIENCE = 15  # outer steps, after which the tolerance doubles with each
@@ -91,7 +91,8 @@ def run_flow(
         after_step()
 
     report.n_iter, report.n_inner_iter = len(history), len(history) * settings.inner_iter
-    report.converged = has_settled() or not history
+    converged = not history or history[-1]["changed"] < settings.tol
+    report.tell_stop("flow", converged, DRIFTED if has_settled() else HIT_LIMIT)
     if n_timed := (len(history) - first_step) * settings.inner_iter:
         report.seconds["iteration"] = inner_seconds / n_timed
     team.each(lambda block: block.drop("flow.label"))

@@ -72,5 +72,6 @@ def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> R
         mass = team.sum(lambda block: block["raw"].sum(axis=0, dtype=np.float64))
         scale = (1 / np.where(mass > 0, mass, 1)).astype(np.float32)
         team.each(lambda block: np.multiply(block["raw"], scale, out=block["raw"]))
-    report = Report("lgc", n_iter, converged=converged)
+    report = Report("lgc", n_iter)
+    report.tell_stop("spreading", converged)
     return publish(team, seeds, lambda block: block["raw"], report)

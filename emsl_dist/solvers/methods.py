@@ -5,19 +5,24 @@ from typing import TypeAlias
 
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers import ems1l, lgc
+from emsl_dist.solvers import auto, ems1l, lgc, multilabel
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.checkpoint import Checkpoint
 
-Settings: TypeAlias = ems1l.EMS1LSettings | lgc.LGCSettings
+Settings: TypeAlias = auto.AutoSettings | ems1l.EMS1LSettings | lgc.LGCSettings
 
 
-def settings_for(method: str, class_prior: tuple[float, ...] | None) -> Settings:
+def settings_for(
+    method: str,
+    class_prior: tuple[float, ...] | None,
+    sensitivity: float | None = None,
+    reject_novel: bool = False,
+) -> Settings:
     """The defaults of the command line's `--method`."""
-    if method == "lgc":
-        return lgc.LGCSettings()
-    return ems1l.EMS1LSettings(class_prior=class_prior)
+    if method == "auto":
+        return auto.AutoSettings(class_prior, sensitivity, reject_novel)
+    return lgc.LGCSettings() if method == "lgc" else ems1l.EMS1LSettings(class_prior=class_prior)
 
 
 def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoint | None) -> Report:
@@ -28,8 +33,8 @@ def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoin
 
 
 def _program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
+    if isinstance(settings, auto.AutoSettings):
+        return auto.classify
     if seeds.multilabel:
-        from emsl_dist.solvers import multilabel
-
         return multilabel.one_against_rest if settings.one_against_rest else multilabel.classify
     return lgc.classify if isinstance(settings, lgc.LGCSettings) else ems1l.classify

@@ -5,15 +5,15 @@ where m gives every class the same total weight. With few labels this is close t
 (Calder et al. 2020), and with many to Laplace learning. A wrong label bends it but is not obeyed.
 """
 
-from typing import cast
-
 import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
-from emsl_dist.solvers.partitions import cuts, walk, winners
+from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled
+from emsl_dist.solvers.nearest_label import indicate_nearest
+from emsl_dist.solvers.partitions import cuts, neighbour_mean, winners
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.sizes import Calibration, calibrate
 
@@ -22,26 +22,33 @@ _TOL, _MAX_ITER = 1e-3, 1000
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
 
-def find_start(team: Team, seeds: Seeds, shares: np.ndarray | None, saver: Saver) -> np.ndarray:
-    """Leave "start" on each block: scores whose rows sum to 1. Returns the class shares.
+def find_start(
+    team: Team, seeds: Seeds, shares: np.ndarray | None, saver: Saver
+) -> tuple[np.ndarray, bool]:
+    """Leave "start" on each block: scores whose rows sum to 1, or to 0 where no label reaches.
 
-    Needs "reached". The scores are all 0 at a node that the labels' influence did not get to.
+    Needs "reached". Returns the class shares, and whether the solve met its tolerance.
     """
-    _find_potentials(team, seeds, saver)
-    _mark_informed(team)
-    sample = _sample(team, seeds.n_classes)
-    # One member decides, so that all use the same numbers whatever their BLAS.
-    options = calibrate(sample, seeds.counts, shares) if team.rank == 0 else None
-    natural, chosen = cast(tuple[Calibration, Calibration], team.share(options)[0])
+    converged = find_potentials(team, seeds, saver, _TOL, "Starting point")
+    sample = sample_reached(team, "potentials", seeds.n_classes)
+    natural, chosen = agreed(team, lambda: calibrate(sample, seeds.counts, shares))
     if shares is None and _cuts_much_less(team, seeds, natural, chosen):
         chosen = natural
 
     def rescale(block: Block) -> None:
-        block.put("start", chosen.apply(block["potentials"]) * block["informed"][:, None])
-        block.drop("potentials", "informed")
+        block.put("start", chosen.apply(block["potentials"]) * block["reached"][:, None])
+        block.drop("potentials")
 
     team.each(rescale)
-    return chosen.shares
+    return chosen.shares, converged
+
+
+def sample_reached(team: Team, name: str, n_columns: int) -> np.ndarray:
+    """Some rows of a table, from those that have a path to a label."""
+    rate = _SAMPLED_ROWS / team.count(lambda block: np.count_nonzero(block["reached"]))
+    return gather_rows(
+        team, lambda b: b["reached"] & is_sampled(b, rate), lambda b: b[name][:, :n_columns]
+    )
 
 
 def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibration) -> bool:
@@ -58,7 +65,8 @@ def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibr
     return bool(np.all(measure(first) <= measure(second) * [_CLEAR_GAP, 1]))
 
 
-def _find_potentials(team: Team, seeds: Seeds, saver: Saver) -> None:
+def find_potentials(team: Team, seeds: Seeds, saver: Saver, tol: float, stage: str = "") -> bool:
+    """Leave "potentials". Needs "reached". Returns whether the solve met its tolerance."""
     weights = seeds.counts.mean() / seeds.counts
 
     def diagonal(block: Block) -> np.ndarray:
@@ -75,37 +83,27 @@ def _find_potentials(team: Team, seeds: Seeds, saver: Saver) -> None:
         values[nodes, classes] += weights[classes]
         return values
 
-    system = LinearSystem(sources, seeds.n_classes, diagonal=diagonal)
-    solve(team, system, "potentials", _TOL, _MAX_ITER, "Starting point", saver)
+    def count_untouched(block: Block) -> int:
+        return int(np.count_nonzero(block["reached"] & ~block["potentials"].any(axis=1)))
 
+    def residual(block: Block) -> np.ndarray:
+        guess = block["guess"]
+        pull = (block.degree[:, None] * neighbour_mean(block, guess))[:, columns]
+        product = diagonal(block)[:, None] * guess[: block.n_rows, columns] - pull
+        # The guess is not yet less 1 / classes, and the operator turns a constant into m times it.
+        return sources(block) - product + (diagonal(block) - block.degree)[:, None] / n_classes
 
-def _mark_informed(team: Team) -> None:
-    """Leave "informed": whether the solve, which spreads one edge an iteration, got to a node.
+    def add_guess(block: Block) -> None:
+        block["potentials"][:, columns] += block["guess"][: block.n_rows, columns] - 1 / n_classes
+        block.drop("guess")
 
-    Neighbours count too, because a node midway between two classes has potentials of 0.
-    """
-
-    def begin(block: Block) -> None:
-        moved = block.put("informed", np.any(block["potentials"], axis=1))
-        block.field("walk", 1, halo=True)[: block.n_rows, 0] = moved
-
-    def widen(block: Block) -> None:
-        block["informed"][block["walk"][: block.n_rows, 0] > 0] = True
-        block.drop("walk")
-
-    team.each(begin)
-    walk(team, 1)
-    team.each(widen)
-
-
-def _sample(team: Team, n_classes: int) -> np.ndarray:
-    """Potentials of reached rows, chosen by row number so that any blocks give the same ones."""
-    rate = _SAMPLED_ROWS / team.count(lambda block: np.count_nonzero(block["reached"]))
-
-    def choose(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        # Multiples of the golden ratio fall evenly, whatever period the rows' order has.
-        chosen = block["reached"] & (block.rows * ((5**0.5 - 1) / 2) % 1 < rate)
-        return block.rows[chosen], block["potentials"][chosen, :n_classes]
-
-    rows, potentials = map(np.concatenate, zip(*team.gather(choose), strict=True))
-    return potentials[np.argsort(rows)]
+    n_classes, columns = seeds.n_classes, slice(seeds.n_classes)
+    system = LinearSystem(sources, n_classes, diagonal=diagonal)
+    converged = solve(team, system, "potentials", tol, _MAX_ITER, stage, saver)[1]
+    if team.count(count_untouched):
+        # An iteration spreads one edge, so on a long graph start from each row's nearest label.
+        indicate_nearest(team, seeds, "guess")
+        system = system._replace(right_side=residual)
+        converged = solve(team, system, "potentials", tol, _MAX_ITER, stage)[1]
+        team.each(add_guess)
+    return converged

@@ -1,20 +1,12 @@
-"""How far to trust each source of evidence: logistic regression on labels that it has not seen."""
-
-from typing import NamedTuple
+"""The likelihood of findings: each is present or absent by its own log-odds."""
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
+
+from emsl_dist.solvers.stacking.trust import Blend, fit_trust
 
 _LEAST_TRUST = 0.02  # so that scores still rank when no source has proved itself
 _TRUST_STIFFNESS = 2.0
-
-
-class Blend(NamedTuple):
-    """log-odds = offset + Σ trust · evidence."""
-
-    trust: np.ndarray  # for each source, shared by all findings
-    offset: np.ndarray  # for each finding
 
 
 def fit_blend(
@@ -28,18 +20,10 @@ def fit_blend(
 
     Where the weights are 0, the answer is the prior trust and the prevalence.
     """
-    n_sources = len(prior_trust)
-    prior = np.concatenate([prior_trust, logit(prevalence)])
-    stiffness = np.concatenate([np.full(n_sources, _TRUST_STIFFNESS), np.ones(len(prevalence))])
-    evidence = evidence.astype(np.float64)
 
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        odds = evidence @ parameters[:n_sources] + parameters[n_sources:]
-        errors, pull = weights * (expit(odds) - present), stiffness * (parameters - prior)
+    def loss(odds: np.ndarray) -> tuple[float, np.ndarray]:
         value = np.vdot(weights, np.logaddexp(0, odds) - present * odds)
-        slope = np.concatenate([np.tensordot(errors, evidence, 2), errors.sum(axis=0)])
-        return value + pull @ (parameters - prior) / 2, slope + pull
+        return value, weights * (expit(odds) - present)
 
-    bounds = [(_LEAST_TRUST, np.inf)] * n_sources + [(-np.inf, np.inf)] * len(prevalence)
-    best = minimize(loss, prior, jac=True, bounds=bounds, options={"ftol": 1e-12}).x
-    return Blend(best[:n_sources], best[n_sources:])
+    stiffness = Blend(np.full(len(prior_trust), _TRUST_STIFFNESS), np.ones(len(prevalence)))
+    return fit_trust(evidence, loss, Blend(prior_trust, logit(prevalence)), stiffness, _LEAST_TRUST)

@@ -1,137 +1,142 @@
-"""What the graph, the features and a row's group each say about its findings, in log-odds.
-
-Each source leaves two arrays on the blocks: its name holds the evidence from all labels, and
-`held_out(name)` the evidence from the labels outside each row's own fold.
-"""
+"""What the graph, the features and a row's group each say about its findings, in log-odds."""
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.lgc import LGCSettings
-from emsl_dist.solvers.multilabel.labels import N_FOLDS, FoldedLabels
-from emsl_dist.solvers.multilabel.ridge import Moments, cross_fit
-from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.solvers.multilabel.blend import fit_blend
+from emsl_dist.solvers.multilabel.labels import residuals, tally
+from emsl_dist.solvers.multilabel.ridge import LinearModel, Moments, choose_prior, tamed
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut
+from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
+from emsl_dist.solvers.stacking.trust import Blend
 
-GRAPH, FEATURES, GROUP = "graph", "features", "group"
+GRAPH, FEATURES = "graph", "features"
+_STORED = "features.stored"
 _PRIOR_MASS = 0.1  # of the labelled mass that reaches an average row
 _ROWS_PER_PRODUCT = 8192
+_FEWEST_OF_EACH = 2  # positives and negatives outside a fold, for its evidence to be judged
+_FOLD_TOL = 1e-3
 
 
-def held_out(name: str) -> str:
-    return f"{name}.held_out"
+class FindingPanel:
+    def __init__(self, team: Team, seeds: Seeds, diffusion: LGCSettings | None = None) -> None:
+        self.team, self.n_findings = team, seeds.n_classes
+        self.labels = Folds(seeds, team.store.read_copies())
+        self.prevalence = tally(self.labels).prevalence
+        self.n_iter, self.converged = 0, True  # of the latest solves
+        self._diffusion = diffusion or LGCSettings(tol=1e-4)
+        self._deviation = np.sqrt(self.prevalence * (1 - self.prevalence)).astype(np.float32)
+        self._prior_trust = {GRAPH: 1.0}
+        if team.store.has("features"):
+            self._prior_trust[FEATURES] = 0.5
+            team.each(lambda block: block.put(_STORED, block.features()))
+            n_features = team.blocks[0][_STORED].shape[1]
+            # `count` keeps one running total where `sum` would hold every block's matrices at once.
+            self._moments = [Moments(sums, n_features) for sums in team.count(self._products)]
+            self._coverage = tally(self.labels).known / self.labels.weights.sum()
+            self._prior = agreed(team, lambda: choose_prior(self._moments, self._coverage))
+        self._grouped = FEATURES if FEATURES in self._prior_trust else GRAPH
+        if seeds.groups is not None:
+            self._prior_trust[GROUP] = 0.7 * self._prior_trust[self._grouped]
+            self._prior_trust[self._grouped] *= 0.3
+        self.names = list(self._prior_trust)
 
+    def consult(self, left_out: LeftOut) -> None:
+        self._from_graph(left_out)
+        if FEATURES in self.names:
+            self._from_features(left_out)
+        if (groups := self.labels.seeds.groups) is not None:
+            average_over_groups(self.team, groups, self._grouped)
 
-def from_graph(
-    team: Team, labels: FoldedLabels, settings: LGCSettings, saver: Saver
-) -> tuple[int, bool]:
-    """The share of positives in the labels that spread to a row. Returns how the solves went."""
-    team.each(lambda block: block.zeros(held_out(GRAPH), (block.n_rows, labels.n_findings)))
+    def log_odds(self, table: np.ndarray) -> np.ndarray:
+        return table
 
-    def keep(block: Block) -> None:
-        inside = labels.folds_in(block) == fold
-        block[held_out(GRAPH)][inside] = block[GRAPH][inside]
+    def judged(self, left_out: LeftOut) -> np.ndarray:
+        known, present = tally(self.labels, left_out)
+        is_learnt = np.minimum(present, known - present) >= _FEWEST_OF_EACH
+        is_unseen = ~self.labels.taught(left_out)[:, None]
+        return (self.labels.values != UNLABELLED) & is_unseen & is_learnt
 
-    saved = saver.restore("folds") or {"n_done": 0}
-    for fold in range(saved["n_done"], N_FOLDS):
-        _spread(team, labels, settings, max(settings.tol, 1e-3), fold)
-        team.each(keep)
-        saver.offer("folds", [held_out(GRAPH)], {"n_done": fold + 1})
-    return _spread(team, labels, settings, settings.tol, None)
+    def weigh(self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Blend:
+        prior_trust = np.array(list(self._prior_trust.values()))
+        return fit_blend(evidence, values == 1, weights, prior_trust, self.prevalence)
 
+    def probabilities(self, odds: np.ndarray) -> np.ndarray:
+        return expit(odds)
 
-def _spread(
-    team: Team, labels: FoldedLabels, settings: LGCSettings, tol: float, without_fold: int | None
-) -> tuple[int, bool]:
-    """q = p + T(y − p) / (T m + κ), with T = (1 − α)(D − αW)⁻¹ and m marking known labels."""
-    tally, columns = labels.tally(without_fold), slice(labels.n_findings)
-    prevalence = tally.prevalence.astype(np.float32)
-    prior_mass = (_PRIOR_MASS * np.maximum(tally.known, 1) / team.n_rows).astype(np.float32)
-    weights = (1 - settings.alpha) * labels.weights * (labels.folds != without_fold)
+    def own_view(self, blend: Blend) -> dict[str, np.ndarray]:
+        """The linear model of all the labels. A new sample is a group of its own."""
+        if FEATURES not in self.names:
+            return {}
+        coefficients = self._model.coefficients
+        parts = {
+            "coefficients": coefficients,
+            "intercept": -self._model.mean @ coefficients,
+            "deviation": self._deviation,
+            "offset": blend.offset,
+            "trust": blend.trust[self.names.index(FEATURES) :].sum(),
+        }
+        return {name: np.asarray(part, np.float32) for name, part in parts.items()}
 
-    def sources(block: Block) -> np.ndarray:
+    def release(self) -> None:
+        self.team.each(lambda block: block.drop(_STORED))
+
+    def _from_graph(self, left_out: LeftOut) -> None:
+        """q = p + T(y − p) / (T m + κ), with T = (1 − α)(D − αW)⁻¹ and m marking known labels."""
+        team, labels, settings = self.team, self.labels, self._diffusion
+        counts, columns = tally(labels, left_out), slice(self.n_findings)
+        prevalence = counts.prevalence.astype(np.float32)
+        prior_mass = (_PRIOR_MASS * np.maximum(counts.known, 1) / team.n_rows).astype(np.float32)
+        weights = (1 - settings.alpha) * labels.weights * labels.taught(left_out)
+
+        def sources(block: Block) -> np.ndarray:
+            which, nodes = block.locate(labels.rows)
+            values = labels.values[which]
+            amounts = values != UNLABELLED if name == "mass" else residuals(values, prevalence)
+            right_side = np.zeros((block.n_rows, self.n_findings), np.float32)
+            right_side[nodes] = weights[which, None] * amounts
+            return right_side
+
+        def log_odds(block: Block) -> None:
+            mass = np.maximum(block["mass"][:, columns], 0) + prior_mass
+            share = np.clip(prevalence + block["excess"][:, columns] / mass, *limits)
+            block.put(GRAPH, logit(share) - logit(prevalence))
+            block.drop("mass", "excess")
+
+        outcomes, tol = [], max(settings.tol, _FOLD_TOL) if left_out else settings.tol
+        for name in ("mass", "excess"):
+            system = LinearSystem(sources, self.n_findings, settings.alpha)
+            outcomes.append(solve(team, system, name, tol, settings.max_iter))
+        limits = 1e-3 * prevalence, 1 - 1e-3 * (1 - prevalence)
+        team.each(log_odds)
+        self.n_iter = max(n_iter for n_iter, _ in outcomes)
+        self.converged = all(converged for _, converged in outcomes)
+
+    def _from_features(self, left_out: LeftOut) -> None:
+        """A linear model of the stored components. Only sums leave a block."""
+        kept = [fold.products for at, fold in enumerate(self._moments) if at not in left_out]
+        moments = self._moments[0]._replace(products=np.sum(kept, axis=0))
+        (model,) = agreed(
+            self.team, lambda: LinearModel.fit(moments, self._coverage, [self._prior])
+        )
+        self.team.each(lambda b: b.put(FEATURES, tamed(model.predict(b[_STORED]), self._deviation)))
+        self._model = model
+
+    def _products(self, block: Block) -> np.ndarray:
+        labels, features = self.labels, block[_STORED]
         which, nodes = block.locate(labels.rows)
-        known = labels.values[which] != UNLABELLED
-        amounts = known if name == "mass" else labels.residuals(which, prevalence)
-        right_side = np.zeros((block.n_rows, labels.n_findings), np.float32)
-        right_side[nodes] = weights[which, None] * amounts
-        return right_side
-
-    def log_odds(block: Block) -> None:
-        mass = np.maximum(block["mass"][:, columns], 0) + prior_mass
-        share = np.clip(prevalence + block["excess"][:, columns] / mass, *limits)
-        block.put(GRAPH, logit(share) - logit(prevalence))
-        block.drop("mass", "excess")
-
-    outcomes = []
-    for name in ("mass", "excess"):
-        system = LinearSystem(sources, labels.n_findings, settings.alpha)
-        outcomes.append(solve(team, system, name, tol, settings.max_iter, "Spreading labels"))
-    limits = 1e-3 * prevalence, 1 - 1e-3 * (1 - prevalence)
-    team.each(log_odds)
-    return max(n_iter for n_iter, _ in outcomes), all(converged for _, converged in outcomes)
-
-
-def from_features(team: Team, labels: FoldedLabels) -> None:
-    """A linear model of the stored components. Only sums leave a block."""
-    tally = labels.tally()
-    deviation = np.sqrt(tally.prevalence * (1 - tally.prevalence)).astype(np.float32)
-
-    def products(block: Block) -> np.ndarray:
-        features = block.features()
-        which, nodes = block.locate(labels.rows)
-        width = 1 + features.shape[1] + labels.n_findings
+        width = 1 + features.shape[1] + self.n_findings
         sums = np.zeros((N_FOLDS, width, width))
         for fold in range(N_FOLDS):
             inside = np.flatnonzero(labels.folds[which] == fold)
             for some in np.array_split(inside, len(inside) // _ROWS_PER_PRODUCT + 1):
-                residuals = labels.residuals(which[some], tally.prevalence) / deviation
-                table = np.column_stack([np.ones(len(some)), features[nodes[some]], residuals])
+                targets = residuals(labels.values[which[some]], self.prevalence) / self._deviation
+                table = np.column_stack([np.ones(len(some)), features[nodes[some]], targets])
                 sums[fold] += (table.T * labels.weights[which[some]]) @ table
         return sums
-
-    def predict(block: Block) -> None:
-        features, folds = block.features(), labels.folds_in(block)
-        # A change of s deviations is s / deviation in log-odds while it is small; asinh tames it.
-        block.put(FEATURES, np.arcsinh(models[-1].predict(features) / deviation))
-        held = block.zeros(held_out(FEATURES), block[FEATURES].shape)
-        for fold, model in enumerate(models[:-1]):
-            held[folds == fold] = np.arcsinh(model.predict(features[folds == fold]) / deviation)
-
-    # `count` keeps one running total where `sum` would hold every block's matrices at once.
-    sums = team.count(products)
-    n_features = sums.shape[1] - 1 - labels.n_findings
-    coverage = tally.known / labels.weights.sum()
-    models = cross_fit([Moments(fold, n_features) for fold in sums], coverage)
-    team.each(predict)
-
-
-def from_groups(team: Team, groups: np.ndarray, source: str) -> None:
-    """The mean of another source over each row's group."""
-    _average(team, groups, source, GROUP)
-    _average(team, groups, held_out(source), held_out(GROUP))
-
-
-def _average(team: Team, groups: np.ndarray, given: str, name: str) -> None:
-    sizes = np.bincount(groups)
-
-    def partial_sums(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        shared = sizes[groups[block.rows]] > 1
-        present, slots = np.unique(groups[block.rows[shared]], return_inverse=True)
-        sums = np.zeros((len(present), block[given].shape[1]), np.float32)
-        np.add.at(sums, slots, block[given][shared])
-        return present, sums
-
-    def average(block: Block) -> None:
-        group = groups[block.rows]
-        shared = sizes[group] > 1
-        block.put(name, block[given])[shared] = totals[group[shared]] / sizes[group[shared], None]
-
-    pieces = team.gather(partial_sums)
-    totals = np.zeros((len(sizes), pieces[0][1].shape[1]), np.float32)
-    for present, sums in pieces:
-        totals[present] += sums
-    team.each(average)

@@ -18,18 +18,15 @@ from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.lgc import LGCSettings
-from emsl_dist.solvers.multilabel import evidence
-from emsl_dist.solvers.multilabel.blend import Blend, fit_blend
-from emsl_dist.solvers.multilabel.evidence import FEATURES, GRAPH, GROUP, held_out
-from emsl_dist.solvers.multilabel.labels import N_FOLDS, FoldedLabels
+from emsl_dist.solvers.multilabel.evidence import FindingPanel
 from emsl_dist.solvers.multilabel.scores import publish
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
-from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.stacking.stack import HELD, stack
+from emsl_dist.solvers.stacking.trust import Blend
 
 SMOOTHING = 0.2  # γ
-_BLEND_LABELS = 500_000  # a sample of this many settles the blend's few numbers
-_FEWEST_OF_EACH = 2  # positives and negatives outside a fold, for its evidence to be judged
 
 
 def classify(
@@ -38,68 +35,32 @@ def classify(
     if saved := saver.restore("odds"):
         report = Report(**saved)
     else:
-        report = _weigh_evidence(team, seeds, settings, saver)
+        is_lgc = isinstance(settings, LGCSettings)
+        panel = FindingPanel(team, seeds, settings if is_lgc else None)
+        report = weigh_evidence(team, panel, None if is_lgc else settings.class_prior, saver)[0]
+        team.each(lambda block: block.drop(HELD))
         saver.offer("odds", ["odds"], vars(report))
     if isinstance(settings, EMS1LSettings):
         _denoise(team, seeds, settings, report)
     return publish(team, seeds, lambda block: expit(block["odds"]), report)
 
 
-def _weigh_evidence(
-    team: Team, seeds: Seeds, settings: EMS1LSettings | LGCSettings, saver: Saver
-) -> Report:
-    """Leave f as "odds"."""
-    labels = FoldedLabels(seeds)
-    diffusion = settings if isinstance(settings, LGCSettings) else LGCSettings(tol=1e-4)
-    n_iter, converged = evidence.from_graph(team, labels, diffusion, saver)
-    prior_trust = {GRAPH: 1.0}
-    if team.store.has("features"):
-        evidence.from_features(team, labels)
-        prior_trust[FEATURES] = 0.5
-    if seeds.groups is not None:
-        source = FEATURES if FEATURES in prior_trust else GRAPH
-        evidence.from_groups(team, seeds.groups, source)
-        prior_trust[GROUP] = 0.7 * prior_trust[source]
-        prior_trust[source] *= 0.3
-
-    trust, offset = _blend(team, labels, prior_trust)
-    prevalence = labels.tally().prevalence
-    if isinstance(settings, EMS1LSettings) and settings.class_prior:
-        offset = offset + logit(settings.class_prior) - logit(prevalence)
-        prevalence = np.array(settings.class_prior)
-
-    def combine(block: Block) -> None:
-        odds = offset + sum(t * block[name] for t, name in zip(trust, prior_trust, strict=True))
-        block.drop(*prior_trust, *map(held_out, prior_trust))
-        block.put("odds", odds.astype(np.float32))
-
-    team.each(combine)
-    report = Report("lgc", n_iter, converged=converged, class_prior=prevalence.tolist())
-    shares = (f"{name} {t:.2f}" for name, t in zip(prior_trust, trust, strict=True))
-    report.note = f"Weights of the evidence, from held-out labels: {', '.join(shares)}."
-    return report
-
-
-def _blend(team: Team, labels: FoldedLabels, prior_trust: dict[str, float]) -> Blend:
-    n_sampled = max(_BLEND_LABELS // labels.n_findings, 1)
-    sample = np.sort(np.random.default_rng(0).permutation(len(labels.rows))[:n_sampled])
-
-    def look_up(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        found, nodes = block.locate(labels.rows[sample])
-        return found, np.stack([block[held_out(name)][nodes] for name in prior_trust], axis=-1)
-
-    found, held = map(np.concatenate, zip(*team.gather(look_up), strict=True))
-    tallies = map(labels.tally, range(N_FOLDS))
-    fewest = np.array([np.minimum(t.present, t.known - t.present) for t in tallies])
-    values = labels.values[sample]
-    judged = (values != UNLABELLED) & (fewest[labels.folds[sample]] >= _FEWEST_OF_EACH)
-    return fit_blend(
-        held[np.argsort(found)],
-        values == 1,
-        labels.weights[sample, None] * judged,
-        np.array(list(prior_trust.values())),
-        labels.tally().prevalence,
+def weigh_evidence(
+    team: Team, panel: FindingPanel, class_prior: tuple[float, ...] | None, saver: Saver
+) -> tuple[Report, Blend, np.ndarray]:
+    """Leave f as "odds". Also returns what `stack` does."""
+    n_done = (saver.restore("folds") or {"n_done": 0})["n_done"]
+    blend, judged = stack(
+        team, panel, n_done, lambda n: saver.offer("folds", [HELD], {"n_done": n})
     )
+    panel.release()
+    prevalence = np.array(class_prior or panel.prevalence)
+    shift = (logit(prevalence) - logit(panel.prevalence)).astype(np.float32)
+    team.each(lambda block: np.add(block["odds"], shift, out=block["odds"]))
+    report = Report("lgc", panel.n_iter, class_prior=prevalence.tolist())
+    report.tell_stop("spreading", panel.converged)
+    report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), judged)
+    return report, blend._replace(offset=blend.offset + shift), judged
 
 
 def _denoise(team: Team, seeds: Seeds, settings: EMS1LSettings, report: Report) -> None:
@@ -138,4 +99,4 @@ def _denoise(team: Team, seeds: Seeds, settings: EMS1LSettings, report: Report) 
     solver.release()
     report.method, report.n_iter = "ems1l", len(report.history)
     report.n_inner_iter = report.n_iter * settings.inner_iter
-    report.converged &= moved < settings.tol or not report.history
+    report.tell_stop("flow", moved < settings.tol or not report.history)

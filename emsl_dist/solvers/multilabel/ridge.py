@@ -82,19 +82,21 @@ class LinearModel:
         return features @ coefficients - (self.mean @ self.coefficients).astype(np.float32)
 
 
-def cross_fit(folds: Sequence[Moments], coverage: np.ndarray) -> list[LinearModel]:
-    """A model without each fold, then one of all, under the prior that held-out rows favour."""
+def choose_prior(folds: Sequence[Moments], coverage: np.ndarray) -> Prior:
+    """The prior whose models of the other folds agree best with each fold."""
     whole = folds[0]._replace(products=np.sum([fold.products for fold in folds], axis=0))
-    candidates, agreement, spread = [], np.zeros(len(PRIORS)), np.zeros(len(PRIORS))
+    agreement, spread = np.zeros((2, len(PRIORS)))
     for fold in folds:
         rest = whole._replace(products=whole.products - fold.products)
-        candidates.append(LinearModel.fit(rest, coverage, PRIORS))
         _, xx, xr, _ = fold.centred()
-        for at, model in enumerate(candidates[-1]):
+        for at, model in enumerate(LinearModel.fit(rest, coverage, PRIORS)):
             agreement[at] += np.vdot(model.coefficients, xr)
             spread[at] += np.vdot(model.coefficients * coverage, xx @ model.coefficients)
     # Correlation and not squared error: the scale is fitted later, and only the ranking counts.
     correlation = agreement.clip(0) / np.sqrt(np.maximum(spread, 1e-30))
-    chosen = int(np.argmax(correlation + _CLEAR_GAIN >= correlation.max()))
-    final = LinearModel.fit(whole, coverage, [PRIORS[chosen]])
-    return [models[chosen] for models in candidates] + final
+    return PRIORS[int(np.argmax(correlation + _CLEAR_GAIN >= correlation.max()))]
+
+
+def tamed(change: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """A change of s deviations is s / deviation in log-odds while it is small; asinh tames it."""
+    return np.arcsinh(change / deviation)

@@ -7,6 +7,8 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.copies import make_copies_agree
+from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
@@ -22,14 +24,19 @@ def publish(
     mark_reached(team, seeds)
     never_known = (seeds.values == UNLABELLED).all(axis=0)
 
-    def finish(block: Block) -> int:
+    def finish(block: Block) -> np.ndarray:
         raw = block.put("raw", probabilities(block).astype(np.float32))
-        scores = block.put("scores", raw)
+        scores, is_given = block.put("scores", raw), np.zeros(raw.shape, bool)
         nodes, values = seeds.within(block)
-        scores[nodes] = np.where(values == UNLABELLED, scores[nodes], values)
-        label = block.put("label", decide(scores, multilabel=True))
+        is_given[nodes] = values != UNLABELLED
+        scores[nodes] = np.where(is_given[nodes], values, scores[nodes])
+        make_copies_agree(block, scores, is_given)
+        label = block.put("label", decide(scores, True, report.thresholds))
         label[~block["reached"][:, None] | never_known] = UNLABELLED
-        return int(np.sum(~block["reached"]))
+        guessed = ~is_given & (label != UNLABELLED)
+        return np.array([np.sum(~block["reached"]), np.sum(label[guessed]), *guessed.sum(axis=0)])
 
-    report.n_unreached = team.count(finish)
+    report.n_unreached, n_found, *n_guessed = team.count(finish).tolist()
+    prevalence = seeds.counts / np.maximum((seeds.values != UNLABELLED).sum(axis=0), 1)
+    report.caution = scarcity_warning(n_found, prevalence @ n_guessed) or ""
     return report

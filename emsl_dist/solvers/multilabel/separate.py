@@ -41,6 +41,7 @@ def one_against_rest(
             report.n_iter = max(report.n_iter, outcome.n_iter)
             report.n_inner_iter += outcome.n_inner_iter
             report.converged &= outcome.converged
+            report.stopped |= {f"{k} of finding {finding}": v for k, v in outcome.stopped.items()}
         team.each(keep)
         saver.offer("findings", ["findings"], {"n_done": finding + 1, "report": vars(report)})
     return publish(team, seeds, lambda block: block["findings"], report)

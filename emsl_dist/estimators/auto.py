@@ -1,0 +1,95 @@
+"""The default classifier, which weighs several methods by held-out labels."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from emsl_dist.estimators.base import GraphClassifier
+from emsl_dist.estimators.targets import decode
+from emsl_dist.fitting import Fit, normalised_prior
+from emsl_dist.graph.induction import place
+from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.auto.carry import carrier_for
+from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.seeds import Seeds
+
+
+class AutoLabeller(GraphClassifier):
+    """Label every row by what labels that they did not see say of several methods.
+
+    They are the EMS-1L flow, short walks on a wider graph, and linear models of the features.
+    This is what `emsl run` does by default. docs/method.md gives the model.
+
+    Parameters
+    ----------
+    client : by default the current Dask client, or else threads.
+    random_state : seed for the graph, if `fit` is given features.
+    class_prior : the classes' sizes or shares, or the findings' prevalence, as a mapping or in the
+        order of `classes_`. By default they are estimated.
+    sensitivity : for a multi-label y, the share of each finding's cases that its threshold should
+        find. By default the thresholds aim at the best F1.
+    reject_novel : give no label to the graph's rows that seem to belong to no labelled class.
+    n_neighbors, metric, store : for the graph, as for `EMS1L`.
+
+    Attributes
+    ----------
+    transduction_ : each row's class; -1 if it has no path to a label, or is rejected.
+    label_distributions_ : each row's calibrated probabilities, in the order of `classes_`.
+    estimated_accuracy_ : on the unlabelled rows; NaN if too few labels can be held out.
+    label_doubt_ : for each row, the held-out chance that its label is wrong; NaN if it has none.
+    novelty_ : for each row, higher where it more likely belongs to no labelled class.
+    trust_ : the weight of each source of evidence.
+    thresholds_ : for a multi-label y, the probability above which each finding is present.
+    graph_ : the graph.
+    """
+
+    def __init__(
+        self,
+        client: Any = None,
+        random_state: int | None = 0,
+        *,
+        class_prior: Any = None,
+        sensitivity: float | None = None,
+        reject_novel: bool = False,
+        n_neighbors: int = 10,
+        metric: str = "auto",
+        store: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.client = client
+        self.random_state = random_state
+        self.class_prior = class_prior
+        self.sensitivity = sensitivity
+        self.reject_novel = reject_novel
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.store = store
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """For new samples: their neighbours' probabilities, corrected by their own features."""
+        check_is_fitted(self, "transduction_")
+        carrier = carrier_for(self.report_.model, self.transduction_.ndim == 2)
+        chunks = place(self.graph_.store, self._new_source(X), carrier, self.client)
+        return np.concatenate([c.scores(self.label_distributions_.__getitem__) for c in chunks])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The classes of new samples; -1 for one whose neighbours all have none."""
+        scores = self.predict_proba(X)
+        return decode(self.classes_, decide(scores, self.transduction_.ndim == 2, self.thresholds_))
+
+    def _uses_groups(self, seeds: Seeds) -> bool:
+        return True
+
+    def _settings(self, seeds: Seeds, classes: np.ndarray) -> AutoSettings:
+        if not seeds.multilabel:
+            self._warn_if_set(["sensitivity"], "y has one label a row")
+        prior = normalised_prior(self.class_prior, seeds, classes)
+        return AutoSettings(prior, self.sensitivity, self.reject_novel, score_novelty=True)
+
+    def _collect(self, fit: Fit) -> None:
+        report = fit.report
+        self.label_doubt_, self.novelty_ = fit.read("doubt", "novelty")
+        self.estimated_accuracy_ = np.nan if report.accuracy is None else report.accuracy
+        self.trust_ = report.trust
+        self.thresholds_ = None if report.thresholds is None else np.array(report.thresholds)

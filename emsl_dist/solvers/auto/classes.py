@@ -1,0 +1,224 @@
+"""The sources of evidence for one label a row. Each gives every row a distribution."""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import log_softmax
+
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.saver import Saver
+from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.wide import WideGraph
+from emsl_dist.solvers.auto.features import Features
+from emsl_dist.solvers.auto.linear import Linear, fit_discriminant, fit_logistic
+from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.distributions import factors_for, log_evidence, normalise, softmax
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.stacking.folds import Folds, LeftOut
+from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
+from emsl_dist.solvers.stacking.trust import Blend, fit_trust
+from emsl_dist.solvers.start import find_potentials, sample_reached
+
+FLOW, NEAR, LINEAR, SPREAD, TAUGHT, TAUGHT_SPREAD = (
+    "flow",
+    "near",
+    "linear",
+    "spread",
+    "taught",
+    "ts",
+)
+FLOW_SCORES = "flow.scores"  # EMS-1L's result from all the labels, which the caller leaves
+_PRIOR_TRUST = {
+    FLOW: 0.7,
+    NEAR: 0.1,
+    LINEAR: 0.1,
+    SPREAD: 0.1,
+    TAUGHT: 0.1,
+    TAUGHT_SPREAD: 0.1,
+    GROUP: 0.1,
+}
+_STIFFNESS = 10.0
+_FITTED_LABELS = 30_000
+_FOLD_TOL = 1e-2
+
+
+class ClassPanel:
+    """Needs "reached" and FLOW_SCORES."""
+
+    def __init__(self, team: Team, labels: Folds) -> None:
+        self.team, self.labels, self.n_classes = team, labels, labels.seeds.n_classes
+        self.names = [FLOW, NEAR]
+        self.models: dict[str, Linear] = {}
+        self.wide = WideGraph(team)
+        self.features = Features(team) if team.store.has("features") else None
+        if self.features:
+            self.names += [LINEAR, SPREAD, TAUGHT, TAUGHT_SPREAD]
+            self.wide.reweigh(self.features.of, self.features.width)
+            self._products = team.sum(self._products_of)
+            self._fitted, self._fitted_weights = _capped_by_class(labels, _FITTED_LABELS)
+            self._fitted_rows = self.features.at(labels.rows[self._fitted])
+        if labels.seeds.groups is not None:
+            self.names.append(GROUP)
+        self._sizes = team.sum(lambda b: b[FLOW_SCORES][b["reached"]].sum(0, dtype=np.float64))
+
+    def consult(self, left_out: LeftOut) -> None:
+        seeds = self.labels.seeds_without(left_out)
+        mark_reached(self.team, seeds)
+        if left_out:
+            self._from_start(seeds)
+        else:
+            self.team.each(lambda block: block.put(FLOW, block[FLOW_SCORES]))
+        self._from_near_labels(seeds)
+        if self.features:
+            self._from_logistic(self.features, seeds, self.labels.taught(left_out))
+            self._from_guesses(self.features, seeds)
+        if (groups := self.labels.seeds.groups) is not None:
+            average_over_groups(self.team, groups, SPREAD if self.features else FLOW)
+
+    def log_odds(self, table: np.ndarray) -> np.ndarray:
+        return log_evidence(table)
+
+    def judged(self, left_out: LeftOut) -> np.ndarray:
+        return ~self.labels.taught(left_out)
+
+    def weigh(self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Blend:
+        own = np.arange(len(values)), values
+
+        def loss(odds: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_softmax(odds, axis=1)
+            errors = np.exp(logs)
+            errors[own] -= 1
+            return -weights @ logs[own], errors * weights[:, None]
+
+        prior = Blend(
+            np.array([_PRIOR_TRUST[name] for name in self.names]), np.zeros(self.n_classes)
+        )
+        return fit_trust(
+            evidence, loss, prior, Blend(*(np.full(len(p), _STIFFNESS) for p in prior))
+        )
+
+    def probabilities(self, odds: np.ndarray) -> np.ndarray:
+        return softmax(odds)
+
+    def own_view(self, blend: Blend) -> dict[str, np.ndarray]:
+        """The linear models of all the labels, and how much a row's own features count by them."""
+        if not self.features:
+            return {}
+        trust = dict(zip(self.names, blend.trust, strict=True))
+        own = [trust[LINEAR] + 0.3 * trust[SPREAD], trust[TAUGHT] + 0.3 * trust[TAUGHT_SPREAD]]
+        models = Linear(*map(np.stack, zip(self.models[LINEAR], self.models[TAUGHT], strict=True)))
+        return self.features.space._asdict() | models._asdict() | {"trust": np.float32(own)}
+
+    def release(self) -> None:
+        self.wide.release()
+        self.team.each(lambda block: block.drop(FLOW_SCORES))
+        if self.features:
+            self.features.release()
+
+    def _from_start(self, seeds: Seeds) -> None:
+        """Within a fold the flow's start stands in for it, at a fraction of the cost."""
+        team, columns = self.team, slice(self.n_classes)
+        find_potentials(team, seeds, Saver(team, None), _FOLD_TOL)
+        sample = sample_reached(team, "potentials", self.n_classes)
+        scale, offset = agreed(team, partial(_meet_sizes, sample, self._sizes))
+
+        def finish(block: Block) -> None:
+            block.put(FLOW, softmax(block["potentials"][:, columns] * scale + offset))
+            block.drop("potentials")
+
+        team.each(finish)
+
+    def _from_near_labels(self, seeds: Seeds) -> None:
+        """The labels that a short walk on the wide graph meets, with every class's mass made 1."""
+
+        def begin(block: Block) -> None:
+            block.zeros(NEAR, (block.n_rows, self.n_classes))[seeds.within(block)] = 1
+
+        self.team.each(begin)
+        self.wide.spread(NEAR, 0.85, 10)
+        mass = self.team.sum(lambda block: np.einsum("ij->j", block[NEAR], dtype=np.float64))
+        self.team.each(lambda block: normalise(block[NEAR], (1 / mass).astype(np.float32)))
+
+    def _from_logistic(self, features: Features, seeds: Seeds, taught: np.ndarray) -> None:
+        """Logistic regression on the labels, by itself and then smoothed on the wide graph."""
+        kept = taught[self._fitted]
+        data = self._fitted_rows[kept], self.labels.values[self._fitted[kept]]
+        model = self.models[LINEAR] = agreed(
+            self.team, partial(fit_logistic, *data, self._fitted_weights[kept], self.n_classes)
+        )
+
+        def predict(block: Block) -> None:
+            chances = block.put(LINEAR, softmax(model.logits(features.of(block))))
+            _impose(seeds, block, normalise(block.put(SPREAD, np.square(chances))))
+
+        self.team.each(predict)
+        self.wide.spread(SPREAD, 0.7, 6)
+        self.team.each(lambda block: normalise(block[SPREAD]))
+
+    def _from_guesses(self, features: Features, seeds: Seeds) -> None:
+        """A linear discriminant taught by all the rows, with the classes guessed so far."""
+
+        def class_sums(block: Block) -> np.ndarray:
+            floor = np.float32(0.01 / self.n_classes)
+            guesses = ((block[FLOW] + floor) * (block[SPREAD] + floor)).argmax(axis=1)
+            nodes, given = seeds.within(block)
+            guesses[nodes] = given
+            ones, nodes = np.ones(block.n_rows, np.float32), np.arange(block.n_rows + 1)
+            members = sp.csc_array((ones, guesses, nodes), (self.n_classes, block.n_rows))
+            return np.column_stack([members @ features.of(block), members @ ones]).astype(float)
+
+        def predict(block: Block) -> np.ndarray:
+            logits = block.put(TAUGHT, model.logits(features.of(block)))
+            return logits.max(axis=1).sum(dtype=float) - logits.sum(dtype=float) / self.n_classes
+
+        def soften(block: Block) -> None:
+            block[TAUGHT][:] = softmax(block[TAUGHT] * sharpness)
+            _impose(seeds, block, block.put(TAUGHT_SPREAD, block[TAUGHT]))
+
+        sums = self.team.sum(class_sums)
+        model = agreed(
+            self.team, partial(fit_discriminant, self._products, sums[:, :-1], sums[:, -1])
+        )
+        sharpness = np.float32(
+            _sharpness(self.team.sum(predict) / self.team.n_rows, self.n_classes)
+        )
+        self.models[TAUGHT] = Linear(*(part * sharpness for part in model))
+        self.team.each(soften)
+        self.wide.spread(TAUGHT_SPREAD, 0.6, 4)
+        self.team.each(lambda block: normalise(block[TAUGHT_SPREAD]))
+
+    def _products_of(self, block: Block) -> np.ndarray:
+        rows = self.features.of(block)
+        return (rows.T @ rows).astype(np.float64)
+
+
+def _impose(seeds: Seeds, block: Block, chances: np.ndarray) -> None:
+    nodes, classes = seeds.within(block)
+    chances[nodes] = 0
+    chances[nodes, classes] = 1
+
+
+def _sharpness(lead: float, n_classes: int) -> float:
+    """The factor that gives odds of 90 to 1 to a row whose best score has the mean `lead`."""
+    return float(np.log(90 * (n_classes - 1)) * (1 - 1 / n_classes) / max(lead, 1e-12))
+
+
+def _meet_sizes(potentials: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A scale and an offset for each column, whose softmax gives the classes these sizes."""
+    mean, spread = potentials.mean(axis=0), np.maximum(potentials.std(axis=0), 1e-20)
+    scores = (potentials - mean) / spread
+    sharpness = _sharpness(scores.max(axis=1).mean() - scores.mean(), len(sizes))
+    factors = factors_for(softmax(scores * np.float32(sharpness)), sizes)
+    return sharpness / spread, np.log(factors) - sharpness * mean / spread
+
+
+def _capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `most` labels, taking all of the rare classes', and weights that restore the rest."""
+    counts = labels.seeds.counts
+    ascending = np.sort(counts)
+    cap = max(((most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)).max(), 20)
+    chance = np.minimum(cap / counts, 1)[labels.values]
+    kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    return kept, labels.weights[kept] / chance[kept]

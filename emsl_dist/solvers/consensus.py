@@ -1,0 +1,35 @@
+"""Small tables that every member holds, and the choices made from them."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numpy as np
+
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+
+T = TypeVar("T")
+
+
+def agreed(team: Team, choose: Callable[[], T]) -> T:
+    """One member works it out, so that all use the same numbers whatever their BLAS."""
+    return cast(T, team.share(choose() if team.rank == 0 else None)[0])
+
+
+def is_sampled(block: Block, rate: float) -> np.ndarray:
+    """About this share of the nodes, chosen by row number so that any blocks give the same ones."""
+    # Multiples of the golden ratio fall evenly, whatever period the rows' order has.
+    return block.rows * ((5**0.5 - 1) / 2) % 1 < rate
+
+
+def gather_rows(
+    team: Team, choose: Callable[[Block], np.ndarray], table: Callable[[Block], np.ndarray]
+) -> np.ndarray:
+    """The chosen nodes' rows of a table, in the user's order."""
+
+    def take(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        chosen = choose(block)
+        return block.rows[chosen], table(block)[chosen]
+
+    rows, values = map(np.concatenate, zip(*team.gather(take), strict=True))
+    return values[np.argsort(rows)]

@@ -1,0 +1,33 @@
+"""Tables with a distribution over the classes in each row."""
+
+import numpy as np
+
+from emsl_dist.kernels.rows import divide_by_sums, subtract_maxima
+
+
+def normalise(table: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+    """Scale the columns and make each row sum to 1, in place. A row of zeros becomes uniform."""
+    if factors is not None:
+        table *= factors
+    divide_by_sums(table)
+    return table
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    chances = np.array(logits, np.float32, order="C")
+    subtract_maxima(chances)
+    return normalise(np.exp(chances, out=chances))
+
+
+def log_evidence(chances: np.ndarray) -> np.ndarray:
+    """The log, after 1 % of a uniform distribution is added: no source can rule a class out."""
+    return np.log(chances + np.float32(0.01 / chances.shape[1]))
+
+
+def factors_for(chances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Column factors after which the rows, normalised again, sum to `sizes` in proportion."""
+    chances, factors = chances + np.float32(1e-20), np.ones(len(sizes), np.float32)
+    for _ in range(20):  # Sinkhorn's iteration
+        factors = sizes / ((1 / (chances @ factors)) @ chances)
+        factors = np.maximum(factors / factors.max(), 1e-12).astype(np.float32)
+    return factors
