@@ -64,7 +64,7 @@ class Placement(NamedTuple):
         rows, slots = np.unique(self.attachment.rows, return_inverse=True)
         scores, weights = scores_of(rows), self.attachment.weights
         slots, result = slots.reshape(weights.shape), np.empty_like(self.own_view)
-        step = max(_COMBINED_VALUES // (slots.shape[1] * scores.shape[1]), 1)
+        step = max(_COMBINED_VALUES // (weights[0].size * scores.shape[1]), 1)
         for first in range(0, len(slots), step):
             some = slice(first, first + step)
             nearby = scores[slots[some]], self.views[slots[some]]
@@ -190,7 +190,7 @@ def _attach(
             continue
         rows = store.read("rows", block)
         # A set of copies stands as its leader, or it would fill a sample's whole list.
-        copies = store.read("copies", block)[:, 0] if store.has("copies") else []
+        copies = store.read("copies", block)[:, 0] if store.has("copies") else np.empty(0)
         if not len(nodes := np.flatnonzero((rows < n_scored) & ~np.isin(rows, copies))):
             continue
         searched.append(block)

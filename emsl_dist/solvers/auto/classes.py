@@ -21,25 +21,15 @@ from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
 from emsl_dist.solvers.stacking.trust import Blend, fit_trust
 from emsl_dist.solvers.start import find_potentials, sample_reached
 
-FLOW, NEAR, LINEAR, SPREAD, TAUGHT, TAUGHT_SPREAD = (
-    "flow",
-    "near",
-    "linear",
-    "spread",
-    "taught",
-    "ts",
-)
+FLOW, NEAR = "flow", "near labels"
+LINEAR, LINEAR_SPREAD = "linear", "linear spread"
+TAUGHT, TAUGHT_SPREAD = "self-taught", "self-taught spread"
 FLOW_SCORES = "flow.scores"  # EMS-1L's result from all the labels, which the caller leaves
-_PRIOR_TRUST = {
-    FLOW: 0.7,
-    NEAR: 0.1,
-    LINEAR: 0.1,
-    SPREAD: 0.1,
-    TAUGHT: 0.1,
-    TAUGHT_SPREAD: 0.1,
-    GROUP: 0.1,
-}
-_STIFFNESS = 10.0
+# The trust before any label is held out. Few labels are best used by the flow.
+_FLOW_TRUST, _OTHER_TRUST = 0.55, 0.1
+_TRUST_STIFFNESS, _OFFSET_STIFFNESS = 4.0, 10.0
+# For each spread on the wide graph: α, and the hops after which under a fifth of its mass is left.
+_SPREADS = {NEAR: (0.85, 10), LINEAR_SPREAD: (0.7, 6), TAUGHT_SPREAD: (0.6, 4)}
 _FITTED_LABELS = 30_000
 _FOLD_TOL = 1e-2
 
@@ -53,10 +43,10 @@ class ClassPanel:
         self.models: dict[str, Linear] = {}
         self.wide = WideGraph(team)
         self.features = Features(team) if team.store.has("features") else None
-        if self.features:
-            self.names += [LINEAR, SPREAD, TAUGHT, TAUGHT_SPREAD]
+        if features := self.features:
+            self.names += [LINEAR, LINEAR_SPREAD, TAUGHT, TAUGHT_SPREAD]
             self.wide.reweigh(self.features.of, self.features.width)
-            self._products = team.sum(self._products_of)
+            self._products = team.sum(lambda block: _products(features.of(block)))
             self._fitted, self._fitted_weights = _capped_by_class(labels, _FITTED_LABELS)
             self._fitted_rows = self.features.at(labels.rows[self._fitted])
         if labels.seeds.groups is not None:
@@ -75,7 +65,7 @@ class ClassPanel:
             self._from_logistic(self.features, seeds, self.labels.taught(left_out))
             self._from_guesses(self.features, seeds)
         if (groups := self.labels.seeds.groups) is not None:
-            average_over_groups(self.team, groups, SPREAD if self.features else FLOW)
+            average_over_groups(self.team, groups, LINEAR_SPREAD if self.features else FLOW)
 
     def log_odds(self, table: np.ndarray) -> np.ndarray:
         return log_evidence(table)
@@ -92,12 +82,10 @@ class ClassPanel:
             errors[own] -= 1
             return -weights @ logs[own], errors * weights[:, None]
 
-        prior = Blend(
-            np.array([_PRIOR_TRUST[name] for name in self.names]), np.zeros(self.n_classes)
-        )
-        return fit_trust(
-            evidence, loss, prior, Blend(*(np.full(len(p), _STIFFNESS) for p in prior))
-        )
+        trust = np.array([_FLOW_TRUST if name == FLOW else _OTHER_TRUST for name in self.names])
+        offset = np.zeros(self.n_classes)
+        stiffness = Blend(np.full_like(trust, _TRUST_STIFFNESS), offset + _OFFSET_STIFFNESS)
+        return fit_trust(evidence, loss, Blend(trust, offset), stiffness)
 
     def probabilities(self, odds: np.ndarray) -> np.ndarray:
         return softmax(odds)
@@ -107,9 +95,14 @@ class ClassPanel:
         if not self.features:
             return {}
         trust = dict(zip(self.names, blend.trust, strict=True))
-        own = [trust[LINEAR] + 0.3 * trust[SPREAD], trust[TAUGHT] + 0.3 * trust[TAUGHT_SPREAD]]
+        own = [
+            trust[LINEAR] + 0.3 * trust[LINEAR_SPREAD],
+            trust[TAUGHT] + 0.3 * trust[TAUGHT_SPREAD],
+        ]
         models = Linear(*map(np.stack, zip(self.models[LINEAR], self.models[TAUGHT], strict=True)))
-        return self.features.space._asdict() | models._asdict() | {"trust": np.float32(own)}
+        return (
+            self.features.space._asdict() | models._asdict() | {"trust": np.array(own, np.float32)}
+        )
 
     def release(self) -> None:
         self.wide.release()
@@ -137,7 +130,7 @@ class ClassPanel:
             block.zeros(NEAR, (block.n_rows, self.n_classes))[seeds.within(block)] = 1
 
         self.team.each(begin)
-        self.wide.spread(NEAR, 0.85, 10)
+        self.wide.spread(NEAR, *_SPREADS[NEAR])
         mass = self.team.sum(lambda block: np.einsum("ij->j", block[NEAR], dtype=np.float64))
         self.team.each(lambda block: normalise(block[NEAR], (1 / mass).astype(np.float32)))
 
@@ -151,18 +144,18 @@ class ClassPanel:
 
         def predict(block: Block) -> None:
             chances = block.put(LINEAR, softmax(model.logits(features.of(block))))
-            _impose(seeds, block, normalise(block.put(SPREAD, np.square(chances))))
+            _impose(seeds, block, normalise(block.put(LINEAR_SPREAD, np.square(chances))))
 
         self.team.each(predict)
-        self.wide.spread(SPREAD, 0.7, 6)
-        self.team.each(lambda block: normalise(block[SPREAD]))
+        self.wide.spread(LINEAR_SPREAD, *_SPREADS[LINEAR_SPREAD])
+        self.team.each(lambda block: normalise(block[LINEAR_SPREAD]))
 
     def _from_guesses(self, features: Features, seeds: Seeds) -> None:
         """A linear discriminant taught by all the rows, with the classes guessed so far."""
 
         def class_sums(block: Block) -> np.ndarray:
             floor = np.float32(0.01 / self.n_classes)
-            guesses = ((block[FLOW] + floor) * (block[SPREAD] + floor)).argmax(axis=1)
+            guesses = ((block[FLOW] + floor) * (block[LINEAR_SPREAD] + floor)).argmax(axis=1)
             nodes, given = seeds.within(block)
             guesses[nodes] = given
             ones, nodes = np.ones(block.n_rows, np.float32), np.arange(block.n_rows + 1)
@@ -186,12 +179,12 @@ class ClassPanel:
         )
         self.models[TAUGHT] = Linear(*(part * sharpness for part in model))
         self.team.each(soften)
-        self.wide.spread(TAUGHT_SPREAD, 0.6, 4)
+        self.wide.spread(TAUGHT_SPREAD, *_SPREADS[TAUGHT_SPREAD])
         self.team.each(lambda block: normalise(block[TAUGHT_SPREAD]))
 
-    def _products_of(self, block: Block) -> np.ndarray:
-        rows = self.features.of(block)
-        return (rows.T @ rows).astype(np.float64)
+
+def _products(rows: np.ndarray) -> np.ndarray:
+    return (rows.T @ rows).astype(np.float64)
 
 
 def _impose(seeds: Seeds, block: Block, chances: np.ndarray) -> None:

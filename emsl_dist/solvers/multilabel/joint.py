@@ -35,9 +35,8 @@ def classify(
     if saved := saver.restore("odds"):
         report = Report(**saved)
     else:
-        is_lgc = isinstance(settings, LGCSettings)
-        panel = FindingPanel(team, seeds, settings if is_lgc else None)
-        report = weigh_evidence(team, panel, None if is_lgc else settings.class_prior, saver)[0]
+        panel = FindingPanel(team, seeds, settings if isinstance(settings, LGCSettings) else None)
+        report = weigh_evidence(team, panel, getattr(settings, "class_prior", None), saver)[0]
         team.each(lambda block: block.drop(HELD))
         saver.offer("odds", ["odds"], vars(report))
     if isinstance(settings, EMS1LSettings):

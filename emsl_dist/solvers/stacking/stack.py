@@ -1,6 +1,6 @@
 """Fit every source without each fold, weigh them by the labels left out, then fit them on all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
@@ -24,7 +24,7 @@ class Panel(Protocol):
     """Some sources of evidence, and the likelihood that joins them."""
 
     labels: Folds
-    names: Sequence[str]
+    names: list[str]
 
     def consult(self, left_out: LeftOut) -> None:
         """Leave each source's (nodes, classes) table on the blocks, under its name."""
@@ -98,7 +98,8 @@ def report_held_out(team: Team, panel: Panel, blend: Blend, judged: np.ndarray) 
 
 def learning_curve(team: Team, panel: Panel) -> list[tuple[int, HeldOut]]:
     """For one, two and three fifths of the labels: their number, and the fit's view of the rest."""
-    points, labels = [], panel.labels
+    points: list[tuple[int, HeldOut]] = []
+    labels = panel.labels
     for left_out in _CURVE:
         if (judged := panel.judged(left_out)).any():
             team.report("Learning curve", len(points), len(_CURVE))
