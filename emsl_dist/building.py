@@ -21,6 +21,7 @@ from emsl_dist.io.features.frames import NAME, is_frame
 from emsl_dist.io.features.missing import IMPUTATIONS, filled, typical_values
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.limits import check_choice
+from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.graph_store import GraphStore
@@ -89,12 +90,13 @@ def graph_of(
     overwrite: bool = False,
 ) -> Graph:
     client = resolve_client(client)
-    if store is None:
-        if client and source.is_lazy:  # it may be made of futures, which threads cannot read
-            values = source.array.compute(scheduler=client)
-            source = Source(values, source.name, None, source.column_names, source.reading)
-        client = None
-    return Graph(build_store(source, store, settings, client, ids, overwrite))
+    with claim(client):
+        if store is None:
+            if client and source.is_lazy:  # it may be made of futures, which threads cannot read
+                values = source.array.compute(scheduler=client)
+                source = Source(values, source.name, None, source.column_names, source.reading)
+            client = None
+        return Graph(build_store(source, store, settings, client, ids, overwrite))
 
 
 def stored_graph_of(

@@ -23,6 +23,8 @@ from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import attach
 from emsl_dist.graph.source import Source
 from emsl_dist.io.features.frames import is_frame
+from emsl_dist.runtime.claims import claim
+from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
@@ -147,9 +149,14 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         y : a class for each row, -1 where it is unknown; or, for several labels a row, a matrix
             of 1, 0 and -1 with a column for each. If the samples have ids, a Series or data frame
             that is indexed by id is matched by it, and may leave out the unlabelled rows.
-        groups : for a multi-label y, what each row belongs to, such as a patient.
+        groups : what each row belongs to, such as a patient. EMS1L and LGC use it only for a
+            multi-label y.
         checkpoint : a folder that the workers can reach. A fit that is cut off resumes from it.
         """
+        with claim(resolve_client(self.client)):  # workers must outlast a build in this process
+            return self._fit(X, y, groups, checkpoint)
+
+    def _fit(self, X: Any, y: Any, groups: Any, checkpoint: str | os.PathLike[str] | None) -> Self:
         if isinstance(X, Graph):
             n_samples, ids = X.n_samples, X.ids if is_indexed(y) or is_indexed(groups) else None
         else:
@@ -214,5 +221,5 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         if self._uses_groups(seeds):
             return replace(seeds, groups=codes)
         reason = "one_against_rest is set" if seeds.multilabel else "y has one label a row"
-        warnings.warn(f"groups is ignored by {type(self).__name__}, as {reason}.", stacklevel=3)
+        warnings.warn(f"groups is ignored by {type(self).__name__}, as {reason}.", stacklevel=4)
         return seeds
