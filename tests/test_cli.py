@@ -150,3 +150,30 @@ def test_bench_measures_each_count_of_workers(tmp_path, client, capsys):
     assert [run["rows"] for run in result["weak"]] == [2000, 4000]
     assert (two["speed_up"] is None) == two["oversubscribed"]
     assert ("not measured" in capsys.readouterr().out) != two["oversubscribed"]
+
+
+@pytest.fixture
+def blobs(tmp_path, monkeypatch):
+    """Three clear classes as `x.csv`, with a gap and ids from 100, and their graph."""
+    monkeypatch.chdir(tmp_path)
+    truth = pd.Series(np.arange(90) % 3, pd.RangeIndex(100, 190, name="id"), name="label")
+    X = np.random.default_rng(0).normal(size=(90, 3)) + 8 * np.eye(3)[truth]
+    table = pd.DataFrame(X, truth.index, list("abc")).assign(junk=1e6 * (truth.index % 2))
+    table.loc[101, "a"] = np.nan
+    table.to_csv("x.csv")
+    assert run("graph x.csv g.zarr --impute median --feature-columns a,b,c") == 0
+    return truth
+
+
+def test_the_best_classes_as_integers_and_new_rows_read_alike(blobs, capsys):
+    blobs.where(blobs.index < 109, -1).to_csv("l.csv")
+    blobs.to_csv("truth.csv")
+    options = "--top 2 --keep-integers -o p.parquet"
+    for command in "propagate g.zarr l.csv --unlabelled -1 --method lgc", "predict g.zarr x.csv":
+        assert run(f"{command} {options}") == 0
+        table = pd.read_parquet("p.parquet").set_index("id")
+        assert list(table)[2:] == ["top1_class", "top1_score", "top2_class", "top2_score"]
+        assert table["label"].to_dict() == table["top1_class"].to_dict() == blobs.to_dict()
+    capsys.readouterr()
+    assert run("evaluate p.parquet truth.csv --json --bootstrap 0") == 0
+    assert json.loads(capsys.readouterr().out)["error"]["value"] == 0
