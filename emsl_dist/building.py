@@ -17,7 +17,7 @@ from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.source import Source
 from emsl_dist.io.features import Features, Precedent, Request, frame_features, read_features
 from emsl_dist.io.features.arrays import origin_of
-from emsl_dist.io.features.frames import NAME, is_frame
+from emsl_dist.io.features.frames import NAME, is_frame, to_pandas
 from emsl_dist.io.features.missing import IMPUTATIONS, filled, typical_values
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.limits import check_choice
@@ -43,6 +43,7 @@ def open_source(
     """
     if impute is not None:
         check_choice("impute", impute, IMPUTATIONS)
+    X = to_pandas(X)
     earlier = like.manifest["settings"] or {} if like else {}
     fill = earlier.get("reading", {}).get("fill")
     wanted = [columns] if isinstance(columns, str) else () if columns is None else columns

@@ -70,6 +70,27 @@ def test_a_list_without_brackets(read, mark):
     assert read(cells, multilabel=False)[0] == sorted(cells)
 
 
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [(["A;B", "B;C", "A;C"], "ABC"), (["6 0", "7 1 0", "5"], "01567"), (["6,1", "7,1,2"], "1267")],
+)
+def test_a_list_whose_parts_never_stand_alone(read, cells, classes):
+    with pytest.warns(UserWarning, match="read as several labels"):
+        assert read(cells)[0] == list(classes)
+
+
+@pytest.mark.parametrize(
+    "cells", [["haze primary", "clear primary water", "clear primary", "primary"], ["a;b", "a;c"]]
+)
+def test_what_may_be_a_list_is_named(read, cells):
+    with pytest.warns(UserWarning, match="read as one label.*--label-separator"):
+        assert read(cells)[0] == sorted(cells)
+
+
+def test_a_json_object_of_labels_by_id(read):
+    assert read('{"b": "x", "a": "y"}', name="l.json") == (["x", "y"], [1, 0, -1, -1, -1])
+
+
 def test_a_name_may_hold_a_comma_or_brackets(read):
     for cells in ["tench, Tinca tinca", "goldfish, Carassius"], ["(0, 10]", "[other]", "(a)"]:
         assert read(cells)[0] == sorted(cells)
@@ -195,6 +216,8 @@ def test_classes_that_look_alike_are_named(read, pair):
         ["A+", "A-", "A"],
         ["-1", "1"],
         ["1.5", "15"],
+        ["1", "1 000"],
+        ["digit 0", "digit 1"],
         ["stage II", "stage III"],
         ["typical", "atypical"],
         ["class_1", "class_11"],

@@ -5,6 +5,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import zarr
 from sklearn.model_selection import cross_val_score
@@ -58,7 +59,7 @@ def test_an_index_that_only_counts_holds_no_ids():
 
 def test_new_columns_are_matched_by_name(model):
     assert model.feature_names_in_.tolist() == ["a", "b", "C"]
-    for frame in NAMED.iloc[:, ::-1], FRAME[["C", "a", "b"]].assign(more=1e6):
+    for frame in NAMED.iloc[:, ::-1], pa.table(NAMED), FRAME[["C", "a", "b"]].assign(more=1e6):
         np.testing.assert_array_equal(model.predict(frame), TRUTH)
 
 
@@ -118,12 +119,6 @@ def test_new_samples_get_the_graphs_own_fill():
     np.testing.assert_allclose(source.array, [[holed["a"].mean(), *X[0, 1:]]])
 
 
-def stored_in(path):
-    model = LGC()
-    model.store = path
-    return model
-
-
 @pytest.mark.filterwarnings("default")
 def test_with_a_store_a_dask_array_stays_on_the_workers(tmp_path, client):
     def only_on_workers(rows):
@@ -139,17 +134,17 @@ def test_with_a_store_a_dask_array_stays_on_the_workers(tmp_path, client):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dask.array.Array, "__array__", computed)
         patch.setattr(dask.array.Array, "compute", computed)
-        model = stored_in(tmp_path / "g").fit(lazy, Y)
+        model = LGC(store=tmp_path / "g").fit(lazy, Y)
     assert model.transduction_.tolist() == TRUTH.tolist()
     assert not model.graph_.store.root.in_memory
 
 
 def test_a_store_is_reused_only_for_the_same_values(tmp_path):
     array = zarr.create_array(tmp_path / "x.zarr", data=X)
-    first = stored_in(tmp_path / "g").fit(array, Y)
-    again = stored_in(tmp_path / "g").fit(array, Y)
+    first = LGC(store=tmp_path / "g").fit(array, Y)
+    again = LGC(store=tmp_path / "g").fit(array, Y)
     assert again.graph_.store.manifest["data"] == first.graph_.store.manifest["data"]
     array[:] = X[::-1]
     with pytest.raises(StoreError, match="other features"):
-        stored_in(tmp_path / "g").fit(array, Y)
+        LGC(store=tmp_path / "g").fit(array, Y)
     assert first.graph_.verify() == []

@@ -58,6 +58,7 @@ SPELLINGS = {
     "postgres": lambda row: "{" + joined(row, ",") + "}",
     "R": lambda row: f"c({joined(row)})",
     "spaces": lambda row: joined(row, " "),
+    "semicolons": lambda row: joined(row, ";"),
     "commas": lambda row: joined(row, ","),
 }
 

@@ -22,7 +22,7 @@ from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import attach
 from emsl_dist.graph.source import Source
-from emsl_dist.io.features.frames import is_frame
+from emsl_dist.io.features.frames import is_frame, to_pandas
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.methods import Settings
@@ -42,6 +42,7 @@ class GraphEstimator(BaseEstimator):
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Let scikit-learn check arrays in memory. The rest is checked as it is read."""
+        X = to_pandas(X)
         if (
             is_frame(X)
             or dask.is_dask_collection(X)
@@ -94,7 +95,7 @@ class GraphEstimator(BaseEstimator):
         return self._open_new(X)[0]
 
     def _open_new(self, X: Any) -> tuple[Source, np.ndarray | None]:
-        store = self.graph_.store
+        store, X = self.graph_.store, to_pandas(X)
         # In older pickles, the estimator knows the columns' names and its graph does not.
         is_named = hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame)
         if is_named and not (store.manifest["settings"] or {}).get("column_names"):

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -113,36 +113,65 @@ def find_separator(cells: list[str], source: str, multilabel: bool | None) -> st
     """
     if multilabel is False or any(SEPARATOR in cell for cell in cells):
         return None
-    whole = set(map(class_key, cells))
     for mark in ";,+&/ ":
-        split = {cell: [class_key(p) for p in cell.split(mark) if p.strip()] for cell in cells}
-        joined = {cell: parts for cell, parts in split.items() if len(set(parts)) > 1}
-        counts = Counter(part for parts in split.values() for part in set(parts))
-        clear = [cell for cell, parts in joined.items() if set(parts) <= whole]
-        likely = [cell for cell, parts in joined.items() if any(counts[p] > 1 for p in parts)]
-        if mark in ";,":
-            is_list = bool(
-                joined if multilabel and mark == ";" else likely if multilabel else clear
-            )
-            doubts = list(joined) if multilabel else likely
-        else:
-            is_list = bool(multilabel and clear and mark == " " and len(clear) * 2 > len(joined))
-            doubts = clear if len(clear) * 2 > len(joined) else []
+        example, is_list = _signs_of_lists(cells, mark, bool(multilabel))
         if is_list:
             warnings.warn(
-                f"{source}: {(clear or [*joined])[0]!r} is read as several labels. Pass "
+                f"{source}: {example!r} is read as several labels. Pass "
                 f"--label-separator {mark!r} to confirm that, or {KEEP_WHOLE} to keep it whole.",
                 stacklevel=5,
             )
             return mark
-        if doubts:
+        if example:
             warnings.warn(
-                f"{source}: {doubts[0]!r} is read as one label. If it lists several, pass "
+                f"{source}: {example!r} is read as one label. If it lists several, pass "
                 f"--label-separator {mark!r}; if not, {KEEP_WHOLE} ends this warning.",
                 stacklevel=5,
             )
             return None
     return None
+
+
+def _signs_of_lists(cells: list[str], mark: str, multilabel: bool) -> tuple[str | None, bool]:
+    """A cell that may be a list joined by `mark`, and whether it is clear that it is one."""
+    if not any(mark in cell for cell in cells):
+        return None, False
+    split = {cell: [class_key(part) for part in cell.split(mark) if part.strip()] for cell in cells}
+    joined = {cell: parts for cell, parts in split.items() if len(set(parts)) > 1}
+    known = set(map(frozenset, split.values()))
+    places: dict[str, list[int]] = {}
+    for parts in split.values():
+        for place, part in enumerate(parts):
+            places.setdefault(part, []).append(place)
+
+    def most(sign: Callable[[list[str]], bool]) -> bool:
+        return sum(map(sign, joined.values())) * 2 > len(joined)
+
+    def is_of_labels(parts: list[str]) -> bool:
+        return all(frozenset([part]) in known for part in parts)
+
+    def moves(parts: list[str]) -> bool:
+        return any(len(set(places[part])) > 1 for part in parts)
+
+    def extends(parts: list[str]) -> bool:
+        return any(frozenset(parts) - {part} in known for part in parts)
+
+    recurring = [cell for cell, parts in joined.items() if any(len(places[p]) > 1 for p in parts)]
+    first = next(iter(recurring or joined), None)
+    are_numbers = all(part.isdecimal() for part in places)
+    if mark in ";, " and are_numbers and (mark != "," or max(map(len, split.values())) > 2):
+        # Groups of three digits are thousands, and a comma between two numbers is a decimal one.
+        is_list = not most(lambda parts: all(len(part) == 3 for part in parts[1:]))
+        return first if is_list else None, is_list and first is not None
+    if mark in ";,":
+        is_sure = multilabel and (mark == ";" or bool(recurring))
+        is_list = is_sure or most(moves) or any(map(is_of_labels, joined.values()))
+        return first if is_list or recurring or multilabel else None, is_list and first is not None
+    is_list = multilabel and mark == " " and most(is_of_labels)
+    is_likely = most(is_of_labels) or (
+        most(moves) and (multilabel or any(map(extends, joined.values())))
+    )
+    return first if is_likely else None, is_list
 
 
 def _has_letters(rows: list[list[str]]) -> bool:

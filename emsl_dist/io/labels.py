@@ -194,13 +194,13 @@ def _merge_rows(entries: pd.DataFrame, files: list[Entries]) -> pd.DataFrame:
         cell for cell in repeated["label"].unique() if SEPARATOR in cell or is_no_finding(cell)
     }
 
-    def joined(cells: pd.Series) -> Any:
-        return SEPARATOR.join(dict.fromkeys(cells)) if whole.isdisjoint(cells) else cells
-
-    labels = entries["label"].copy()
-    if len(repeated):
-        labels[repeated.index] = repeated.groupby(["file", "row"])["label"].transform(joined)
-    return entries.assign(label=labels)
+    findings: dict[tuple[int, int], dict[str, None]] = {}
+    keys = list(zip(repeated["file"].tolist(), repeated["row"].tolist(), strict=True))
+    for key, cell in zip(keys, repeated["label"].tolist(), strict=True):
+        findings.setdefault(key, {})[cell] = None
+    merged = [SEPARATOR.join(findings[k]) if whole.isdisjoint(findings[k]) else None for k in keys]
+    labels = pd.Series(merged, repeated.index, "string").reindex(entries.index)
+    return entries.assign(label=labels.fillna(entries["label"]))
 
 
 def _encode_findings(

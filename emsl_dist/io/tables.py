@@ -299,7 +299,7 @@ class ParquetTable(NamedTable):
 
 
 class JsonTable(NamedTable):
-    """JSON records, in a list or one a line. A list in a cell reads as JSON."""
+    """JSON records, in a list or one a line; or a value for each id. A list stays JSON."""
 
     def __init__(self, path: PathLike, by_line: bool) -> None:
         self.path, self.by_line = path, by_line
@@ -340,7 +340,10 @@ class JsonTable(NamedTable):
                 yield from lines
             return
         document = json.load(file)
-        yield from document if isinstance(document, list) else [document]
+        if not isinstance(document, dict) or Header(0, [*document]).find("data", "id") is not None:
+            yield from document if isinstance(document, list) else [document]
+        else:
+            yield from ({"id": name, "value": value} for name, value in document.items())
 
 
 def open_table(path: PathLike, default_delimiter: str = ",") -> Table:
@@ -401,5 +404,10 @@ def _sniff(lines: list[str], name: str) -> str | None:
     # The commas of a list in a cell would outvote the delimiter.
     lines = re.sub(r"\[[^\[\]]*(\]|$)", "x", "".join(lines)).splitlines(keepends=True)
     sample = "".join(lines[: max(8, 50_000 // max(map(len, lines), default=1))])
+    rows = [row for row in re.sub(r'"[^"]*("|$)', "x", sample).splitlines() if row.strip()]
+    counts = {mark: {row.count(mark) for row in rows} for mark in DELIMITERS}
+    steady = [mark for mark, found in counts.items() if len(found) == 1 and found != {0}]
+    if len(steady) == 1:
+        return steady[0]
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=DELIMITERS)
     return dialect.delimiter if dialect else None

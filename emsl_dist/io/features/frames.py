@@ -26,6 +26,11 @@ def is_frame(X: Any) -> bool:
     )
 
 
+def to_pandas(X: Any) -> Any:
+    """An Arrow table or a Polars frame as a pandas one. Anything else as it is."""
+    return X.to_pandas() if hasattr(type(X), "schema") and hasattr(type(X), "to_pandas") else X
+
+
 def open_frame(
     frame: Any, request: Request, client: Any = None
 ) -> tuple[Any, np.ndarray | None, list[str]]:

@@ -15,8 +15,8 @@ _SEPARATORS = r"[\[\](){},;|\s]+"
 _VALUE = r"(?:[+\-]?(?:\d+\.?\d*|\.\d+)(?:e[+\-]?\d+)?|-?inf|nan|null|none)"
 _FRACTION = r"[+\-]?\d*\.\d+(?:e[+\-]?\d+)?"
 _BRACKETED = r"^[\w.]*[\[({]"
-# Without brackets, 1,5 and 1 234 567 are single numbers.
-_BARE = rf"(?i)^({_FRACTION}( {_FRACTION})+|{_VALUE}( {_VALUE}){{4,}})$"
+# Without brackets, 1,5 and 1 234 567 are single numbers, and a few more may be a telephone's.
+_BARE = rf"(?i)^({_FRACTION}( {_FRACTION})+|{_VALUE}( {_VALUE}){{7,}})$"
 
 Locator = Callable[[int], str]  # says where the cell of a row is, for a message
 
