@@ -8,43 +8,61 @@ from emsl_dist.store.graph_store import Adjacency
 
 # One entry of W: `row` lies in the receiving block, and `other` in `other_block`.
 ENTRY = np.dtype([("row", "i4"), ("other", "i4"), ("other_block", "i4"), ("weight", "f4")])
+_NONE = np.zeros(0, np.int32)
+_NO_NODES = Adjacency(_NONE, np.zeros(1, np.int32), _NONE, np.zeros(0, np.float32), _NONE, _NONE)
 
 
-def assemble(rows: np.ndarray, entries: np.ndarray, block: int) -> tuple[Adjacency, np.ndarray]:
-    """The adjacency of the sorted `rows`, and the order that it puts them in. Repeats add up.
+def assemble(
+    rows: np.ndarray, entries: np.ndarray, block: int, old: Adjacency = _NO_NODES
+) -> tuple[Adjacency, np.ndarray]:
+    """The adjacency of `old`'s nodes and then `rows`, and the order that it puts them in.
 
-    Boundary nodes come first, so that they can be sent while the rest are worked on. Within each
-    group, neighbours lie close together, which keeps the kernels in cache.
+    Repeated entries add up, and old edges of weight 0 are dropped.
+    """
+    n_old, rows = len(old.rows), np.concatenate([old.rows, rows])
+    is_cut = entries["other_block"] != block
+    outside, first = np.unique(entries["other"][is_cut], return_index=True)
+    is_new = ~np.isin(outside, old.halo_rows)
+    halo_rows = np.concatenate([old.halo_rows, outside[is_new]])
+    halo_blocks = np.concatenate([old.halo_blocks, entries["other_block"][is_cut][first[is_new]]])
+
+    columns = np.concatenate([rows, halo_rows])
+    by_row = np.argsort(columns).astype(np.int32)
+    tails, heads = (by_row[np.searchsorted(columns[by_row], entries[e])] for e in ("row", "other"))
+    matrix = sp.csr_array((entries["weight"], (tails, heads)), shape=(len(rows), len(columns)))
+    if n_old:
+        indices = old.indices + (old.indices >= n_old) * np.int32(len(rows) - n_old)
+        indptr = np.pad(old.indptr, (0, len(rows) - n_old), "edge")
+        matrix += sp.csr_array((old.weights, indices, indptr), matrix.shape)
+    return _arranged(matrix, rows, halo_rows, halo_blocks)
+
+
+def _arranged(
+    matrix: sp.csr_array, rows: np.ndarray, halo_rows: np.ndarray, halo_blocks: np.ndarray
+) -> tuple[Adjacency, np.ndarray]:
+    """Boundary nodes come first, so that they can be sent while the rest are worked on.
+
+    Within each group, neighbours lie close together, which keeps the kernels in cache.
     """
     n_rows = len(rows)
-    tails = np.searchsorted(rows, entries["row"])
-    is_cut = entries["other_block"] != block
-    halo_rows, first, halo_heads = np.unique(
-        entries["other"][is_cut], return_index=True, return_inverse=True
-    )
-    heads = np.searchsorted(rows, entries["other"])
-    heads[is_cut] = n_rows + halo_heads
-    matrix = sp.csr_array(
-        (entries["weight"], (tails, heads)), shape=(n_rows, n_rows + len(halo_rows))
-    )
-
-    order = reverse_cuthill_mckee(matrix[:, :n_rows], symmetric_mode=True)
-    is_interior = np.bincount(tails[is_cut], minlength=n_rows) == 0
+    inner = matrix[:, :n_rows]
+    order = reverse_cuthill_mckee(inner, symmetric_mode=True)
+    is_interior = np.diff(inner.indptr) == np.diff(matrix.indptr)
     order = order[np.argsort(is_interior[order], kind="stable")]
     matrix = matrix[order]
     # The halo is numbered as it is first met.
-    met = np.unique(matrix.indices[matrix.indices >= n_rows], return_index=True)[1]
-    halo_order = np.argsort(met)
-    numbers = np.concatenate([np.argsort(order), n_rows + np.argsort(halo_order)])
+    met, where = np.unique(matrix.indices[matrix.indices >= n_rows], return_index=True)
+    halo = met[np.argsort(where)]
+    numbers = np.zeros(matrix.shape[1], np.int32)
+    numbers[np.concatenate([order, halo])] = np.arange(n_rows + len(halo))
     matrix = sp.csr_array((matrix.data, numbers[matrix.indices], matrix.indptr), matrix.shape)
     matrix.sort_indices()
-    halo_blocks = entries["other_block"][is_cut][first]
     adjacency = Adjacency(
         rows[order],
         matrix.indptr,
         matrix.indices,
         matrix.data,
-        halo_rows[halo_order],
-        halo_blocks[halo_order],
+        halo_rows[halo - n_rows],
+        halo_blocks[halo - n_rows],
     )
     return adjacency, order

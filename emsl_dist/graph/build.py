@@ -146,6 +146,7 @@ class _Build(Pipeline):
         self.seconds["write"] = time.perf_counter() - start
         record = settings.as_json() | {
             "n_neighbors": self.k,
+            "n_candidates": plan.n_candidates,
             "search": plan.knn,
             "column_names": self.source.column_names,
             "reading": self.source.reading,
@@ -209,6 +210,9 @@ class _Build(Pipeline):
         for chunk in self.assign(centres, np.inf):
             links, sizes = links + chunk.links, sizes + chunk.sizes
             reach += chunk.reach * chunk.sizes.sum() / self.source.n_rows
+        # A centre lies nearer to the m rows that it is the mean of than to new ones.
+        m = max(self.source.n_rows / len(centres), 1.01)
+        reach *= ((m + 1) / (m - 1)) ** 2
         return {
             "block_of_cell": partition.cut(links, sizes, n_blocks, self.settings.random_state),
             "cell_reach": np.array([reach]),

@@ -4,7 +4,8 @@ import numpy as np
 
 _LEAST_VALUES = 20
 _WILD_FACTOR = 20
-_LEAST_SKEW = 5  # which a log-normal column reaches when its logarithm has a deviation of 0.7
+_LEAST_POSITIVE_SHARE = 0.8  # or the logarithm would do little but split the zeros from the rest
+_LEAST_SKEW = 10  # which a log-normal column reaches when its logarithm has a deviation of 1
 
 
 def usual_ranges(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +52,7 @@ def log_knees(sample: np.ndarray) -> np.ndarray:
     knees = np.zeros(sample.shape[1])
     for index in np.flatnonzero((sample < 0).mean(axis=0) < 0.01):
         values = sample[sample[:, index] > 0, index].astype(np.float64)
-        if len(values) < 2 * _LEAST_VALUES:
+        if len(values) < max(2 * _LEAST_VALUES, _LEAST_POSITIVE_SHARE * len(sample)):
             continue
         low, middle, high = np.quantile(values, [0.01, 0.5, 0.99])
         if low < middle and (skew := (high - middle) / (middle - low)) > _LEAST_SKEW:

@@ -18,6 +18,7 @@ _VALUES_IN_CACHE = 2**15
 _SKETCH_LENGTH = 1024
 _WIDEST_SHARE = 1 / 4  # of the usual distance between neighbouring centres
 _MOST_CELLS_A_SET = 64
+_MOST_IN_LOOSE_SET, _LEAST_LOOSE_SHARE = 32, 1 / 3
 
 
 def row_digests(rows: Any) -> np.ndarray:
@@ -78,7 +79,7 @@ class Scales(NamedTuple):
 
     widest: float
     pools: np.ndarray  # one number for all the cells among which a large set is split
-    horizons: np.ndarray  # from each centre to the nearest one of another pool
+    horizons: np.ndarray  # from each centre to halfway to the nearest one of another pool
 
     @classmethod
     def of(cls, centres: np.ndarray) -> Self:
@@ -91,7 +92,7 @@ class Scales(NamedTuple):
         inside = distances <= widest
         inside[inside[:, -1]] = False
         pools = np.minimum(cells, np.where(inside, near, len(centres)).min(axis=1))
-        return cls(widest, _roots(pools), distances[cells, np.maximum(inside.sum(axis=1), 1)])
+        return cls(widest, _roots(pools), distances[cells, np.maximum(inside.sum(axis=1), 1)] / 4)
 
 
 def find_sets(
@@ -116,11 +117,19 @@ def find_sets(
     counts = np.bincount(leaders[originals == positions], minlength=len(leaders))
     free = np.flatnonzero(is_wanted & (leaders == positions))
     free = free[np.argsort(pools[free], kind="stable")]
-    for group in np.split(free, np.flatnonzero(np.diff(pools[free])) + 1) if len(free) else ():
+    groups = np.split(free, np.flatnonzero(np.diff(pools[free])) + 1) if len(free) else []
+
+    def lead(group: np.ndarray, most_loose: int) -> bool:
         first_open, horizon = np.searchsorted(group, n_known), scales.horizons[cells[group[0]]]
-        leaders[group] = group[
-            lead_groups(features[group], counts[group], first_open, scales.widest, float(horizon))
-        ]
+        limits = scales.widest, float(horizon), most_loose
+        leaders[group] = group[lead_groups(features[group], counts[group], first_open, *limits)]
+        return bool(np.any(leaders[group] != group))
+
+    # Loose sets count only where they are the rule. Here and there, they may be rare classes.
+    groups = [group for group in groups if lead(group, _MOST_IN_LOOSE_SET)]
+    if np.sum(leaders[free] != free) < _LEAST_LOOSE_SHARE * np.sum(free >= n_known):
+        for group in groups:
+            lead(group, 0)
     return originals, _roots(leaders)
 
 

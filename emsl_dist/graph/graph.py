@@ -6,9 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from distributed import Client
 
 from emsl_dist.errors import InputError, StoreError
+from emsl_dist.graph.append import KEPT_VERSIONS, append_rows
 from emsl_dist.graph.matrices import read_matrix, store_matrix
+from emsl_dist.graph.neighbour_lists import weigh_lists
+from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
@@ -19,7 +23,7 @@ from emsl_dist.store.solution import Solution, solution_names
 class Graph:
     """A symmetric weighted graph in blocks. Rows are always in the user's order.
 
-    Get one from `build_graph`, `Graph.open` or `Graph.from_scipy`.
+    Get one from `build_graph`, `Graph.open`, `Graph.from_scipy` or `Graph.from_neighbors`.
     """
 
     def __init__(self, store: GraphStore) -> None:
@@ -41,6 +45,53 @@ class Graph:
     ) -> Self:
         """Use your own similarities. W becomes (W + Wᵀ) / 2, and its diagonal is dropped."""
         return cls(store_matrix(W, store, n_blocks, overwrite))
+
+    @classmethod
+    def from_neighbors(
+        cls,
+        indices: Any,
+        distances: Any = None,
+        store: str | os.PathLike[str] | None = None,
+        n_blocks: int | None = None,
+        *,
+        squared: bool = False,
+        n_neighbors: int | None = None,
+        overwrite: bool = False,
+    ) -> Self:
+        """Use neighbours that were found elsewhere, with the weights of `build_graph`.
+
+        Parameters
+        ----------
+        indices, distances : (n, k) arrays, as from FAISS, UMAP or scikit-learn. A row may list
+            itself, and -1 is a gap. Or one sparse matrix of distances, as scanpy keeps.
+        squared : whether the distances are squared, as FAISS's L2 distances are.
+        n_neighbors : how many of each row's nearest to use. By default, all.
+        """
+        weights = weigh_lists(indices, distances, squared, n_neighbors)
+        return cls(store_matrix(weights, store, n_blocks, overwrite))
+
+    def append(
+        self, X: Any, ids: Any = None, *, client: Client | None = None, keep: int = KEPT_VERSIONS
+    ) -> Self:
+        """Add samples to this graph's store, after its rows, and return the grown graph.
+
+        It happens whole or not at all, and an interrupted call resumes when it is made again.
+
+        Parameters
+        ----------
+        X : features of the same kind as the graph's, in any form that `build_graph` takes.
+        ids : a new name for each row. Files and data frames bring their own.
+        client : by default the current Dask client, or else threads.
+        keep : how many earlier versions of the graph stay readable, of which `self` is the first.
+        """
+        from emsl_dist.building import checked_ids, open_source  # which imports this module
+
+        source, own_ids = open_source(X, like=self.store, client=client)
+        own_ids = own_ids if ids is None else checked_ids(ids, source.n_rows)
+        client = resolve_client(client)
+        if self.store.root.in_memory:  # which workers cannot see
+            source, client = source.computed(client) if client else source, None
+        return type(self)(append_rows(self.store, source, own_ids, client, keep))
 
     def to_scipy(self) -> sp.csr_array:
         """The whole weight matrix, in memory."""
@@ -118,6 +169,8 @@ class Graph:
         if settings:
             lines["features"] = f"{self.n_features:,}, metric {settings['metric']}"
             lines["neighbours"] = f"{settings['n_neighbors']}, search {settings['search']}"
+        if added := [addition["n_rows"] for addition in store.manifest.get("additions", ())]:
+            lines["added"] = f"{sum(added):,} samples since the build"
         if store.has("copies"):
             n_followers = sum(block.receipts["copies"][0] for block in store.blocks)
             lines["copies"] = (

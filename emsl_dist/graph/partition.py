@@ -11,11 +11,11 @@ import pymetis
 import scipy.sparse as sp
 from dask.utils import format_bytes
 from distributed import Client
-from distributed.system import MEMORY_LIMIT
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph.search import nearest
 from emsl_dist.runtime.cluster import local_threads
+from emsl_dist.runtime.internals import MEMORY_LIMIT
 from emsl_dist.runtime.layout import working_bytes
 from emsl_dist.runtime.roster import Roster
 
@@ -36,7 +36,7 @@ class Assignment(NamedTuple):
 
     links: sp.csr_array
     sizes: np.ndarray
-    reach: float  # the squared distance from their centres within which 99 % of the rows lie
+    reach: float  # the squared distance from their centres within which 95 % of the rows lie
     n_beyond: int  # rows beyond the reach that was given
 
 

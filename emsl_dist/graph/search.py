@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import locket
 import numpy as np
-from distributed.diskutils import locket
 
 from emsl_dist.kernels.nearest import STRIDE, keep_smallest, merge_lists, squared_distances
 from emsl_dist.kernels.simd import lanes_of

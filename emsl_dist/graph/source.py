@@ -67,6 +67,13 @@ class Source:
         for start, stop in zip(self.bounds[:-1], self.bounds[1:], strict=True):
             yield self.array[start:stop], start
 
+    def computed(self, client: Any) -> "Source":
+        """In memory. A lazy array may be made of futures, which threads cannot read."""
+        if not self.is_lazy:
+            return self
+        values = self.array.compute(scheduler=client)
+        return Source(values, self.name, None, self.column_names, self.reading)
+
     def fingerprint(self) -> str:
         if self._fingerprint is None:
             digest = hashlib.sha256(f"{self.array.shape}{self.array.dtype}".encode())

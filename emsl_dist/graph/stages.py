@@ -135,7 +135,7 @@ def assign_chunk(index: int, centres: np.ndarray, reach: float, scratch: Locatio
     return Assignment(
         cell_links(cells, len(centres)),
         np.bincount(cells[:, 0], minlength=len(centres)),
-        float(np.quantile(distances, 0.99)),
+        float(np.quantile(distances, 0.95)),
         len(np.unique(reduced["digests"][distances[:, 0] > reach])),
     )
 

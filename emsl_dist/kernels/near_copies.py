@@ -5,9 +5,11 @@ import numpy as np
 from emsl_dist.kernels.nearest import squared_distance
 from emsl_dist.kernels.simd import kernel
 
-# Squared distances are counted in octaves, which are the exponents of their float32 values.
-_OCTAVES = 256
-_LEAST_GAP = 3
+# Squared distances are counted in bins, four to an octave, by the leading bits of their values.
+_SHIFT, _OCTAVE = 21, 4
+_N_BINS, _WIDEST_BIN = 32 * _OCTAVE, 20 * _OCTAVE
+_LEAST_GAP, _LEAST_LOOSE_GAP = 3, 1  # octaves
+_LOOSE_SLACK = 3  # octaves beyond the widest
 # Among points spread over d dimensions, m − 1 lie g octaves inside the next with a chance of
 # 2^(−g (m − 1) d / 2). A group must be too tight to arise by chance in a million points.
 _LEAST_SURPRISE = 40
@@ -16,35 +18,39 @@ _ASSUMED_DIMENSIONS = 3
 
 @kernel
 def lead_groups(
-    points: np.ndarray, counts: np.ndarray, first_open: int, widest: float, horizon: float
+    points: np.ndarray,
+    counts: np.ndarray,
+    first_open: int,
+    widest: float,
+    horizon: float,
+    most_loose: int,
 ) -> np.ndarray:
     """For each point from `first_open` on, the first point of its group, or else itself.
 
     A point stands for `counts` of them. No group is wider than `widest`, and the nearest point
-    that is not given lies at `horizon`. Both are squared distances.
+    that is not given lies at `horizon`. Both are squared distances. A group of up to `most_loose`
+    may be wider, and stand less far apart.
     """
     leaders = np.arange(len(points))
     distances = np.empty(len(points) + 2, np.float32)
     distances[-2], distances[-1] = widest, horizon
-    bits = distances.view(np.int32)
+    bits, bins = distances.view(np.int32), np.empty(len(distances), np.int64)
+    lowest = (bits[-2] >> _SHIFT) - _WIDEST_BIN
     dimensions = min(points.shape[1], _ASSUMED_DIMENSIONS)
-    histogram = np.empty(_OCTAVES, np.int64)
+    histogram = np.empty(_N_BINS, np.int64)
     for i in range(first_open, len(points)):
         if leaders[i] != i:
             continue
-        n_close = 0
         for j in range(len(points)):
             distances[j] = squared_distance(points[i], points[j])
-            n_close += counts[j] * (distances[j] < widest)
-        if n_close < 3:
-            continue
+        for j in range(len(bins)):
+            bins[j] = min(max((bits[j] >> _SHIFT) - lowest, 0), _N_BINS - 1)
         histogram[:] = 0
         for j in range(len(points)):
-            histogram[bits[j] >> 23] += counts[j]
-        edge = _first_gap(histogram, bits[-2] >> 23, bits[-1] >> 23, dimensions)
-        first = -1
-        for j in range(len(points)):
-            if bits[j] >> 23 <= edge:
+            histogram[bins[j]] += counts[j]
+        edge, first = _first_gap(histogram, bins[-1], dimensions, most_loose), -1
+        for j in range(len(points) if edge >= 0 else 0):
+            if bins[j] <= edge:
                 first = j if first < 0 else first
                 if j >= first_open and leaders[j] == j:
                     leaders[j] = first
@@ -52,16 +58,20 @@ def lead_groups(
 
 
 @kernel
-def _first_gap(histogram: np.ndarray, widest: int, horizon: int, dimensions: int) -> int:
-    """The last octave of the smallest group, or -1 if there is none."""
-    inside, last = 0, -1
-    for octave in range(_OCTAVES):
-        if histogram[octave] == 0 and (octave < horizon or inside < histogram.sum()):
+def _first_gap(histogram: np.ndarray, horizon: int, dimensions: int, most_loose: int) -> int:
+    """The last bin of the smallest group, or -1 if there is none."""
+    inside, last, total = 0, -1, histogram.sum()
+    for place in range(_N_BINS):
+        if histogram[place] == 0 and (inside < total or place < horizon):
             continue
-        gap = octave - last - 1
-        if inside >= 3 and gap >= _LEAST_GAP and gap * (inside - 1) * dimensions >= _LEAST_SURPRISE:
+        gap = (place - last - 1) / _OCTAVE
+        if inside <= most_loose:
+            is_apart = gap >= _LEAST_LOOSE_GAP
+        else:
+            is_apart = gap >= _LEAST_GAP and last <= _WIDEST_BIN
+        if is_apart and inside >= 3 and gap * (inside - 1) * dimensions >= _LEAST_SURPRISE:
             return last
-        if octave > widest or histogram[octave] == 0:
+        if inside == total or place > _WIDEST_BIN + _LOOSE_SLACK * _OCTAVE:
             break
-        inside, last = inside + histogram[octave], octave
+        inside, last = inside + histogram[place], place
     return -1

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from emsl_dist.kernels.compiling import compiled
 from emsl_dist.kernels.simd import intrinsic, kernel, lanes_at_most, load, minimum, store
 
 STRIDE = 64
@@ -52,7 +52,7 @@ def _count_bits(_: Any, word: Any) -> Any:
     return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc"})
+@compiled(fastmath={"reassoc"})
 def squared_distance(a: np.ndarray, b: np.ndarray) -> np.float32:
     total = np.float32(0)
     for axis in range(len(a)):
@@ -86,16 +86,56 @@ def merge_lists(
     for i in range(len(owners)):
         best, best_indices = distances[owners[i]], indices[owners[i]]
         for candidate in range(new_indices.shape[1]):
-            distance, index = new_distances[i, candidate], new_indices[i, candidate]
-            if distance > best[-1] or distance == np.inf:
+            distance = new_distances[i, candidate]
+            if distance <= best[-1] and distance != np.inf:
+                _insert(best, best_indices, distance, new_indices[i, candidate])
+
+
+@compiled(inline="always")
+def _insert(best: np.ndarray, indices: np.ndarray, distance: float, index: int) -> None:
+    slot = 0
+    known = False
+    for other in range(len(best)):
+        known |= indices[other] == index
+        slot += (best[other] < distance) | ((best[other] == distance) & (indices[other] < index))
+    if not known and slot < len(best):
+        for other in range(len(best) - 1, slot, -1):
+            best[other], indices[other] = best[other - 1], indices[other - 1]
+        best[slot], indices[slot] = distance, index
+
+
+@kernel
+def meet_in_cells(
+    keys: np.ndarray,
+    cells: np.ndarray,
+    points: np.ndarray,
+    limits: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+    guest_keys: np.ndarray,
+    starts: np.ndarray,
+    visitors: np.ndarray,
+    guests: np.ndarray,
+    guest_distances: np.ndarray,
+    guest_indices: np.ndarray,
+) -> None:
+    """Offer each point and each guest that share a cell to the other's list.
+
+    A point takes only guests nearer than its limit. A cell of -1 is none. The guests in cell c are
+    `visitors[starts[c] : starts[c + 1]]`.
+    """
+    last_met = np.full(len(guests), -1)
+    for i in range(len(points)):
+        for cell in cells[i]:
+            if cell < 0 or cell + 1 >= len(starts):
                 continue
-            slot = 0
-            known = False
-            for other in range(len(best)):
-                known |= best_indices[other] == index
-                tied = (best[other] == distance) & (best_indices[other] < index)
-                slot += (best[other] < distance) | tied
-            if not known and slot < len(best):
-                for other in range(len(best) - 1, slot, -1):
-                    best[other], best_indices[other] = best[other - 1], best_indices[other - 1]
-                best[slot], best_indices[slot] = distance, index
+            for place in range(starts[cell], starts[cell + 1]):
+                j = visitors[place]
+                if last_met[j] == i or guest_keys[j] == keys[i]:
+                    continue
+                last_met[j] = i
+                distance = squared_distance(points[i], guests[j])
+                if distance <= guest_distances[j, -1]:
+                    _insert(guest_distances[j], guest_indices[j], distance, keys[i])
+                if distance < limits[i] and distance <= distances[i, -1]:
+                    _insert(distances[i], indices[i], distance, guest_keys[j])

@@ -149,6 +149,8 @@ class GraphStore:
         """The ids of a range of the user's rows: text, or else the row numbers."""
         if not self.manifest["ids"]:
             return np.arange(start, stop)
+        if start >= stop:
+            return np.empty(0, np.dtypes.StringDType())
         first, last = start // IDS_PER_PART, (stop - 1) // IDS_PER_PART
         parts = [
             self._read(self.root / self.id_folders[part] / "ids", part, self.manifest["ids"][part])
@@ -165,6 +167,10 @@ class GraphStore:
             yield self.data / f"model_{name}", 0, receipt
         for part, receipt in enumerate(self.manifest["ids"]):
             yield self.root / self.id_folders[part] / "ids", part, receipt
+
+    def folders(self) -> dict[str, list[str]]:
+        """Where each block and each part of the ids lies."""
+        return {"blocks": [block.folder for block in self.blocks], "ids": self.id_folders}
 
     def tidy(self) -> None:
         """Remove what interrupted writers left, as far as the store can be written."""
@@ -187,8 +193,17 @@ def _sweep(root: Location) -> None:
     entries = [name for name in root.names() if _OWN_ENTRY.fullmatch(name)]
     if manifest := read_manifest(root):
         store = GraphStore(root, manifest)
-        named = {manifest["data"], *store.id_folders, *(block.folder for block in store.blocks)}
+        versions = [store.folders(), *manifest.get("earlier", ())]
+        named = {manifest["data"]}.union(*(v["blocks"] + v["ids"] for v in versions))
         sweep(root, entries, named, manifest["generation"])
+        # A folder that is named for some blocks may hold others that have been written anew.
+        for folder in named if "earlier" in manifest else ():
+            live = {
+                str(b) for v in versions for b, name in enumerate(v["blocks"]) if name == folder
+            }
+            for array in store.blocks[0].receipts if len(live) < len(store.blocks) else ():
+                shards = root / folder / array / "c"
+                sweep(shards, shards.names(), live, 0)
         sweep(store.data, ["scratch"], (), 0)  # where format 1 kept it
 
 
@@ -319,6 +334,20 @@ class StoreWriter:
             }
         )
 
+    def extend(
+        self, store: GraphStore, changes: dict[str, Any], ids: np.ndarray | None, keep: int
+    ) -> GraphStore:
+        """Commit `store` with `changes` to its manifest and more `ids`, and keep older versions."""
+        earlier = [store.folders(), *store.manifest.get("earlier", ())][:keep]
+        contents = store.manifest | changes | {"earlier": earlier}
+        if ids is not None:
+            first = min(len(store.id_folders), store.n_rows // IDS_PER_PART)
+            rest = store.read_ids(first * IDS_PER_PART, store.n_rows).astype(ids.dtype)
+            receipts = self._write_ids(np.concatenate([rest, ids]), first)
+            contents["ids"] = store.manifest["ids"][:first] + receipts
+            contents["id_folders"] = store.id_folders[:first] + [self.folder] * len(receipts)
+        return self.publish(contents)
+
     def publish(self, contents: dict[str, Any]) -> GraphStore:
         """Make this version the store's. Raises ConflictError if another writer came first."""
         manifest = contents | {
@@ -349,10 +378,10 @@ class StoreWriter:
             _sweep(self.root)
             self.root.remove_if_empty()
 
-    def _write_ids(self, ids: np.ndarray) -> list[Receipt]:
+    def _write_ids(self, ids: np.ndarray, first: int = 0) -> list[Receipt]:
         starts = range(0, len(ids), IDS_PER_PART)
-        create_parts(self.data / "ids", (len(starts), min(len(ids), IDS_PER_PART)), str)
+        create_parts(self.data / "ids", (first + len(starts), min(len(ids), IDS_PER_PART)), str)
         return [
             write_part(self.data / "ids", part, ids[start : start + IDS_PER_PART])
-            for part, start in enumerate(starts)
+            for part, start in enumerate(starts, first)
         ]

@@ -1,0 +1,43 @@
+"""`emsl add`: put new samples into a stored graph."""
+
+import argparse
+import logging
+
+from emsl_dist.cli.feature_options import add_features_argument, features_from_args
+from emsl_dist.cli.options import Commands, add_cluster_options, cluster
+
+logger = logging.getLogger("emsl_dist")
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("add", help="add new samples to a graph store")
+    parser.add_argument("store", metavar="STORE")
+    add_features_argument(parser, "NEW_FEATURES")
+    parser.add_argument(
+        "--keep",
+        type=int,
+        metavar="N",
+        help="earlier versions that stay readable for jobs that have them open (default: 2)",
+    )
+    add_cluster_options(parser)
+    parser.set_defaults(handler=_add)
+
+
+def _add(args: argparse.Namespace) -> None:
+    from emsl_dist.graph.append import KEPT_VERSIONS, append_rows, check_appendable
+    from emsl_dist.graph.graph import Graph
+    from emsl_dist.store.graph_store import GraphStore
+
+    store = GraphStore.open(args.store)
+    source, ids = features_from_args(args, like=store)
+    check_appendable(store, source, ids)
+    keep = KEPT_VERSIONS if args.keep is None else args.keep
+    with cluster(args) as client:
+        grown = append_rows(store, source, ids, client, keep)
+    logger.info(
+        "Added %s samples as rows %d to %d of %r. Run `emsl propagate` to label them.",
+        f"{source.n_rows:,}",
+        store.n_rows,
+        grown.n_rows - 1,
+        Graph(grown),
+    )

@@ -1,0 +1,234 @@
+"""Add rows to a stored graph. They are reduced and placed in cells by the graph's own model."""
+
+import hashlib
+import warnings
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.errors import InputError, StoreError
+from emsl_dist.graph import append_stages, stages
+from emsl_dist.graph.assembly import ENTRY
+from emsl_dist.graph.build import choose_search
+from emsl_dist.graph.copies import Scales
+from emsl_dist.graph.induction import check_attachable
+from emsl_dist.graph.pipeline import Arrays, Pipeline
+from emsl_dist.graph.reduction import Reduction
+from emsl_dist.graph.source import Source
+from emsl_dist.limits import MAX_ROWS, check_count
+from emsl_dist.runtime.claims import claim
+from emsl_dist.runtime.preflight import preflight
+from emsl_dist.store.commit import ConflictError
+from emsl_dist.store.graph_store import IDS_PER_PART, GraphStore, StoreWriter
+from emsl_dist.store.shuffle import inboxes
+
+KEPT_VERSIONS = 2
+# The cells stay as they were built, so a row's search grows with the graph.
+_MOST_GROWTH, _ALWAYS_ALLOWED_ROWS = 10, 50_000
+_NOTABLE_GROWTH = 4
+# Of the rows that a graph was built from, 5 % lie beyond the reach of their cells.
+_NOTABLE_SHARE, _NOTABLE_ROWS = 0.3, 10
+_REBUILD = "Build a new graph from all the features, with `emsl graph` or build_graph."
+
+
+def append_rows(
+    store: GraphStore,
+    source: Source,
+    ids: np.ndarray | None,
+    client: Client | None,
+    keep: int = KEPT_VERSIONS,
+) -> GraphStore:
+    """The store's next version. Its `keep` latest earlier versions stay readable."""
+    check_count("keep", keep, 0)
+    check_appendable(store, source, ids)
+    source = _in_graphs_order(store, source)
+    with claim(client):
+        if client:
+            preflight(client, [store.data / "zarr.json"])
+        return _Append(store, source, client).run(ids, keep)
+
+
+def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) -> None:
+    """Refuse all that can be refused without reading the features."""
+    check_attachable(store, source)
+    if not store.has("candidate_rows"):
+        raise StoreError(
+            f"{store.root} has format 1, which lacks the lists of candidates that adding rows "
+            "needs. To migrate, build it once more from its features: `emsl graph FEATURES "
+            "NEW_STORE`, or build_graph. The old store goes on working for everything else."
+        )
+    store.tidy()  # a run that was killed just after its commit is refused below
+    _check_origin(store, source)
+    _in_graphs_order(store, source)
+    n_built, n_rows = _n_built(store), store.n_rows + source.n_rows
+    if n_rows > (most := min(MAX_ROWS, max(_MOST_GROWTH * n_built, _ALWAYS_ALLOWED_ROWS))):
+        raise InputError(
+            f"This graph was built from {n_built:,} rows and can grow to {most:,}, but would have "
+            f"{n_rows:,}. {_REBUILD}"
+        )
+    if ids is not None:
+        _check_ids(store, source, ids)
+    elif store.manifest["ids"]:
+        raise InputError(
+            f"The graph's rows have ids, and those of {source.name} have none. Give it a column "
+            "of ids (or pass ids= in Python)."
+        )
+
+
+def _n_built(store: GraphStore) -> int:
+    return store.n_rows - sum(added["n_rows"] for added in store.manifest.get("additions", ()))
+
+
+def _check_origin(store: GraphStore, source: Source) -> None:
+    ours = store.manifest["settings"].get("reading", {}).get("origin", {})
+    theirs = source.reading.get("origin", {})
+    for key in sorted(ours.keys() & theirs.keys()):
+        if ours[key] != theirs[key]:
+            raise InputError(
+                f"{source.name} comes from another model than the graph's features: its {key} is "
+                f"{theirs[key]!r}, and theirs is {ours[key]!r}. Embed it in the same way."
+            )
+
+
+def _check_ids(store: GraphStore, source: Source, ids: np.ndarray) -> None:
+    new, repeated = set(ids.tolist()), set[str]()
+    for start in range(0, store.n_rows, IDS_PER_PART):
+        old = store.read_ids(start, min(start + IDS_PER_PART, store.n_rows))
+        repeated |= new.intersection(old.astype(np.dtypes.StringDType(), copy=False).tolist())
+    if repeated:
+        raise InputError(
+            f"The graph already has {len(repeated):,} of the {len(ids):,} ids of {source.name}, "
+            f"such as {min(repeated)!r}. "
+            + ("Were they added before?" if len(repeated) == len(ids) else "Leave those rows out.")
+        )
+
+
+def _in_graphs_order(store: GraphStore, source: Source) -> Source:
+    expected = store.manifest["settings"]["column_names"]
+    positions = {name: position for position, name in enumerate(source.column_names)}
+    if not expected or not positions or expected == source.column_names:
+        return source
+    if missing := [name for name in expected if name not in positions]:
+        raise InputError(
+            f"{source.name} has no column {missing[0]!r}, as the graph's features had."
+        )
+    return Source(source.array[:, [positions[name] for name in expected]], source.name)
+
+
+class _Append(Pipeline):
+    def __init__(self, store: GraphStore, source: Source, client: Client | None) -> None:
+        super().__init__(source, client)
+        self.store = store
+        self.model = store.read_model()
+        self.reduction = Reduction.from_arrays(self.model)
+        self.n_rows = store.n_rows + source.n_rows
+
+    def run(self, ids: np.ndarray | None, keep: int) -> GraphStore:
+        manifest, checksum = self.store.manifest, self._read()
+        additions = manifest.get("additions", [])
+        if ids is None and any(added["checksum"] == checksum for added in additions):
+            raise InputError(
+                f"The rows of {self.source.name} have been added to this graph already. To add "
+                "them once more, give them ids."
+            )
+        fingerprint = hashlib.sha256((manifest["fingerprint"] + checksum).encode()).hexdigest()
+        writer = StoreWriter(self.store.root.url, fingerprint, overwrite=True)
+        if any((writer.previous or {}).get(key) != manifest[key] for key in ("data", "generation")):
+            raise ConflictError(
+                f"The graph in {self.store.root} has changed since it was opened. Open it again, "
+                "or use the graph that the last `append` returned."
+            )
+        self.scratch = writer.scratch
+        with writer.attempt():
+            noticed = self.once("reduce", self._reduce)
+            self.warn_of_wild_rows(noticed["wild_rows"], ids)
+            self._warn_of_drift(int(noticed["n_beyond"]), int(noticed["n_distinct"]))
+            plan = self._plan()
+            contents = {
+                "blocks": self._write_blocks(plan, writer),
+                "settings": manifest["settings"] | {"search": plan.knn},
+                "additions": [*additions, {"n_rows": self.source.n_rows, "checksum": checksum}],
+            }
+            return writer.extend(self.store, contents, ids, keep)
+
+    def _read(self) -> str:
+        """Check every value, and return a hash of them."""
+        tasks = repeat((np.empty(0, int), self.source.name, True))
+        checksums = [crc for _, crc in self.map_source("Reading", stages.sample_chunk, tasks)]
+        return hashlib.sha256(repr((self.source.bounds, checksums)).encode()).hexdigest()[:16]
+
+    def _reduce(self) -> Arrays:
+        _, noticed = self.reduce(self.reduction, [np.empty(0, int)] * (len(self.source.bounds) - 1))
+        chunks = self.assign(self.model["centres"], self.model["cell_reach"].item())
+        return noticed | {"n_beyond": np.array(sum(chunk.n_beyond for chunk in chunks))}
+
+    def _warn_of_drift(self, n_beyond: int, n_distinct: int) -> None:
+        if n_beyond >= max(_NOTABLE_ROWS, _NOTABLE_SHARE * n_distinct):
+            cause = (
+                f"The new rows have drifted: {min(n_beyond / n_distinct, 1):.0%} of them lie "
+                "where the graph had few, and its reduction and cells may not suit them."
+            )
+        elif self.n_rows > _NOTABLE_GROWTH * (n_built := _n_built(self.store)):
+            cause = f"The graph has outgrown the {n_built:,} rows that its cells were made for."
+        else:
+            return
+        warnings.warn(f"{cause} They are added, but a rebuild is better. {_REBUILD}", stacklevel=5)
+
+    def _plan(self) -> stages.Plan:
+        settings = self.store.manifest["settings"]
+        return stages.Plan(
+            self.scratch,
+            settings["n_neighbors"],
+            settings["n_candidates"],
+            choose_search(settings["knn"], self.n_rows),
+            self.reduction.n_searched,
+            self.reduction.n_kept,
+            len(self.store.blocks),
+            settings["random_state"],
+        )
+
+    def _write_blocks(self, plan: stages.Plan, writer: StoreWriter) -> list[dict[str, Any]]:
+        store = self.store
+        arrivals = self.route(self.model["block_of_cell"], plan, store.n_rows)
+        marks = self.once("copies", self._admit, arrivals, plan)["marks"]
+        searched = self.once("search", self._search, marks, plan)
+        shortlists = inboxes(self.scratch / "shortlists", searched["sent"])
+        choices = self.shuffle(
+            "merge", "choices", append_stages.merge_block, shortlists, store, plan
+        )
+        entries = self.shuffle("weigh", "entries", stages.weigh_block, choices, plan)
+
+        parts = list(zip(store.blocks, arrivals, entries, strict=True))
+        writer.create_blocks(
+            plan.n_blocks,
+            max(old.n_rows + arrived.nodes.count(plan.node) for old, arrived, _ in parts),
+            max(old.n_entries + inbox.count(ENTRY) for old, _, inbox in parts),
+            plan.stored,
+        )
+        tasks = [(b, arrivals[b], entries[b], store, plan, writer) for b in range(plan.n_blocks)]
+        blocks = self.map("Writing blocks", append_stages.write_block, tasks)
+        return [block._asdict() for block in blocks]
+
+    def _admit(self, arrivals: list[stages.Arrivals], plan: stages.Plan) -> Arrays:
+        scales = Scales.of(self.model["centres"])
+        tasks = [(*arrived, self.store, scales, plan) for arrived in enumerate(arrivals)]
+        marks = self.map("Neighbours: copies", append_stages.admit_block, tasks)
+        return {"marks": np.stack(list(marks))}
+
+    def _search(self, marks: np.ndarray, plan: stages.Plan) -> Arrays:
+        if plan.knn == "exact":
+            marks = marks.any(axis=2, keepdims=True)
+        held, wanted = marks.swapaxes(0, 1).astype(np.float32)
+        tasks = [
+            (block, np.flatnonzero(shared).tolist(), self.store, plan)
+            for block, shared in enumerate(held @ wanted.T)
+        ]
+        results = self.map("Neighbours: search", append_stages.search_block, tasks)
+        sent, dirty = zip(*results, strict=True)
+        return {
+            "sent": np.stack(sent),
+            "dirty": np.concatenate(dirty),
+            "n_rows": np.array(self.n_rows),
+        }

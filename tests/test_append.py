@@ -1,0 +1,185 @@
+import pickle
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+from emsl_dist import Graph, InputError, StoreError, build_graph
+from emsl_dist.cli.main import main
+from emsl_dist.graph import append_stages, build
+from emsl_dist.store import graph_store
+from emsl_dist.store.commit import ConflictError
+from tests.oracles import knn_weights
+from tests.test_graph import assert_sound, noise, recall
+from tests.test_store import contents, fail
+
+X = noise(300, 4)
+IDS = [f"r{row}" for row in range(300)]
+
+
+def begun(path=None, n_rows=200, **options):
+    return build_graph(X[:n_rows], path, **{"metric": "euclidean", "n_blocks": 2} | options)
+
+
+def assert_brute_force(graph, X, k=10):
+    np.testing.assert_allclose(graph.to_scipy().toarray(), knn_weights(X, k), atol=1e-4)
+
+
+@pytest.mark.parametrize(("stops", "k", "n_blocks"), [((80, 81, 300), 10, 3), ((20, 45), 3, 1)])
+def test_appends_give_the_brute_force_graph_and_lists(stops, k, n_blocks):
+    graph = begun(None, stops[0], n_neighbors=k, n_blocks=n_blocks)
+    for stop in stops[1:]:
+        graph = graph.append(X[len(graph) : stop])
+        assert_brute_force(graph, X[:stop], k)
+    nearest = ((X[:stop, None] - X[:stop]) ** 2).sum(axis=2).argsort()[:, 1:31]
+    for block in range(n_blocks):
+        rows, found = graph.store.read("rows", block), graph.store.read_candidates(block)
+        np.testing.assert_array_equal(found.rows, nearest[rows])
+        np.testing.assert_array_equal(found.blocks == block, np.isin(found.rows, rows))
+    assert_brute_force(pickle.loads(pickle.dumps(graph)), X[:stop], k)
+
+
+def test_a_graph_searched_by_cells_keeps_its_recall_as_it_doubles_on_workers(
+    tmp_path, monkeypatch, client
+):
+    monkeypatch.setattr(build, "_ALWAYS_EXACT_ROWS", 0)
+    X = noise(8000, 8)
+    graph = build_graph(X[:4000], tmp_path / "g", metric="euclidean", n_blocks=3)
+    graph = graph.append(X[4000:6000]).append(X[6000:])
+    assert 0.98 < recall(graph, X) < 1
+    assert_sound(graph.to_scipy())
+
+
+def test_only_touched_blocks_are_written_and_only_unnamed_ones_deleted(tmp_path):
+    line = np.column_stack([np.linspace(0, 100, 1000), noise(1000) / 100])
+    first = build_graph(line, tmp_path / "g", metric="euclidean", n_blocks=4)
+    W, before, graphs = first.to_scipy(), contents(Path(first.store.data.url)), [first]
+    more = line[:3] + 0.04
+    for row in more[:2]:
+        graphs.append(graphs[-1].append(row[None]))
+    assert sum(a != b for a, b in zip(first.store.blocks, graphs[2].store.blocks, strict=True)) == 1
+    assert contents(Path(first.store.data.url)) == before and (first.to_scipy() != W).nnz == 0
+
+    last = graphs[-1].append(more[2:])
+    assert_brute_force(last, np.vstack([line, more]))
+    assert graphs[1].verify() == last.verify() == []
+    assert len(list(tmp_path.glob("g/*/weights/c/*"))) == 3 + 3
+    with pytest.raises(StoreError, match="no longer kept"):
+        first.to_scipy()
+    assert last.append(line[:1] - 1, keep=0).verify() == []
+    assert len(list(tmp_path.glob("g/*/weights/c/*"))) == 4
+
+
+def test_new_copies_join_the_sets_of_old_and_new_rows():
+    more = np.vstack([X[[7] * 15], X[200:210], X[[203] * 15]])
+    graph = begun().append(more).append(X[[7, 203]])
+    rows, originals = graph.store.read_copies()
+    assert rows.tolist() == [*range(200, 215), *range(225, 242)]
+    assert originals.tolist() == [7] * 15 + [218] * 15 + [7, 218]
+    W, distinct = graph.to_scipy(), np.r_[:200, 215:225]
+    assert_sound(W)
+    np.testing.assert_allclose(
+        W[distinct][:, distinct].toarray(), knn_weights(X[:210], 10), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("old_ids", [IDS[:128], IDS[:150], None])
+def test_ids_run_on_across_their_parts(old_ids, monkeypatch):
+    monkeypatch.setattr(graph_store, "IDS_PER_PART", 64)
+    n_old = len(old_ids or range(150))
+    graph = begun(None, n_old, ids=old_ids, n_blocks=1).append(X[n_old:], IDS[n_old:], keep=0)
+    assert graph.ids.tolist() == (old_ids or list(map(str, range(150)))) + IDS[n_old:]
+
+
+def test_the_command_adds_a_table_and_the_kept_solution_still_predicts(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    truth = np.arange(300) % 2
+    table = pd.DataFrame(X + 6 * truth[:, None], pd.Index(IDS, name="id"), list("abcd"))
+    table[:200].to_csv("old.csv")
+    table[200:][list("dacb")].to_csv("new.csv")
+    Path("labels.csv").write_text("id,label\nr0,0\nr1,1\nr2,0\nr3,1\n")
+    run = "run old.csv labels.csv -o p.csv --store g --metric euclidean --method lgc"
+    for command in (run, "add g new.csv", "predict g new.csv -o q.csv", "info g --verify"):
+        assert main(command.split()) == 0
+    assert "100 samples since the build" in capsys.readouterr().out
+    assert Graph.open("g").ids.tolist() == IDS
+    assert_brute_force(Graph.open("g"), table.to_numpy())
+    assert pd.read_csv("q.csv")["label"].tolist() == truth[200:].tolist()
+    assert main(["add", "g", "new.csv"]) == 2
+    assert "100 of the 100 ids" in capsys.readouterr().err
+
+
+def test_what_does_not_fit_is_refused_and_nothing_is_written(tmp_path):
+    def embedded(name, rows, model):
+        return zarr.create_array(tmp_path / name, data=rows, attributes={"model": model})
+
+    graph = build_graph(embedded("old", X[:200], "one"), tmp_path / "g", ids=IDS[:200], n_blocks=1)
+    before = contents(tmp_path / "g")
+    for rows, ids, message in [
+        (X[200:], IDS[199:299], "1 of the 100 ids of X, such as 'r199'"),
+        (X[200:], None, "have none"),
+        (X[200:, :3], IDS[200:], "3 features"),
+        (X[200:] * [1, 1, np.nan, 1], IDS[200:], "column 2 .* NaN"),
+        (embedded("new", X[200:], "two"), IDS[200:], "another model.*'two'"),
+        (np.zeros((50_000, 4)), None, "can grow to 50,000"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            graph.append(rows, ids)
+    assert contents(tmp_path / "g") == before
+    assert len(graph.append(embedded("same", X[200:], "one"), IDS[200:])) == 300
+
+
+def test_format_1_is_told_how_to_migrate(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "fixtures/format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(StoreError, match=r"To migrate, .*emsl graph"):
+        Graph.open(tmp_path / "graph.zarr").append(tmp_path / "features.csv")
+    assert contents(tmp_path) == before
+
+
+def test_a_failed_append_is_invisible_resumes_and_is_not_made_twice(tmp_path, monkeypatch):
+    graph = begun(tmp_path / "g")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(append_stages, "write_block", fail)
+        graph.append(X[200:])
+    assert_brute_force(Graph.open(tmp_path / "g"), X[:200])
+    monkeypatch.setattr(append_stages, "search_block", fail)
+    grown = graph.append(X[200:])
+    assert_brute_force(grown, X)
+    assert not list(tmp_path.rglob("scratch"))
+    with pytest.raises(InputError, match="added to this graph already"):
+        grown.append(X[200:])
+    with pytest.raises(ConflictError, match="changed since it was opened"):
+        graph.append(X[200:210])
+
+
+def test_of_two_appends_at_once_one_fails_and_the_store_is_whole(tmp_path, monkeypatch):
+    graph, barrier = begun(tmp_path / "g"), threading.Barrier(2)
+    publish = graph_store.StoreWriter.publish
+    monkeypatch.setattr(
+        graph_store.StoreWriter, "publish", lambda *args: (barrier.wait(60), publish(*args))[1]
+    )
+    with ThreadPoolExecutor(2) as pool:
+        tries = [pool.submit(graph.append, X[200:stop]) for stop in (250, 300)]
+    assert {type(one.exception()) for one in tries} == {ConflictError, type(None)}
+    grown = Graph.open(tmp_path / "g")
+    assert_brute_force(grown, X[: 300 if tries[0].exception() else 250])
+    assert len(list((tmp_path / "g").iterdir())) == 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_drift_is_reported_only_when_there_is_some(digits):
+    X, truth, _ = digits
+    usual, unseen = X[truth < 5], X[truth >= 5]
+    usual = usual[np.random.default_rng(0).permutation(len(usual))]
+    graph = build_graph(usual[:600], n_blocks=1).append(usual[600:])
+    with pytest.warns(UserWarning, match=r"drifted.*rebuild is better"):
+        assert len(graph.append(unseen[:200])) == len(usual) + 200
