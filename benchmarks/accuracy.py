@@ -1,24 +1,23 @@
-"""Error and macro F1 of EMS-1L, LGC and their peers, on the same graphs and the same labels.
+"""Error and calibration of the default and its peers, on the same graphs and the same labels.
 
-    python -m benchmarks.accuracy --data DIR --cache DIR [--sets NAME ...] [--methods NAME ...]
+    python -m benchmarks.accuracy --data DIR --cache DIR > benchmarks/results/accuracy.md
 
-The cache keeps each set's graph and the peers' answers. Empty it after changing how graphs are
-built. Seeds from 1000 on are for tuning; reported figures use those from 0.
+The cache keeps each set's graph and every finished trial, so the same command resumes. Empty it
+after changing the code. Seeds from 1000 on are for tuning; reported figures use those from 0.
 """
 
 import argparse
+import json
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from sklearn.metrics import f1_score
 
 from benchmarks import datasets, peers
-from emsl_dist import EMS1L, LGC, Graph, build_graph
-from emsl_dist.errors import UnreachedWarning
+from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, Graph, build_graph
 
 # name: (labels a class or share of the rows, share of the labels that are wrong)
 REGIMES = {
@@ -27,23 +26,33 @@ REGIMES = {
     "1%": (0.01, 0.0),
     "10%": (0.1, 0.0),
     "5/class noisy": (5, 0.1),
+    "MEGU": (5, 0.0),  # as many labels as 5 a class, chosen in four batches
 }
 OURS = {
+    "Default": lambda shares: AutoLabeller(),
     "EMS-1L": lambda shares: EMS1L(),
     "EMS-1L true sizes": lambda shares: EMS1L(class_prior=shares),
-    "Start": lambda shares: EMS1L(max_iter=0),
     "LGC": lambda shares: LGC(),
 }
-METHODS = (*OURS, "LabelSpreading", "Laplace", "Poisson", "PoissonMBO")
-_SLOW_PEERS = ("Laplace", "Poisson", "PoissonMBO")
-_LARGE_SET = 5000  # rows
+RIVALS = ("EMS-1L", "LGC", "LabelSpreading", "Logistic")
+METHODS = (*OURS, "Logistic", "LabelSpreading", "Laplace", "Poisson", "PoissonMBO")
+_CALIBRATION_BINS = 15
 
 
-def weights_of(name: str, X: np.ndarray, cache: Path) -> sp.csr_matrix:
-    path = cache / f"{name}.npz"
-    if not path.exists():
-        sp.save_npz(path, build_graph(X).to_scipy())
-    return sp.csr_matrix(sp.load_npz(path))
+def graph_of(name: str, X: np.ndarray, cache: Path) -> Graph:
+    path = cache / f"{name}.zarr"
+    return Graph.open(path) if (path / "zarr.json").exists() else build_graph(X, path)
+
+
+def labels_for(regime: str, graph: Graph, truth: np.ndarray, seed: int) -> np.ndarray:
+    amount, share_wrong = REGIMES[regime]
+    if regime != "MEGU":
+        return datasets.draw_labels(truth, amount, seed, share_wrong)
+    with ActiveLearner(graph, random_state=seed) as learner:
+        for batch in np.array_split(range(amount * (truth.max() + 1)), 4):
+            rows = learner.query(len(batch))
+            learner.teach(rows, truth[rows])
+        return learner.y_
 
 
 def score(
@@ -59,55 +68,64 @@ def score(
         "vanished": len(np.setdiff1d(classes, predicted)),
     }
     if confidence is not None:
-        # Ties are broken at random, because some sets list their rows by class.
-        ties = np.random.default_rng(0).random(len(wrong))
-        order = np.lexsort((ties, -confidence[hidden]))
-        scores["confident error"] = 100 * wrong[order[: len(order) // 2]].mean()
+        bins = np.minimum(confidence[hidden] * _CALIBRATION_BINS, _CALIBRATION_BINS - 1)
+        gaps = np.bincount(bins.astype(int), confidence[hidden] - ~wrong)
+        scores["calibration error"] = 100 * np.abs(gaps).sum() / len(wrong)
     return scores
 
 
 def trials(name: str, args: argparse.Namespace) -> Iterator[dict[str, object]]:
     X, truth = datasets.load(name, args.data)
-    W, shares = weights_of(name, X, args.cache), np.bincount(truth) / len(truth)
-    graph = Graph.from_scipy(W)
+    graph, shares = graph_of(name, X, args.cache), np.bincount(truth) / len(truth)
+    W = graph.to_scipy()
+
+    def answer(method: str, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        if method in OURS:
+            model = OURS[method](shares).fit(graph, labels)
+            return model.transduction_, model.label_distributions_.max(axis=1)
+        if method == "Logistic":
+            return peers.logistic_regression(X, labels), None
+        return peers.predict(method, W, labels, shares), None
+
     for regime in args.regimes:
-        amount, share_wrong = REGIMES[regime]
-        for draw in range(args.draws):
-            labels = datasets.draw_labels(truth, amount, args.seed + draw, share_wrong)
+        for seed in range(args.seed, args.seed + args.draws):
+            path = args.cache / f"{name} {regime.replace('/', ' a ')} {seed}.json"
+            done = json.loads(path.read_text()) if path.exists() else {}
+            if missing := [method for method in args.methods if method not in done]:
+                labels = labels_for(regime, graph, truth, seed)
+                if labels.max() == labels[labels >= 0].min():
+                    continue  # one class was chosen, and no method can start
+                done |= {m: score(truth, labels, *answer(m, labels)) for m in missing}
+                path.write_text(json.dumps(done))
             for method in args.methods:
-                if method in OURS:
-                    model = OURS[method](shares).fit(graph, labels)
-                    answer = model.transduction_, model.label_distributions_.max(axis=1)
-                elif method in _SLOW_PEERS and len(X) > _LARGE_SET and draw >= args.slow_draws:
-                    continue
-                else:
-                    answer = peers.predict(method, W, labels, shares, args.cache), None
-                trial = {"set": name, "labels": regime, "draw": draw, "method": method}
-                yield trial | score(truth, labels, *answer)
+                yield {"set": name, "labels": regime, "draw": seed, "method": method} | done[method]
 
 
 def summary(results: pd.DataFrame, measure: str) -> pd.DataFrame:
     """Mean ± standard deviation over draws, with a column for each method."""
-    groups = results.groupby(["set", "labels", "method"], sort=False)[measure]
-    cells = groups.agg(lambda draws: f"{draws.mean():.1f} ± {draws.std():.1f}")
+    groups = results.dropna(subset=measure).groupby(["set", "labels", "method"], sort=False)
+    cells = groups[measure].agg(lambda draws: f"{draws.mean():.1f} ± {draws.std():.1f}")
     return cells.unstack(sort=False)
 
 
-def shortfalls(results: pd.DataFrame) -> pd.DataFrame:
-    """Points of error by which EMS-1L is behind each other method, on the draws both ran."""
+def against_rivals(results: pd.DataFrame) -> pd.DataFrame:
+    """The default against each setting's best rival, with the standard error of the pairs."""
+
+    def compare(errors: pd.DataFrame) -> pd.Series:
+        best = errors[list(RIVALS)].mean().idxmin()
+        behind = errors["Default"] - errors[best]
+        ratio = errors["Default"].mean() / errors[["EMS-1L", "Logistic"]].mean().min()
+        return pd.Series(
+            {
+                "best rival": best,
+                "points behind": f"{behind.mean():+.2f} ± {behind.sem():.2f}",
+                "by over 0.5 and 1 s.e.": "yes" if behind.mean() > max(0.5, behind.sem()) else "",
+                "errors / better of EMS-1L and Logistic": f"{ratio:.3f}",
+            }
+        )
+
     errors = results.set_index(["set", "labels", "draw", "method"])["error"].unstack(sort=False)
-    behind = errors.drop(columns="EMS-1L").rsub(errors["EMS-1L"], axis=0)
-    if {"EMS-1L true sizes", "PoissonMBO"} <= set(errors):
-        behind["Both with true sizes"] = errors["EMS-1L true sizes"] - errors["PoissonMBO"]
-    behind = behind.drop(columns="EMS-1L true sizes", errors="ignore")
-    return behind.groupby(["set", "labels"], sort=False).mean().map("{:+.2f}".format)
-
-
-def confidence_table(results: pd.DataFrame) -> pd.DataFrame:
-    """EMS-1L's error on its more confident half, as a share of its whole error."""
-    ours = results[results["method"] == "EMS-1L"].groupby(["set", "labels"], sort=False)
-    ratio = ours["confident error"].mean() / ours["error"].mean()
-    return ratio.map("{:.2f}".format).unstack(sort=False)
+    return errors.groupby(["set", "labels"], sort=False).apply(compare)
 
 
 def markdown(table: pd.DataFrame) -> str:
@@ -117,12 +135,15 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def report(results: pd.DataFrame) -> None:
-    tables = {f"{measure}, %": summary(results, measure) for measure in ("error", "macro F1")}
-    if "EMS-1L" in set(results["method"]):
-        tables["points behind (+) or ahead (-)"] = shortfalls(results)
-        tables["error of the confident half / whole error"] = confidence_table(results)
+    tables = {}
+    if {"Default", *RIVALS} <= set(results["method"]):
+        tables["The default against its rivals"] = against_rivals(results)
+    for measure in ("error", "calibration error", "macro F1"):
+        if measure in results:
+            tables[f"{measure[0].upper()}{measure[1:]}, %"] = summary(results, measure)
     vanished = results.groupby("method", sort=False)["vanished"]
-    tables["fits that lost a class"] = vanished.agg(lost=np.count_nonzero, fits="size")
+    tables["Fits that lost a class"] = vanished.agg(lost=np.count_nonzero, fits="size")
+    print(f"# Accuracy over {results['draw'].nunique()} draws, by `benchmarks.accuracy`")
     for title, table in tables.items():
         print(f"\n## {title}\n\n{markdown(table)}")
 
@@ -131,21 +152,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder of data sets")
     parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--sets", nargs="+", choices=datasets.NAMES, default=datasets.NAMES)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=list(REGIMES))
-    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--sets", nargs="+", choices=datasets.NAMES, default=datasets.REPORTED)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["Default", *RIVALS])
     parser.add_argument(
-        "--slow-draws",
-        type=int,
-        default=2,
-        help=f"draws for GraphLearning on sets of more than {_LARGE_SET} rows",
+        "--regimes", nargs="+", choices=REGIMES, default=["1/class", "5/class", "10%", "MEGU"]
     )
+    parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the first draw")
     parser.add_argument("--csv", type=Path, help="write every trial here")
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
-    warnings.simplefilter("ignore", UnreachedWarning)
+    warnings.simplefilter("ignore")
     results = pd.DataFrame(trial for name in args.sets for trial in trials(name, args))
     if args.csv:
         results.to_csv(args.csv, index=False)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import sklearn.datasets
+from sklearn.feature_extraction.text import CountVectorizer
 
 _BUNDLED = {
     "digits": sklearn.datasets.load_digits,
@@ -29,6 +30,7 @@ _TABLES = {
     "glass": ("Glass", "Type"),
     "sonar": ("Sonar", "Class"),
     "pima": ("PimaIndiansDiabetes", "diabetes"),
+    "vowel": ("Vowel", "Class"),
     "letter": ("LetterRecognition", "lettr"),
     "satellite": ("Satellite", "classes"),
     "vehicle": ("Vehicle", "Class"),
@@ -36,7 +38,10 @@ _TABLES = {
     "ionosphere": ("Ionosphere", "Class"),
 }
 EMBEDDINGS = (*_TEXTS, *_PICTURES)
-NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", *_TABLES)
+NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", "words", *_TABLES)
+# The other tables, and the word counts, are for tuning and for the ablation.
+UNTUNED_TABLES = ("letter", "satellite", "vehicle", "dna", "ionosphere")
+REPORTED = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", *UNTUNED_TABLES)
 
 # (down, right) in pixels; the unshifted images come first.
 _SHIFTS = (
@@ -65,6 +70,11 @@ def load(name: str, data_dir: str | Path | None = None) -> tuple[np.ndarray, np.
         in_scope = (intents != "oos").to_numpy()
         X = np.load(Path(data_dir) / f"{name}.features.npy")[in_scope]
         y = pd.factorize(intents[in_scope], sort=True)[0]
+    elif name == "words":
+        table = pd.read_csv(Path(data_dir) / "banking77.csv.gz")
+        table = table[table["label"].isin(sorted(set(table["label"]))[:16])]
+        X = CountVectorizer(min_df=3).fit_transform(table["text"]).toarray()
+        y = pd.factorize(table["label"], sort=True)[0]
     elif name in _PICTURES:
         X = np.load(Path(data_dir) / f"{_PICTURES[name]}.features.npy")
         with np.load(Path(data_dir) / f"{_PICTURES[name]}.npz") as archive:

@@ -1,15 +1,14 @@
-"""Other libraries' graph learners, each run on a given graph and given labels."""
+"""Other libraries' classifiers, each run on a given graph and given labels."""
 
-import hashlib
-import importlib.metadata
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize, scale
 from sklearn.semi_supervised import LabelPropagation, LabelSpreading
 
 # (weights, labels with -1 for unknown, true class shares) -> a class for every row
@@ -49,28 +48,23 @@ def _graph_learning(
     return learner.fit_predict(rows, labels[rows])
 
 
-PEERS: dict[str, tuple[str, Peer]] = {
-    "LabelPropagation": ("scikit-learn", label_propagation),
-    "LabelSpreading": ("scikit-learn", label_spreading),
-    "Laplace": ("graphlearning", partial(_graph_learning, "laplace")),
-    "Poisson": ("graphlearning", partial(_graph_learning, "poisson")),
-    "PoissonMBO": ("graphlearning", partial(_graph_learning, "poisson_mbo")),
+PEERS: dict[str, Peer] = {
+    "LabelPropagation": label_propagation,
+    "LabelSpreading": label_spreading,
+    "Laplace": partial(_graph_learning, "laplace"),
+    "Poisson": partial(_graph_learning, "poisson"),
+    "PoissonMBO": partial(_graph_learning, "poisson_mbo"),
 }
 
 
-def predict(
-    name: str, W: sp.csr_matrix, labels: np.ndarray, shares: np.ndarray, cache: Path | None = None
-) -> np.ndarray:
+def predict(name: str, W: sp.csr_matrix, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """A peer's classes. Only PoissonMBO, which cannot run without them, reads the true `shares`."""
-    library, peer = PEERS[name]
-    if cache is None:
-        return peer(W, labels, shares)
-    digest = hashlib.sha256(importlib.metadata.version(library).encode())
-    for array in (W.indptr, W.indices, W.data, labels, shares):
-        digest.update(np.ascontiguousarray(array))
-    path = cache / f"{name}-{digest.hexdigest()[:24]}.npy"
-    if not path.exists():
-        partial_path = path.with_suffix(".partial.npy")
-        np.save(partial_path, peer(W, labels, shares).astype(np.int16))
-        partial_path.replace(path)
-    return np.load(path)
+    return PEERS[name](sp.csr_matrix(W), labels, shares)
+
+
+def logistic_regression(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """C = 30 on centred rows of length 1 for embeddings and pixels, else C = 1 on z-scores."""
+    is_wide = X.shape[1] > 200
+    X = normalize(X - X.mean(axis=0), copy=False) if is_wide else scale(X)
+    model = LogisticRegression(C=30 if is_wide else 1, max_iter=1000)
+    return model.fit(X[labels >= 0], labels[labels >= 0]).predict(X)

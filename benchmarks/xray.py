@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from emsl_dist import EMS1L, LGC, InputError, build_graph
+from emsl_dist import EMS1L, LGC, AutoLabeller, InputError, build_graph
 from emsl_dist.cli.options import add_cluster_options, cluster, positive_int
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.features import read_features
@@ -30,9 +30,9 @@ from emsl_dist.io.lists import read_groups, read_id_list
 PEER = "Logistic regression, tuned"
 AVERAGED_PEER = "Logistic regression, tuned, patient mean"
 METHODS = {  # the estimator, and whether it is told the patients
-    "EMS-1L (default)": (EMS1L, True),
-    "EMS-1L, no patients": (EMS1L, False),
-    "LGC": (LGC, True),
+    "Default": (AutoLabeller, True),
+    "Default, no patients": (AutoLabeller, False),
+    "EMS-1L": (EMS1L, True),
     "LGC, one against rest": (lambda: LGC(one_against_rest=True), False),
     "Plain EMS-1L, one against rest": (lambda: EMS1L(blend=False, one_against_rest=True), False),
 }
@@ -155,7 +155,7 @@ def plot(results: dict[str, np.ndarray], shares: list[float], path: Path) -> Non
     axes = figure.subplots()
     for name, table in results.items():
         axes.plot(shares, table.mean(axis=0), "o-" if name in METHODS else "s--", label=name, ms=4)
-    axes.lines[0].set(linewidth=4, markersize=8)  # or LGC would hide it
+    axes.lines[0].set(linewidth=4, markersize=8)  # or EMS-1L would hide it
     axes.set(xlabel="Patients labelled (%)", ylabel="Mean AUC over the findings", xticks=shares)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False, fontsize="small")

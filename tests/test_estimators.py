@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from emsl_dist import EMS1L, LGC, EMS1LClustering, Graph, InputError, build_graph
+from emsl_dist import EMS1L, LGC, AutoLabeller, EMS1LClustering, Graph, InputError, build_graph
 from emsl_dist.graph import build
 from tests.oracles import new_sample_weights, random_graph
 
@@ -21,8 +21,13 @@ CLASSIFIER_EXCEPTIONS = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("estimator", "exceptions"),
-    [(EMS1L(), CLASSIFIER_EXCEPTIONS), (LGC(), CLASSIFIER_EXCEPTIONS), (EMS1LClustering(), {})],
-    ids=["EMS1L", "LGC", "clustering"],
+    [
+        (AutoLabeller(), CLASSIFIER_EXCEPTIONS),
+        (EMS1L(), CLASSIFIER_EXCEPTIONS),
+        (LGC(), CLASSIFIER_EXCEPTIONS),
+        (EMS1LClustering(), {}),
+    ],
+    ids=["auto", "EMS1L", "LGC", "clustering"],
 )
 def test_scikit_learns_checks(estimator, exceptions):
     results = check_estimator(estimator, expected_failed_checks=exceptions, on_fail=None)

@@ -130,9 +130,7 @@ def _sizes_on_graph(
         outside = -own / np.maximum(n_rows - counts, 1)
         scores = (whitened - outside) / _or_one(inside - outside)
     if len(gains) == 2:
-        # Linear discriminant analysis on the one axis: the larger class wins the doubtful rows.
-        scatter = scores[np.arange(n_rows), winners].var()
-        scores += 2 * scatter * np.log(np.maximum(counts, 1))
+        scores += _favour_larger(scores[np.arange(n_rows), winners], counts)
 
     def won(margins: np.ndarray, by: float | np.ndarray = 0.0) -> np.ndarray:
         return np.maximum((margins > by).sum(axis=0), 1)
@@ -140,11 +138,20 @@ def _sizes_on_graph(
     margins, doubt = _margins(scores), 0.25 / label_counts**0.25
     sizes = won(margins)
     overlap = np.log(won(margins, -doubt) / won(margins, doubt))
-    # The rounds above can shrink a class to the peak around a lone label.
-    shrinkage = np.log(sizes / won(_margins(standard))) / label_counts
+    shrinkage = _shrinkage(sizes, won(_margins(standard))) / label_counts
     # A class may have a part that none of its labels fell in.
     unseen = 0.5 / label_counts
     return sizes, overlap**2 + shrinkage**2 + unseen**2 + 1e-4
+
+
+def _favour_larger(own_scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Linear discriminant analysis on two classes' one axis: the larger wins the doubtful rows."""
+    return 2 * own_scores.var() * np.log(np.maximum(counts, 1))
+
+
+def _shrinkage(sizes: np.ndarray, first_sizes: np.ndarray) -> np.ndarray:
+    """Rounds of cutting can shrink a class to the peak around a lone label."""
+    return np.log(sizes / first_sizes)
 
 
 def _margins(scores: np.ndarray) -> np.ndarray:
