@@ -21,10 +21,10 @@ from emsl_dist import EMS1L, build_graph
 from emsl_dist.graph import reduction
 from emsl_dist.solvers import blend, sizes, start
 
-SETS = ("cifar10", "words", "shuttle", "vowel", "glass", "sonar", "pima")
+SETS = ("cifar10", "words", "shuttle", "vowel", "glass", "sonar", "pima", "blobs")
 AMOUNTS = (1, 5, 0.1)
 _MOST_ROWS = 6000
-_prepared, _pool_sizes = reduction._prepared, sizes.pool_sizes
+_fit_dense, _prepared, _pool_sizes = reduction._fit_dense, reduction._prepared, sizes.pool_sizes
 
 GRAPH_RULES = {
     "square roots": patch.object(
@@ -32,6 +32,11 @@ GRAPH_RULES = {
     ),
     "columns' units": patch.object(reduction, "_column_scale", lambda *_: None),
     "logarithms": patch.object(reduction, "log_knees", lambda _: np.zeros(0)),
+    "fewer components": patch.object(
+        reduction,
+        "_fit_dense",
+        lambda x, m, n, seed: _fit_dense(x, m, 50 if x.shape[1] > 50 else n, seed),
+    ),
     "whitening": patch.object(reduction, "_evened", lambda axes, _: axes),
     "rows of length 1": patch.object(
         reduction, "_lengths", lambda rows: np.full((len(rows), 1), 2, rows.dtype)
@@ -43,7 +48,6 @@ SOLVER_RULES = {
     ),
     "pooling of sizes": patch.object(sizes, "pool_sizes", lambda s, *_: s / s.sum()),
     "label counts": patch.object(sizes, "_LABEL_BIASES", {100.0: 1.0}),
-    "larger of two classes": patch.object(sizes, "_favour_larger", lambda *_: 0),
     "shrinkage": patch.object(sizes, "_shrinkage", lambda *_: 0),
     "limit on shifts": patch.object(sizes, "_MAX_SHIFT", np.inf),
     "clear gap": patch.object(start, "_cuts_much_less", lambda *_: False),

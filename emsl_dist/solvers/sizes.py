@@ -129,8 +129,6 @@ def _sizes_on_graph(
         inside = np.where(counts > 0, own / np.maximum(counts, 1), whitened.max(axis=0))
         outside = -own / np.maximum(n_rows - counts, 1)
         scores = (whitened - outside) / _or_one(inside - outside)
-    if len(gains) == 2:
-        scores += _favour_larger(scores[np.arange(n_rows), winners], counts)
 
     def won(margins: np.ndarray, by: float | np.ndarray = 0.0) -> np.ndarray:
         return np.maximum((margins > by).sum(axis=0), 1)
@@ -142,11 +140,6 @@ def _sizes_on_graph(
     # A class may have a part that none of its labels fell in.
     unseen = 0.5 / label_counts
     return sizes, overlap**2 + shrinkage**2 + unseen**2 + 1e-4
-
-
-def _favour_larger(own_scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Linear discriminant analysis on two classes' one axis: the larger wins the doubtful rows."""
-    return 2 * own_scores.var() * np.log(np.maximum(counts, 1))
 
 
 def _shrinkage(sizes: np.ndarray, first_sizes: np.ndarray) -> np.ndarray:
