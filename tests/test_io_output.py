@@ -68,6 +68,12 @@ def test_whole_numbers_may_stay_integers(tmp_path, classes, expected):
     assert (table["id"], table["label"]) == ([5, 60], expected)
 
 
+def test_totals_that_a_spreadsheet_added_are_no_prediction(tmp_path):
+    (tmp_path / "p.csv").write_text("id,label,confidence\na,x,0.5\nb,,0.25\nTotal,,0.75\n")
+    with pytest.warns(UserWarning, match="totals"):
+        assert read_predictions(tmp_path / "p.csv").confidence.tolist() == [0.5, 0.25]
+
+
 def test_findings_are_joined(tmp_path):
     present = np.array([[1, 1], [0, 0], [-1, -1], [0, 1]], np.int8)
     chunk = (list("wxyz"), present, np.ones(4), np.ones((4, 2)))

@@ -14,7 +14,7 @@ _NO_LABEL = re.compile(
     r"|unassigned|tbd|todo"
 )
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # as numpy.savetxt writes whole numbers
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d|0[eE]-0\d")  # as numpy.savetxt writes whole numbers
 # Shorter names differ by a letter too often for that to suggest a slip.
 _SHORTEST_SLIP = 5
 

@@ -196,7 +196,7 @@ def _beside_label(
         # R's write.table gives the rows' names no cell in the header.
         header, label_at = Header(header.line, ["", *header.names[:-1]]), label_at + 1
     id_at = find_ids(table, header, options.id_column)
-    return None if id_at in (None, label_at) else (header, [id_at, label_at])  # type: ignore[list-item]
+    return None if id_at in (None, label_at) else (header, [id_at, label_at])
 
 
 def _check_index(

@@ -17,7 +17,7 @@ from emsl_dist.io.findings import NO_FINDING, SEPARATOR
 from emsl_dist.io.ids import are_integers, check_ids, to_arrow, to_numpy
 from emsl_dist.io.numbers import to_numbers
 from emsl_dist.io.output import write_table
-from emsl_dist.io.tables import ID_NAMES, Header, open_table
+from emsl_dist.io.tables import ID_NAMES, TOTAL_NAMES, Header, open_table
 
 SCORE_PREFIX = "score_"
 TOP_CLASS, TOP_SCORE = "top{}_class", "top{}_score"
@@ -125,6 +125,9 @@ def read_predictions(path: PathLike, scores: bool = True) -> Predictions:
     if not sum(map(len, texts)):
         raise InputError(f"{path}: there are no rows below the header. Give a predictions table.")
     text, numbers = pd.concat(texts), np.concatenate(blocks)
+    if text[id_at].iloc[-1].casefold() in TOTAL_NAMES and not text[label_at].iloc[-1]:
+        warnings.warn(f"{path}: left out the last row, of totals.", stacklevel=2)
+        text, numbers = text.iloc[:-1], numbers[:-1]
     ids, values = to_numpy(text[id_at]), numbers[:, : len(scored)]
     check_ids(ids, path)
     if ranked:
