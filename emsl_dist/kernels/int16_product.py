@@ -20,6 +20,9 @@ LENGTH = 32_000
 _LANES = 8
 # A tile's sums fill 10 of the 16 registers, and a block's rounded rows stay in the cache.
 _TILE_ROWS, _TILE_COLUMNS, _BLOCK_ROWS = 5, 2 * _LANES, 65
+# Rounded rows lie a fixed distance apart, which spares the inner loop their addresses. It is an
+# odd number of cache lines, so that they do not compete for one set of the cache.
+_PITCH = 8192 + 32
 _SUMS, _SHORTS = ir.VectorType(ir.IntType(32), _LANES), ir.VectorType(ir.IntType(16), 2 * _LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), _LANES)
 _LANES_TOKEN = lanes_of(np.empty((0, _TILE_COLUMNS)))
@@ -37,11 +40,13 @@ def is_available() -> bool:
 
 
 def can_pack(n_outputs: int, n_inputs: int) -> bool:
-    return n_outputs % _TILE_COLUMNS == n_inputs % _TILE_COLUMNS == 0
+    return n_outputs % _TILE_COLUMNS == n_inputs % _TILE_COLUMNS == 0 and n_inputs <= _PITCH
 
 
 def pack(weight: np.ndarray, bias: np.ndarray) -> Weights:
     """Round a float32 (outputs, inputs) matrix, and order it as the tiles read it."""
+    if not can_pack(*weight.shape):
+        raise ValueError(f"The kernel cannot take a matrix of shape {weight.shape}.")
     rounded, steps = np.empty(weight.shape, np.int16), np.empty(len(weight), np.float32)
     _round(np.ascontiguousarray(weight), _LANES_TOKEN, rounded, steps)
     pairs = rounded.view(np.int32).reshape(-1, _TILE_COLUMNS, weight.shape[1] // 2).swapaxes(1, 2)
@@ -85,7 +90,7 @@ def _multiply(
     bias: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    rounded = np.zeros((_BLOCK_ROWS, x.shape[1]), np.int16)
+    rounded = np.empty((_BLOCK_ROWS, _PITCH), np.int16)  # Rows past the last only fill padding.
     block_steps = np.zeros(_BLOCK_ROWS, np.float32)
     for first in range(0, len(x), _BLOCK_ROWS):
         block = x[first : first + _BLOCK_ROWS]
@@ -123,7 +128,7 @@ def _tile(
         start = builder.mul(panel, index(_TILE_COLUMNS))
         sums = _sum_products(
             builder,
-            [builder.gep(pairs, [builder.mul(at, n_pairs)]) for at in rows],
+            [builder.gep(pairs, [builder.mul(at, index(_PITCH // 2))]) for at in rows],
             builder.gep(w.data, [builder.mul(start, n_pairs)]),
             n_pairs,
         )

@@ -54,13 +54,16 @@ def from_pixels(pixels: np.ndarray) -> Image.Image:
     return _opaque(Image.fromarray(pixels))
 
 
-def resize(image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
+def resize(
+    image: Image.Image, shape: tuple[int, int, int], margin: int | None = None
+) -> np.ndarray:
     """The whole picture as bytes of shape (height, width, 1 or 3).
 
-    It is squeezed and never cropped: a finding can lie at the very edge.
+    It is squeezed and never cropped: a finding can lie at the very edge. With `margin`, a
+    large picture is first averaged down to no less than that many times the size, which is quicker.
     """
     height, width, channels = shape
-    resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    resized = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=margin)
     return np.asarray(resized.convert("L" if channels == 1 else "RGB")).reshape(shape)
 
 

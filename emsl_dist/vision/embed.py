@@ -46,8 +46,8 @@ logger = logging.getLogger("emsl_dist")
 
 # A task is the unit of resuming; a forward pass is the unit of memory.
 IMAGES_PER_TASK = 128
-# A JPEG decoded at no less than twice the model's side resizes to nearly the same picture.
-_DECODING_MARGIN = 2
+# An image reduced to no less than twice the model's side resizes to nearly the same picture.
+_REDUCING_MARGIN = 2
 _IMAGES_AHEAD = 8
 
 
@@ -164,9 +164,10 @@ def _embed(
 ) -> tuple[Batch, dict[bytes, Unreadable]]:
     encoder = load_encoder(model, compute)
     shape, is_exact = encoder.image_shape, compute.precision == "float32"
-    read = images.read(None if is_exact else _DECODING_MARGIN * max(shape[:2]))
+    margin = None if is_exact else _REDUCING_MARGIN
     resized: Iterator[np.ndarray | Unreadable] = (
-        image if isinstance(image, Unreadable) else resize(image, shape) for image in read
+        image if isinstance(image, Unreadable) else resize(image, shape, margin)
+        for image in images.read(margin and margin * max(shape[:2]))
     )
     if model.is_pretrained:  # With the others there is too little to overlap.
         resized = read_ahead(resized, len(images), max(encoder.batch_size(), _IMAGES_AHEAD))
