@@ -17,10 +17,10 @@ from benchmarks.datasets import load
 from benchmarks.report import print_table
 from emsl_dist import ActiveLearner, Graph, build_graph
 
-# About five labels a class, and 400 where that is another number.
+# About five labels a class, and also 40 where the classes are few.
 BUDGETS = {
     "banking77": (400,),
-    "clinc150": (400, 760),
+    "clinc150": (760,),
     "cifar10": (52, 400),
     "fashion-embedded": (52, 400),
 }

@@ -1,10 +1,12 @@
 """Which rows are asked about: the cover, far regions, copies, and other people's questions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
 from emsl_dist import ActiveLearner, Graph, build_graph
+from emsl_dist.cli.main import main
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +48,7 @@ def test_the_cover_leaves_out_labelled_and_pending_regions(islands):
     assert sorted(found) == list(range(5, 12))
 
 
+@pytest.mark.filterwarnings("ignore:.*far beyond all others")
 def test_a_wild_row_takes_no_place_in_the_cover(islands):
     X = np.vstack([islands[1], [[3000, 3000]]])
     assert len(X) - 1 not in ActiveLearner(build_graph(X, metric="euclidean")).query(12)
@@ -81,3 +84,47 @@ def test_a_pending_row_turns_the_choice_elsewhere(islands):
     first, second = learner.query(2)
     assert learner.query(1, pending=[first]) == second
     assert learner.query(1, skip=[first]) != second
+
+
+@pytest.mark.parametrize("cell", ["Effusion", "No Finding"])
+def test_suggest_takes_a_multilabel_job_with_one_finding_or_none(tmp_path, cell):
+    build_graph(np.random.default_rng(0).normal(size=(30, 2)), store=tmp_path / "g")
+    labels, out = tmp_path / "labels.csv", tmp_path / "out.csv"
+    labels.write_text(f"Image Index,Finding Labels\n0,{cell}\n1,No Finding\n")
+    assert main(["suggest", str(tmp_path / "g"), str(labels), "-n", "30", "-o", str(out)]) == 0
+    assert sorted(pd.read_csv(out)["id"]) == list(range(2, 30))
+
+
+def test_the_nearest_labelled_rows_are_those_of_a_plain_search(islands):
+    graph, X, _ = islands
+    y, rows = np.full(len(X), -1), np.array([5, 40, 700])
+    y[::40] = 0
+    distances = np.linalg.norm(X[rows, None] - X, axis=2)
+    distances[(distances == 0) | (y == -1)] = np.inf
+    found = ActiveLearner(graph, y).nearest_labelled(rows, 4)
+    np.testing.assert_array_equal(found, np.argsort(distances)[:, :4])
+
+
+def test_with_no_features_the_nearest_labelled_rows_follow_the_edges():
+    path = sp.diags_array([np.ones(59)] * 2, offsets=[1, -1])
+    y = np.full(60, -1)
+    y[[8, 13, 55]] = 0, 1, 1
+    learner = ActiveLearner(Graph.from_scipy(path, n_blocks=3), y)
+    assert learner.nearest_labelled([10, 13], 3).tolist() == [[8, 13, -1], [8, -1, -1]]
+
+
+@pytest.mark.parametrize("strategy", ["megu", "random"])
+def test_a_set_of_copies_is_asked_about_once(strategy):
+    X = np.tile(np.random.default_rng(0).normal(size=(40, 3)), (3, 1))
+    y = np.full(120, -1)
+    y[[0, 41]] = 0, 1
+    rows = ActiveLearner(X, y, strategy).query(120, pending=[82], skip=[43])
+    assert sorted(rows % 40) == list(range(4, 40))
+
+
+def test_with_many_labels_a_batch_spreads_along_the_border():
+    X = np.random.default_rng(0).uniform(size=(1500, 2))
+    y = np.where(np.arange(1500) < 60, X[:, 0] > 0.5, -1)
+    across, along = X[ActiveLearner(X, y).query(10)[2:]].T
+    assert np.abs(across - 0.5).mean() < 0.12  # 0.25 for random rows
+    assert len(set((along * 4).astype(int))) == 4

@@ -1,4 +1,4 @@
-"""Rows that stand for the whole data, for when the labels are too few to say what is uncertain.
+"""Rows that stand for the whole data or, by weights, for its doubtful parts.
 
 They are the rows nearest the centres of k-means, in which each labelled row is a centre that stays
 where it is. The k-means sees a sample of the rows, whose size does not depend on the graph's.
@@ -7,6 +7,7 @@ where it is. The k-means sees a sample of the rows, whose size does not depend o
 import numpy as np
 import scipy.sparse as sp
 
+from emsl_dist.active.neighbours import coordinates, take_rows
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.partitions import neighbour_mean
@@ -23,20 +24,24 @@ def sample_size(n_centres: int) -> int:
     return max(int(np.clip(100 * n_centres, 15_000, 50_000)), 2 * n_centres)
 
 
-def cover(team: Team, sample: np.ndarray, fixed: np.ndarray, n: int, seed: int) -> np.ndarray:
-    """n rows of `sample` for the regions that the `fixed` rows leave out, the largest first."""
+def cover(
+    team: Team, sample: np.ndarray, weights: np.ndarray, fixed: np.ndarray, n: int, seed: int
+) -> np.ndarray:
+    """n rows of `sample` for the regions that the `fixed` rows leave out, the heaviest first."""
     rows = np.concatenate([sample, fixed])
     if team.store.has("features"):
-        points = _features(team, rows)
+        points = coordinates(team, rows)
     else:
         points = _smoothed_noise(team, rows, n + len(fixed), seed)
     picks = None
     if team.rank == 0:  # BLAS may round otherwise on another worker, and all must agree
-        picks = _central_points(points[: len(sample)], points[len(sample) :], n, seed)
+        picks = _central_points(points[: len(sample)], weights, points[len(sample) :], n, seed)
     return sample[team.share(picks)[0]]
 
 
-def _central_points(points: np.ndarray, fixed: np.ndarray, n: int, seed: int) -> np.ndarray:
+def _central_points(
+    points: np.ndarray, weights: np.ndarray, fixed: np.ndarray, n: int, seed: int
+) -> np.ndarray:
     middle = np.median(points, axis=0)
     points, fixed = points - middle, fixed - middle
     # No point costs more than this, so that a wild outlier cannot claim a centre.
@@ -44,11 +49,11 @@ def _central_points(points: np.ndarray, fixed: np.ndarray, n: int, seed: int) ->
     if len(fixed):
         cost = np.minimum(cost, _nearest(points, fixed)[1])
 
-    centres = points[_first_centres(points, cost, n, np.random.default_rng(seed))]
+    centres = points[_first_centres(points, weights, cost, n, np.random.default_rng(seed))]
     for _ in range(_LLOYD_ROUNDS):
         homes, distances = _nearest(points, centres)
         won = np.flatnonzero(distances < cost)
-        members = sp.csr_array((np.ones(len(won)), (homes[won], won)), (n, len(points)))
+        members = sp.csr_array((weights[won], (homes[won], won)), (n, len(points)))
         sizes = members.sum(axis=1)
         centres[sizes > 0] = (members @ points)[sizes > 0] / sizes[sizes > 0, None]
 
@@ -60,16 +65,16 @@ def _central_points(points: np.ndarray, fixed: np.ndarray, n: int, seed: int) ->
 
 
 def _first_centres(
-    points: np.ndarray, cost: np.ndarray, n: int, rng: np.random.Generator
+    points: np.ndarray, weights: np.ndarray, cost: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Greedy k-means++: of a few points drawn by their cost, the one that lowers the total most."""
     squares, chosen = _squares(points), np.empty(n, int)
     for centre in range(n):
-        totals = np.cumsum(cost, dtype=np.float64)
+        totals = np.cumsum(weights * cost, dtype=np.float64)
         tries = np.searchsorted(totals, rng.random(_TRIES_PER_CENTRE) * totals[-1])
         distances = squares[tries, None] - 2 * points[tries] @ points.T + squares
         costs = np.clip(distances, 0, cost)
-        best = costs.sum(axis=1).argmin()
+        best = (costs @ weights).argmin()
         chosen[centre], cost = tries[best], costs[best]
     return chosen
 
@@ -90,17 +95,6 @@ def _squares(points: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", points, points)
 
 
-def _features(team: Team, rows: np.ndarray) -> np.ndarray:
-    """The rows' coordinates in the space where their neighbours were sought."""
-    n_searched = team.store.read_model()["n_searched"].item()
-
-    def read(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        found, nodes = block.locate(rows)
-        return found, block.features()[nodes, :n_searched]
-
-    return _in_order(team.gather(read))
-
-
 def _smoothed_noise(team: Team, rows: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
     """Coordinates for a graph with no features: random signs, averaged along a lazy random walk.
 
@@ -116,18 +110,13 @@ def _smoothed_noise(team: Team, rows: np.ndarray, n_centres: int, seed: int) -> 
         noise[:] = 0.25 * noise + neighbour_mean(block, block["noise"], 0.75)
         return float(_squares(noise).sum(dtype=np.float64)) / _NOISE_COLUMNS
 
-    def read(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        found, nodes = block.locate(rows)
-        noise = block["noise"][nodes]
-        block.drop("noise")
-        return found, noise
-
     team.each(start)
     for _ in range(_MOST_SMOOTHING_STEPS):
         team.exchange("noise")
         if team.sum(step) <= 2 * max(n_centres, 8):
             break
-    points = _in_order(team.gather(read))
+    points = take_rows(team, "noise", rows)
+    team.each(lambda block: block.drop("noise"))
     return points / (np.sqrt(_squares(points))[:, None] + np.float32(1e-30))
 
 
@@ -138,8 +127,3 @@ def _signs(rows: np.ndarray, seed: int) -> np.ndarray:
         x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)
     bits = np.unpackbits(x.view(np.uint8).reshape(-1, 8), axis=1, count=_NOISE_COLUMNS)
     return 2 * bits.astype(np.float32) - 1
-
-
-def _in_order(parts: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    positions, points = map(np.concatenate, zip(*parts, strict=True))
-    return points[np.argsort(positions)]

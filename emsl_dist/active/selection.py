@@ -8,12 +8,20 @@ import numpy as np
 from emsl_dist.active.cover import cover
 from emsl_dist.active.model import Model
 from emsl_dist.active.propagator import Sources
-from emsl_dist.active.strategies import LOOKING_AHEAD, assume_label, at, form_belief, worth
+from emsl_dist.active.strategies import (
+    LOOKING_AHEAD,
+    assume_label,
+    at,
+    closeness,
+    form_belief,
+    worth,
+)
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import mark_reached
 
 _RESCORED_AT_ONCE = 32
+_BORDER_POWER = 3
 _CANDIDATES_PER_COMPONENT = 100
 
 
@@ -22,6 +30,7 @@ class Request(NamedTuple):
     pool: np.ndarray  # the candidates, in random order
     n_scored: int  # how many of them the strategy scores; the cover chooses among all
     n_covering: int  # how many of the n cover the data
+    n_bordering: int  # and how many the borders between classes
     labelled: np.ndarray  # the rows that labels enter at
     pending: np.ndarray  # rows whose labels are on their way
     skipped: np.ndarray
@@ -30,7 +39,7 @@ class Request(NamedTuple):
 
 def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndarray:
     """Rows to label: one in each component with no label, largest first, then those that cover the
-    data, then the best of the pool.
+    data, then the best of the pool, then those that cover the borders between classes.
 
     Each pick is given its likeliest label for the time being, which lowers its neighbours' worth.
     """
@@ -48,6 +57,15 @@ def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndar
     def unpicked(rows: np.ndarray) -> np.ndarray:
         return rows[~np.isin(rows, picks)]
 
+    def pick_cover(count: int, power: int) -> None:
+        if count > 0:
+            sample = unpicked(request.pool)
+            weights = closeness(team, model, Sources.at(sample)) if power else np.ones(len(sample))
+            weights = (weights**power + 1e-9).astype(np.float32)
+            fixed = np.unique(np.append(known, np.array(picks, int)))
+            for row in cover(team, sample, weights, fixed, count, request.seed):
+                pick(row)
+
     for row in request.pending:
         assume_label(team, model, row)
     components = _unreached_components(team, known, request.skipped, n)
@@ -55,19 +73,17 @@ def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndar
         components = components[1:]  # the cover places the largest one's rows better
     for members in components:
         pick(members[worth(team, model, "megu", Sources.at(members)).argmax()])
-    if (n_left := request.n_covering - len(picks)) > 0:
-        fixed = np.unique(np.append(known, np.array(picks, int)))
-        for row in cover(team, unpicked(request.pool), fixed, n_left, request.seed):
-            pick(row)
+    pick_cover(request.n_covering - len(picks), power=0)
     pool = unpicked(request.pool[: request.n_scored])
-    for row in _best(team, model, strategy, pool, n - len(picks)):
+    for row in _best(team, model, strategy, pool, n - request.n_bordering - len(picks)):
         pick(row)
+    pick_cover(n - len(picks), _BORDER_POWER)
     return np.array(picks)
 
 
 def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
     """The n best of the pool, each judged by the belief as it is when its turn comes."""
-    if not n:
+    if n <= 0:
         return
     scores = worth(team, model, strategy, Sources.at(pool))
     mass = _mass(team, pool) if n > 1 and strategy not in LOOKING_AHEAD else None

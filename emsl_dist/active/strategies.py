@@ -89,6 +89,17 @@ def at(
     return result
 
 
+def closeness(team: Team, model: Model, candidates: Sources) -> np.ndarray:
+    """The predictor's second best score over its best: 1 on the border of two classes."""
+    factor = balance(team, model)
+
+    def ratio(block: Block, nodes: np.ndarray) -> np.ndarray:
+        second, best = np.sort(distributions(block["far"][nodes] * factor)[:, 0])[:, -2:].T
+        return second / best
+
+    return at(team, candidates, ratio)
+
+
 def label_odds(team: Team, candidates: Sources) -> np.ndarray:
     """F_kj of equation (6): the chance of each answer at each candidate."""
     return distributions(at(team, candidates, lambda b, nodes: distributions(b["evidence"][nodes])))

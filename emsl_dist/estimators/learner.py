@@ -7,14 +7,16 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from emsl_dist.active.candidates import Copies, draw_rows, enough_candidates
+from emsl_dist.active.candidates import Copies, draw_rows, enough_candidates, split_batch
 from emsl_dist.active.cover import sample_size
 from emsl_dist.active.model import Model, publish, update
+from emsl_dist.active.neighbours import nearest_labelled
 from emsl_dist.active.propagator import Propagator, Sources
 from emsl_dist.active.selection import Request, select
 from emsl_dist.active.strategies import LOOKING_AHEAD, STRATEGIES, score
 from emsl_dist.building import build_graph, open_source
 from emsl_dist.errors import InputError
+from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.ledger import Ledger
 from emsl_dist.estimators.targets import decode
 from emsl_dist.graph.graph import Graph
@@ -63,7 +65,8 @@ class ActiveLearner:
     predictor_alpha, class_balance : the LGC that gives `transduction_`.
     exploration : the share of `prior` that goes to all classes alike, so that regions far from
         every label are visited however sure the predictor is. Unless this or `prior` is 0, "megu"
-        and "risk" also cover the data while there are fewer labels than rows asked for.
+        and "risk" also cover the data while there are fewer labels than rows asked for, and
+        the borders between classes once these have several labels each.
     """
 
     def __init__(
@@ -102,6 +105,7 @@ class ActiveLearner:
         self._model = Model(
             near, far, prior / self.graph.n_samples, guidance, class_balance, exploration
         )
+        y = aligned(y, self.graph.ids if is_indexed(y) else None, self.graph.n_samples, graph)
         self._start(Ledger.of(y, self.graph.n_samples))
 
     @_exclusive
@@ -119,17 +123,19 @@ class ActiveLearner:
         n = min(n, n_rows - len(closed))
         if self.strategy == "random" or n == 0:
             return draw_rows(self._rng, n_rows, closed, n)
-        n_scored, n_covering = self._n_scored(n), self._n_covering(n)
-        n_drawn = max(n_scored, sample_size(n) if n_covering else 0)
+        n_covering, n_bordering = self._n_covering_and_bordering(n)
+        n_scored, has_cover = self._n_scored(n - n_bordering), n_covering or n_bordering
+        n_drawn = max(n_scored, sample_size(n) if has_cover else 0)
         request = Request(
             n=n,
             pool=draw_rows(self._rng, n_rows, closed, n_drawn),
             n_scored=n_scored,
             n_covering=n_covering,
+            n_bordering=n_bordering,
             labelled=self._ledger.sources().rows,
             pending=np.setdiff1d(pending, labelled),
             skipped=copies.first_of(skip),
-            seed=int(self._rng.integers(2**31)) if n_covering else 0,
+            seed=int(self._rng.integers(2**31)) if has_cover else 0,
         )
         return self._session.run(select, self._model, self.strategy, request)
 
@@ -185,6 +191,15 @@ class ActiveLearner:
         labels, scores = self._published().take(("label", "scores"), rows)
         return decode(self.classes_, labels), scores
 
+    @_exclusive
+    def nearest_labelled(self, rows: Any, k: int = 5) -> np.ndarray:
+        """For each of a few rows, the k nearest other rows with a label; -1 if there are fewer."""
+        check_count("k", k)
+        rows = self._checked_rows(rows, self.graph.n_samples)
+        if not len(rows):
+            return np.empty((0, k), np.int64)
+        return self._session.run(nearest_labelled, rows, self._ledger.seeds.rows, k)
+
     @property
     def classes_(self) -> np.ndarray:
         return self._ledger.classes
@@ -239,14 +254,11 @@ class ActiveLearner:
             return enough_candidates(n)
         return max(self.n_candidates or self.graph.n_samples, 2 * n)
 
-    def _n_covering(self, n: int) -> int:
-        """Labels cannot say where many more than their own number should go."""
-        model, ledger = self._model, self._ledger
+    def _n_covering_and_bordering(self, n: int) -> tuple[int, int]:
+        model, seeds = self._model, self._ledger.seeds
         if self.strategy not in LOOKING_AHEAD or not (model.prior and model.exploration):
-            return 0
-        if not ledger.seeds.multilabel and len(ledger.classes) < 2:
-            return n
-        return max(n - len(ledger.rows), 0)
+            return 0, 0
+        return split_batch(n, seeds, self.graph.store.has("features"))
 
     def _adopt(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -277,7 +289,8 @@ class ActiveLearner:
         return self._session.run(score, self._model, self.strategy, candidates)
 
     def _attach(self, X: Any) -> Attachment:
-        chunks = attach(self.graph.store, open_source(X)[0], self.client)
+        source = open_source(X, like=self.graph.store, client=self.client)[0]
+        chunks = attach(self.graph.store, source, self.client)
         return Attachment(*map(np.concatenate, zip(*chunks, strict=True)))
 
     @staticmethod

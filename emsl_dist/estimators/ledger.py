@@ -26,10 +26,21 @@ class Ledger:
 
     @classmethod
     def of(cls, y: Any, n_rows: int) -> Self:
+        if isinstance(y, Seeds):
+            return cls._of_seeds(y, n_rows)
         classes, codes = encode(np.full(n_rows, UNLABELLED) if y is None else y, n_rows)
         check_class_count(len(classes))
         seeds = Seeds.from_codes(codes, len(classes))
         return cls(n_rows, classes, seeds.rows, seeds.values)
+
+    @classmethod
+    def _of_seeds(cls, seeds: Seeds, n_rows: int) -> Self:
+        """Unlike a matrix y, seeds can have one finding. With none, all rows are of one class."""
+        if seeds.multilabel and seeds.n_classes:
+            return cls(n_rows, np.arange(seeds.n_classes), seeds.rows, seeds.values)
+        codes = np.zeros(len(seeds.rows), np.int32) if seeds.multilabel else seeds.values
+        classes, values = distinct_classes(codes)
+        return cls(n_rows, classes, seeds.rows, values)
 
     @property
     def seeds(self) -> Seeds:
