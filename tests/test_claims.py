@@ -1,6 +1,7 @@
 """Dask's scheduler sees a job: it starts workers for it, keeps them, and takes them back."""
 
 import itertools
+import threading
 import time
 import urllib.request
 
@@ -131,6 +132,13 @@ def test_three_workers_agree_with_or_without_their_sockets(
     assert ("go through Dask's own comms" in caplog.text) == (obstinate is not None)
 
 
+GATE = threading.Event()
+
+
+def wait_at_gate(seconds):
+    GATE.wait(seconds)
+
+
 def pause(client, address):
     (worker,) = (w for w in client.cluster.workers.values() if w.address == address)
     client.loop.add_callback(setattr, worker, "status", type(worker.status).paused)
@@ -142,9 +150,10 @@ def test_tasks_leave_a_paused_worker_and_the_last_one_is_named(caplog):
     settings["distributed.scheduler.work-stealing"] = False
     with dask.config.set(settings), in_process(2) as client:
         first, second = client.nthreads()
-        results = run_tasks(time.sleep, [(0.3,)] * 12)
+        results = run_tasks(wait_at_gate, [(0,)] + [(60,)] * 11)
         next(results)
         pause(client, first)
+        GATE.set()
         assert len(list(results)) == 11
         assert f"Going on without {first}, which Dask has paused" in caplog.text
         pause(client, second)

@@ -63,5 +63,5 @@ class Saver:
         if team.rank == 0:
             checkpoint.commit(save, stage, state)
         self._last = time.monotonic()
-        self._seconds_per_byte = (self._last - start) / size
+        self._seconds_per_byte = (self._last - start) / max(size, 1)
         self.seconds += self._last - start
