@@ -97,6 +97,12 @@ def test_the_start_counts_for_more_when_the_flow_leaves_the_labels():
     assert weights[1] < 1 and weights[2] > 10
 
 
+def test_a_flow_that_strands_lone_labels_is_overruled_too():
+    before = np.full(10, 0.9)
+    assert start_weight(before, before - 0.03, 10, 10**6) < 1
+    assert start_weight(before, np.where(np.arange(10) < 3, 0, before), 10, 10**6) > 10
+
+
 def test_the_flow_improves_its_start_on_clusters_and_beats_lgc(digits, digits_graph):
     truth = digits[1]
     draws = [datasets.draw_labels(truth, 5, seed) for seed in range(3)]

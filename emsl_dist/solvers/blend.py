@@ -14,6 +14,7 @@ from emsl_dist.solvers.seeds import Seeds
 
 _SMOOTHING_STEPS, _SUPPORT_STEPS = 2, 5
 _LEAST_WEIGHT, _DRIFT_WEIGHT, _OVERLAP_WEIGHT = 0.5, 8000.0, 2500.0
+_PEAK_SUPPORT = 0.05
 _COLLAPSE = 0.25  # a class that keeps less of its starting size has been lost by the flow
 _CORE_ODDS = 90.0  # of a class against all others, where its score is 1 and theirs are 0
 
@@ -47,11 +48,12 @@ def blend(team: Team, seeds: Seeds) -> float:
 def start_weight(before: np.ndarray, after: np.ndarray, n_classes: int, n_rows: int) -> float:
     """The start's weight against the flow's 1, from each label's support under the two."""
     loss, n_labels = before - after, len(after)
-    # A class's only label is the peak of its potential, so the start always supports it.
-    drift = (loss.mean() - loss.std(ddof=1) / np.sqrt(n_labels)) * (1 - n_classes / n_labels)
+    drift = max(loss.mean() - loss.std(ddof=1) / np.sqrt(n_labels), 0)
+    # A class's only label is the peak of its potential, so a little is lost even to a good flow.
+    drift -= min(drift, _PEAK_SUPPORT) * n_classes / n_labels
     # Dense labels hold the flow in place, which hides its drift but not the overlap.
     overlap = (1 - after.mean()) ** 2 * n_labels / n_rows
-    return _LEAST_WEIGHT + _DRIFT_WEIGHT * max(drift, 0) ** 2 + _OVERLAP_WEIGHT * overlap
+    return _LEAST_WEIGHT + _DRIFT_WEIGHT * drift**2 + _OVERLAP_WEIGHT * overlap
 
 
 def probabilities(block: Block) -> np.ndarray:
