@@ -19,9 +19,8 @@ def register(commands: Commands) -> None:
     add_output(audit)
     audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
-    audit.set_defaults(
-        handler=deferred("emsl_dist.cli.auditing:audit"), id_column=None, label_column=None
-    )
+    add_label_options(audit)
+    audit.set_defaults(handler=deferred("emsl_dist.cli.auditing:audit"))
 
     certify = commands.add_parser(
         "certify",

@@ -38,9 +38,13 @@ def audit(args: argparse.Namespace) -> None:
     predictions, record = read_predictions(args.predictions, False), read_record(args.predictions)
     check_output(args.output, record.get("labels") or [])
     pool = np.flatnonzero(~given_to_run(args, predictions, record))
+    if args.only:
+        raise InputError("An audit is drawn from all the predictions. Drop --only.")
     if not len(pool):
         raise InputError(f"{args.predictions}: every label was given, so there is none to check.")
-    groups = _groups(args, args.groups or args.predictions, predictions)
+    if args.group_column and not args.groups:
+        raise InputError("--group-column names a column of --groups TABLE. Give that table too.")
+    groups = _groups(args, args.groups, predictions) if args.groups else None
     mark = fingerprint(predictions.ids, predictions.labels)
     rows = _draw(predictions, pool, args.n, mark + args.seed, groups)
     ids = predictions.ids[rows].tolist()
@@ -119,7 +123,8 @@ def _draw(
 
 def _groups(args: argparse.Namespace, path: str, predictions: Predictions) -> np.ndarray | None:
     ids, column = predictions.ids, args.group_column
-    if not column and any(h.find(GROUP_COLUMN) is not None for h in open_table(path).headers()):
+    headers = open_table(path).headers()
+    if not column and any(None not in (h.find("id"), h.find(GROUP_COLUMN)) for h in headers):
         column = GROUP_COLUMN
     groups = read_groups([path], ids, len(ids), id_column=args.id_column, group_column=column)
     if groups is None and args.groups:

@@ -10,7 +10,7 @@ import numpy as np
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.evaluation.comparison import Comparison, compare, is_labelled
 from emsl_dist.io.ids import find_rows
-from emsl_dist.io.labels import SEPARATOR, class_key, encode_labels, read_labels
+from emsl_dist.io.labels import SEPARATOR, class_key, encode_labels
 from emsl_dist.io.predictions import Predictions
 from emsl_dist.io.records import record_path
 
@@ -24,10 +24,9 @@ def given_to_run(
     rows = find_rows(map(str, record.get("given_ids") or []), ids, n_samples)
     is_given[rows[rows >= 0]] = True
     if args.given:
-        columns = {"id_column": args.id_column, "label_column": args.label_column}
-        is_given |= is_labelled(
-            read_labels(args.given, ids, n_samples, skip_unknown=True, later_wins=True, **columns)
-        )
+        lenient = vars(args) | {"skip_unknown": True, "later_wins": True, "only": []}
+        given = labels_from_args(argparse.Namespace(**lenient), args.given, ids, n_samples)
+        is_given |= is_labelled(given)
     elif not record:
         warnings.warn(
             f"{record_path(args.predictions)} is not there, so samples whose labels were given are "

@@ -36,8 +36,9 @@ def register(commands: Commands) -> None:
     add_label_options(parser)
     parser.set_defaults(handler=deferred("emsl_dist.cli.evaluating:evaluate"))
 
-    from emsl_dist.cli import audit
+    from emsl_dist.cli import audit, review
 
+    review.register(commands)
     audit.register(commands)
 
 
