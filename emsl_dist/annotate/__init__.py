@@ -1,0 +1,1 @@
+"""The labelling page of `emsl annotate`."""

@@ -1,0 +1,112 @@
+"""What `emsl annotate` does with its arguments."""
+
+import argparse
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from emsl_dist.annotate.answers import answers_of
+from emsl_dist.annotate.app import open_page
+from emsl_dist.annotate.job import Job, work_folder
+from emsl_dist.annotate.label_file import Reader
+from emsl_dist.annotate.samples import Samples
+from emsl_dist.annotate.server import listen
+from emsl_dist.cli import label
+from emsl_dist.cli.label_options import labels_from_args
+from emsl_dist.cli.labelling import _Labelling
+from emsl_dist.cli.options import cluster
+from emsl_dist.errors import InputError
+from emsl_dist.graph.graph import Graph
+from emsl_dist.io.files import check_output
+from emsl_dist.io.labels import Labels
+from emsl_dist.limits import check_count
+from emsl_dist.progress import hushed
+
+logger = logging.getLogger("emsl_dist")
+
+
+def annotate(args: argparse.Namespace) -> None:
+    with running(args) as address:
+        print(address, flush=True)
+        logger.info("Open that address. Answers go to %s; Ctrl-C stops.", args.labels)
+        with hushed(), suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(1)
+    logger.info("Stopped. Every answer is in %s", args.labels)
+
+
+@contextmanager
+def running(args: argparse.Namespace) -> Iterator[str]:
+    """Serve the page, and give its address."""
+    check_count("--seed", args.seed, 0)
+    if "://" in args.labels:
+        raise InputError("Answers need a local file. Name one, and pass this one as --given.")
+    if args.only:
+        raise InputError("--only would hide new answers. Leave it out.")
+    graph, path = Graph.open(args.store), Path(args.labels).expanduser()
+    ids, folder = graph.ids, work_folder(path.resolve())
+    check_output(path, [*args.given, args.texts])
+    if args.output:
+        check_output(args.output, [path, *args.given, args.texts, folder / "audit.csv"])
+    output = args.output or str(folder / "predictions.csv")
+    samples = Samples(ids, graph.n_samples, args.images, args.texts, args.text_column)
+
+    with ExitStack() as stack:
+        sockets = stack.enter_context(listen(args.host, args.port))
+        job = stack.enter_context(_open_job(args, path, ids, graph.n_samples))
+        client = stack.enter_context(cluster(args, hold=False))
+
+        def write_predictions() -> str:
+            _propagate(args, graph, job, output, client)
+            return f"Wrote {output}"
+
+        yield stack.enter_context(
+            open_page(graph, job, samples, client, write_predictions, args.host, sockets, args.seed)
+        )
+
+
+def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) -> Job:
+    def read(paths: list[Any], multilabel: bool | None) -> Labels:
+        return labels_from_args(_changed(args, multilabel=multilabel), paths, ids, n_samples)
+
+    own = [path] if path.exists() and path.stat().st_size else []
+    multilabel = any(read(paths, args.multilabel).multilabel for paths in (args.given, own))
+    kind = multilabel or args.multilabel
+    reader = Reader(
+        lambda file: read([file], kind),
+        ids,
+        n_samples,
+        multilabel,
+        args.id_column,
+        args.label_column,
+        args.case_sensitive,
+    )
+    return Job(path, reader, answers_of(read(args.given, kind)), args.classes)
+
+
+def _propagate(
+    args: argparse.Namespace, graph: Graph, job: Job, output: str, client: Client | None
+) -> None:
+    """`emsl propagate`, with this command's options and that one's defaults for the rest."""
+    label.register((parser := argparse.ArgumentParser()).add_subparsers())
+    defaults = parser.parse_args(["propagate", "STORE", "LABELS", "--output", "OUTPUT"])
+    options = _changed(
+        _changed(defaults, **vars(args)),
+        labels=[*args.given, str(job.labels.path)],
+        output=output,
+        multilabel=job.multilabel,
+        later_wins=True,
+        restart=True,
+    )
+    labelling = _Labelling(options, job.reader.ids, graph.n_samples)
+    labelling.attach(graph.store)
+    labelling.finish(client)
+
+
+def _changed(args: argparse.Namespace, /, **changes: Any) -> argparse.Namespace:
+    return argparse.Namespace(**vars(args) | changes)
