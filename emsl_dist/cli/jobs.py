@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The arguments of any command that name something to read.
 _INPUTS = (
     *("features", "images", "store", "predictions"),
-    *("labels", "truth", "audit", "given", "only"),
+    *("labels", "truth", "audit", "given", "only", "texts", "groups"),
 )
 _MADE_IF_MISSING = {("store", "graph"), ("store", "run")}
 logger = logging.getLogger("emsl_dist")

@@ -16,6 +16,8 @@ from emsl_dist.store.graph_store import BlockSummary, GraphStore
 # Dask pauses a worker at 80 % of its memory limit and restarts it at 95 %.
 _USABLE_SHARE = 0.75
 _COMPILER_BYTES = 100 * 2**20
+_MOST_FEATURE_BYTES = 1024
+_LIST_BYTES = 400
 _FIELDS_PER_NODE = 8
 _TEMPORARIES_PER_NODE = 6
 
@@ -57,6 +59,13 @@ def working_bytes(n_rows: int, n_entries: int, n_halo: int, n_columns: int) -> i
     return state_bytes(n_rows, n_entries, n_halo, n_columns) + temporaries
 
 
+def _feature_bytes(store: GraphStore) -> int:
+    """The most that a row's reduced features and its long list of neighbours take."""
+    if not store.has("features"):
+        return 0
+    return min(4 * store.manifest["model"]["offset"][0], _MOST_FEATURE_BYTES) + _LIST_BYTES
+
+
 def plan_memory(
     store: GraphStore, seat: Seat, n_columns: int, limit: int, folder: str | None
 ) -> tuple[Seat, int]:
@@ -74,8 +83,10 @@ def plan_memory(
             "with more blocks (--blocks)."
         )
     threads = min(seat.threads, len(blocks), room // per_thread)
-    budget = room - threads * per_thread
-    spill = sum(state_bytes(*block[:3], n_columns) for block in blocks) - budget
+    # Not every solver loads the features, so they alone never lead to a refusal for memory.
+    extra = [block.n_rows * _feature_bytes(store) for block in blocks]
+    budget = max(0, room - threads * (per_thread + max(extra)))
+    spill = sum(state_bytes(*block[:3], n_columns) for block in blocks) + sum(extra) - budget
     folder = folder or tempfile.gettempdir()
     if spill > (free := shutil.disk_usage(folder).free):
         raise InputError(
