@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from threadpoolctl import threadpool_limits
+
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import auto, ems1l, lgc, multilabel
@@ -27,7 +29,9 @@ def settings_for(
 
 def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoint | None) -> Report:
     saver = Saver(team, checkpoint)
-    report = _program_for(seeds, settings)(team, seeds, settings, saver)
+    # The blocks have the threads, and BLAS would round differently on each number of its own.
+    with threadpool_limits(1, "blas"):
+        report = _program_for(seeds, settings)(team, seeds, settings, saver)
     report.seconds["checkpoints"] = saver.seconds
     return report
 
