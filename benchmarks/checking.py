@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from emsl_dist.solvers.auto import AutoSettings
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -26,15 +25,16 @@ from benchmarks.watch import watch
 from emsl_dist import AutoLabeller, build_graph
 from emsl_dist.evaluation.audit import draw_audit
 from emsl_dist.evaluation.guarantee import certify
-from emsl_dist.fitting import fit
 from emsl_dist.io.features import read_features
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
 from emsl_dist.review import review, review_fit
 from emsl_dist.runtime.session import Session
+from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.novelty import find_groups, score_novelty
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import fit
 
 SETS = ("banking77", "clinc150", "cifar10", "mnist")
 WITH_STRAYS = "clinc150 with out-of-scope rows"

@@ -1,12 +1,13 @@
 """Graph 1-Laplacian classification and active learning on Dask."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from emsl_dist.moved import Forwarder
 from emsl_dist.version import __version__
 
 if TYPE_CHECKING:
-    from emsl_dist.building import build_graph
     from emsl_dist.errors import ClusterError, InputError, StoreError, UnreachedWarning
     from emsl_dist.estimators.auto import AutoLabeller
     from emsl_dist.estimators.clustering import EMS1LClustering
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from emsl_dist.estimators.learner import ActiveLearner
     from emsl_dist.estimators.lgc import LGC
     from emsl_dist.graph.graph import Graph
+    from emsl_dist.steps.build import build_graph
 
 __all__ = [
     "EMS1L",
@@ -30,6 +32,8 @@ __all__ = [
     "build_graph",
 ]
 
+sys.meta_path.append(Forwarder())
+
 # Loaded on first use, so that `emsl --help` and idle workers import no numerical library.
 _HOMES = {
     "EMS1L": "estimators.ems1l",
@@ -38,7 +42,7 @@ _HOMES = {
     "AutoLabeller": "estimators.auto",
     "EMS1LClustering": "estimators.clustering",
     "Graph": "graph.graph",
-    "build_graph": "building",
+    "build_graph": "steps.build",
 }
 
 

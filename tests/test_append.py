@@ -163,9 +163,9 @@ def test_a_failed_append_is_invisible_resumes_and_is_not_made_twice(tmp_path, mo
 
 def test_of_two_appends_at_once_one_fails_and_the_store_is_whole(tmp_path, monkeypatch):
     graph, barrier = begun(tmp_path / "g"), threading.Barrier(2)
-    publish = graph_store.StoreWriter.publish
+    switch = graph_store.StoreWriter._switch
     monkeypatch.setattr(
-        graph_store.StoreWriter, "publish", lambda *args: (barrier.wait(60), publish(*args))[1]
+        graph_store.StoreWriter, "_switch", lambda *args: (barrier.wait(60), switch(*args))[1]
     )
     with ThreadPoolExecutor(2) as pool:
         tries = [pool.submit(graph.append, X[200:stop]) for stop in (250, 300)]

@@ -9,8 +9,8 @@ import pytest
 
 from emsl_dist import InputError
 from emsl_dist.cli.main import main
+from emsl_dist.jobs.board import JobBoard
 from emsl_dist.jobs.inputs import check_inputs
-from emsl_dist.jobs.ledger import Ledger
 from emsl_dist.runtime.cluster import embedded_cluster
 from tests.services import error_on_digits, in_process, save_digits, wait_until
 
@@ -87,7 +87,7 @@ def test_a_failed_job_keeps_its_message_and_status(emsl):
 
 def test_cancel_ends_the_command(emsl, own_client, held_job):
     driver = driver_of(own_client)
-    wait_until(lambda: Ledger(own_client).get(held_job).attempts == 1)
+    wait_until(lambda: JobBoard(own_client).get(held_job).attempts == 1)
     assert f"{held_job} running" in emsl("status", held_job).out
     assert emsl("cancel", held_job).out == f"{held_job} cancelled\n"
     assert has_ended(driver)
@@ -98,7 +98,7 @@ def test_cancel_ends_the_command(emsl, own_client, held_job):
 
 def test_a_job_outlives_its_worker(emsl, own_client, held_job):
     first = driver_of(own_client)
-    wait_until(lambda: Ledger(own_client).get(held_job).attempts == 1)
+    wait_until(lambda: JobBoard(own_client).get(held_job).attempts == 1)
     first.parent().send_signal(signal.SIGKILL)
     os.remove("p.csv.run.json")
     wait_until(lambda: has_ended(first))
@@ -108,7 +108,7 @@ def test_a_job_outlives_its_worker(emsl, own_client, held_job):
 
 
 def test_mistakes_are_refused_at_once(emsl, own_client):
-    known = len(Ledger(own_client).all())
+    known = len(JobBoard(own_client).all())
     assert "no job 'typo'" in emsl("cancel", "typo", status=2).err
     assert "--workers" in emsl("submit", "graph", "x", "g", "--workers", "2", status=2).err
     open("x.npy", "w").close()
@@ -116,7 +116,7 @@ def test_mistakes_are_refused_at_once(emsl, own_client):
         assert "typo.csv: no such file" in emsl("submit", *command.split(), status=2).err
     with pytest.raises(SystemExit, match="2"):
         emsl("submit", "run", "x.npy")
-    assert len(Ledger(own_client).all()) == known
+    assert len(JobBoard(own_client).all()) == known
 
 
 def test_inputs_are_checked_here_while_there_is_no_worker(tmp_path, monkeypatch, caplog):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emsl_dist.active.propagator import Propagator, Sources
+from emsl_dist.active.propagator import Impulses, Propagator
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import mark_reached
@@ -35,7 +35,7 @@ def table_shape(seeds: Seeds) -> tuple[int, int]:
 
 
 def update(
-    team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Sources
+    team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Impulses
 ) -> None:
     """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new."""
 
@@ -54,7 +54,7 @@ def update(
     add(team, model.far, change, "far")
 
 
-def add(team: Team, propagator: Propagator, change: Sources, name: str) -> None:
+def add(team: Team, propagator: Propagator, change: Impulses, name: str) -> None:
     """Only the columns that change are solved for."""
     touched = np.unique(change.columns)
 
@@ -106,7 +106,7 @@ def weigh_evidence(team: Team, model: Model) -> None:
     team.each(combine)
 
 
-def publish(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None:
+def publish_guesses(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None:
     """Leave "scores" and "label" as the solvers do. `touched` are the rows that labels enter at."""
     mark_reached(team, touched)
     factor = balance(team, model)
@@ -131,3 +131,6 @@ def publish(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None
 
 def _flat(table: np.ndarray) -> np.ndarray:
     return table.reshape(len(table), -1)
+
+
+publish = publish_guesses  # its name in the first release

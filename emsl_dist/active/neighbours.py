@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emsl_dist.active.propagator import Propagator, Sources
+from emsl_dist.active.propagator import Impulses, Propagator
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
@@ -18,7 +18,7 @@ def nearest_labelled(team: Team, rows: np.ndarray, labelled: np.ndarray, k: int)
     if has_features:
         points = coordinates(team, rows)
     else:
-        _WALK.apply(team, Sources.at(rows), "reach")
+        _WALK.apply(team, Impulses.at(rows), "reach")
 
     def best(block: Block) -> tuple[np.ndarray, np.ndarray]:
         found, nodes = block.locate(labelled)

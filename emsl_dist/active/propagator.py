@@ -14,7 +14,7 @@ from emsl_dist.solvers.partitions import neighbour_mean
 _Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # columns, nodes or rows, values
 
 
-class Sources(NamedTuple):
+class Impulses(NamedTuple):
     """A sparse matrix with a row for each node: labels by class, or candidates one a column."""
 
     rows: np.ndarray
@@ -56,7 +56,7 @@ class Propagator:
     alpha: float
     hops: int | None = None
 
-    def apply(self, team: Team, sources: Sources, name: str) -> None:
+    def apply(self, team: Team, sources: Impulses, name: str) -> None:
         """Leave T · sources under `name`."""
         n_columns = sources.n_columns
         if self.hops is None:
@@ -83,7 +83,7 @@ class Propagator:
             team.each(hop)
         team.each(finish)
 
-    def columns(self, team: Team, sources: Sources) -> dict[int, ScaledColumns]:
+    def columns(self, team: Team, sources: Impulses) -> dict[int, ScaledColumns]:
         """T · sources by block, in sparse form. A short series touches few nodes."""
         n_columns = sources.n_columns
         indices = [block.index for block in team.blocks]
@@ -146,3 +146,6 @@ def _grouped(entries: list[_Entries], n_columns: int) -> Columns:
     order = np.argsort(columns, kind="stable")
     indptr = np.concatenate([[0], np.cumsum(np.bincount(columns, minlength=n_columns))])
     return Columns(indptr, nodes[order], values[order])
+
+
+Sources = Impulses  # its name in the first release

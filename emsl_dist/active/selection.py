@@ -7,7 +7,7 @@ import numpy as np
 
 from emsl_dist.active.cover import cover
 from emsl_dist.active.model import Model
-from emsl_dist.active.propagator import Sources
+from emsl_dist.active.propagator import Impulses
 from emsl_dist.active.strategies import (
     LOOKING_AHEAD,
     assume_label,
@@ -25,7 +25,7 @@ _BORDER_POWER = 3
 _CANDIDATES_PER_COMPONENT = 100
 
 
-class Request(NamedTuple):
+class Query(NamedTuple):
     n: int
     pool: np.ndarray  # the candidates, in random order
     n_scored: int  # how many of them the strategy scores; the cover chooses among all
@@ -37,7 +37,7 @@ class Request(NamedTuple):
     seed: int
 
 
-def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndarray:
+def select(team: Team, model: Model, strategy: str, request: Query) -> np.ndarray:
     """Rows to label: one in each component with no label, largest first, then those that cover the
     data, then the best of the pool, then those that cover the borders between classes.
 
@@ -60,7 +60,7 @@ def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndar
     def pick_cover(count: int, power: int) -> None:
         if count > 0:
             sample = unpicked(request.pool)
-            weights = closeness(team, model, Sources.at(sample)) if power else np.ones(len(sample))
+            weights = closeness(team, model, Impulses.at(sample)) if power else np.ones(len(sample))
             weights = (weights**power + 1e-9).astype(np.float32)
             fixed = np.unique(np.append(known, np.array(picks, int)))
             for row in cover(team, sample, weights, fixed, count, request.seed):
@@ -72,7 +72,7 @@ def select(team: Team, model: Model, strategy: str, request: Request) -> np.ndar
     if not len(known) and len(components) < request.n_covering:
         components = components[1:]  # the cover places the largest one's rows better
     for members in components:
-        pick(members[worth(team, model, "megu", Sources.at(members)).argmax()])
+        pick(members[worth(team, model, "megu", Impulses.at(members)).argmax()])
     pick_cover(request.n_covering - len(picks), power=0)
     pool = unpicked(request.pool[: request.n_scored])
     for row in _best(team, model, strategy, pool, n - request.n_bordering - len(picks)):
@@ -85,7 +85,7 @@ def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> 
     """The n best of the pool, each judged by the belief as it is when its turn comes."""
     if n <= 0:
         return
-    scores = worth(team, model, strategy, Sources.at(pool))
+    scores = worth(team, model, strategy, Impulses.at(pool))
     mass = _mass(team, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
     is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
     while is_taken.sum() < n:
@@ -96,7 +96,7 @@ def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> 
             # Worth seldom rises with more labels, so only the leaders are scored again.
             stale = np.flatnonzero(~is_fresh & ~is_taken)
             stale = stale[np.argsort(-scores[stale], kind="stable")[:_RESCORED_AT_ONCE]]
-            scores[stale] = worth(team, model, strategy, Sources.at(pool[stale]))
+            scores[stale] = worth(team, model, strategy, Impulses.at(pool[stale]))
             is_fresh[stale] = True
             continue
         is_taken[best := current.argmax()] = True
@@ -106,7 +106,7 @@ def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> 
 
 def _mass(team: Team, rows: np.ndarray) -> np.ndarray:
     mass = at(
-        team, Sources.at(rows), lambda block, nodes: block["evidence"][nodes].mean(axis=(1, 2))
+        team, Impulses.at(rows), lambda block, nodes: block["evidence"][nodes].mean(axis=(1, 2))
     )
     return np.maximum(mass, 0) + 1 / team.n_rows
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import entr
 
 from emsl_dist.active.model import Model, balance, distributions, weigh_evidence
-from emsl_dist.active.propagator import Sources
+from emsl_dist.active.propagator import Impulses
 from emsl_dist.kernels.lookahead import Belief, entropy_gains, risk_gains
 from emsl_dist.kernels.simd import lanes_of, padded_width
 from emsl_dist.runtime.block import Block
@@ -18,7 +18,7 @@ _FIRST_BATCH = 64
 _ENTRIES_PER_BATCH = 2**22
 
 
-def score(team: Team, model: Model, strategy: str, candidates: Sources) -> np.ndarray:
+def score(team: Team, model: Model, strategy: str, candidates: Impulses) -> np.ndarray:
     form_belief(team, model)
     return worth(team, model, strategy, candidates)
 
@@ -37,7 +37,7 @@ def form_belief(team: Team, model: Model) -> None:
 
 def assume_label(team: Team, model: Model, row: int) -> None:
     """Believe that the row has its likeliest label. Only the nodes that this reaches change."""
-    source = Sources.at(np.array([row]))
+    source = Impulses.at(np.array([row]))
     answers = label_odds(team, source)[0].argmax(axis=1)
     columns = model.near.columns(team, source)
 
@@ -60,7 +60,7 @@ def _normalise(block: Block, nodes: np.ndarray | slice) -> None:
     block["shares"][nodes, :n_lanes] = evidence.reshape(-1, n_lanes) * inverse
 
 
-def worth(team: Team, model: Model, strategy: str, candidates: Sources) -> np.ndarray:
+def worth(team: Team, model: Model, strategy: str, candidates: Impulses) -> np.ndarray:
     """Needs `form_belief`."""
     if strategy in LOOKING_AHEAD:
         return _expected_gain(team, model, candidates, use_risk=strategy == "risk")
@@ -75,7 +75,7 @@ def worth(team: Team, model: Model, strategy: str, candidates: Sources) -> np.nd
 
 
 def at(
-    team: Team, candidates: Sources, values: Callable[[Block, np.ndarray], np.ndarray]
+    team: Team, candidates: Impulses, values: Callable[[Block, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Each candidate's value: its row's, or the weighted mean of its neighbours'."""
 
@@ -89,7 +89,7 @@ def at(
     return result
 
 
-def closeness(team: Team, model: Model, candidates: Sources) -> np.ndarray:
+def closeness(team: Team, model: Model, candidates: Impulses) -> np.ndarray:
     """The predictor's second best score over its best: 1 on the border of two classes."""
     factor = balance(team, model)
 
@@ -100,12 +100,12 @@ def closeness(team: Team, model: Model, candidates: Sources) -> np.ndarray:
     return at(team, candidates, ratio)
 
 
-def label_odds(team: Team, candidates: Sources) -> np.ndarray:
+def label_odds(team: Team, candidates: Impulses) -> np.ndarray:
     """F_kj of equation (6): the chance of each answer at each candidate."""
     return distributions(at(team, candidates, lambda b, nodes: distributions(b["evidence"][nodes])))
 
 
-def _expected_gain(team: Team, model: Model, candidates: Sources, use_risk: bool) -> np.ndarray:
+def _expected_gain(team: Team, model: Model, candidates: Impulses, use_risk: bool) -> np.ndarray:
     """H(F) − Σ_j F_kj H(F + T e_k e_jᵀ), by equations (5) and (6), or the same for the risk."""
     n_questions, n_answers = team.blocks[0]["evidence"].shape[1:]
     n_lanes = n_questions * n_answers

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from distributed import Client
 
+from emsl_dist.annotate.assignment import Assignment
 from emsl_dist.annotate.desk import Desk
-from emsl_dist.annotate.job import Job
+from emsl_dist.annotate.exhibits import Exhibits
 from emsl_dist.annotate.planner import Planner
 from emsl_dist.annotate.reviewer import Reviewer
 from emsl_dist.annotate.routes import Routes
-from emsl_dist.annotate.samples import Samples
 from emsl_dist.annotate.server import serve
 from emsl_dist.graph.graph import Graph
 
@@ -21,8 +21,8 @@ _SECONDS_TO_FINISH = 3
 @contextmanager
 def open_page(
     graph: Graph,
-    job: Job,
-    samples: Samples,
+    job: Assignment,
+    samples: Exhibits,
     client: Client | None,
     write_predictions: Callable[[], str],
     host: str,

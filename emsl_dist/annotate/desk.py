@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from emsl_dist.annotate.answers import Answer
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, QUEUES, Job
+from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NEXT, QUEUES, Assignment
 from emsl_dist.errors import InputError
 
 # A browser wakes a tab in the background about once a minute.
@@ -57,7 +57,7 @@ class _Tab:
 class Desk:
     """`changed` guards all of it and the job, and is notified of every change."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Assignment) -> None:
         self.job = job
         self.changed = threading.Condition()
         self.leads: dict[str, list[Lead]] = {queue: [] for queue in QUEUES}

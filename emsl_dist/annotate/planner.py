@@ -6,9 +6,9 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.annotate.answers import Answer, answer_of, seeds_of
+from emsl_dist.annotate.assignment import DOUBTFUL, NEXT, NOVEL
 from emsl_dist.annotate.background import Background
 from emsl_dist.annotate.desk import Desk, Hint, Lead
-from emsl_dist.annotate.job import DOUBTFUL, NEXT, NOVEL
 from emsl_dist.estimators.learner import ActiveLearner
 from emsl_dist.graph.graph import Graph
 from emsl_dist.solvers.seeds import UNLABELLED

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from emsl_dist import fitting
 from emsl_dist.annotate.answers import Answer, answer_of, seeds_of
+from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NOVEL
 from emsl_dist.annotate.background import Background
 from emsl_dist.annotate.desk import Desk, Lead
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NOVEL
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation.audit import draw_audit
 from emsl_dist.evaluation.intervals import share_interval
@@ -22,6 +21,7 @@ from emsl_dist.io.labels import NO_FINDING, SEPARATOR
 from emsl_dist.review import Review, review_fit
 from emsl_dist.solvers.methods import settings_for
 from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.steps import solve
 
 _MOST_AUDITED = 5000
 _FEWEST_CHANGES, _SHARE_CHANGED = 20, 0.2  # between reviews that nobody asked for
@@ -102,7 +102,7 @@ class Reviewer(Background):
             raise InputError(f"Label {'a finding' if job.multilabel else 'two classes'} first.")
         seeds = seeds_of(answers, classes, job.multilabel)
         audit_rows = np.array(sorted(audit - answers.keys()), np.int64)
-        with fitting.fit(self._graph.store, seeds, settings_for("auto", None), self._client) as fit:
+        with solve.fit(self._graph.store, seeds, settings_for("auto", None), self._client) as fit:
             (codes,) = fit.session.take(("label",), audit_rows)
             review = review_fit(fit, seeds, classes)
         guesses = [None if np.all(c == UNLABELLED) else answer_of(c, classes) for c in codes]

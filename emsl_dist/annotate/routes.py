@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from emsl_dist.annotate.answers import Answer
+from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES
 from emsl_dist.annotate.desk import Desk, Question
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES
+from emsl_dist.annotate.exhibits import Exhibits
 from emsl_dist.annotate.planner import Planner
 from emsl_dist.annotate.reviewer import Reviewer
-from emsl_dist.annotate.samples import Samples
 from emsl_dist.errors import InputError
 from emsl_dist.limits import check_choice
 
@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 1
 class Routes:
     """Every request names its `tab`, and the `queue` that the tab shows."""
 
-    def __init__(self, desk: Desk, planner: Planner, reviewer: Reviewer, samples: Samples) -> None:
+    def __init__(self, desk: Desk, planner: Planner, reviewer: Reviewer, samples: Exhibits) -> None:
         self.samples = samples
         self._desk, self._planner, self._reviewer = desk, planner, reviewer
         self.by_name: dict[str, Callable[[str, str, Json], Json]] = {

@@ -51,7 +51,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--seed", type=int, default=0)
     add_label_options(parser)
     add_cluster_options(parser)
-    parser.set_defaults(handler=deferred("emsl_dist.cli.annotating:annotate"))
+    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.annotate:annotate"))
 
 
 def _port(text: str) -> int:

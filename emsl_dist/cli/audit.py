@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
     audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
     add_label_options(audit)
-    audit.set_defaults(handler=deferred("emsl_dist.cli.auditing:audit"))
+    audit.set_defaults(handler=deferred("emsl_dist.cli.handlers.audit:audit"))
 
     certify = commands.add_parser(
         "certify",
@@ -59,7 +59,7 @@ def register(commands: Commands) -> None:
     )
     _add_group_options(certify, "the table of groups, if the audit is of whole groups")
     add_label_options(certify)
-    certify.set_defaults(handler=deferred("emsl_dist.cli.auditing:certify"))
+    certify.set_defaults(handler=deferred("emsl_dist.cli.handlers.audit:certify"))
 
 
 def _add_group_options(parser: argparse.ArgumentParser, purpose: str) -> None:

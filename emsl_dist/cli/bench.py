@@ -34,10 +34,10 @@ def _bench(args: argparse.Namespace) -> None:
     from emsl_dist.bench.display import lines, plot
     from emsl_dist.bench.measure import generated_features
     from emsl_dist.bench.sweep import sweep
-    from emsl_dist.building import open_source
     from emsl_dist.io.files import atomic_output, check_output
     from emsl_dist.limits import MAX_CLASSES, MAX_ROWS, check_count
     from emsl_dist.runtime.cluster import resolve_client
+    from emsl_dist.steps.build import open_source
     from emsl_dist.store.location import Location
 
     picture = args.output.removesuffix(".json") + ".png"

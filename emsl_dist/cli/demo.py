@@ -18,8 +18,8 @@ def _demo(args: argparse.Namespace) -> None:
     import numpy as np
     from sklearn.datasets import load_digits
 
-    from emsl_dist.building import build_graph
     from emsl_dist.estimators.ems1l import EMS1L
+    from emsl_dist.steps.build import build_graph
 
     X, truth = load_digits(return_X_y=True)
     rng = np.random.default_rng(0)

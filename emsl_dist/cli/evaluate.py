@@ -34,12 +34,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--store", help="the graph to map in the report (default: the run's)")
     add_label_options(parser)
-    parser.set_defaults(handler=deferred("emsl_dist.cli.evaluating:evaluate"))
-
-    from emsl_dist.cli import audit, review
-
-    review.register(commands)
-    audit.register(commands)
+    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.evaluate:evaluate"))
 
 
 def add_predictions_argument(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,6 @@ import argparse
 import logging
 from typing import TYPE_CHECKING
 
-from emsl_dist.cli import add
 from emsl_dist.cli.feature_options import add_features_argument, features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 
@@ -23,7 +22,6 @@ def register(commands: Commands) -> None:
     add_graph_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_graph)
-    add.register(commands)
 
 
 def add_graph_options(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from distributed import Client
 
 from emsl_dist.cli.main import main
-from emsl_dist.jobs.ledger import INTERRUPTED, Ledger
+from emsl_dist.jobs.board import INTERRUPTED, JobBoard
 from emsl_dist.jobs.supervisor import POLL_SECONDS, STOP_SECONDS
 from emsl_dist.progress import current_stage
 
@@ -28,12 +28,12 @@ def _stop_when_input_ends() -> None:
     os._exit(INTERRUPTED)
 
 
-def _publish_stages(ledger: Ledger, job_id: str) -> None:
+def _publish_stages(board: JobBoard, job_id: str) -> None:
     published = None
     with suppress(Exception):  # the client closes under this thread when the command ends
         while True:
             if (stage := current_stage()) and stage != published:
-                ledger.save_stage(job_id, published := stage)
+                board.save_stage(job_id, published := stage)
             time.sleep(POLL_SECONDS / 2)
 
 
@@ -44,8 +44,8 @@ if __name__ == "__main__":
     threading.Thread(target=_stop_when_input_ends, daemon=True).start()
     try:
         with Client(address, security=security) as client:
-            ledger = Ledger(client)
-            threading.Thread(target=_publish_stages, args=(ledger, job_id), daemon=True).start()
+            board = JobBoard(client)
+            threading.Thread(target=_publish_stages, args=(board, job_id), daemon=True).start()
             sys.exit(main(arguments))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -15,7 +15,7 @@ from emsl_dist.errors import InputError
 if TYPE_CHECKING:
     from distributed import Client
 
-    from emsl_dist.jobs.ledger import Job
+    from emsl_dist.jobs.board import Job
     from emsl_dist.progress import Stage
 
 # The arguments of any command that name something to read.
@@ -91,15 +91,15 @@ def _inputs(command: argparse.Namespace) -> list[str]:
 
 def status(args: argparse.Namespace) -> int | None:
     from emsl_dist.jobs import control
-    from emsl_dist.jobs.ledger import Ledger
+    from emsl_dist.jobs.board import Ledger
 
     if args.wait and not args.job:
         raise InputError("--wait follows one job: give its id.")
     with _connect(args) as client:
-        ledger = Ledger(client)
+        board = Ledger(client)
         if not args.job:
-            jobs = [control.status(client, known.id) for known in ledger.all()]
-            _list_jobs([(job, ledger.stage(job)) for job in jobs], args.json)
+            jobs = [control.status(client, known.id) for known in board.all()]
+            _list_jobs([(job, board.stage(job)) for job in jobs], args.json)
             return None
         n_shown = 0
         for job in control.follow(client, args.job):
@@ -108,7 +108,7 @@ def status(args: argparse.Namespace) -> int | None:
             n_shown = job.n_lines
             if not args.wait:
                 break
-        stage = ledger.stage(job)
+        stage = board.stage(job)
     if args.json:
         print(json.dumps(_as_json(job, stage) | {"log": job.log}, indent=1))
     else:

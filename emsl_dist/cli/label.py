@@ -22,12 +22,12 @@ def register(commands: Commands) -> None:
     _add_labelling_arguments(run)
     run.add_argument("--store", help="keep the graph here, for suggest, predict and propagate")
     add_graph_options(run)
-    run.set_defaults(handler=deferred("emsl_dist.cli.labelling:run"))
+    run.set_defaults(handler=deferred("emsl_dist.cli.handlers.label:run"))
 
     propagate = commands.add_parser("propagate", help="label every sample of a stored graph")
     propagate.add_argument("store", metavar="STORE")
     _add_labelling_arguments(propagate)
-    propagate.set_defaults(handler=deferred("emsl_dist.cli.labelling:propagate"))
+    propagate.set_defaults(handler=deferred("emsl_dist.cli.handlers.label:propagate"))
 
 
 def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,11 +12,15 @@ from emsl_dist.version import __version__
 
 COMMAND_MODULES = (
     "demo",
+    "embed",
     "label",
     "graph",
-    "suggest",
+    "add",
     "predict",
-    "embed",
+    "suggest",
+    "annotate",
+    "review",
+    "audit",
     "evaluate",
     "deep",
     "info",

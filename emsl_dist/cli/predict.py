@@ -22,9 +22,9 @@ def _predict(args: argparse.Namespace) -> None:
     from emsl_dist.graph.induction import check_attachable
     from emsl_dist.io.files import check_output
     from emsl_dist.runtime.preflight import preflight
+    from emsl_dist.steps.write import write_induction
     from emsl_dist.store.graph_store import GraphStore
     from emsl_dist.store.solution import Solution
-    from emsl_dist.workflow import write_induction
 
     store = GraphStore.open(args.store)
     source, ids = features_from_args(args, like=store)

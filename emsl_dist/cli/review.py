@@ -35,4 +35,4 @@ def register(commands: Commands) -> None:
     grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
     add_label_options(parser)
     add_cluster_options(parser)
-    parser.set_defaults(handler=deferred("emsl_dist.cli.reviewing:review"))
+    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.review:review"))

@@ -3,7 +3,6 @@
 import argparse
 import logging
 
-from emsl_dist.cli import annotate
 from emsl_dist.cli.label_options import add_label_options, labels_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, add_output, cluster, positive_int
 from emsl_dist.errors import InputError
@@ -40,7 +39,6 @@ def register(commands: Commands) -> None:
     add_label_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_suggest)
-    annotate.register(commands)
 
 
 def _suggest(args: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from emsl_dist.io.files import PathLike, atomic_output, check_output, filesystem
 from emsl_dist.vision.networks import pack_tensors
 
 
-class Checkpoint:
+class TrainingCheckpoint:
     """Belongs to one run: these images, these class codes and this description of the settings."""
 
     def __init__(self, path: PathLike, pixels: np.ndarray, y: np.ndarray, settings: str) -> None:
@@ -55,3 +55,6 @@ def _checksum(state: dict[str, Tensor]) -> Tensor:
 
 def _as_tensor(digest: bytes) -> Tensor:
     return torch.tensor(list(digest), dtype=torch.uint8)
+
+
+Checkpoint = TrainingCheckpoint  # its name in the first release

@@ -11,10 +11,10 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from emsl_dist.deep.checkpoint import Checkpoint
+from emsl_dist.deep.checkpoint import TrainingCheckpoint
 from emsl_dist.deep.images import as_pixels
 from emsl_dist.deep.loop import sample_rows, seeded, train
-from emsl_dist.deep.pseudolabels import Propagator
+from emsl_dist.deep.pseudolabels import PseudoLabeller
 from emsl_dist.deep.recipe import Recipe
 from emsl_dist.deep.trainer import Trainer, choose_device, probabilities
 from emsl_dist.errors import InputError
@@ -87,9 +87,9 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
         if self.checkpoint is not None:
             shapes = {name: tuple(t.shape) for name, t in network.state_dict().items()}
             settings = f"{recipe} {seed} {network.image_shape} {shapes}"
-            checkpoint = Checkpoint(self.checkpoint, pixels, codes, settings)
+            checkpoint = TrainingCheckpoint(self.checkpoint, pixels, codes, settings)
         scratch = None if self.scratch is None else Location.of(self.scratch)
-        propagate = Propagator(recipe, seed, self.client, scratch)
+        propagate = PseudoLabeller(recipe, seed, self.client, scratch)
         trainer = Trainer(network, recipe, device)
         self.pseudo_labels_ = train(trainer, pixels, codes, seed, checkpoint, propagate).codes
         self.classes_, self.network_ = classes, trainer.teacher

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from emsl_dist.deep.checkpoint import Checkpoint
-from emsl_dist.deep.pseudolabels import Propagator, PseudoLabels
+from emsl_dist.deep.checkpoint import TrainingCheckpoint
+from emsl_dist.deep.pseudolabels import PseudoLabeller, PseudoLabels
 from emsl_dist.deep.recipe import Recipe
 from emsl_dist.deep.trainer import Trainer
 from emsl_dist.deep.views import Views
@@ -27,8 +27,8 @@ def train(
     pixels: np.ndarray,
     y: np.ndarray,
     seed: int,
-    checkpoint: Checkpoint | None,
-    propagate: Propagator,
+    checkpoint: TrainingCheckpoint | None,
+    propagate: PseudoLabeller,
 ) -> PseudoLabels:
     """Follow the trainer's recipe to its end, and return the last round's pseudo-labels."""
     recipe = trainer.recipe

@@ -24,7 +24,7 @@ class PseudoLabels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Propagator:
+class PseudoLabeller:
     """Workers build the graph only if they share a `scratch` folder, but they always solve."""
 
     recipe: Recipe
@@ -68,3 +68,6 @@ def weigh(distributions: np.ndarray, codes: np.ndarray, ranked: bool) -> np.ndar
         merit = rankdata(certainty[members]) if ranked else certainty[members]
         weights[members] = merit / merit.sum()
     return weights
+
+
+Propagator = PseudoLabeller  # its name in the first release

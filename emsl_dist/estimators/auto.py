@@ -8,12 +8,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from emsl_dist.estimators.base import GraphClassifier
 from emsl_dist.estimators.targets import decode
-from emsl_dist.fitting import Fit, normalised_prior
 from emsl_dist.graph.induction import place
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.auto.carry import carrier_for
 from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import Fit, normalised_prior
 
 
 class AutoLabeller(GraphClassifier):

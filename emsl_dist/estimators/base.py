@@ -14,8 +14,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from emsl_dist import fitting
-from emsl_dist.building import graph_of, graph_settings, open_source, stored_graph_of
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.targets import decode, encode
@@ -28,6 +26,8 @@ from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.steps import solve
+from emsl_dist.steps.build import graph_of, graph_settings, open_source, stored_graph_of
 from emsl_dist.store.location import Location
 
 
@@ -129,7 +129,7 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
     def _settings(self, seeds: Seeds, classes: np.ndarray) -> Settings:
         raise NotImplementedError
 
-    def _collect(self, fit: fitting.Fit) -> None:
+    def _collect(self, fit: solve.Fit) -> None:
         """Take any further results while they are still on the blocks."""
 
     def _uses_groups(self, seeds: Seeds) -> bool:
@@ -165,7 +165,7 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
             n_samples = source.n_rows
         classes, codes = encode(aligned(y, ids, n_samples, X), n_samples)
         seeds = Seeds.from_codes(codes, len(classes))
-        fitting.check_seeds(seeds)
+        solve.check_seeds(seeds)
         if not seeds.multilabel:
             self._warn_if_set(["one_against_rest"], "y has one label a row")
         if groups is not None:
@@ -174,8 +174,8 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         graph = self._graph_of(X) if isinstance(X, Graph) else self._build(source, ids)
         saves = None
         if checkpoint is not None:
-            saves = fitting.open_checkpoint(checkpoint, graph.store, seeds, settings)
-        with fitting.fit(graph.store, seeds, settings, self.client, saves) as fit:
+            saves = solve.open_checkpoint(checkpoint, graph.store, seeds, settings)
+        with solve.fit(graph.store, seeds, settings, self.client, saves) as fit:
             labels, self.label_distributions_ = fit.read("label", "scores")
             self._collect(fit)
         self.classes_ = classes

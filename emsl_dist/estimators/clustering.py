@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from emsl_dist.estimators.base import GraphEstimator
-from emsl_dist.fitting import Fit, announce
 from emsl_dist.graph.graph import Graph
 from emsl_dist.limits import MAX_CLASSES, check_count
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.clustering import cluster, columns_needed
 from emsl_dist.solvers.flow import FlowSettings
+from emsl_dist.steps.solve import Fit, announce
 
 
 class EMS1LClustering(ClusterMixin, GraphEstimator):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from emsl_dist.estimators.base import GraphClassifier
-from emsl_dist.fitting import normalised_prior
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import normalised_prior
 
 
 class EMS1L(GraphClassifier):

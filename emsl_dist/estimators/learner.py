@@ -9,12 +9,11 @@ import numpy as np
 
 from emsl_dist.active.candidates import Copies, draw_rows, enough_candidates, split_batch
 from emsl_dist.active.cover import sample_size
-from emsl_dist.active.model import Model, publish, update
+from emsl_dist.active.model import Model, publish_guesses, update
 from emsl_dist.active.neighbours import nearest_labelled
-from emsl_dist.active.propagator import Propagator, Sources
-from emsl_dist.active.selection import Request, select
+from emsl_dist.active.propagator import Impulses, Propagator
+from emsl_dist.active.selection import Query, select
 from emsl_dist.active.strategies import LOOKING_AHEAD, STRATEGIES, score
-from emsl_dist.building import build_graph, open_source
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.ledger import Ledger
@@ -26,6 +25,7 @@ from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.steps.build import build_graph, open_source
 
 DEFAULT_CANDIDATES = enough_candidates(1)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -126,7 +126,7 @@ class ActiveLearner:
         n_covering, n_bordering = self._n_covering_and_bordering(n)
         n_scored, has_cover = self._n_scored(n - n_bordering), n_covering or n_bordering
         n_drawn = max(n_scored, sample_size(n) if has_cover else 0)
-        request = Request(
+        request = Query(
             n=n,
             pool=draw_rows(self._rng, n_rows, closed, n_drawn),
             n_scored=n_scored,
@@ -167,11 +167,11 @@ class ActiveLearner:
 
     def score_rows(self, rows: Any) -> np.ndarray:
         """What each row's label is worth: for MEGU, the bits of entropy it should remove."""
-        return self._worth(Sources.at(self._checked_rows(rows, self.graph.n_samples)))
+        return self._worth(Impulses.at(self._checked_rows(rows, self.graph.n_samples)))
 
     def score_new(self, X: Any) -> np.ndarray:
         """`score_rows` for samples outside the graph."""
-        return self._worth(Sources.at(*self._attach(X)))
+        return self._worth(Impulses.at(*self._attach(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
@@ -283,7 +283,7 @@ class ActiveLearner:
         return self._cached
 
     @_exclusive
-    def _worth(self, candidates: Sources) -> np.ndarray:
+    def _worth(self, candidates: Impulses) -> np.ndarray:
         if self.strategy == "random":
             return self._rng.random(candidates.n_columns)
         return self._session.run(score, self._model, self.strategy, candidates)
@@ -309,4 +309,4 @@ def _fit(team: Team, model: Model, ledger: Ledger) -> None:
 
 
 def _publish(team: Team, model: Model, ledger: Ledger) -> None:
-    publish(team, model, ledger.seeds, ledger.sources().rows)
+    publish_guesses(team, model, ledger.seeds, ledger.sources().rows)

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from emsl_dist.active.model import table_shape
-from emsl_dist.active.propagator import Sources
+from emsl_dist.active.propagator import Impulses
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.targets import distinct_classes, encode, encode_matrix, is_unlabelled
-from emsl_dist.fitting import check_class_count
 from emsl_dist.graph.induction import Attachment
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.steps.solve import check_class_count
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Ledger:
         rows = np.concatenate([self.rows[kept], rows[known]])
         return replace(self, classes=classes, rows=rows, values=values)
 
-    def sources(self, among: np.ndarray | None = None) -> Sources:
+    def sources(self, among: np.ndarray | None = None) -> Impulses:
         """Y, or some samples' part of it. A sample from outside enters at its neighbours."""
         chosen = slice(None) if among is None else np.isin(self.rows, among)
         rows, values = self.rows[chosen], self.values[chosen]
@@ -98,9 +98,9 @@ class Ledger:
             repeated = np.repeat(columns[~inside], neighbours.shape[1])
             parts.append((neighbours.ravel(), repeated, weights.ravel()))
         rows, columns, weights = map(np.concatenate, zip(*parts, strict=True))
-        return Sources(rows, columns, weights, int(np.prod(self.shape)))
+        return Impulses(rows, columns, weights, int(np.prod(self.shape)))
 
-    def change_from(self, earlier: Self, rows: np.ndarray) -> tuple[np.ndarray, Sources]:
+    def change_from(self, earlier: Self, rows: np.ndarray) -> tuple[np.ndarray, Impulses]:
         """Each column's earlier number, or -1, and ΔY, given the rows whose labels differ."""
         kept = np.arange(np.prod(self.shape))
         if self.values.ndim == 1:
@@ -113,7 +113,7 @@ class Ledger:
         added, removed = self.sources(rows), earlier.sources(rows)
         columns = renumbered[removed.columns]
         stays = columns >= 0
-        return kept, Sources(
+        return kept, Impulses(
             np.concatenate([added.rows, removed.rows[stays]]),
             np.concatenate([added.columns, columns[stays]]),
             np.concatenate([added.weights, -removed.weights[stays]]),

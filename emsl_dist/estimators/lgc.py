@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from emsl_dist.estimators.base import GraphClassifier
-from emsl_dist.fitting import Fit
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import Fit
 
 
 class LGC(GraphClassifier):

@@ -84,7 +84,7 @@ class Graph:
         client : by default the current Dask client, or else threads.
         keep : how many earlier versions of the graph stay readable, of which `self` is the first.
         """
-        from emsl_dist.building import checked_ids, open_source  # which imports this module
+        from emsl_dist.steps.build import checked_ids, open_source  # which imports this module
 
         source, own_ids = open_source(X, like=self.store, client=client)
         own_ids = own_ids if ids is None else checked_ids(ids, source.n_rows)

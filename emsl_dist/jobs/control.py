@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 from distributed import Client
 
+from emsl_dist.jobs.board import INTERRUPTED, Job, JobBoard
 from emsl_dist.jobs.inputs import check_inputs
-from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
 from emsl_dist.jobs.supervisor import POLL_SECONDS, STOP_SECONDS, supervise
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.roster import Roster
@@ -25,24 +25,24 @@ def submit(
     check_inputs(client, inputs)
     now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%SZ")
     job = Job(f"{arguments[0]}-{uuid.uuid4().hex[:8]}", list(arguments), os.getcwd(), now)
-    ledger = Ledger(client)
-    ledger.save(job)
-    ledger.hold(job, client.submit(supervise, job.id, driver_module, key=f"emsl-job-{job.id}"))
+    board = JobBoard(client)
+    board.save(job)
+    board.hold(job, client.submit(supervise, job.id, driver_module, key=f"emsl-job-{job.id}"))
     return job
 
 
 def status(client: Client, job_id: str) -> Job:
     """The job as last reported, or as failed if its task died without a word."""
-    ledger = Ledger(client)
-    job = ledger.get(job_id)
-    if not job.has_ended and (task := ledger.task(job)):
+    board = JobBoard(client)
+    job = board.get(job_id)
+    if not job.has_ended and (task := board.task(job)):
         error = None
         with suppress(TimeoutError):
             error = task.exception(POLL_SECONDS)
-        job = ledger.get(job_id)
+        job = board.get(job_id)
         if error and not job.has_ended:
             job.note(f"The cluster gave up on the job ({error}). Submit it again to resume.")
-            ledger.end(job, 1)
+            board.end(job, 1)
     return job
 
 
@@ -57,10 +57,10 @@ def follow(client: Client, job_id: str) -> Iterator[Job]:
 
 def cancel(client: Client, job_id: str) -> Job:
     """Stop a job, and wait until it has let go of the workers."""
-    ledger = Ledger(client)
-    ledger.ask_to_stop(ledger.get(job_id))
+    board = JobBoard(client)
+    board.ask_to_stop(board.get(job_id))
     deadline = time.monotonic() + STOP_SECONDS + 5
     for job in follow(client, job_id):
         if not job.has_ended and (job.state == "queued" or time.monotonic() > deadline):
-            ledger.end(job, INTERRUPTED)
+            board.end(job, INTERRUPTED)
     return job

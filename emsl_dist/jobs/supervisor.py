@@ -17,7 +17,7 @@ from typing import IO
 
 from distributed import Client, Reschedule, get_worker, secede
 
-from emsl_dist.jobs.ledger import INTERRUPTED, Job, Ledger
+from emsl_dist.jobs.board import INTERRUPTED, Job, JobBoard
 from emsl_dist.runtime.internals import is_closing, way_to_scheduler
 
 POLL_SECONDS = 0.5
@@ -32,24 +32,24 @@ def supervise(job_id: str, driver_module: str) -> None:
     secede()  # or the job would wait for the thread that it occupies
     address, security = way_to_scheduler(worker)
     with Client(address, security=security, set_as_default=False) as client:
-        ledger = Ledger(client)
-        job = ledger.get(job_id)
+        board = JobBoard(client)
+        job = board.get(job_id)
         if job.has_ended:
             return
         job.state, job.worker, job.attempts = "running", worker.address, job.attempts + 1
         if job.attempts > 1:
             job.note(f"The job's worker was lost. Resuming on {worker.address}.")
         orders = pickle.dumps((address, security, job.id, job.arguments))
-        exit_status = _drive(ledger, job, driver_module, orders)
-        if (exit_status < 0 or exit_status == _TERMINATED) and not ledger.should_stop(job):
+        exit_status = _drive(board, job, driver_module, orders)
+        if (exit_status < 0 or exit_status == _TERMINATED) and not board.should_stop(job):
             # SLURM and Kubernetes signal the command along with its worker. The job then moves.
             time.sleep(_SHUTDOWN_SECONDS)
             if is_closing(worker):
                 raise Reschedule
-        ledger.end(job, exit_status if exit_status >= 0 else 1)
+        board.end(job, exit_status if exit_status >= 0 else 1)
 
 
-def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
+def _drive(board: JobBoard, job: Job, driver_module: str, orders: bytes) -> int:
     folder = job.folder if os.path.isdir(job.folder) else os.getcwd()
     if folder != job.folder:
         job.note(f"This worker has no {job.folder}, so relative paths start at its {folder}.")
@@ -62,9 +62,9 @@ def _drive(ledger: Ledger, job: Job, driver_module: str, orders: bytes) -> int:
         assert driver.stdin
         try:
             driver.stdin.write(orders)
-            while driver.returncode is None and not ledger.should_stop(job):
+            while driver.returncode is None and not board.should_stop(job):
                 _copy_log(log, job)
-                ledger.save(job)
+                board.save(job)
                 with suppress(subprocess.TimeoutExpired):
                     driver.wait(POLL_SECONDS)
         finally:

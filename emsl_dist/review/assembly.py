@@ -9,7 +9,6 @@ from distributed import Client
 
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation.intervals import Estimate, effective_size, share_bounds
-from emsl_dist.fitting import Fit, fit
 from emsl_dist.graph.graph import Graph
 from emsl_dist.review.doubts import doubtful_labels, label_cell
 from emsl_dist.review.figures import ACCURACY, MEAN_AUC, ClassReview, NovelGroup, Review
@@ -20,6 +19,7 @@ from emsl_dist.solvers.auto import AutoSettings, learning_curve
 from emsl_dist.solvers.novelty import Group, find_groups, score_novelty
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS
+from emsl_dist.steps.solve import Fit, fit
 from emsl_dist.store.graph_store import IDS_PER_PART, GraphStore
 
 

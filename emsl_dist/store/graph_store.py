@@ -323,7 +323,7 @@ class StoreWriter:
         ids: np.ndarray | None,
     ) -> GraphStore:
         id_receipts = [] if ids is None else self._write_ids(ids)
-        return self.publish(
+        return self._switch(
             {
                 "data": self.folder,
                 "settings": settings,
@@ -346,9 +346,9 @@ class StoreWriter:
             receipts = self._write_ids(np.concatenate([rest, ids]), first)
             contents["ids"] = store.manifest["ids"][:first] + receipts
             contents["id_folders"] = store.id_folders[:first] + [self.folder] * len(receipts)
-        return self.publish(contents)
+        return self._switch(contents)
 
-    def publish(self, contents: dict[str, Any]) -> GraphStore:
+    def _switch(self, contents: dict[str, Any]) -> GraphStore:
         """Make this version the store's. Raises ConflictError if another writer came first."""
         manifest = contents | {
             "format": FORMAT_VERSION,

@@ -9,7 +9,7 @@ import zarr
 
 from emsl_dist.embedding.output import BATCH_KEYS, FeaturesOutput
 from emsl_dist.vision.arrays import ArrayImages
-from emsl_dist.vision.models import PIXELS, Model
+from emsl_dist.vision.models import PIXELS, ImageModel
 from emsl_dist.vision.source import ImageSource
 
 # DICOM files, and files of several pages, were read by other rules.
@@ -17,7 +17,7 @@ _READ_ALIKE = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".pgm", ".ppm")
 
 
 def rows_with_batch_keys(
-    output: FeaturesOutput, model: Model, images: ImageSource
+    output: FeaturesOutput, model: ImageModel, images: ImageSource
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows of `images`, and the features that the old array or its batches hold for them."""
     for rows, features in (
@@ -30,7 +30,7 @@ def rows_with_batch_keys(
 
 
 def _finished(
-    output: FeaturesOutput, model: Model, images: ImageSource
+    output: FeaturesOutput, model: ImageModel, images: ImageSource
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     try:
         batches = (output.location / BATCH_KEYS).read_json()
@@ -47,7 +47,7 @@ def _finished(
 
 
 def _partial(
-    output: FeaturesOutput, model: Model, images: ImageSource
+    output: FeaturesOutput, model: ImageModel, images: ImageSource
 ) -> Iterator[tuple[list[int], np.ndarray]]:
     if not (names := set(output.partial.names())):
         return
@@ -61,5 +61,5 @@ def _partial(
                 yield [row for row in rows if images.ids[row] not in skipped], saved["features"]
 
 
-def _key(model: Model, images: ImageSource) -> str:
+def _key(model: ImageModel, images: ImageSource) -> str:
     return hashlib.sha256(f"0.1.0 {model} {images.fingerprint}".encode()).hexdigest()[:32]

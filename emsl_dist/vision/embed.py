@@ -36,7 +36,7 @@ from emsl_dist.vision.arrays import ArrayImages
 from emsl_dist.vision.batch_keys import rows_with_batch_keys
 from emsl_dist.vision.decode import resize
 from emsl_dist.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
-from emsl_dist.vision.models import PIXELS, Model, find_model, load_encoder
+from emsl_dist.vision.models import PIXELS, ImageModel, find_model, load_encoder
 from emsl_dist.vision.source import read_ahead
 
 if TYPE_CHECKING:
@@ -155,12 +155,12 @@ class EmbedJob:
         return reasons
 
 
-def _keys(model: Model, images: ImageSource) -> np.ndarray:
+def _keys(model: ImageModel, images: ImageSource) -> np.ndarray:
     return make_keys(repr(model), images.identities())
 
 
 def _embed(
-    model: Model, compute: Compute, images: ImageSource, keys: np.ndarray
+    model: ImageModel, compute: Compute, images: ImageSource, keys: np.ndarray
 ) -> tuple[Batch, dict[bytes, Unreadable]]:
     encoder = load_encoder(model, compute)
     shape, is_exact = encoder.image_shape, compute.precision == "float32"

@@ -28,7 +28,7 @@ PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
 @dataclass(frozen=True)
-class Model:
+class ImageModel:
     """All that a worker needs to load the same model as every other."""
 
     location: str  # PIXELS, a Hugging Face name, or the URL of a folder
@@ -53,17 +53,17 @@ class Encoder:
 
 def find_model(
     name: str, images: ImageSource, size: int | None = None, network: str | None = None
-) -> Model:
+) -> ImageModel:
     """Check that the model exists and pin its version, without loading it."""
     if size is not None and not 1 <= size <= MAX_SIDE:
         raise InputError(f"size must be between 1 and {MAX_SIDE}, not {size}.")
     if name == PIXELS:
-        return Model(PIXELS, image_shape=_pixels_shape(images, size))
+        return ImageModel(PIXELS, image_shape=_pixels_shape(images, size))
     require("torch", "vision")
     shape = None if size is None else (size, size, 3)
     fs, path = filesystem(name)
     if not fs.isdir(path):
-        return Model(name, hub_commit(name, "vision"), shape)
+        return ImageModel(name, hub_commit(name, "vision"), shape)
     try:
         config = json.loads(fs.cat_file(f"{path}/config.json"))
     except (FileNotFoundError, ValueError) as error:
@@ -81,20 +81,20 @@ def find_model(
             "assumed. Save the model's processor there too.",
             stacklevel=2,
         )
-    return Model(fs.unstrip_protocol(path), folder_version(name), shape, trained_here, network)
+    return ImageModel(fs.unstrip_protocol(path), folder_version(name), shape, trained_here, network)
 
 
 _loading = threading.Lock()
 
 
-def load_encoder(model: Model, compute: Compute | None = None) -> Encoder:
+def load_encoder(model: ImageModel, compute: Compute | None = None) -> Encoder:
     """A process's threads share one copy."""
     with _loading:
         return _load(model, compute or Compute(precision="float32"))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(model: Model, compute: Compute) -> Encoder:
+def _load(model: ImageModel, compute: Compute) -> Encoder:
     if model.location == PIXELS and model.image_shape:
         return Encoder(model.image_shape, lambda x: x.reshape(len(x), -1) / np.float32(255))
     torch = require("torch", "vision")
@@ -147,3 +147,6 @@ def _pixels_shape(images: ImageSource, size: int | None) -> ImageShape:
 
 def _has_colour(image: Image.Image) -> bool:
     return image.mode == "RGB" and bool(np.ptp(np.asarray(image), axis=2).any())
+
+
+Model = ImageModel  # its name in the first release

@@ -10,7 +10,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.runtime.wide import WideGraph
-from emsl_dist.solvers.auto.features import Features
+from emsl_dist.solvers.auto.features import LinearFeatures
 from emsl_dist.solvers.auto.linear import Linear, fit_discriminant, fit_logistic
 from emsl_dist.solvers.components import mark_reached
 from emsl_dist.solvers.consensus import agreed
@@ -42,7 +42,7 @@ class ClassPanel:
         self.names = [FLOW, NEAR]
         self.models: dict[str, Linear] = {}
         self.wide = WideGraph(team)
-        self.features = Features(team) if team.store.has("features") else None
+        self.features = LinearFeatures(team) if team.store.has("features") else None
         if features := self.features:
             self.names += [LINEAR, LINEAR_SPREAD, TAUGHT, TAUGHT_SPREAD]
             self.wide.reweigh(self.features.of, self.features.width)
@@ -134,7 +134,7 @@ class ClassPanel:
         mass = self.team.sum(lambda block: np.einsum("ij->j", block[NEAR], dtype=np.float64))
         self.team.each(lambda block: normalise(block[NEAR], (1 / mass).astype(np.float32)))
 
-    def _from_logistic(self, features: Features, seeds: Seeds, taught: np.ndarray) -> None:
+    def _from_logistic(self, features: LinearFeatures, seeds: Seeds, taught: np.ndarray) -> None:
         """Logistic regression on the labels, by itself and then smoothed on the wide graph."""
         kept = taught[self._fitted]
         data = self._fitted_rows[kept], self.labels.values[self._fitted[kept]]
@@ -150,7 +150,7 @@ class ClassPanel:
         self.wide.spread(LINEAR_SPREAD, *_SPREADS[LINEAR_SPREAD])
         self.team.each(lambda block: normalise(block[LINEAR_SPREAD]))
 
-    def _from_guesses(self, features: Features, seeds: Seeds) -> None:
+    def _from_guesses(self, features: LinearFeatures, seeds: Seeds) -> None:
         """A linear discriminant taught by all the rows, with the classes guessed so far."""
 
         def class_sums(block: Block) -> np.ndarray:

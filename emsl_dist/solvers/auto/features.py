@@ -11,7 +11,7 @@ _NAME = "features"
 _SAMPLED_VALUES = 2**21
 
 
-class Features:
+class LinearFeatures:
     def __init__(self, team: Team) -> None:
         self.team = team
         team.each(lambda block: block.put(_NAME, block.features()))

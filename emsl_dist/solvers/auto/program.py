@@ -13,9 +13,10 @@ from emsl_dist.solvers.auto.classes import FLOW_SCORES, ClassPanel
 from emsl_dist.solvers.components import mark_reached
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, softmax
+from emsl_dist.solvers.estimate import estimate_accuracy
 from emsl_dist.solvers.multilabel import joint
 from emsl_dist.solvers.multilabel.evidence import FindingPanel
-from emsl_dist.solvers.multilabel.scores import publish as publish_findings
+from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
 from emsl_dist.solvers.novelty import score_novelty
 from emsl_dist.solvers.outcome import HeldOut, Report, publish
@@ -91,6 +92,7 @@ def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> 
         shift = agreed(team, lambda: np.log(factors_for(softmax(odds), prior)))
     publish(team, seeds, lambda block: softmax(block["odds"] + shift), report)
     team.each(lambda block: block.drop("odds"))
+    report.accuracy = estimate_accuracy(team, seeds, held_out)
     return report
 
 

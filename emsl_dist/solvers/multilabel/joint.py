@@ -19,7 +19,7 @@ from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.multilabel.evidence import FindingPanel
-from emsl_dist.solvers.multilabel.scores import publish
+from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
 from emsl_dist.solvers.seeds import Seeds
@@ -41,7 +41,7 @@ def classify(
         saver.offer("odds", ["odds"], vars(report))
     if isinstance(settings, EMS1LSettings):
         _denoise(team, seeds, settings, report)
-    return publish(team, seeds, lambda block: expit(block["odds"]), report)
+    return publish_findings(team, seeds, lambda block: expit(block["odds"]), report)
 
 
 def weigh_evidence(

@@ -13,7 +13,7 @@ from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
-def publish(
+def publish_findings(
     team: Team, seeds: Seeds, probabilities: Callable[[Block], np.ndarray], report: Report
 ) -> Report:
     """Leave "scores", the matrix "label", and as "raw" the scores before known labels are put in.
@@ -40,3 +40,6 @@ def publish(
     prevalence = seeds.counts / np.maximum((seeds.values != UNLABELLED).sum(axis=0), 1)
     report.caution = scarcity_warning(n_found, prevalence @ n_guessed) or ""
     return report
+
+
+publish = publish_findings  # its name in the first release

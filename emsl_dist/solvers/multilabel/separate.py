@@ -9,7 +9,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l, lgc
-from emsl_dist.solvers.multilabel.scores import publish
+from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
@@ -44,7 +44,7 @@ def one_against_rest(
             report.stopped |= {f"{k} of finding {finding}": v for k, v in outcome.stopped.items()}
         team.each(keep)
         saver.offer("findings", ["findings"], {"n_done": finding + 1, "report": vars(report)})
-    return publish(team, seeds, lambda block: block["findings"], report)
+    return publish_findings(team, seeds, lambda block: block["findings"], report)
 
 
 def _for_finding(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from emsl_dist.fitting import Fit
 from emsl_dist.graph.induction import induce
 from emsl_dist.graph.source import Source
 from emsl_dist.io.labels import Labels
@@ -20,6 +19,7 @@ from emsl_dist.runtime.recoveries import recoveries
 from emsl_dist.solvers.auto.carry import carrier_for
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import confidence, decide
+from emsl_dist.steps.solve import Fit
 from emsl_dist.store.commit import ConflictError
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution

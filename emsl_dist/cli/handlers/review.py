@@ -7,12 +7,11 @@ import logging
 import warnings
 from collections.abc import Callable, Sequence
 
+from emsl_dist.cli.handlers.pictures import image_finder
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
-from emsl_dist.cli.pictures import image_finder
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation.summary import aligned
-from emsl_dist.fitting import check_seeds, fit
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import atomic_output, check_output, locate
 from emsl_dist.io.lists import read_groups
@@ -22,6 +21,7 @@ from emsl_dist.review import Review, review_fit
 from emsl_dist.review.doubts import write_doubtful
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import check_seeds, fit
 
 _LISTED = 5
 logger = logging.getLogger("emsl_dist")

@@ -23,7 +23,7 @@ def work_folder(labels: Path) -> Path:
     return labels.with_name(f"{labels.name}.annotate")
 
 
-class Job:
+class Assignment:
     """One process at a time may hold a job. It is not safe for several threads.
 
     `given` are labels from other files, which answers overrule. `declared` are classes to offer

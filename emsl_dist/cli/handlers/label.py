@@ -15,18 +15,18 @@ from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
 from emsl_dist.cli.prediction_options import layout_from_args
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.fitting import check_seeds, fit, normalised_prior, open_checkpoint
 from emsl_dist.graph.build import build_store
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import check_output, locate
 from emsl_dist.io.lists import read_groups
 from emsl_dist.solvers.methods import Settings, settings_for
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import check_seeds, fit, normalised_prior, open_checkpoint
+from emsl_dist.steps.write import write_fit, write_fit_record
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore, check_target
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import check_name
-from emsl_dist.workflow import write_fit, write_fit_record
 
 logger = logging.getLogger("emsl_dist")
 

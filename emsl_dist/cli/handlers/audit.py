@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.cli.comparing import compare_with, given_to_run
+from emsl_dist.cli.handlers.comparison import compare_with, given_to_run
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation import guarantee
 from emsl_dist.evaluation.audit import AuditRecord, draw_audit, fingerprint

@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 50_000
 _LARGEST_SIDE, _THUMBNAIL_SIDE = 4096, 256
 
 
-class Samples:
+class Exhibits:
     def __init__(
         self,
         ids: np.ndarray | None,

@@ -38,7 +38,7 @@ class Job:
         self.n_lines += 1
 
 
-class Ledger:
+class JobBoard:
     def __init__(self, client: Client) -> None:
         self.client = client
 
@@ -86,3 +86,6 @@ class Ledger:
 
 def _dataset(job: Job) -> str:
     return f"emsl-job-{job.id}"
+
+
+Ledger = JobBoard  # its name in the first release

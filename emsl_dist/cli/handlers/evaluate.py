@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.cli.comparing import compare_with, given_to_run
-from emsl_dist.cli.pictures import image_finder
+from emsl_dist.cli.handlers.comparison import compare_with, given_to_run
+from emsl_dist.cli.handlers.pictures import image_finder
 from emsl_dist.errors import InputError
 from emsl_dist.evaluation.comparison import Comparison
 from emsl_dist.evaluation.metrics import MAX_RESAMPLES, Metrics, measure

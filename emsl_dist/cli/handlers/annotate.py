@@ -12,13 +12,13 @@ from distributed import Client
 
 from emsl_dist.annotate.answers import answers_of
 from emsl_dist.annotate.app import open_page
-from emsl_dist.annotate.job import Job, work_folder
+from emsl_dist.annotate.assignment import Assignment, work_folder
+from emsl_dist.annotate.exhibits import Exhibits
 from emsl_dist.annotate.label_file import Reader
-from emsl_dist.annotate.samples import Samples
 from emsl_dist.annotate.server import listen
 from emsl_dist.cli import label
+from emsl_dist.cli.handlers.label import _Labelling
 from emsl_dist.cli.label_options import labels_from_args
-from emsl_dist.cli.labelling import _Labelling
 from emsl_dist.cli.options import cluster
 from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
@@ -54,7 +54,7 @@ def running(args: argparse.Namespace) -> Iterator[str]:
     if args.output:
         check_output(args.output, [path, *args.given, args.texts, folder / "audit.csv"])
     output = args.output or str(folder / "predictions.csv")
-    samples = Samples(ids, graph.n_samples, args.images, args.texts, args.text_column)
+    samples = Exhibits(ids, graph.n_samples, args.images, args.texts, args.text_column)
 
     with ExitStack() as stack:
         sockets = stack.enter_context(listen(args.host, args.port))
@@ -70,7 +70,7 @@ def running(args: argparse.Namespace) -> Iterator[str]:
         )
 
 
-def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) -> Job:
+def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) -> Assignment:
     def read(paths: list[Any], multilabel: bool | None) -> Labels:
         return labels_from_args(_changed(args, multilabel=multilabel), paths, ids, n_samples)
 
@@ -86,11 +86,11 @@ def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) ->
         args.label_column,
         args.case_sensitive,
     )
-    return Job(path, reader, answers_of(read(args.given, kind)), args.classes)
+    return Assignment(path, reader, answers_of(read(args.given, kind)), args.classes)
 
 
 def _propagate(
-    args: argparse.Namespace, graph: Graph, job: Job, output: str, client: Client | None
+    args: argparse.Namespace, graph: Graph, job: Assignment, output: str, client: Client | None
 ) -> None:
     """`emsl propagate`, with this command's options and that one's defaults for the rest."""
     label.register((parser := argparse.ArgumentParser()).add_subparsers())

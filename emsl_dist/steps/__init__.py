@@ -1,0 +1,1 @@
+"""The three steps of a run, which estimators and commands share: build, solve, write."""
