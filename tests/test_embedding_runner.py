@@ -11,15 +11,16 @@ import pytest
 
 from emsl_dist.embedding import Compute
 from emsl_dist.errors import ClusterError, InputError
-from emsl_dist.kernels import int16_product
+from emsl_dist.kernels import integer_product
+from tests.services import ROOT, environment
 
 torch = pytest.importorskip("torch")
 
 from emsl_dist.embedding import devices, runner  # noqa: E402
-from emsl_dist.embedding.int16 import use_int16  # noqa: E402
+from emsl_dist.embedding.integers import use_integers  # noqa: E402
 
 X = np.random.default_rng(0).normal(size=(11, 32)).astype(np.float32)
-needs_avx2 = pytest.mark.skipif(not int16_product.is_available(), reason="needs AVX2")
+needs_avx2 = pytest.mark.skipif(not integer_product.is_available(), reason="needs AVX2")
 
 
 def runner_of(network, forward=None, precision="auto"):
@@ -29,8 +30,8 @@ def runner_of(network, forward=None, precision="auto"):
 
 
 @needs_avx2
-@pytest.mark.parametrize("shape", [(1, 16, 16), (64, 48, 32), (66, 16, 48), (257, 1536, 80)])
-def test_int16_stays_within_its_bound_and_never_overflows(shape):
+@pytest.mark.parametrize("shape", [(1, 16, 32), (64, 48, 32), (66, 16, 96), (257, 1536, 160)])
+def test_integers_stay_within_their_bound_and_never_overflow(shape):
     n, n_inputs, n_outputs = shape
     rng = np.random.default_rng(n)
     x = rng.standard_cauchy((n, n_inputs)) * 10.0 ** rng.integers(-8, 8, (n, 1))
@@ -39,22 +40,52 @@ def test_int16_stays_within_its_bound_and_never_overflows(shape):
     weight[1], weight[2] = np.eye(n_inputs)[3], 0  # the greatest entry, and no length
     layer = torch.nn.Sequential(torch.nn.Linear(n_inputs, n_outputs, bias=False))
     layer[0].weight.data = torch.tensor(weight).float()
-    assert use_int16(layer)
+    assert use_integers(layer)
     result = layer(torch.tensor(x).float())
     lengths = np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(weight, axis=1) + 1e-12)
-    assert (abs(result.numpy() - x @ weight.T) <= lengths * n_inputs**0.5 / 30_000).all()
+    bound = n_inputs**0.5 / 30_000 if integer_product.BITS == 16 else 1 / 127
+    assert (abs(result.numpy() - x @ weight.T) <= lengths * bound).all()
     assert torch.equal(layer(torch.tensor(x[-1]).float()), result[-1])
 
 
 @needs_avx2
-def test_int16_keeps_shapes_biases_and_nan_and_leaves_odd_layers():
+def test_integers_keep_shapes_biases_and_nan_and_leave_odd_layers():
     torch.manual_seed(0)
-    network = torch.nn.Sequential(torch.nn.Linear(32, 16), torch.nn.Linear(16, 3))
+    network = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Linear(32, 3))
     x = torch.randn(32, 4, 7).permute(1, 2, 0)
     x[0, 0], x[1, 1, 1] = 0, torch.nan
     expected = network(x)
-    assert use_int16(network) and type(network[1]) is torch.nn.Linear
-    torch.testing.assert_close(network(x), expected, atol=3e-4, rtol=0, equal_nan=True)
+    assert use_integers(network) and type(network[1]) is torch.nn.Linear
+    most = 3e-4 if integer_product.BITS == 16 else 0.02
+    torch.testing.assert_close(network(x), expected, atol=most, rtol=0, equal_nan=True)
+
+
+@pytest.mark.skipif(integer_product.BITS != 8, reason="16 bits are what the other tests run here")
+def test_the_kernel_for_avx2_alone_is_right_too():
+    program = """
+import numpy as np
+from emsl_dist.kernels import integer_product as k
+x, w, b = (np.random.default_rng(0).standard_normal(s, "f") for s in [(67, 48), (32, 48), 32])
+k.multiply(x, k.pack(w, b), result := np.empty((k.padded_rows(67), 32), "f"))
+assert k.BITS == 16 and abs(result[:67] - x @ w.T - b).max() < 0.005
+"""
+    env = environment(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma")
+    subprocess.run([sys.executable, "-c", program], env=env, cwd=ROOT, check=True)
+
+
+@needs_avx2
+def test_integers_are_used_only_where_they_agree(monkeypatch):
+    monkeypatch.setattr(runner, "has_fast_bfloat16", lambda device: False)
+    monkeypatch.setattr(runner, "has_fast_integers", lambda device: True)
+    torch.manual_seed(0)
+    for dwarf, arithmetic in [(1, "integers"), (1e6, "float32")]:
+        network = torch.nn.Sequential(torch.nn.Linear(32, 32))
+        network[0].weight.data[:, 0] = 0
+        scale = torch.tensor([dwarf] + [1] * 31)  # which leaves no steps for the other columns
+        expected = network(torch.tensor(X)).detach()
+        run = runner_of(network, lambda x, f=network, scale=scale: f(x * scale))
+        assert run.arithmetic == arithmetic
+        np.testing.assert_allclose(run(X), expected, atol=0.03)
 
 
 def test_bfloat16_is_used_only_where_it_agrees(monkeypatch):

@@ -42,7 +42,7 @@ def register(commands: Commands) -> None:
         "--precision",
         choices=PRECISIONS,
         default="auto",
-        help="auto takes bfloat16 or 16-bit integers where those are quicker (default: auto)",
+        help="auto takes bfloat16 or small integers where those are quicker (default: auto)",
     )
     images = parser.add_argument_group("images")
     images.add_argument(

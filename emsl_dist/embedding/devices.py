@@ -58,10 +58,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16"))
 
 
-def has_fast_int16(device: torch.device) -> bool:
-    """With AVX-512, torch's float32 is as wide as the AVX2 kernel's int16."""
-    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX2":
+def has_fast_integers(device: torch.device) -> bool:
+    if device.type != "cpu":
         return False
-    from emsl_dist.kernels import int16_product
+    from emsl_dist.kernels import integer_product
 
-    return int16_product.is_available()
+    return integer_product.is_quicker()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from emsl_dist.embedding import Compute
-from emsl_dist.embedding.devices import has_fast_bfloat16, has_fast_int16, worker_device
+from emsl_dist.embedding.devices import has_fast_bfloat16, has_fast_integers, worker_device
 from emsl_dist.errors import ClusterError
 
 LEAST_COSINE = 0.999
@@ -23,11 +23,11 @@ class Runner:
 
     `prepare` makes a batch ready on the CPU, in any number of threads. `forward` takes that to the
     network. On a GPU one thread at a time does so, while the others prepare. `probe` is a batch
-    on which bfloat16 must agree with float32 before it is used.
+    on which a quicker arithmetic must agree with float32 before it is used.
 
     Attributes
     ----------
-    arithmetic : "float32", "bfloat16" or "int16".
+    arithmetic : "float32", "bfloat16" or "integers".
     batch_scale : how many times one core's batch the device should be given.
     """
 
@@ -51,10 +51,8 @@ class Runner:
             return
         if has_fast_bfloat16(self.device):
             self._try_bfloat16(network, probe)
-        elif has_fast_int16(self.device):
-            from emsl_dist.embedding.int16 import use_int16
-
-            self.arithmetic = "int16" if use_int16(network) else "float32"
+        elif has_fast_integers(self.device):
+            self._try_integers(network, probe)
 
     def __call__(self, batch: Sequence[Any] | np.ndarray) -> np.ndarray:
         """A batch that does not fit in memory is halved, and so are those that follow."""
@@ -83,9 +81,9 @@ class Runner:
             return self.forward(ready).float().cpu().numpy()
 
     def _try_bfloat16(self, network: nn.Module, probe: Sequence[Any] | np.ndarray) -> None:
-        exact = torch.from_numpy(self(probe))
+        exact = self(probe)
         self.arithmetic = "bfloat16"
-        if not torch.cosine_similarity(torch.from_numpy(self(probe)), exact).min() >= LEAST_COSINE:
+        if not _agree(self(probe), exact):
             self.arithmetic = "float32"
             return
         # Autocast would convert these weights again in every pass.
@@ -93,6 +91,18 @@ class Runner:
             if type(layer) is nn.Linear:
                 layer.to(torch.bfloat16)
         self.batch_scale = max(self.batch_scale, 4)
+
+    def _try_integers(self, network: nn.Module, probe: Sequence[Any] | np.ndarray) -> None:
+        from emsl_dist.embedding.integers import use_integers
+
+        exact = self(probe)
+        if use_integers(network, lambda: _agree(self(probe), exact)):
+            self.arithmetic = "integers"
+
+
+def _agree(quick: np.ndarray, exact: np.ndarray) -> bool:
+    cosines = torch.cosine_similarity(torch.from_numpy(quick), torch.from_numpy(exact))
+    return bool(cosines.min() >= LEAST_COSINE)
 
 
 @contextmanager

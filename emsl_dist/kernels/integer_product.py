@@ -1,0 +1,167 @@
+"""x Wᵀ + b through small integers, which a processor multiplies faster than float32.
+
+With AVX-512 VNNI they have 8 bits, and an instruction does four times as many products. With AVX2
+they have 16, and it does twice as many. Either way, they are read in words of 32 bits.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+from emsl_dist.kernels import rounding
+from emsl_dist.kernels.simd import aligned_zeros, intrinsic, kernel
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+BITS = 8 if "+avx512vnni" in _FEATURES else 16
+# VNNI takes the bytes of x as unsigned, so _ZERO stands for 0 there.
+_ROUNDED, _ZERO = (np.int8, 128) if BITS == 8 else (np.int16, 0)
+_round = rounding.round_to_8_bits if BITS == 8 else rounding.round_to_16_bits
+# A tile's sums fill 26 of 32 registers or 10 of 16, and a block's rounded rows stay in the cache.
+_LANES, _TILE_ROWS = (16, 13) if BITS == 8 else (8, 5)
+_TILE_COLUMNS, _BLOCK_ROWS = 2 * _LANES, 65
+# Rounded rows lie a fixed distance apart, which spares the inner loop their addresses. It is an
+# odd number of cache lines, so that they do not compete for one set of the cache.
+_PITCH = 8192 + 512 // BITS
+_WORDS, _FLOATS = ir.VectorType(ir.IntType(32), _LANES), ir.VectorType(ir.FloatType(), _LANES)
+
+
+class Weights(NamedTuple):
+    panels: np.ndarray  # (tiles across, words of a row of W, a tile's columns) int32
+    excess: np.ndarray  # (outputs,) int32: the sums for a row of zeros
+    steps: np.ndarray  # (outputs,): what 1 stands for in each row of W
+    bias: np.ndarray
+
+
+def is_available() -> bool:
+    """Whether numba compiles for a processor with AVX2."""
+    return "+avx2" in _FEATURES
+
+
+def is_quicker() -> bool:
+    """With AVX-512 and no VNNI, float32 is as wide as the AVX2 kernel's int16."""
+    return BITS == 8 or (is_available() and "+avx512f" not in _FEATURES)
+
+
+def can_pack(n_outputs: int, n_inputs: int) -> bool:
+    return n_outputs % _TILE_COLUMNS == n_inputs % rounding.PIECE == 0 and n_inputs <= _PITCH
+
+
+def pack(weight: np.ndarray, bias: np.ndarray) -> Weights:
+    """Round a float32 (outputs, inputs) matrix, and order it as the tiles read it."""
+    if not can_pack(*weight.shape):
+        raise ValueError(f"The kernel cannot take a matrix of shape {weight.shape}.")
+    rounded, steps = np.empty(weight.shape, _ROUNDED), np.empty(len(weight), np.float32)
+    _round(np.ascontiguousarray(weight), rounding.LANES, rounded, steps, 0)
+    words = rounded.view(np.int32).reshape(len(weight) // _TILE_COLUMNS, _TILE_COLUMNS, -1)
+    panels = aligned_zeros(words.swapaxes(1, 2).shape, np.int32)
+    panels[:] = words.swapaxes(1, 2)
+    return Weights(panels, _ZERO * rounded.sum(axis=1, dtype=np.int32), steps, bias)
+
+
+def padded_rows(n_rows: int) -> int:
+    return -(-n_rows // _TILE_ROWS) * _TILE_ROWS
+
+
+def multiply(x: np.ndarray, weights: Weights, result: np.ndarray) -> None:
+    """Fill the first rows of `result`. Both are C-ordered float32, and no row affects another."""
+    wanted = 32 // BITS * weights.panels.shape[1], (padded_rows(len(x)), len(weights.bias))
+    if (x.shape[1], result.shape) != wanted:  # The kernel checks no bounds.
+        raise ValueError(f"x needs {wanted[0]} columns and the result the shape {wanted[1]}.")
+    _multiply(x, rounding.LANES, tuple(weights), result)
+
+
+@kernel
+def _multiply(x: np.ndarray, lanes: np.ndarray, weights: Weights, result: np.ndarray) -> None:
+    rounded = np.empty((_BLOCK_ROWS, _PITCH), _ROUNDED)  # Rows past the last only fill padding.
+    steps = np.zeros(_BLOCK_ROWS, np.float32)
+    for first in range(0, len(x), _BLOCK_ROWS):
+        block, out = x[first : first + _BLOCK_ROWS], result[first:]
+        _round(block, lanes, rounded, steps, _ZERO)
+        for panel in range(len(weights[0])):
+            for row in range(0, len(block), _TILE_ROWS):
+                _tile((rounded, steps, out), weights, row, panel)
+
+
+@intrinsic
+def _tile(_: Any, block: Any, weights: Any, row: Any, panel: Any) -> Any:
+    """Write one tile of the result: a block's rows from `row` on, against one panel."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        x, x_steps, out, w, *by_output = (
+            context.make_array(kind)(context, builder, value)
+            for kinds, values in zip((block, weights), args, strict=False)
+            for kind, value in zip(kinds, cgutils.unpack_tuple(builder, values), strict=True)
+        )
+        row, panel = args[2:]
+        index = row.type
+        n_words, width = builder.extract_value(w.shape, 1), builder.extract_value(out.shape, 1)
+        rows = [builder.add(row, index(offset)) for offset in range(_TILE_ROWS)]
+        words = builder.bitcast(x.data, _WORDS.element.as_pointer())
+        start = builder.mul(panel, index(_TILE_COLUMNS))
+        sums = _sum_products(
+            builder,
+            [builder.gep(words, [builder.mul(at, index(_PITCH * BITS // 32))]) for at in rows],
+            builder.gep(w.data, [builder.mul(start, n_words)]),
+            n_words,
+        )
+        for half in range(2):
+            column = builder.add(start, index(half * _LANES))
+            excess, step, shift = (
+                builder.load(_vector_at(builder, array.data, column, vector), align=4)
+                for array, vector in zip(by_output, (_WORDS, _FLOATS, _FLOATS), strict=True)
+            )
+            for at, row_sums in zip(rows, sums, strict=True):
+                x_step = _in_every_lane(builder, builder.gep(x_steps.data, [at]), _FLOATS)
+                value = builder.sitofp(builder.sub(row_sums[half], excess), _FLOATS)
+                value = builder.fadd(builder.fmul(builder.fmul(value, step), x_step), shift)
+                place = builder.add(builder.mul(at, width), column)
+                builder.store(value, _vector_at(builder, out.data, place, _FLOATS), align=4)
+
+    return types.void(block, weights, row, panel), generate
+
+
+def _sum_products(builder: Any, rows: list[Any], panel: Any, n_words: Any) -> list[list[Any]]:
+    """The inner loop: for each row, two registers of sums over all its words."""
+    sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in range(2)] for _ in rows]
+    with cgutils.for_range(builder, n_words) as loop:
+        body, index = builder.block, n_words.type
+        columns = builder.gep(panel, [builder.mul(loop.index, index(_TILE_COLUMNS))])
+        halves = [
+            builder.load(_vector_at(builder, columns, index(offset), _WORDS), align=4)
+            for offset in (0, _LANES)
+        ]
+        for row, row_sums in zip(rows, sums, strict=True):
+            word = _in_every_lane(builder, builder.gep(row, [loop.index]), _WORDS)
+            for half, total in zip(halves, row_sums, strict=True):
+                builder.store(_add_products(builder, builder.load(total), word, half), total)
+    # Unrolled, the sums spill out of the registers. LLVM wants a loop's hints to name themselves.
+    no_unrolling = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    hints = builder.module.add_metadata(["tile", no_unrolling])
+    hints.operands = (hints, no_unrolling)
+    body.terminator.set_metadata("llvm.loop", hints)
+    return [[builder.load(total) for total in row_sums] for row_sums in sums]
+
+
+def _add_products(builder: Any, total: Any, x: Any, w: Any) -> Any:
+    def call(name: str, *args: Any) -> Any:
+        kind = ir.FunctionType(_WORDS, [arg.type for arg in args])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    if BITS == 8:
+        return call("llvm.x86.avx512.vpdpbusd.512", total, x, w)
+    shorts = [builder.bitcast(words, ir.VectorType(ir.IntType(16), 2 * _LANES)) for words in (x, w)]
+    return builder.add(total, call("llvm.x86.avx2.pmadd.wd", *shorts))
+
+
+def _vector_at(builder: Any, data: Any, offset: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
+    empty = vector(ir.Undefined)
+    first = builder.insert_element(empty, builder.load(pointer), _WORDS.element(0))
+    return builder.shuffle_vector(first, empty, _WORDS(None))
