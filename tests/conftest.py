@@ -1,3 +1,6 @@
+import logging
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from distributed import Client
@@ -18,6 +21,40 @@ def client(cluster):
     with Client(cluster) as client:
         client.wait_for_workers(2, timeout=60)
         yield client
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def s3(s3_endpoint):
+    """moto's imitation of S3 with a bucket `data`, and this process set up to reach it."""
+    from s3fs import S3FileSystem
+
+    settings = {
+        "AWS_ENDPOINT_URL": s3_endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    options = {"endpoint_url": s3_endpoint, "key": "dummy", "secret": "dummy"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        files = S3FileSystem(use_listings_cache=False, **options)
+        files.mkdir("data")
+        yield SimpleNamespace(settings=settings, options=options, files=files)
+        for name in files.find("data"):
+            files.rm_file(name)
+        files.rmdir("data")
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,6 @@ import jsonschema
 import numpy as np
 import psutil
 import pytest
-import s3fs
 import yaml
 import zarr
 from distributed import Client, Security
@@ -75,27 +74,6 @@ def tls_cluster(folder, scheduler, worker, n_workers, **settings):
         yield SimpleNamespace(
             client=client, address=address, port=port, http_port=http_port, env=env
         )
-
-
-@pytest.fixture(scope="module")
-def s3():
-    port = free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    settings = {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
-    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with running(server, environment(**settings)), pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        wait_until(lambda: is_listening(port))
-        files = s3fs.S3FileSystem(use_listings_cache=False, **options)
-        files.mkdir("data")
-        yield SimpleNamespace(settings=settings, options=options, files=files)
 
 
 @pytest.fixture(scope="module")

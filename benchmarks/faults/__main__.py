@@ -1,9 +1,10 @@
 """Strike the commands that write at seeded moments, and compare with undisturbed runs.
 
-python -m benchmarks.faults [--strikes 330] [--seed 0] [--output benchmarks/results/faults.md]
+python -m benchmarks.faults [--strikes 300] [--seed 0] [--journal FILE] [--output FILE]
 
 The scheduler, three workers and the driver are real processes on loopback. The data are generated.
 It needs Linux: the disk that fills is a tmpfs in a private mount namespace.
+With a journal, the same command resumes.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from benchmarks.faults.commands import COMMANDS
+from benchmarks.faults.journal import Journal, Stalls
 from benchmarks.faults.rig import CLUSTER_FAULTS, FAULTS, Outcome, Rig, Strike
 from benchmarks.report import print_table
 
@@ -51,12 +53,10 @@ def plan(commands: list[str], faults: list[str], count: int, seed: int) -> list[
     return strikes
 
 
-def carry_out(rig: Rig, strike: Strike) -> tuple[Strike, Outcome]:
+def carry_out(rig: Rig, strike: Strike) -> Outcome:
     while not (outcome := rig.strike(strike)).struck:  # the number of checkpoints varies
         strike = strike._replace(share=0.8 * strike.share)
-    log = f"\n{outcome.log}" if outcome.flaws else ""
-    print(f"{strike} {outcome.exit_statuses} {outcome.flaws}{log}", file=sys.stderr, flush=True)
-    return strike, outcome
+    return outcome
 
 
 def print_summary(title: str, results: Results, group: Callable[[Strike], str]) -> None:
@@ -85,11 +85,12 @@ def print_report(results: Results, seed: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--strikes", type=int, default=330)
+    parser.add_argument("--strikes", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=list(FAULTS))
     parser.add_argument("--at-once", type=int, default=3, help="strikes under way together")
+    parser.add_argument("--journal", type=Path, help="keep each strike's outcome here")
     parser.add_argument("--output", type=Path, help="also write the tables here")
     args = parser.parse_args()
     if "full disk" in args.faults and not os.environ.get("FAULTS_UNSHARED"):
@@ -98,11 +99,15 @@ def main() -> int:
         os.execvp("unshare", ["unshare", "--mount", *as_root, sys.executable, *sys.orig_argv[1:]])
 
     strikes = plan(args.commands, args.faults, args.strikes, args.seed)
+    stalls = Stalls()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.at_once) as pool:
+        journal = Journal(args.journal or Path(folder, "journal"))
+        missing = [strike for strike in strikes if strike not in journal.outcomes]
         rig = Rig(Path(folder), args.commands, with_s3="S3 errors" in args.faults)
-        settings = {(s.command, s.on_cluster, s.fault == "S3 errors") for s in strikes}
-        list(pool.map(lambda setting: rig.reference(*setting), settings))
-        results = list(pool.map(lambda strike: carry_out(rig, strike), strikes))
+        settings = {(s.command, s.on_cluster, s.fault == "S3 errors") for s in missing}
+        list(pool.map(lambda setting: stalls.avoid(rig.reference, *setting), settings))
+        list(pool.map(lambda s: journal.add(s, stalls.avoid(carry_out, rig, s)), missing))
+    results = [(strike, journal.outcomes[strike]) for strike in strikes]
     print_report(results, args.seed)
     if args.output:
         with args.output.open("w") as file, redirect_stdout(file):
