@@ -1,6 +1,6 @@
 """Accuracy against labels for each way of choosing them, from one label a class.
 
-python -m benchmarks.active --data DIR [--plot docs/active.png] [--candidates]
+python -m benchmarks.active --data DIR --plot docs/active.png > benchmarks/results/active.md
 """
 
 import argparse
@@ -14,26 +14,33 @@ from matplotlib.figure import Figure
 
 from benchmarks.datasets import draw_labels, load
 from benchmarks.report import print_table
-from emsl_dist import ActiveLearner, build_graph
+from benchmarks.steps import Steps, add_cache_option, open_steps
+from emsl_dist import ActiveLearner
 from emsl_dist.graph.induction import attach
 from emsl_dist.graph.source import Source
 
-OURS = ("megu", "risk", "bvsb", "entropy", "random")
+OURS = {name: {"strategy": name} for name in ("megu", "risk", "bvsb", "entropy", "random")}
+OURS["megu, exploration=0"] = {"exploration": 0}  # with no cover, and no visits to far regions
 PEERS = ("GraphLearning uncertainty", "GraphLearning model change")
 LEVELS = (80, 85, 90, 95)
 PAPER = {"usps": (19, 40, "", ""), "mnist": (16, 25, 42, "")}
 MOST_LABELS = 60
+_PROTOCOL = """Each run starts from one label a class, which counts as 10, and asks for one sample
+at a time among 1,000 candidates. Figures are accuracy in percent on the unlabelled rows. A fifth of
+the rows stay outside the graph as new samples. Every strategy has the same graph, first labels and
+predictor. GraphLearning chooses among all rows, by its own Laplace model. The paper's counts come
+from its own graphs, of 4,000 and 70,000 rows."""
 
 
 class Task:
     """A graph, and a fifth of the rows held out of it for induction."""
 
-    def __init__(self, name: str, data_dir: Path, most_rows: int) -> None:
+    def __init__(self, steps: Steps, name: str, data_dir: Path, most_rows: int) -> None:
         X, truth = load(name, data_dir)
         rows = np.random.default_rng(0).permutation(len(X))[:most_rows]
         outside, inside = np.split(rows, [len(rows) // 5])
         self.name = name
-        self.graph = build_graph(X[inside])
+        self.graph = steps.graph(f"{name}-{len(inside)}", lambda: X[inside])
         self.truth, self.new_truth = truth[inside], truth[outside]
         self.new = list(attach(self.graph.store, Source(X[outside]), None))
 
@@ -50,9 +57,8 @@ class Task:
     ) -> np.ndarray:
         """Both accuracies at each count of labels. Every strategy has the same predictor."""
         y = draw_labels(self.truth, 1, seed)
-        learner = ActiveLearner(
-            self.graph, y, strategy if strategy in OURS else "random", random_state=seed, **options
-        )
+        options |= OURS.get(strategy, OURS["random"])
+        learner = ActiveLearner(self.graph, y, random_state=seed, **options)
         choose = learner.query if strategy in OURS else _peer(self, strategy, y)
         curve = [self.accuracies(learner)]
         for _ in range(n_labels - np.sum(y >= 0)):
@@ -90,16 +96,14 @@ def _peer(task: Task, strategy: str, y: np.ndarray) -> Callable[[int], np.ndarra
     return choose
 
 
-def compare(task: Task, draws: int, cache_dir: Path | None) -> dict[str, np.ndarray]:
-    curves = {}
-    for strategy in (*OURS, *PEERS):
-        saved = cache_dir and cache_dir / f"{task.name}-{len(task.truth)}-{draws}-{strategy}.npy"
-        if saved and saved.exists():
-            curves[strategy] = np.load(saved)
-            continue
-        curves[strategy] = np.mean([task.play(strategy, seed) for seed in range(draws)], axis=0)
-        if saved:
-            np.save(saved, curves[strategy])
+def compare(steps: Steps, task: Task, strategies: list[str], draws: int) -> dict[str, np.ndarray]:
+    def curve(strategy: str, seed: int) -> np.ndarray:
+        return steps(f"{task.name}-{len(task.truth)}-{strategy}-{seed}", task.play, strategy, seed)
+
+    curves = {
+        strategy: np.mean([curve(strategy, seed) for seed in range(draws)], axis=0)
+        for strategy in strategies
+    }
 
     def needed(curve: np.ndarray, level: int) -> object:
         return 10 + np.argmax(curve >= level) if curve.max() >= level else f"> {MOST_LABELS}"
@@ -109,16 +113,17 @@ def compare(task: Task, draws: int, cache_dir: Path | None) -> dict[str, np.ndar
         [
             "Strategy",
             *(f"Labels for {level} %" for level in LEVELS),
+            "Mean of the curve",
             "At 30",
             "At 60",
             "New, at 30",
         ],
         [
             [name, *(needed(c[:, 0], level) for level in LEVELS)]
-            + [f"{value:.1f}" for value in (c[20, 0], c[-1, 0], c[20, 1])]
+            + [f"{value:.1f}" for value in (c[:, 0].mean(), c[20, 0], c[-1, 0], c[20, 1])]
             for name, c in curves.items()
         ]
-        + [["The paper's MEGU", *PAPER[task.name], "", "", ""]],
+        + [["The paper's MEGU", *PAPER[task.name], "", "", "", ""]],
     )
     return curves
 
@@ -158,17 +163,20 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", choices=PAPER, default=list(PAPER))
     parser.add_argument("--rows", type=int, default=25_000, help="the most rows taken from a set")
-    parser.add_argument("--draws", type=int, default=10)
-    parser.add_argument("--cache", type=Path, help="a folder that keeps finished curves")
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--strategies", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
+    add_cache_option(parser)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--candidates", action="store_true", help="vary MEGU's m instead")
     args = parser.parse_args()
-    tasks = (Task(name, args.data, args.rows) for name in args.sets)
-    if args.candidates:
-        for task in tasks:
-            vary_candidates(task, args.draws)
-        return
-    results = {task.name: compare(task, args.draws, args.cache) for task in tasks}
+    print(f"# Accuracy against labels\n\nWritten by `python -m benchmarks.active`. {_PROTOCOL}\n")
+    with open_steps(args.cache) as steps:
+        tasks = (Task(steps, name, args.data, args.rows) for name in args.sets)
+        if args.candidates:
+            for task in tasks:
+                vary_candidates(task, args.draws)
+            return
+        results = {task.name: compare(steps, task, args.strategies, args.draws) for task in tasks}
     if args.plot:
         plot(results, args.plot)
 

@@ -1,7 +1,6 @@
 """A simulated annotator at the labelling page's own routes: its waits, and its result.
 
-python -m benchmarks.annotate latency --data DIR   # on shifted MNIST, which is augmented data
-python -m benchmarks.annotate accuracy --data DIR
+python -m benchmarks.annotate --data DIR > benchmarks/results/annotate.md
 """
 
 import argparse
@@ -19,9 +18,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.datasets import load, shifted_mnist
-from benchmarks.first_labels import error
+from benchmarks.first_labels import FIRST_SEED, error
 from benchmarks.report import print_table
-from emsl_dist import ActiveLearner, Graph, build_graph
+from benchmarks.steps import Steps, add_cache_option, open_steps
+from emsl_dist import ActiveLearner, Graph
 
 BUDGETS = {"usps": 60, "banking77": 400}
 
@@ -67,57 +67,73 @@ def page(store: Path, *options: object) -> Iterator[Tab]:
                 server.terminate()
 
 
-def latency(args: argparse.Namespace, folder: Path) -> None:
-    """From sending an answer to having the next sample's picture, which is not fetched ahead."""
-    store, pictures, classes = (
-        folder / "shifted.zarr",
-        folder / "pictures.npy",
-        folder / "truth.npy",
-    )
-    if not classes.exists():
-        truth = shifted_mnist(args.data, features := folder / "shifted.npy", args.rows)
-        build_graph(features, store=store, overwrite=True)
+def latency(args: argparse.Namespace, steps: Steps) -> None:
+    """Shifted MNIST, which is augmented data, from no labels at one answer a second. A wait lasts
+    from sending an answer to having the next sample's picture, which is not fetched ahead."""
+    name = f"shifted-{args.rows}"
+    features, pictures = (steps.folder / f"{name}-{part}.npy" for part in ("features", "pictures"))
+
+    def prepare() -> np.ndarray:
+        truth = shifted_mnist(args.data, features, args.rows)
+        steps.graph(name, lambda: features)
         np.save(pictures, np.load(features, "r").astype(np.uint8).reshape(-1, 28, 28))
         features.unlink()
-        np.save(classes, truth)
-    truth, waits = np.load(classes), []
-    with page(
-        store, "--images", pictures, *(["--workers", args.workers] * bool(args.workers))
-    ) as tab:
+        return truth
+
+    truth, table = steps(name, prepare), []
+    for workers in args.workers:
+        options = ["--images", pictures, *["--workers", workers] * bool(workers)]
+        key = f"{name}-{workers}-{args.answers}"
+        *waits, n_reviewed = steps(key, _waits, steps.store(name), options, truth, args.answers)
+        figures = [f"{wait:.0f} ms" for wait in np.percentile(waits, [50, 95, 100])]
+        table.append(
+            [f"{len(truth):,}", workers or "threads", len(waits), *figures, int(n_reviewed)]
+        )
+    header = ["Rows", "Workers", "Answers", "Median", "95th percentile", "Longest"]
+    print_table([*header, "Labels in the last estimate"], table)
+
+
+def _waits(store: Path, options: list, truth: np.ndarray, n_answers: int) -> list[float]:
+    """Each wait in milliseconds, and last the number of labels that the latest estimate had."""
+    waits = []
+    with page(store, *options) as tab:
         tab.question()
-        for number in range(args.answers):
+        for number in range(n_answers):
             start = time.perf_counter()
             tab.answer(str(truth[tab.question()["row"]]))
             tab.fetch(f"image/{tab.question()['row']}")
             waits.append(1000 * (time.perf_counter() - start))
             if number % 2:
-                progress = tab.call("progress")
+                tab.call("progress")
             time.sleep(max(start + 1 - time.perf_counter(), 0))
-    figures = [f"{wait:.0f}" for wait in np.percentile(waits, [50, 95, 100])]
-    print_table(
-        ["Rows", "Answers", "Median, ms", "95th percentile", "Longest", "Labels in last estimate"],
-        [[f"{len(truth):,}", len(waits), *figures, progress["n_reviewed"]]],
-    )
+        return [*waits, tab.call("progress")["n_reviewed"]]
 
 
-def accuracy(args: argparse.Namespace, folder: Path) -> None:
-    """From no labels. The annotator answers at once, which makes the page plan furthest ahead."""
+def accuracy(args: argparse.Namespace, steps: Steps) -> None:
+    """The error of the default method in percent, after starting from no labels. The annotator
+    answers at once, which makes the page plan furthest ahead."""
     table = []
     for name in args.sets:
         X, truth = load(name, args.data)
-        graph = build_graph(X, store=(store := folder / f"{name}.zarr"), overwrite=True)
-        errors = []
-        for seed in range(args.draws):
-            with page(store, "--seed", seed) as tab:
-                rows = []
-                while len(rows) < BUDGETS[name]:
-                    rows.append(tab.question()["row"])
-                    tab.answer(f"class {truth[rows[-1]]}")
-            both = rows, plain_loop(graph, truth, BUDGETS[name], seed)
-            errors.append([error(args.predictor, graph, truth, np.array(some)) for some in both])
-        table.append([name, BUDGETS[name], *(f"{mean:.1f}" for mean in np.mean(errors, axis=0))])
-    print(f"Error of {args.predictor} in percent, as means of {args.draws} draws.\n")
-    print_table(["Set", "Labels", "Through the page", "`query(1)` and `teach`"], table)
+        graph, budget, errors = steps.graph(name, lambda X=X: X), BUDGETS[name], []
+        for seed in range(FIRST_SEED, FIRST_SEED + args.draws):
+            for loop, where in (page_loop, steps.store(name)), (plain_loop, graph):
+                key = f"{loop.__name__}-{name}-{budget}-{seed}"
+                rows = steps(key, loop, where, truth, budget, seed)
+                errors.append(steps(f"{key}-error", error, graph, truth, rows))
+        errors = np.reshape(errors, (-1, 2))
+        cells = (f"{each.mean():.1f} ({', '.join(f'{e:.1f}' for e in each)})" for each in errors.T)
+        table.append([name, budget, *cells])
+    print_table(["Set", "Labels", "Through the page (each draw)", "`query(1)` and `teach`"], table)
+
+
+def page_loop(store: Path, truth: np.ndarray, budget: int, seed: int) -> list[int]:
+    rows = []
+    with page(store, "--seed", seed) as tab:
+        while len(rows) < budget:
+            rows.append(tab.question()["row"])
+            tab.answer(f"class {truth[rows[-1]]}")
+    return rows
 
 
 def plain_loop(graph: Graph, truth: np.ndarray, budget: int, seed: int) -> np.ndarray:
@@ -128,20 +144,22 @@ def plain_loop(graph: Graph, truth: np.ndarray, budget: int, seed: int) -> np.nd
 
 
 def main() -> None:
-    measures = {"latency": latency, "accuracy": accuracy}
+    parts = {"latency": latency, "accuracy": accuracy}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--cache", type=Path, help="a folder that keeps the graphs")
     parser.add_argument("--rows", type=int, default=112_120)
-    parser.add_argument("--answers", type=int, default=120)
-    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--answers", type=int, default=100)
+    parser.add_argument("--workers", type=int, nargs="*", default=[0], help="0 is threads")
     parser.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--draws", type=int, default=3)
-    parser.add_argument("--predictor", default="AutoLabeller")
+    add_cache_option(parser)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        measures[args.measure](args, args.cache or Path(folder))
+    print("# The labelling page\n\nWritten by `python -m benchmarks.annotate --data DIR`.\n")
+    with open_steps(args.cache) as steps:
+        for name in args.parts:
+            print(f"## {name.title()}\n\n{' '.join(parts[name].__doc__.split())}\n")
+            parts[name](args, steps)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ Name parts to run only those. docs/accuracy.md says where the data comes from.
 import argparse
 import functools
 import os
-import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,9 @@ from sklearn.preprocessing import normalize
 
 from benchmarks import datasets, xray
 from benchmarks.report import print_table
+from benchmarks.steps import Steps, add_cache_option, open_steps
 from benchmarks.watch import watch
-from emsl_dist import AutoLabeller, build_graph
+from emsl_dist import AutoLabeller
 from emsl_dist.evaluation.audit import draw_audit
 from emsl_dist.evaluation.guarantee import certify
 from emsl_dist.io.features import read_features
@@ -40,13 +41,13 @@ SETS = ("banking77", "clinc150", "cifar10", "mnist")
 WITH_STRAYS = "clinc150 with out-of-scope rows"
 FIRST_SEED = 100  # the constants were chosen on draws below this
 N_AUDITS, AUDIT_ROWS = 1000, 500
+PRECISIONS, XRAY_PRECISION = (0.9, 0.95), 0.5
 
 
 class Benchmark:
-    def __init__(self, args: argparse.Namespace, folder: str) -> None:
-        self.args, self.folder = args, Path(folder)
-        self.seeds = range(FIRST_SEED, FIRST_SEED + args.draws)
-        self.load = functools.cache(self._load)
+    def __init__(self, args: argparse.Namespace, steps: Steps) -> None:
+        self.args, self.steps = args, steps
+        self.load = functools.lru_cache(1)(self._load)
 
     def _load(self, name: str):
         """Features, truth (-1 for a row of no class) and the graph."""
@@ -56,30 +57,21 @@ class Benchmark:
             truth = pd.factorize(intents.mask(intents == "oos"), sort=True)[0]
         else:
             X, truth = datasets.load(name, self.args.data)
-        return X, truth, build_graph(X, store=self.folder / f"{name}.zarr")
+        return X, truth, self.steps.graph(name, lambda: X)
+
+    def draws(self, name: str, compute: Callable, *args: object) -> np.ndarray:
+        """A row of `compute(*args, seed)` for each draw."""
+        seeds = range(FIRST_SEED, FIRST_SEED + self.args.draws)
+        return np.array([self.steps(f"{name}-{seed}", compute, *args, seed) for seed in seeds])
 
     def doubt(self) -> None:
         """Wrong labels at 20 labels a class: AUROC of `label_doubt_`, and of cleanlab's score on
         five-fold logistic regression (C = 30, centred rows of length 1)."""
-        from cleanlab.rank import get_label_quality_scores
-
         rows = []
         for name in self.args.sets:
-            X, truth, graph = self.load(name)
             for share in 0.05, 0.1:
-                found = []
-                for seed in self.seeds:
-                    y = datasets.draw_labels(truth, 20, seed, wrong=share)
-                    given = y >= 0
-                    features = normalize(X[given] - X.mean(axis=0))
-                    peer = LogisticRegression(C=30, max_iter=1000)
-                    chances = cross_val_predict(peer, features, y[given], method="predict_proba")
-                    doubts = (
-                        AutoLabeller().fit(graph, y).label_doubt_[given],
-                        -get_label_quality_scores(y[given], chances),
-                    )
-                    found.append([roc_auc_score((y != truth)[given], each) for each in doubts])
-                rows.append([name, f"{share:.0%}", *(f"{v:.4f}" for v in np.mean(found, axis=0))])
+                found = self.draws(f"doubt-{name}-{share}", _flip, *self.load(name), share)
+                rows.append([name, f"{share:.0%}", *(f"{v:.4f}" for v in found.mean(axis=0))])
         print_table(["Set", "Flipped", "emsl", "cleanlab"], rows)
 
     def novelty(self) -> None:
@@ -89,18 +81,11 @@ class Benchmark:
         for name in (WITH_STRAYS if name == "clinc150" else name for name in self.args.sets):
             _, truth, graph = self.load(name)
             for amount in 5, 20, 0.1:
-                found = np.mean([_withhold(graph, truth, amount, s) for s in self.seeds], axis=0)
+                found = self.draws(f"novelty-{name}-{amount}", _withhold, graph, truth, amount)
+                found = found.mean(axis=0)
                 aurocs = ("-" if np.isnan(value) else f"{value:.3f}" for value in found[:2])
-                shares = (f"{value:.1%}" for value in found[4:])
-                rows.append(
-                    [
-                        name,
-                        _amount(amount),
-                        *aurocs,
-                        "{:.1f} of {:.0f}".format(*found[2:4]),
-                        *shares,
-                    ]
-                )
+                groups = "{:.1f} of {:.0f}".format(*found[2:4])
+                rows.append([name, _amount(amount), *aurocs, groups, *_percents(found[4:])])
         header = ["Set", "Labels", "AUROC, withheld", "AUROC, out of scope", "Classes found"]
         print_table([*header, "Withheld rows marked", "Known rows marked"], rows)
 
@@ -110,16 +95,8 @@ class Benchmark:
         for name in self.args.sets:
             _, truth, graph = self.load(name)
             for count in 500, len(truth) // 10:
-                found = []
-                for seed in self.seeds:
-                    y = np.full(len(truth), -1)
-                    given = np.random.default_rng(seed).choice(len(y), count, replace=False)
-                    y[given] = truth[given]
-                    figures, predicted = _reviewed(graph, y)
-                    true, guess = np.mean((predicted == truth)[y < 0]), figures.estimate
-                    covers, warns = guess.low <= true <= guess.high, not figures.looks_random
-                    found.append([100 * true, 100 * (guess.value - true), covers, warns])
-                true, miss, covered, warned = np.transpose(found)
+                found = self.draws(f"estimate-{name}-{count}", _estimate, graph, truth, count)
+                true, miss, covered, warned = found.T
                 means = f"{true.mean():.1f}", f"{miss.mean():+.1f}", f"{np.abs(miss).mean():.1f}"
                 counts = (f"{each.sum():.0f} of {len(each)}" for each in (covered, warned))
                 rows.append([name, f"{count:,}", *means, *counts])
@@ -130,25 +107,22 @@ class Benchmark:
         """1,000 audits of 500 rows of one fit. The oracle knows the truth of every row, and takes
         the lowest threshold that has the precision. An X-ray is right if all its findings are."""
         rows = []
+
+        def add(name: str, amount: float, precision: float, *answers: object) -> None:
+            found = self.steps(f"audit-{name}-{amount}-{precision}", _audits, precision, *answers)
+            ratio = f"{found[3] / found[4]:.2f}" if found[4] else "-"
+            rows.append([name, _amount(amount), precision, *_percents(found), ratio])
+
         for name in self.args.sets:
             _, truth, graph = self.load(name)
             for amount in 5, 0.1:
-                y = datasets.draw_labels(truth, amount, FIRST_SEED)
-                model = AutoLabeller().fit(graph, y)
-                confidence = model.label_distributions_.max(axis=1)[y < 0]
-                correct = (model.transduction_ == truth)[y < 0]
-                for precision in 0.9, 0.95:
-                    rows.append([name, _amount(amount), *_audits(confidence, correct, precision)])
+                answers = self.steps(f"answers-{name}-{amount}", _answers, graph, truth, amount)
+                for precision in PRECISIONS:
+                    add(name, amount, precision, *answers)
         if self.args.xray:
-            _, truth, patients, graph = self.xrays
-            given = xray.draw(patients, np.ones(len(truth), bool), 0.2, FIRST_SEED)
-            model = AutoLabeller().fit(graph, np.where(given[:, None], truth, -1), patients)
-            scores, present = model.label_distributions_[~given], model.transduction_[~given]
-            confidence = np.where(present == 1, scores, 1 - scores).min(axis=1)
-            correct = (present == truth[~given]).all(axis=1)
-            for drawn, groups in ("rows", None), ("whole patients", patients[~given]):
-                found = _audits(confidence, correct, 0.5, groups)
-                rows.append([f"X-rays, {drawn}", _amount(0.2), *found])
+            *answers, patients = self.steps("answers-xray", _xray_answers, *self.xrays[1:])
+            add("X-rays, rows", 0.2, XRAY_PRECISION, *answers)
+            add("X-rays, whole patients", 0.2, XRAY_PRECISION, *answers, patients)
         header = ["Set", "Labels", "Precision", "Accuracy", "Interval covers", "Precision holds"]
         print_table([*header, "Accepted", "Oracle", "Ratio"], rows)
 
@@ -158,79 +132,67 @@ class Benchmark:
         ids, n = features.ids, len(features.array)
         truth = read_labels(table, ids, n, skip_unknown=True).y
         patients = read_groups([table], ids, n, group_column="Patient ID")
-        return np.asarray(features.array), truth, patients, build_graph(self.args.xray)
+        graph = self.steps.graph("xray", lambda: self.args.xray)
+        return np.asarray(features.array), truth, patients, graph
 
     def findings(self) -> None:
         """X-rays with 20 % of the patients labelled, scored on the others. The peer takes its C
         and each finding's threshold of best F1 from five folds of patients."""
         if not self.args.xray:
             return print("Not run: it needs --xray.\n")
-        X, truth, patients, graph = self.xrays
-        found = []
-        for seed in self.seeds:
-            given = xray.draw(patients, np.ones(len(X), bool), 0.2, seed)
-            y, test = np.where(given[:, None], truth, -1), truth[~given]
-            model = AutoLabeller().fit(graph, y, patients)
-            scores = model.label_distributions_[~given]
-            peer = _tuned_logistic(xray.standardised(X), truth, given, patients)
-            answers = model.transduction_[~given] == 1, scores > 0.5, peer[~given]
-            sensitive = AutoLabeller(sensitivity=0.8).fit(graph, y, patients).transduction_[~given]
-            estimate = review(graph, y, groups=patients, curve=False, novelty=False).estimate
-            found.append(
-                [
-                    *(f1_score(test, each, average="macro", zero_division=0) for each in answers),
-                    np.mean(sensitive[test == 1] == 1),
-                    xray.mean_auc(test, scores),
-                    estimate.value,
-                    estimate.low <= xray.mean_auc(test, scores) <= estimate.high,
-                ]
-            )
+        ours = self.draws("findings", _findings, *self.xrays[1:])
+        peer = self.draws("findings-peer", _peer_findings, *self.xrays[:3])
+        found = np.column_stack([peer, ours[:, 0] - peer, ours])
         names = [
+            "Macro F1, logistic regression with tuned thresholds",
+            "Macro F1, emsl less logistic regression",
             "Macro F1, emsl",
             "Macro F1, emsl's scores cut at 0.5",
-            "Macro F1, logistic regression with tuned thresholds",
             "Sensitivity when 0.8 is asked for",
             "True mean AUC",
             "Estimated mean AUC",
             "Share of draws in which its interval covers",
         ]
-        errors = np.std(found, axis=0, ddof=1) / np.sqrt(len(found))
-        cells = map("{:.3f} ± {:.3f}".format, np.mean(found, axis=0), errors)
+        errors = found.std(axis=0, ddof=1) / np.sqrt(len(found))
+        cells = map("{:.3f} ± {:.3f}".format, found.mean(axis=0), errors)
         print_table(["Figure", "Mean ± standard error"], zip(names, cells, strict=True))
 
     def time(self) -> None:
-        """The whole commands with 20 labels a class: medians of three alternating pairs."""
+        """The whole commands with 20 labels a class, one after the other, on two cores."""
         rows = []
         for name in self.args.sets:
-            _, truth, _ = self.load(name)
-            commands = self._commands(name, datasets.draw_labels(truth, 20, FIRST_SEED))
-            runs = np.array([[_timed(command) for command in commands] for _ in range(3)])
-            ratios = np.median(runs[:, 1] / runs[:, 0], axis=0)
-            seconds = (f"{value:.1f} s" for value in np.median(runs[:, :, 0], axis=0))
-            rows.append([name, *seconds, *(f"{ratio:.2f}" for ratio in ratios)])
+            commands = self._commands(name, datasets.draw_labels(self.load(name)[1], 20, 0))
+            runs = self.steps(f"time-{name}", lambda both: list(map(_timed, both)), commands)
+            seconds = (f"{value:.1f} s" for value in runs[:, 0])
+            rows.append([name, *seconds, *(f"{ratio:.2f}" for ratio in runs[1] / runs[0])])
         print_table(["Set", "propagate", "review", "Ratio", "Ratio of CPU seconds"], rows)
 
     def memory(self) -> None:
         """Peak memory with one worker, on generated rows of 16 columns in 10 classes. The same
         180 labels cover 9 of them."""
-        rows = []
-        for n_rows in 100_000, 600_000:
+
+        def measure(n_rows: int) -> list[int]:
             random, truth = np.random.default_rng(0), np.arange(n_rows) % 10
             X = 1.5 * random.normal(size=(10, 16))[truth] + random.normal(size=(n_rows, 16))
-            build_graph(X.astype(np.float32), store=self.folder / f"{n_rows}.zarr")
+            self.steps.graph(str(n_rows), lambda: X.astype(np.float32))
             y = np.where((np.arange(n_rows) < 200) & (truth < 9), truth, -1)
-            usages = [watch(*each, "--workers", 1) for each in self._commands(n_rows, y)]
-            peaks = [(usage.driver_peak, max(usage.child_peaks)) for usage in usages]
-            rows.append([f"{n_rows:,}", *(f"{peak / 1e6:.0f} MB" for peak in np.ravel(peaks))])
+            usages = [watch(*each, "--workers", 1) for each in self._commands(str(n_rows), y)]
+            return [peak for use in usages for peak in (use.driver_peak, max(use.child_peaks))]
+
+        rows = [
+            [f"{n:,}", *(f"{peak / 1e6:.0f} MB" for peak in self.steps(f"memory-{n}", measure, n))]
+            for n in (50_000, 400_000)
+        ]
         header = [f"{c}, {p}" for c in ("propagate", "review") for p in ("driver", "worker")]
         print_table(["Rows", *header], rows)
 
-    def _commands(self, name: object, y: np.ndarray) -> list[list[object]]:
-        store, labels = self.folder / f"{name}.zarr", self.folder / "labels.csv"
+    def _commands(self, name: str, y: np.ndarray) -> list[list[object]]:
+        folder, store = self.steps.folder, self.steps.store(name)
+        labels = folder / f"{name}.labels.csv"
         write_table(labels, {"id": np.flatnonzero(y >= 0), "label": y[y >= 0]})
         return [
-            ["propagate", store, labels, "-o", self.folder / "predictions.csv"],
-            ["review", store, labels, "-o", self.folder / "review.html", "--json"],
+            ["propagate", store, labels, "-o", folder / f"{name}.predictions.csv"],
+            ["review", store, labels, "-o", folder / f"{name}.html", "--json"],
         ]
 
 
@@ -238,13 +200,81 @@ def _amount(amount: float) -> str:
     return f"{amount} a class" if amount >= 1 else f"{amount:.0%}"
 
 
-def _reviewed(graph, y):
-    """A review, and the classes that its own fit predicts."""
-    classes, codes = np.unique(y, return_inverse=True)
-    seeds = Seeds.from_codes(codes - 1, len(classes) - 1)
+def _percents(shares: np.ndarray) -> list[str]:
+    return [f"{share:.1%}" for share in shares]
+
+
+def _flip(X: np.ndarray, truth: np.ndarray, graph, share: float, seed: int) -> list[float]:
+    from cleanlab.rank import get_label_quality_scores
+
+    y = datasets.draw_labels(truth, 20, seed, wrong=share)
+    given, peer = y >= 0, LogisticRegression(C=30, max_iter=1000)
+    features = normalize(X[given] - X.mean(axis=0))
+    chances = cross_val_predict(peer, features, y[given], method="predict_proba")
+    doubts = (
+        AutoLabeller().fit(graph, y).label_doubt_[given],
+        -get_label_quality_scores(y[given], chances),
+    )
+    return [roc_auc_score((y != truth)[given], each) for each in doubts]
+
+
+def _estimate(graph, truth: np.ndarray, count: int, seed: int) -> list[float]:
+    given = np.sort(np.random.default_rng(seed).choice(len(truth), count, replace=False))
+    classes, codes = np.unique(truth[given], return_inverse=True)
+    seeds = Seeds(given, codes.astype(np.int32), len(classes))
     with fit(graph.store, seeds, AutoSettings(), None) as result:
-        figures = review_fit(result, seeds, classes[1:], curve=False, novelty=False)
-        return figures, classes[result.read("label")[0] + 1]
+        figures = review_fit(result, seeds, classes, curve=False, novelty=False)
+        predicted = np.append(classes, -1)[result.read("label")[0]]
+    true, guess = np.delete(predicted == truth, given).mean(), figures.estimate
+    covers = guess.low <= true <= guess.high
+    return [100 * true, 100 * (guess.value - true), covers, not figures.looks_random]
+
+
+def _answers(graph, truth: np.ndarray, amount: float) -> list[np.ndarray]:
+    """For the unlabelled rows: the confidence, and whether the label is right."""
+    y = datasets.draw_labels(truth, amount, FIRST_SEED)
+    model = AutoLabeller().fit(graph, y)
+    return [model.label_distributions_.max(axis=1)[y < 0], (model.transduction_ == truth)[y < 0]]
+
+
+def _fifth_of(patients: np.ndarray, seed: int) -> np.ndarray:
+    return xray.draw(patients, np.ones(len(patients), bool), 0.2, seed)
+
+
+def _xray_answers(truth: np.ndarray, patients: np.ndarray, graph) -> list[np.ndarray]:
+    given = _fifth_of(patients, FIRST_SEED)
+    model = AutoLabeller().fit(graph, np.where(given[:, None], truth, -1), patients)
+    scores, present = model.label_distributions_[~given], model.transduction_[~given]
+    confidence = np.where(present == 1, scores, 1 - scores).min(axis=1)
+    return [confidence, (present == truth[~given]).all(axis=1), patients[~given]]
+
+
+def _macro_f1(truth: np.ndarray, present: np.ndarray) -> float:
+    return f1_score(truth, present, average="macro", zero_division=0)
+
+
+def _findings(truth: np.ndarray, patients: np.ndarray, graph, seed: int) -> list[float]:
+    given = _fifth_of(patients, seed)
+    y, test = np.where(given[:, None], truth, -1), truth[~given]
+    model = AutoLabeller().fit(graph, y, patients)
+    scores = model.label_distributions_[~given]
+    sensitive = AutoLabeller(sensitivity=0.8).fit(graph, y, patients).transduction_[~given]
+    estimate = review(graph, y, groups=patients, curve=False, novelty=False).estimate
+    auc = xray.mean_auc(test, scores)
+    return [
+        _macro_f1(test, model.transduction_[~given] == 1),
+        _macro_f1(test, scores > 0.5),
+        np.mean(sensitive[test == 1] == 1),
+        auc,
+        estimate.value,
+        estimate.low <= auc <= estimate.high,
+    ]
+
+
+def _peer_findings(X: np.ndarray, truth: np.ndarray, patients: np.ndarray, seed: int) -> float:
+    given = _fifth_of(patients, seed)
+    present = _tuned_logistic(xray.standardised(X), truth, given, patients)
+    return _macro_f1(truth[~given], present[~given])
 
 
 def _withhold(graph, truth: np.ndarray, amount: float, seed: int) -> list[float]:
@@ -277,9 +307,9 @@ def _withhold(graph, truth: np.ndarray, amount: float, seed: int) -> list[float]
 
 
 def _audits(
-    confidence: np.ndarray, correct: np.ndarray, precision: float, groups: np.ndarray | None = None
-) -> list[str]:
-    order = np.argsort(-confidence)
+    precision: float, confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray | None = None
+) -> list[float]:
+    correct, order = correct.astype(bool), np.argsort(-confidence)
     is_cut = np.append(np.diff(confidence[order]) < 0, True)
     is_enough = np.cumsum(correct[order]) >= precision * np.arange(1, len(order) + 1)
     oracle = (np.flatnonzero(is_cut & is_enough).max(initial=-1) + 1) / len(order)
@@ -296,9 +326,7 @@ def _audits(
         )
         covers = result.accuracy.low <= correct.mean() <= result.accuracy.high
         found.append([covers, holds, result.share_accepted])
-    covered, held, accepted = np.mean(found, axis=0)
-    shares = (f"{share:.1%}" for share in (correct.mean(), covered, held, accepted, oracle))
-    return [f"{precision:g}", *shares, f"{accepted / oracle:.2f}" if oracle else "-"]
+    return [correct.mean(), *np.mean(found, axis=0), oracle]
 
 
 def _tuned_logistic(
@@ -347,12 +375,14 @@ def main() -> None:
     parser.add_argument("--xray", help="the output of `emsl embed` for ChestX-ray14 images")
     parser.add_argument("--sets", nargs="+", choices=datasets.NAMES, default=SETS)
     parser.add_argument("--draws", type=int, default=5)
+    add_cache_option(parser)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder:
-        benchmark = Benchmark(args, folder)
+    print("# Checking a result\n\nWritten by `python -m benchmarks.checking`.\n")
+    with open_steps(args.cache) as steps:
+        benchmark = Benchmark(args, steps)
         for part in args.parts or PARTS:
             run = getattr(benchmark, part)
             draws = "" if part in ("audit", "time", "memory") else f" {args.draws} draws."

@@ -5,17 +5,20 @@ python -m benchmarks.first_labels --data DIR [--cache DIR] > benchmarks/results/
 
 import argparse
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
-import emsl_dist
 from benchmarks.datasets import load
 from benchmarks.report import print_table
-from emsl_dist import ActiveLearner, Graph, build_graph
+from benchmarks.steps import Steps, add_cache_option, open_steps
+from emsl_dist import ActiveLearner, Graph, UnreachedWarning
+from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import fit
 
 # About five labels a class, and also 40 where the classes are few.
 BUDGETS = {
@@ -25,6 +28,7 @@ BUDGETS = {
     "fashion-embedded": (52, 400),
 }
 BATCHES = 4
+FIRST_SEED = 100  # the constants were chosen on draws below this
 
 
 def ours(graph: Graph, truth: np.ndarray, budget: int, seed: int) -> np.ndarray:
@@ -40,65 +44,58 @@ def k_means(X: np.ndarray, budget: int, seed: int) -> np.ndarray:
     return pairwise_distances_argmin(centres, X)
 
 
-def error(predictor: str, graph: Graph, truth: np.ndarray, rows: np.ndarray) -> float:
-    y = np.full(len(truth), -1)
-    y[rows] = truth[rows]
-    labels = getattr(emsl_dist, predictor)().fit(graph, y).transduction_
-    return 100 * np.mean(labels[y == -1] != truth[y == -1])
+def error(graph: Graph, truth: np.ndarray, rows: np.ndarray) -> float:
+    """Of the default method on the other rows, in percent. A row with no label is an error."""
+    rows = np.unique(rows)
+    classes, codes = np.unique(truth[rows], return_inverse=True)
+    seeds = Seeds(rows, codes.astype(np.int32), len(classes))
+    with fit(graph.store, seeds, AutoSettings(), None) as result:
+        labels = np.append(classes, -1)[result.read("label")[0]]
+    return 100 * np.delete(labels != truth, rows).mean()
 
 
-def kept(folder: Path | None, name: str, compute: Callable, *args: object) -> np.ndarray:
-    if folder is None:
-        return compute(*args)
-    if not (path := folder / f"{name}.npy").exists():
-        np.save(path, compute(*args))
-    return np.load(path)
+def compare(steps: Steps, name: str, data: Path, draws: int) -> Iterator[tuple[list, float]]:
+    """A line of the table for each budget, and its ratio."""
+    X, truth = load(name, data)
+    graph = steps.graph(name, lambda: X)
+    for budget in BUDGETS[name]:
+        errors, found = [], []
+        for seed in range(FIRST_SEED, FIRST_SEED + draws):
+            key = f"{name}-{budget}-{seed}"
+            chosen = {
+                "ours": steps(f"ours-{key}", ours, graph, truth, budget, seed),
+                "kmeans": steps(f"kmeans-{key}", k_means, X, budget, seed),
+            }
+            found.append([len(set(truth[rows])) for rows in chosen.values()])
+            errors.append(
+                [steps(f"{by}-{key}-error", error, graph, truth, chosen[by]) for by in chosen]
+            )
+        means, spreads = np.mean(errors, axis=0), np.std(errors, axis=0, ddof=1) / np.sqrt(draws)
+        cells = map("{:.1f} ± {:.1f}".format, means, spreads)
+        fewest = "{} and {} of {}".format(*np.min(found, axis=0), truth.max() + 1)
+        yield [name, budget, *cells, f"{means[0] / means[1]:.3f}", fewest], means[0] / means[1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
-    parser.add_argument("--predictors", nargs="+", default=["AutoLabeller", "LGC"])
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--cache", type=Path, help="a folder that keeps finished steps")
+    add_cache_option(parser)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", emsl_dist.UnreachedWarning)  # such rows count as errors
+    warnings.simplefilter("ignore", UnreachedWarning)
 
-    table, ratios = [], {predictor: [] for predictor in args.predictors}
-    for name in args.sets:
-        X, truth = load(name, args.data)
-        graph = build_graph(X)
-        for budget in BUDGETS[name]:
-            errors, found = {predictor: [] for predictor in args.predictors}, []
-            for seed in range(args.draws):
-                key = f"{name}-{budget}-{seed}"
-                chosen = {
-                    "ours": kept(args.cache, f"ours-{key}", ours, graph, truth, budget, seed),
-                    "kmeans": kept(args.cache, f"kmeans-{key}", k_means, X, budget, seed),
-                }
-                found.append([len(set(truth[rows])) for rows in chosen.values()])
-                for by, results in errors.items():
-                    results.append(
-                        [
-                            kept(args.cache, f"{way}-{key}-{by}", error, by, graph, truth, rows)
-                            for way, rows in chosen.items()
-                        ]
-                    )
-            line = [name, budget, "{} / {}".format(*np.min(found, axis=0))]
-            for predictor, results in errors.items():
-                mine, theirs = np.mean(results, axis=0)
-                ratios[predictor].append(mine / theirs)
-                line += [f"{mine:.1f} / {theirs:.1f}", f"{mine / theirs:.3f}"]
-            table.append(line)
-    means = [cell for values in ratios.values() for cell in ("", f"{np.mean(values):.3f}")]
-    columns = [cell for predictor in ratios for cell in (f"Error of {predictor}, %", "Ratio")]
+    with open_steps(args.cache) as steps:
+        found = [line for name in args.sets for line in compare(steps, name, args.data, args.draws)]
+    lines, ratios = zip(*found, strict=True)
     print(
-        f"# First labels\n\nEach pair is ours / k-means. Errors are means of {args.draws} draws.\n"
+        "# First labels\n\nWritten by `python -m benchmarks.first_labels --data DIR`. Both ways "
+        "of choosing are judged by the error of the default method, in percent, as the mean and "
+        f"standard error of {args.draws} draws. Ours takes {BATCHES} batches; k-means has all the "
+        "columns, and chooses at once.\n"
     )
-    print_table(
-        ["Set", "Labels", "Fewest classes found", *columns], [*table, ["Mean", "", "", *means]]
-    )
+    header = ["Set", "Labels", "Ours", "k-means", "Ratio", "Fewest classes found"]
+    print_table(header, [*lines, ["Mean", "", "", "", f"{np.mean(ratios):.3f}", ""]])
 
 
 if __name__ == "__main__":

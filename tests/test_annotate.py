@@ -6,6 +6,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,14 @@ import pytest
 from PIL import Image
 
 from benchmarks.annotate import Tab
-from emsl_dist import InputError, build_graph
+from emsl_dist import Graph, InputError, build_graph
 from emsl_dist.annotate import desk
 from emsl_dist.annotate.answers import Answer
 from emsl_dist.annotate.label_file import LabelFile, Reader
 from emsl_dist.cli.handlers.annotate import running
 from emsl_dist.cli.main import build_parser, main
 from emsl_dist.io.labels import read_labels
+from emsl_dist.review import review
 
 NAMES = np.array(["ant", "bee", "cow"])
 TRUTH = NAMES[np.arange(150) % 3]
@@ -185,7 +187,7 @@ def test_findings_are_present_absent_or_unknown(serve, labels):
     assert read_labels(labels, None, 150).y[rows].tolist() == [[0, 0], [1, 0], [-1, 1]] * 3
 
 
-def test_a_doubtful_label_is_corrected_and_the_audit_is_blind(serve, labels, tmp_path):
+def test_a_doubtful_label_is_corrected_and_the_audit_is_blind(serve, labels, tmp_path, capsys):
     given = tmp_path / "given.xlsx"
     pd.DataFrame({"id": range(60), "label": ["cow", *TRUTH[1:60]]}).to_excel(given, index=False)
     before = given.read_bytes()
@@ -207,6 +209,35 @@ def test_a_doubtful_label_is_corrected_and_the_audit_is_blind(serve, labels, tmp
     assert on_disk(labels) == {0: "ant"} and given.read_bytes() == before
     assert on_disk(tmp_path / "labels.csv.annotate/audit.csv") == audited
     assert pd.read_csv(tmp_path / "labels.csv.annotate/predictions.csv")["label"][0] == "ant"
+    tables = [
+        str(tmp_path / f"labels.csv.annotate/{name}.csv") for name in ("predictions", "audit")
+    ]
+    assert main(["certify", *tables, "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["accuracy"]["value"] == 0.75
+    assert "drawn" not in printed.err and "skipped" not in printed.err
+
+
+def test_a_doubtful_finding_leaves_unknown_ones_unknown(serve, labels):
+    cells = [f"{name}|" for name in TRUTH[:90]]
+    labels.write_text(
+        pd.DataFrame({"label": ["ant|bee|cow?", *cells[1:]]}).to_csv(index_label="id")
+    )
+    with serve("--multilabel") as address:
+        tab = Tab(address, "doubtful")
+        finish(tab, "review")
+        assert tab.question()["guess"] == {"present": ["ant"], "unknown": ["cow"]}
+
+
+def test_a_patients_samples_are_held_out_together(serve, store, labels):
+    patients = np.arange(150) // 5
+    table = pd.DataFrame({"label": NAMES[patients % 3], "Patient ID": patients})
+    labels.write_text(table[:120].to_csv(index_label="id"))
+    with serve() as address:
+        shown = finish(Tab(address), "review")["review"]["estimate"]
+    y = np.where(patients < 24, patients % 3, -1)
+    groups = np.where(y < 0, 150 + np.arange(150), patients)
+    assert shown == asdict(review(Graph.open(store), y, groups=groups).estimate)
 
 
 def open_file(path):

@@ -4,10 +4,12 @@ import base64
 import json
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from emsl_dist.errors import InputError
+from emsl_dist import InputError, build_graph
+from emsl_dist.cli.main import main
 from emsl_dist.io.label_studio import write_tasks
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.lists import read_groups
@@ -120,3 +122,22 @@ def test_tasks_come_back_as_labels(tmp_path, form):
     accepted = [result["value"]["choices"] for result in results]
     labels = read_labels(export(tmp_path, form, [t["data"] for t in tasks[:2]], accepted), IDS, 5)
     assert (labels.classes.tolist(), labels.y[:3].tolist()) == (classes, [[1, 1], [0, 0], [-1, -1]])
+
+
+def test_a_field_of_the_data_with_the_answers_name_is_no_label(tmp_path):
+    (path := tmp_path / "export.csv").write_text(
+        "_data_topic,annotation_id,annotator,history,id,label,lead_time,sample_id,topic\n"
+        "old,1,1,[],17,x,2.5,1,new\n"
+    )
+    labels = read_labels(path, None, 2)
+    assert (labels.classes.tolist(), labels.y.tolist()) == (["new"], [-1, 0])
+
+
+@pytest.mark.parametrize("classes", [[], ["cat", "dog"]])
+def test_a_setup_from_no_labels_has_a_choice(tmp_path, classes):
+    build_graph(np.random.default_rng(0).normal(size=(30, 2)), store=tmp_path / "g")
+    command = ["suggest", str(tmp_path / "g"), "-o", str(tmp_path / "t.json")]
+    assert main(command + ["--classes", *classes] * bool(classes)) == 0
+    choices = [c.get("value") for c in ElementTree.parse(tmp_path / "t.json.xml").iter("Choice")]
+    assert choices == (classes or ["Replace with your classes"])
+    assert len(json.loads((tmp_path / "t.json").read_text())) == 20

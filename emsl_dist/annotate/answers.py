@@ -36,12 +36,21 @@ class Answer(NamedTuple):
 def answer_of(value: np.ndarray, classes: Sequence[str]) -> Answer:
     """From a class's code, or a row of 1, 0 and -1."""
     if not np.ndim(value):
-        return Answer((classes[value],))
+        return Answer((classes[int(value)],))
     present, unknown = (
-        tuple(sorted(classes[at] for at in np.flatnonzero(value == state)))
+        tuple(sorted(classes[at] for at in np.flatnonzero(value == state).tolist()))
         for state in (1, UNLABELLED)
     )
     return Answer(present, unknown)
+
+
+def answer_in(cell: str, multilabel: bool) -> Answer:
+    """From the text that an answer has."""
+    if not multilabel:
+        return Answer((cell,))
+    names = [] if cell == NO_FINDING else sorted(cell.split(SEPARATOR))
+    unknown = (name.removesuffix(UNKNOWN_MARK) for name in names if name.endswith(UNKNOWN_MARK))
+    return Answer(tuple(name for name in names if not name.endswith(UNKNOWN_MARK)), tuple(unknown))
 
 
 def answers_of(labels: Labels) -> dict[int, Answer]:

@@ -6,17 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from emsl_dist.annotate.answers import Answer, checked_name
 from emsl_dist.annotate.label_file import LabelFile, Reader
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import atomic_output
+from emsl_dist.evaluation.audit import AuditRecord, draw_audit, fingerprint
+from emsl_dist.io.files import atomic_output, locate
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import natural_order
+from emsl_dist.io.predictions import read_predictions
 from emsl_dist.limits import MAX_CLASSES
 
 QUEUES = NEXT, DOUBTFUL, NOVEL, AUDIT = "next", "doubtful", "novel", "audit"
+_MOST_AUDITED = 5000
 
 
 def work_folder(labels: Path) -> Path:
@@ -27,13 +31,18 @@ class Assignment:
     """One process at a time may hold a job. It is not safe for several threads.
 
     `given` are labels from other files, which answers overrule. `declared` are classes to offer
-    before any sample has them.
+    before any sample has them. `groups` has each row's patient or the like.
     """
 
     def __init__(
-        self, path: Path, reader: Reader, given: Mapping[int, Answer], declared: Sequence[str]
+        self,
+        path: Path,
+        reader: Reader,
+        given: Mapping[int, Answer],
+        declared: Sequence[str],
+        groups: np.ndarray | None,
     ) -> None:
-        self.reader, self.multilabel = reader, reader.multilabel
+        self.reader, self.multilabel, self.groups = reader, reader.multilabel, groups
         self.folder = work_folder(path.resolve())
         self._given = given
         self._declared = [checked_name(name, self.multilabel) for name in declared]
@@ -56,6 +65,7 @@ class Assignment:
         self.n_changes = 0  # of the labels that the solvers see
         self._spellings: dict[str, str] = {}
         self._recount()
+        self.audit_draw = self._draw_audit()
 
     def __enter__(self) -> Self:
         return self
@@ -115,6 +125,17 @@ class Assignment:
         with atomic_output(self.folder / "passed.json") as file:
             file.write(json.dumps(ids).encode())
         self.passed = passed
+
+    def tie_audit_to(self, path: str) -> None:
+        """Tell `emsl certify` that the audit is a random sample of these predictions."""
+        predictions, ids = read_predictions(path, False), map(self.reader.id_of, self.audit_draw)
+        mark = fingerprint(predictions.ids, predictions.labels)
+        AuditRecord(locate(path), mark, 0, list(ids)).write(str(self.audit.path))
+
+    def _draw_audit(self) -> list[int]:
+        """A row's turn follows from its id, so a restart continues the same draw."""
+        ids, rows = self.reader.ids, np.delete(np.arange(self.reader.n_samples), list(self.answers))
+        return list(rows[draw_audit(rows if ids is None else ids[rows], _MOST_AUDITED)].tolist())
 
     def _read_passed(self) -> dict[str, set[int]]:
         path, reader = self.folder / "passed.json", self.reader

@@ -46,6 +46,14 @@ class LabelFile:
     line's label. Each change replaces the file in one step, so no reader sees half of it.
     """
 
+    _records: list[str]  # the file's text
+    _places: dict[int, list[int]]  # each row's records
+    _id_at: int
+    _label_at: int
+    _width: int
+    _encoding: str
+    _newline: str
+
     def __init__(self, path: Path, reader: Reader, scratch: Path) -> None:
         self.path, self._reader, self._trial = path, reader, scratch / f"trial{path.suffix}"
         if path.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
@@ -111,7 +119,7 @@ class LabelFile:
         if (text := content.decode(encoding, "replace")).encode(encoding, "replace") != content:
             raise self._unfit("cannot be written again in its encoding")
         header_line, id_at, label_at, width = self._find_columns(table)
-        records, entries = [], {}
+        records, entries = list[str](), {}
         for record, cells, line in _records(text, table.delimiter):
             if line > header_line and len(cells) > id_at and cells[id_at].strip():
                 entries[len(records)] = re.sub(f"^'({FORMULA_START})", r"\1", cells[id_at].strip())

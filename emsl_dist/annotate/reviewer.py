@@ -2,31 +2,29 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 from distributed import Client
 
-from emsl_dist.annotate.answers import Answer, answer_of, seeds_of
+from emsl_dist.annotate.answers import Answer, answer_in, answer_of, seeds_of
 from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NOVEL
 from emsl_dist.annotate.background import Background
 from emsl_dist.annotate.desk import Desk, Lead
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.audit import draw_audit
 from emsl_dist.evaluation.intervals import share_interval
 from emsl_dist.graph.graph import Graph
-from emsl_dist.io.labels import NO_FINDING, SEPARATOR
 from emsl_dist.review import Review, review_fit
 from emsl_dist.solvers.methods import settings_for
 from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.steps import solve
 
-_MOST_AUDITED = 5000
 _FEWEST_CHANGES, _SHARE_CHANGED = 20, 0.2  # between reviews that nobody asked for
 _REST = 3  # times as long as the last review took, so that the questions keep the cores
 _ASKED_OF_A_GROUP = 2
+_SHOWN = "measure", "estimate", "curve", "advice", "warnings"
 
 
 class Reviewer(Background):
@@ -35,14 +33,14 @@ class Reviewer(Background):
     ) -> None:
         super().__init__(desk)
         self._graph, self._client, self._write_predictions = graph, client, write_predictions
-        self._review: Review | None = None
+        self._review: dict[str, Any] | None = None  # the part that the page shows
         self._n_reviewed = 0
         self._guesses: dict[int, Answer | None] = {}  # of the audit's rows
         self._n_changes: int | None = None
         self._rests_until = 0.0
         self._wanted: set[str] = set()
         self._messages = {"review": "", "predictions": ""}
-        desk.leads[AUDIT] = self._draw_audit()
+        desk.leads[AUDIT] = [Lead(row) for row in desk.job.audit_draw]
 
     def request(self, task: str) -> None:
         """Do a "review" or write the "predictions" as soon as possible."""
@@ -52,14 +50,12 @@ class Reviewer(Background):
 
     def report(self) -> dict[str, Any]:
         """Call it with the desk's lock held."""
-        shown = ("measure", "estimate", "curve", "advice", "warnings")
-        review = self._review and {k: v for k, v in asdict(self._review).items() if k in shown}
         audited = self.desk.job.audit.answers
         correct = [
             _agrees(self._guesses[row], audited[row]) for row in audited.keys() & self._guesses
         ]
         return {
-            "review": review,
+            "review": self._review,
             "n_reviewed": self._n_reviewed,
             "audit": asdict(share_interval(np.array(correct))) if correct else None,
             "n_audited": len(correct) or len(audited),
@@ -100,33 +96,23 @@ class Reviewer(Background):
         classes = sorted({name for answer in set(answers.values()) for name in answer.names})
         if len(classes) < 2 - job.multilabel:
             raise InputError(f"Label {'a finding' if job.multilabel else 'two classes'} first.")
-        seeds = seeds_of(answers, classes, job.multilabel)
+        seeds = replace(seeds_of(answers, classes, job.multilabel), groups=job.groups)
         audit_rows = np.array(sorted(audit - answers.keys()), np.int64)
         with solve.fit(self._graph.store, seeds, settings_for("auto", None), self._client) as fit:
             (codes,) = fit.session.take(("label",), audit_rows)
             review = review_fit(fit, seeds, classes)
         guesses = [None if np.all(c == UNLABELLED) else answer_of(c, classes) for c in codes]
+        shown = {name: value for name, value in asdict(review).items() if name in _SHOWN}
         with desk.changed:
-            self._review, self._n_reviewed = review, len(answers)
+            self._review, self._n_reviewed = shown, len(answers)
             self._guesses = dict(zip(audit_rows.tolist(), guesses, strict=True))
             desk.leads[DOUBTFUL] = _doubtful(review, job.multilabel)
             desk.leads[NOVEL] = _novel(review)
 
-    def _draw_audit(self) -> list[Lead]:
-        job = self.desk.job
-        ids, labelled = job.reader.ids, list(job.answers)
-        rows = np.delete(np.arange(self._graph.n_samples), labelled)
-        drawn = draw_audit(rows if ids is None else ids[rows], _MOST_AUDITED)
-        return [Lead(row) for row in rows[drawn].tolist()]
-
 
 def _doubtful(review: Review, multilabel: bool) -> list[Lead]:
-    def guess(cell: str) -> Answer:
-        names = cell.split(SEPARATOR) if multilabel else [cell]
-        return Answer(() if multilabel and cell == NO_FINDING else tuple(sorted(names)))
-
     note = "The other labels disagree with this one."
-    return [Lead(label.row, note, guess(label.likelier)) for label in review.doubtful]
+    return [Lead(each.row, note, answer_in(each.likelier, multilabel)) for each in review.doubtful]
 
 
 def _novel(review: Review) -> list[Lead]:

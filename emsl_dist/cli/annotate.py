@@ -4,6 +4,7 @@ import argparse
 
 from emsl_dist.cli.label_options import add_label_options
 from emsl_dist.cli.options import Commands, add_cluster_options, deferred
+from emsl_dist.cli.review import add_group_options
 
 
 def register(commands: Commands) -> None:
@@ -49,6 +50,7 @@ def register(commands: Commands) -> None:
         help="this machine's name or address, to let others connect; traffic is not encrypted",
     )
     parser.add_argument("--seed", type=int, default=0)
+    add_group_options(parser)
     add_label_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.annotate:annotate"))

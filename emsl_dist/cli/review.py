@@ -1,5 +1,7 @@
 """The arguments of `emsl review`, which says how good a result is with no truth but the labels."""
 
+import argparse
+
 from emsl_dist.cli.label_options import add_label_options
 from emsl_dist.cli.options import Commands, add_cluster_options, deferred
 
@@ -25,6 +27,13 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--texts", metavar="TABLE", help="the samples' texts, to show on the page")
     parser.add_argument("--text-column", metavar="NAME", help="their column (default: text)")
+    add_group_options(parser)
+    add_label_options(parser)
+    add_cluster_options(parser)
+    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.review:review"))
+
+
+def add_group_options(parser: argparse.ArgumentParser) -> None:
     grouping = parser.add_mutually_exclusive_group()
     grouping.add_argument(
         "--group-column",
@@ -33,6 +42,3 @@ def register(commands: Commands) -> None:
         "Patient ID, if there is one)",
     )
     grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
-    add_label_options(parser)
-    add_cluster_options(parser)
-    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.review:review"))

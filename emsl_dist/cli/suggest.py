@@ -36,6 +36,9 @@ def register(commands: Commands) -> None:
         help="an image's address is this and its id (default: /data/local-files/?d=)",
     )
     tasks.add_argument("--text-column", metavar="NAME", help="the column of texts (default: text)")
+    tasks.add_argument(
+        "--classes", nargs="+", default=[], metavar="NAME", help="more classes to offer"
+    )
     add_label_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_suggest)
@@ -61,8 +64,10 @@ def _suggest(args: argparse.Namespace) -> None:
     graph = Graph.open(args.store)
     check_output(args.output, args.labels)
     as_tasks = args.output.lower().endswith(".json")
-    if not as_tasks and (args.texts or args.image_url):
-        raise InputError("--texts and --image-url are for Label Studio tasks: write -o NAME.json.")
+    if not as_tasks and (args.texts or args.image_url or args.classes):
+        raise InputError(
+            "--texts, --image-url and --classes are for Label Studio tasks: write -o NAME.json."
+        )
     if args.texts:
         read_texts(args.texts, [], args.text_column)  # a mistake shows before the work
     if Location.of(args.output).exists():
@@ -97,12 +102,15 @@ def _suggest(args: argparse.Namespace) -> None:
         if args.texts:
             found = read_texts(args.texts, names, args.text_column)
             texts = [found.get(name) or name for name in names]
+        classes = list(dict.fromkeys([*labels.classes.tolist(), *args.classes]))
+        if not classes:
+            logger.warning("warning: No class is known yet. Give --classes, or edit the setup.")
         write_tasks(
             args.output,
             names,
             columns["guess"].to_pylist(),
             sure,
-            labels.classes.tolist(),
+            classes,
             labels.multilabel,
             texts,
             args.image_url,

@@ -84,23 +84,25 @@ def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 
             (average_precision, share_bounds(average_precision[:, 0], positive_groups)),
         ]
         prevalence = positives / known[:, 0]
+        macro_f1, mean_auc, mean_precision = (_mean_estimate(*figure) for figure in by_class)
+
+        def of_class(code: int, name: str) -> ClassMetrics:
+            f1, auc, precision = (_estimate(v[code], bounds[:, code]) for v, bounds in by_class)
+            share, n_predicted = _defined(prevalence[code]), hits[code, 0] + false_alarms[code, 0]
+            return ClassMetrics(
+                name, int(positives[code]), f1, auc, precision, share, int(n_predicted)
+            )
+
         return Metrics(
             n_rows,
             n_groups,
             n_resamples,
             _estimate(errors / decisions, share_bounds(errors[0] / decisions[0], decisions[0])),
             _estimate(micro_f1, _f1_bounds(micro_f1[0], involved_groups.sum())),
-            *(_mean_estimate(values, bounds) for values, bounds in by_class),
-            classes=[
-                ClassMetrics(
-                    name,
-                    int(positives[code]),
-                    *(_estimate(values[code], bounds[:, code]) for values, bounds in by_class),
-                    _defined(prevalence[code]),
-                    int(hits[code, 0] + false_alarms[code, 0]),
-                )
-                for code, name in enumerate(comparison.classes)
-            ],
+            macro_f1,
+            mean_auc,
+            mean_precision,
+            classes=[of_class(code, name) for code, name in enumerate(comparison.classes)],
             mean_prevalence=_defined(np.mean(prevalence[~np.isnan(auc[:, 0])])),
             multilabel=comparison.multilabel,
         )

@@ -34,6 +34,7 @@ from emsl_dist.io.tables import (
 from emsl_dist.version import __version__
 
 LOCAL_FILES = "/data/local-files/?d="
+_PLACEHOLDER = "Replace with your classes"  # Label Studio refuses a setup with no choice
 # In a CSV export, `id` is the number of the task unless the task's data has an `id` too.
 _OWN_ID = "sample_id"
 _BOOKKEEPING = (
@@ -44,6 +45,7 @@ _BOOKKEEPING = (
     "updated_at",
     "was_cancelled",
     "agreement",
+    "history",
 )
 _TASK_PARTS = {"annotations", "completions", "predictions"}
 _USUAL_CONTROLS = (*LABEL_NAMES, "choice", "sentiment", "taxonomy")
@@ -132,7 +134,7 @@ def _setup(kind: str, choices: Sequence[str], multilabel: bool) -> bytes:
     ElementTree.SubElement(view, kind.title(), {"name": "sample", "value": f"${kind}"} | zoom)
     choice = "multiple" if multilabel else "single"
     control = ElementTree.SubElement(view, "Choices", name="label", toName="sample", choice=choice)
-    for name in choices:
+    for name in choices or [_PLACEHOLDER]:
         ElementTree.SubElement(control, "Choice", value=name)
     ElementTree.indent(view)
     return ElementTree.tostring(view, "utf-8") + b"\n"
@@ -213,7 +215,9 @@ def _find_control(
             for at, name in enumerate(header.names)
             if at not in data and not cells[name].str.match(_ADDRESS).any()
         ]
-        controls = [name for name in controls if name.lower() in _USUAL_CONTROLS] or controls
+        # Where the data has a field of an answer's name, the export renames the data's.
+        renamed = [name for name in controls if f"_data_{name}" in cells]
+        controls = renamed or [c for c in controls if c.lower() in _USUAL_CONTROLS] or controls
     if len(controls) > 1:
         raise InputError(
             f"{table.path}: the labels of this Label Studio export may be in any of "

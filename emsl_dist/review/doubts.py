@@ -52,7 +52,8 @@ def label_cell(value: np.ndarray, classes: Sequence[str]) -> str:
         return ""
     if not np.ndim(value):
         return classes[int(value)]
-    parts = (classes[c] + UNKNOWN_MARK * int(value[c] == UNLABELLED) for c in np.flatnonzero(value))
+    codes = np.flatnonzero(value).tolist()
+    parts = (classes[code] + UNKNOWN_MARK * int(value[code] == UNLABELLED) for code in codes)
     return SEPARATOR.join(parts) or NO_FINDING
 
 

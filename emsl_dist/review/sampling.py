@@ -77,7 +77,7 @@ def signs_of_choice(
     # Rows of one group are alike, so at worst the sample is only as large as Kish's count.
     units = seeds.rows if seeds.groups is None else seeds.groups[seeds.rows]
     sizes = np.unique(units, return_counts=True)[1]
-    independence = len(units) / (sizes @ sizes)
+    independence = len(units) / float(sizes @ sizes)
     signs = []
     if shift := _shift(census.labelled_degree, census.degree, independence, least=0.05):
         signs.append(f"they are {'more central' if shift > 0 else 'more outlying'} than other rows")

@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client
-
 from emsl_dist.annotate.answers import answers_of
 from emsl_dist.annotate.app import open_page
 from emsl_dist.annotate.assignment import Assignment, work_folder
@@ -17,13 +15,14 @@ from emsl_dist.annotate.exhibits import Exhibits
 from emsl_dist.annotate.label_file import Reader
 from emsl_dist.annotate.server import listen
 from emsl_dist.cli import label
-from emsl_dist.cli.handlers.label import _Labelling
+from emsl_dist.cli.handlers.label import propagate
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
 from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import check_output
 from emsl_dist.io.labels import Labels
+from emsl_dist.io.lists import read_groups
 from emsl_dist.limits import check_count
 from emsl_dist.progress import hushed
 
@@ -62,7 +61,8 @@ def running(args: argparse.Namespace) -> Iterator[str]:
         client = stack.enter_context(cluster(args, hold=False))
 
         def write_predictions() -> str:
-            _propagate(args, graph, job, output, client)
+            _propagate(args, job, output)
+            job.tie_audit_to(output)
             return f"Wrote {output}"
 
         yield stack.enter_context(
@@ -86,12 +86,13 @@ def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) ->
         args.label_column,
         args.case_sensitive,
     )
-    return Assignment(path, reader, answers_of(read(args.given, kind)), args.classes)
+    columns = {"id_column": args.id_column, "group_column": args.group_column}
+    tables = [] if args.no_groups else [*args.given, *own]
+    groups = read_groups(tables, ids, n_samples, **columns)
+    return Assignment(path, reader, answers_of(read(args.given, kind)), args.classes, groups)
 
 
-def _propagate(
-    args: argparse.Namespace, graph: Graph, job: Assignment, output: str, client: Client | None
-) -> None:
+def _propagate(args: argparse.Namespace, job: Assignment, output: str) -> None:
     """`emsl propagate`, with this command's options and that one's defaults for the rest."""
     label.register((parser := argparse.ArgumentParser()).add_subparsers())
     defaults = parser.parse_args(["propagate", "STORE", "LABELS", "--output", "OUTPUT"])
@@ -102,10 +103,13 @@ def _propagate(
         multilabel=job.multilabel,
         later_wins=True,
         restart=True,
+        # It finds this command's cluster as the current client.
+        scheduler=None,
+        workers=None,
+        memory_limit=None,
+        dashboard=False,
     )
-    labelling = _Labelling(options, job.reader.ids, graph.n_samples)
-    labelling.attach(graph.store)
-    labelling.finish(client)
+    propagate(options)
 
 
 def _changed(args: argparse.Namespace, /, **changes: Any) -> argparse.Namespace:

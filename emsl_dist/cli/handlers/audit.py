@@ -176,7 +176,7 @@ def _read_answers(
             "count as wrong. Correct any that is a slip.",
             stacklevel=1,
         )
-    is_answered = np.isin(drawn, comparison.rows) | is_given[drawn]
+    is_answered = np.isin(drawn[~is_given[drawn]], comparison.rows)
     if n_skipped := int(np.sum(~np.trim_zeros(is_answered, "b"))):
         warnings.warn(
             f"{args.audit}: {n_skipped:,} samples were skipped, and are left out. If they were the "
