@@ -1,23 +1,32 @@
 """The speed of `emsl embed` beside another version of it, and beside sentence-transformers.
 
-    python -m benchmarks.embedding images IMAGES --baseline CHECKOUT [--count 256] [--nih-tar]
-    python -m benchmarks.embedding texts TABLE [--count 4000] [--model NAME]
-    python -m benchmarks.embedding profile IMAGES [--count 32]
+    python -m benchmarks.embedding images IMAGES --baseline CHECKOUT
+    python -m benchmarks.embedding archives IMAGES --baseline CHECKOUT   # as NIH's tars of PNGs
+    python -m benchmarks.embedding profile IMAGES
+    python -m benchmarks.embedding auc IMAGES --data DIR --exact FEATURES
+    python -m benchmarks.embedding texts TABLE [--model NAME]
     python -m benchmarks.embedding models TABLE NAME...
 
-Rates leave out imports and the loading of the model. TABLE has the columns `text` and `label`.
+Each writes benchmarks/results/embedding-PART.md. Rates leave out imports and the loading of the
+model. TABLE has the columns `text` and `label`.
 """
 
 import argparse
 import io
 import os
+import random
+import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from pathlib import Path
+from timeit import timeit
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -31,15 +40,15 @@ from emsl_dist.vision.decode import decode, resize
 from emsl_dist.vision.images import open_images
 
 ROOT = Path(__file__).parents[1]
-# Uses only what every version has. The first job loads the model.
-TIMED_JOB = """
-import sys, time
+N_PAIRS = 3
+N_ADDED = 100
+# Uses only what every version has. It embeds what each line of its input names.
+SERVER = """
+import sys
 from emsl_dist.vision.embed import EmbedJob
-first, images, output = sys.argv[1:]
-EmbedJob(first, output + ".first").run()
-wall, cpu = time.perf_counter(), time.process_time()
-EmbedJob(images, output).run()
-print(time.perf_counter() - wall, time.process_time() - cpu)
+for line in sys.stdin:
+    EmbedJob(*line.rstrip("\\n").split("\\t")).run()
+    print(flush=True)
 """
 
 
@@ -62,41 +71,88 @@ def write_tar(location: str, count: int, path: Path, as_nih: bool) -> None:
             archive.addfile(member, io.BytesIO(file.getvalue()))
 
 
-def least_cosine(a: np.ndarray, b: np.ndarray) -> str:
+def print_cosines(a: np.ndarray, b: np.ndarray) -> None:
     a, b = a.astype(float), b.astype(float)
-    return f"{np.min(np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))):.6f}"
+    cosines = np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
+    print(f"Cosine between the two: mean {cosines.mean():.5f}, least {cosines.min():.5f}.\n")
 
 
-def timed(work: Callable[[], object]) -> list[float]:
-    """Seconds by the clock, and of CPU time."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return [time.perf_counter() - wall, time.process_time() - cpu]
+def read(path: Path | str) -> np.ndarray:
+    return zarr.open_array(path, mode="r")[:]
 
 
-def compare(peer: str, count: int, seconds: list[list[float]], features: list[np.ndarray]) -> None:
-    """On a busy machine only the CPU times can be compared."""
-    rows = [
-        [unit, f"{count / theirs:.1f}", f"{count / ours:.1f}", f"{theirs / ours:.2f}"]
-        for unit, theirs, ours in zip(["second", "CPU second"], *seconds, strict=True)
-    ]
-    print_table(["Samples a", peer, "emsl embed", "Ratio"], rows)
-    print("Least cosine between the two:", least_cosine(*features))
+def take_turns(peer: str, count: int, theirs: Callable, ours: Callable) -> None:
+    """Each is called with the number of its turn."""
+    seconds = np.array(
+        [
+            [timeit(partial(run, turn), number=1) for run in (theirs, ours)]
+            for turn in range(N_PAIRS)
+        ]
+    )
+    table = np.column_stack([count / seconds, seconds[:, 0] / seconds[:, 1]])
+    names = [*range(1, N_PAIRS + 1), "Median"]
+    rows = zip(names, [*table, np.median(table, axis=0)], strict=True)
+    header = ["Pair", f"{peer}, a second", "emsl embed, a second", "Ratio"]
+    print_table(header, ([name, *(f"{x:.2f}" for x in row)] for name, row in rows))
 
 
-def images(args: argparse.Namespace, folder: Path) -> None:
+def images(args: argparse.Namespace, folder: Path, as_nih: bool = False) -> None:
     first, archive = folder / "first.tar.gz", folder / "images.tar.gz"
-    write_tar(args.images, 1, first, args.nih_tar)
-    write_tar(args.images, args.count, archive, args.nih_tar)
-    seconds, features = [], []
-    for number, checkout in enumerate([args.baseline.resolve(), ROOT]):
-        command = [sys.executable, "-c", TIMED_JOB, first, archive, folder / f"{number}.zarr"]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        printed = subprocess.check_output(command, cwd=checkout, env=environment)
-        seconds.append(list(map(float, printed.split())))
-        features.append(zarr.open_array(folder / f"{number}.zarr", mode="r")[:])
-    print(f"{args.count} images of {archive.stat().st_size / args.count / 1e3:.0f} kB")
-    compare("Baseline", args.count, seconds, features)
+    write_tar(args.images, 1, first, as_nih)
+    write_tar(args.images, args.count, archive, as_nih)
+    print(f"{args.count} images of {archive.stat().st_size / args.count / 1e3:.0f} kB.\n")
+    with ExitStack() as stack:
+
+        def serve(checkout: Path, name: str) -> Callable:
+            options = {"cwd": checkout, "env": os.environ | {"PYTHONPATH": str(checkout)}}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            server = subprocess.Popen([sys.executable, "-c", SERVER], **options, **pipes)
+            stack.enter_context(server)
+
+            def embed(turn: object, source: Path = archive) -> None:
+                print(f"{source}\t{folder}/{name}-{turn}.zarr", file=server.stdin, flush=True)
+                if not server.stdout.readline():
+                    raise RuntimeError(f"{checkout} failed")
+
+            embed("first", first)  # loads the model
+            return embed
+
+        runs = serve(args.baseline.resolve(), "theirs"), serve(ROOT, "ours")
+        take_turns("Baseline", args.count, *runs)
+    print_cosines(read(folder / "theirs-0.zarr"), read(folder / "ours-0.zarr"))
+
+
+def archives(args: argparse.Namespace, folder: Path) -> None:
+    images(args, folder, as_nih=True)
+
+
+def auc(args: argparse.Namespace, folder: Path) -> None:
+    """Embed a zip of X-rays in two sittings, and classify from those features and exact ones."""
+    from benchmarks import xray
+    from emsl_dist.vision import embed
+
+    shutil.unpack_archive(args.images, folder / "all")
+    paths = sorted((folder / "all").rglob("*.jpg"))
+    late = set(random.Random(0).sample(paths, N_ADDED))
+    (folder / "images").mkdir()
+    for sitting in (set(paths) - late, late):
+        for path in sitting:
+            path.rename(folder / "images" / path.name)
+        with mock.patch.object(embed, "_embed", wraps=embed._embed) as task:
+            embed.EmbedJob(folder / "images", folder / "x.zarr").run()
+        n_embedded = sum(len(call.args[2]) for call in task.call_args_list)
+        print(f"Added {len(sitting):,} images, and {n_embedded:,} were embedded.\n")
+    assert (read(folder / "x.zarr/ids") == read(f"{args.exact}/ids")).all()
+    print_cosines(read(args.exact), read(folder / "x.zarr"))
+    shares, tables = [5, 20], []
+    for number, features in enumerate([args.exact, str(folder / "x.zarr")]):
+        protocol = {"split": "random", "draws": 5, "shares": shares, "quick": True}
+        settings = argparse.Namespace(data=args.data, features=features, **protocol)
+        (table,) = xray.run(settings, str(folder / f"{number}.zarr")).values()
+        tables.append(table.mean(axis=0))
+    rows = zip(["float32", "auto", "Difference"], [*tables, tables[1] - tables[0]], strict=True)
+    header = ["Mean AUC over 5 draws", *(f"{share} % of patients labelled" for share in shares)]
+    print_table(header, ([name, *(f"{x:.4f}" for x in row)] for name, row in rows))
 
 
 def profile(args: argparse.Namespace, folder: Path) -> None:
@@ -135,17 +191,20 @@ def texts(args: argparse.Namespace, folder: Path) -> None:
     table.to_csv(folder / "texts.csv", index=False)
     table[:8].to_csv(folder / "first.csv", index=False)
 
-    def ours(name: str) -> None:
-        output = folder / f"{name}.zarr"
+    def ours(turn: object, name: str = "texts") -> None:
+        output = folder / f"{turn}.zarr"
         TextEmbedJob(folder / f"{name}.csv", output, args.model, text_column="text").run()
 
     model, features = SentenceTransformer(args.model), []
     model.encode(table["text"][:8].tolist())
-    ours("first")
-    theirs = timed(lambda: features.append(model.encode(table["text"].tolist())))
-    seconds = [theirs, timed(lambda: ours("texts"))]
-    features.append(zarr.open_array(folder / "texts.zarr", mode="r")[:])
-    compare("sentence-transformers", args.count, seconds, features)
+    ours("first", "first")
+
+    def theirs(_: int) -> None:
+        features.append(model.encode(table["text"].tolist()))
+
+    print(f"{args.count:,} texts, with `{args.model}`.\n")
+    take_turns("sentence-transformers", args.count, theirs, ours)
+    print_cosines(features[0], read(folder / "0.zarr"))
 
 
 def models(args: argparse.Namespace, folder: Path) -> None:
@@ -170,21 +229,30 @@ def main() -> None:
     commands, parsers = parser.add_subparsers(required=True), {}
     for run, source, count in [
         (images, "images", 256),
+        (archives, "images", 256),
         (profile, "images", 32),
+        (auc, "images", None),
         (texts, "table", 4000),
         (models, "table", 1500),
     ]:
         parsers[run] = commands.add_parser(run.__name__)
         parsers[run].add_argument(source)
-        parsers[run].add_argument("--count", type=int, default=count)
+        if count:
+            parsers[run].add_argument("--count", type=int, default=count)
         parsers[run].set_defaults(run=run)
-    parsers[images].add_argument("--baseline", type=Path, required=True, metavar="CHECKOUT")
-    parsers[images].add_argument("--nih-tar", action="store_true", help="as 1,024-pixel PNGs")
+    for run in (images, archives):
+        parsers[run].add_argument("--baseline", type=Path, required=True, metavar="CHECKOUT")
+    parsers[auc].add_argument("--data", type=Path, required=True)
+    parsers[auc].add_argument("--exact", required=True, help="the features in float32")
     parsers[texts].add_argument("--model", default=text.DEFAULT_MODEL)
     parsers[models].add_argument("names", nargs="+")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(printed := io.StringIO()):
+        print(f"Written by `python -m benchmarks.embedding {args.run.__name__}`.\n")
         args.run(args, Path(folder))
+    print(printed.getvalue())
+    (results := ROOT / "benchmarks/results").mkdir(exist_ok=True)
+    (results / f"embedding-{args.run.__name__}.md").write_text(printed.getvalue().rstrip() + "\n")
 
 
 if __name__ == "__main__":
