@@ -11,7 +11,7 @@ import pytest
 
 from emsl_dist.embedding import Compute
 from emsl_dist.errors import ClusterError, InputError
-from emsl_dist.kernels import integer_product
+from emsl_dist.kernels import attention, integer_product
 from tests.services import ROOT, environment
 
 torch = pytest.importorskip("torch")
@@ -58,6 +58,24 @@ def test_integers_keep_shapes_biases_and_nan_and_leave_odd_layers():
     assert use_integers(network) and type(network[1]) is torch.nn.Linear
     most = 3e-4 if integer_product.BITS == 16 else 0.02
     torch.testing.assert_close(network(x), expected, atol=most, rtol=0, equal_nan=True)
+
+
+@needs_avx2
+def test_gelu_goes_with_the_layer_before_it():
+    gelu = pytest.importorskip("transformers.activations").GELUActivation()
+    mlp = torch.nn.Sequential(torch.nn.Linear(16, 4096), gelu)
+    mlp[0].bias.data = torch.linspace(-3, 3, 4096) ** 5
+    expected = mlp(x := torch.zeros(70, 16))
+    assert use_integers(mlp) and type(mlp[1]) is torch.nn.Identity
+    torch.testing.assert_close(mlp(x), expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("n_tokens", "scale"), [(1, 1), (32, 0.125), (257, 0.125), (65, 4)])
+def test_attention_is_torchs(n_tokens, scale):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, n_tokens, 3, 64), np.float32)
+    exact = (torch.tensor(x).double().transpose(1, 2) for x in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*exact, scale=scale).transpose(1, 2)
+    np.testing.assert_allclose(attention.attend(q, k, v, scale), expected, atol=1e-4)
 
 
 @pytest.mark.skipif(integer_product.BITS != 8, reason="16 bits are what the other tests run here")

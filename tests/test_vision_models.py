@@ -97,6 +97,16 @@ def test_a_model_without_a_processor_is_warned_of(images, tmp_path):
     assert_summary(features, model((RGB / 255 - mean) / std).pooler_output)
 
 
+@pytest.mark.parametrize("kind", ["Dinov2", "ViT"])
+def test_a_transformer_that_the_kernels_can_take_stays_close(images, tmp_path, kind):
+    sizes = SMALL | {"hidden_size": 128, "intermediate_size": 256, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    model = getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**sizes))
+    quick = features_of(images, folder := save(model, tmp_path / "model"), "auto")
+    cosines = quick @ features_of(images, folder).T
+    assert cosines.diagonal().min() > 0.998 > np.median(cosines)
+
+
 def test_dinov2_in_float32_is_its_own_and_auto_is_close(images, tmp_path):
     model = transformers.Dinov2Model(transformers.Dinov2Config(**SMALL, initializer_range=0.2))
     folder = save(model, tmp_path / "dino")

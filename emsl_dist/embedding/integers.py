@@ -12,8 +12,9 @@ from emsl_dist.kernels import integer_product
 class IntegerLinear(nn.Module):
     """Stands in for a linear layer on the CPU. Models read `weight` too, so that stays."""
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, then_gelu: bool) -> None:
         super().__init__()
+        self.then_gelu = then_gelu
         self.weight, self.bias = layer.weight, layer.bias
         self.in_features, self.out_features = layer.in_features, layer.out_features
         bias = np.zeros(self.out_features, np.float32)
@@ -24,7 +25,9 @@ class IntegerLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, self.in_features).contiguous()
         result = rows.new_empty(integer_product.padded_rows(len(rows)), self.out_features)
-        integer_product.multiply(rows.numpy(force=True), self.packed, result.numpy())
+        integer_product.multiply(
+            rows.numpy(force=True), self.packed, result.numpy(), self.then_gelu
+        )
         return result[: len(rows)].view(*x.shape[:-1], self.out_features)
 
 
@@ -33,19 +36,35 @@ def use_integers(network: nn.Module, agrees: Callable[[], bool] = lambda: True) 
 
     Returns whether any stay replaced.
     """
-    places = [
-        (parent, name, layer)
+    changes = [
+        (parent, name, parent.get_submodule(name), new)
         for parent in network.modules()
-        for name, layer in parent.named_children()
-        if type(layer) is nn.Linear and _fits(layer)  # A subclass may compute something else.
+        for name, new in _replacements(dict(parent.named_children())).items()
     ]
-    for parent, name, layer in places:
-        setattr(parent, name, IntegerLinear(layer))
-    if places and agrees():
+    for parent, name, _, new in changes:
+        setattr(parent, name, new)
+    if changes and agrees():
         return True
-    for parent, name, layer in places:
-        setattr(parent, name, layer)
+    for parent, name, old, _ in changes:
+        setattr(parent, name, old)
     return False
+
+
+def _replacements(children: dict[str, nn.Module]) -> dict[str, nn.Module]:
+    """A transformer's MLP is known by its parts: a layer that widens, GELU, and maybe one back."""
+    # A subclass may compute something else.
+    layers = {name: layer for name, layer in children.items() if type(layer) is nn.Linear}
+    gelus = [name for name, child in children.items() if type(child).__name__ == "GELUActivation"]
+    shapes = [(layer.in_features, layer.out_features) for layer in layers.values()]
+    is_mlp = len(gelus) == 1 and bool(shapes) and shapes[1:] in ([], [shapes[0][::-1]])
+    new: dict[str, nn.Module] = {}
+    for name, layer in layers.items():
+        if _fits(layer):
+            then_gelu = is_mlp and layer.out_features > layer.in_features
+            new[name] = IntegerLinear(layer, then_gelu)
+            if then_gelu:
+                new[gelus[0]] = nn.Identity()
+    return new
 
 
 def _fits(layer: nn.Linear) -> bool:

@@ -97,7 +97,7 @@ class Runner:
 
         exact = self(probe)
         if use_integers(network, lambda: _agree(self(probe), exact)):
-            self.arithmetic = "integers"
+            self.arithmetic, self.batch_scale = "integers", 2
 
 
 def _agree(quick: np.ndarray, exact: np.ndarray) -> bool:

@@ -13,7 +13,16 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from emsl_dist.kernels import rounding
-from emsl_dist.kernels.simd import aligned_zeros, intrinsic, kernel
+from emsl_dist.kernels.simd import (
+    aligned_zeros,
+    intrinsic,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    store,
+    zeros,
+)
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 BITS = 8 if "+avx512vnni" in _FEATURES else 16
@@ -26,6 +35,16 @@ _TILE_COLUMNS, _BLOCK_ROWS = 2 * _LANES, 65
 # Rounded rows lie a fixed distance apart, which spares the inner loop their addresses. It is an
 # odd number of cache lines, so that they do not compete for one set of the cache.
 _PITCH = 8192 + 512 // BITS
+# (Φ(x) − ½) / x in falling powers of x² on [−4, 4]: a minimax fit that keeps x Φ(x) within 0.0002.
+_NORMAL_CDF = (
+    2.27239317e-08,
+    -1.59569813e-06,
+    4.78986857e-05,
+    -0.000813474304,
+    0.00876981824,
+    -0.0645675957,
+    0.397879499,
+)
 _WORDS, _FLOATS = ir.VectorType(ir.IntType(32), _LANES), ir.VectorType(ir.FloatType(), _LANES)
 
 
@@ -55,7 +74,7 @@ def pack(weight: np.ndarray, bias: np.ndarray) -> Weights:
     if not can_pack(*weight.shape):
         raise ValueError(f"The kernel cannot take a matrix of shape {weight.shape}.")
     rounded, steps = np.empty(weight.shape, _ROUNDED), np.empty(len(weight), np.float32)
-    _round(np.ascontiguousarray(weight), rounding.LANES, rounded, steps, 0)
+    _round(np.ascontiguousarray(weight), rounded, steps, 0)
     words = rounded.view(np.int32).reshape(len(weight) // _TILE_COLUMNS, _TILE_COLUMNS, -1)
     panels = aligned_zeros(words.swapaxes(1, 2).shape, np.int32)
     panels[:] = words.swapaxes(1, 2)
@@ -66,24 +85,40 @@ def padded_rows(n_rows: int) -> int:
     return -(-n_rows // _TILE_ROWS) * _TILE_ROWS
 
 
-def multiply(x: np.ndarray, weights: Weights, result: np.ndarray) -> None:
-    """Fill the first rows of `result`. Both are C-ordered float32, and no row affects another."""
+def multiply(x: np.ndarray, weights: Weights, result: np.ndarray, then_gelu: bool = False) -> None:
+    """Fill the first rows of `result`. Both are C-ordered float32, and no row affects another.
+
+    GELU costs little here, while the rows are still in the cache.
+    """
     wanted = 32 // BITS * weights.panels.shape[1], (padded_rows(len(x)), len(weights.bias))
     if (x.shape[1], result.shape) != wanted:  # The kernel checks no bounds.
         raise ValueError(f"x needs {wanted[0]} columns and the result the shape {wanted[1]}.")
-    _multiply(x, rounding.LANES, tuple(weights), result)
+    _multiply(x, tuple(weights), result, then_gelu)
 
 
 @kernel
-def _multiply(x: np.ndarray, lanes: np.ndarray, weights: Weights, result: np.ndarray) -> None:
+def _multiply(x: np.ndarray, weights: Weights, result: np.ndarray, then_gelu: bool) -> None:
     rounded = np.empty((_BLOCK_ROWS, _PITCH), _ROUNDED)  # Rows past the last only fill padding.
     steps = np.zeros(_BLOCK_ROWS, np.float32)
     for first in range(0, len(x), _BLOCK_ROWS):
         block, out = x[first : first + _BLOCK_ROWS], result[first:]
-        _round(block, lanes, rounded, steps, _ZERO)
+        _round(block, rounded, steps, _ZERO)
         for panel in range(len(weights[0])):
             for row in range(0, len(block), _TILE_ROWS):
                 _tile((rounded, steps, out), weights, row, panel)
+        if then_gelu:
+            _gelu(out[: len(block)].reshape(-1, rounding.PIECE))
+
+
+@kernel
+def _gelu(pieces: np.ndarray) -> None:
+    for piece in range(len(pieces)):
+        x = load(pieces, piece, rounding.LANES)
+        inner = minimum(maximum(x, -4), 4)
+        square, series = inner * inner, zeros(rounding.LANES)
+        for term in _NORMAL_CDF:
+            series = series * square + term
+        store(pieces, piece, x * minimum(maximum(inner * series + 0.5, 0), 1))
 
 
 @intrinsic

@@ -31,28 +31,24 @@ _TINY = 1e-15  # covers rows of zeros, and those whose squares underflow
 
 
 @kernel
-def round_to_16_bits(
-    rows: np.ndarray, lanes: np.ndarray, target: np.ndarray, steps: np.ndarray, zero: int
-) -> None:
+def round_to_16_bits(rows: np.ndarray, target: np.ndarray, steps: np.ndarray, zero: int) -> None:
     """Every row gets the same Euclidean length, and `zero` stands for 0.
 
     No entry can then leave int16, and by Cauchy-Schwarz no partial dot product can leave int32.
     A row of k values moves by about √(k / 12) / 32,000 of its length, whatever its outliers.
     """
     for row in range(len(rows)):
-        pieces, squares = rows[row].reshape(-1, PIECE), zeros(lanes)
+        pieces, squares = rows[row].reshape(-1, PIECE), zeros(LANES)
         for piece in range(len(pieces)):
-            squares += load(pieces, piece, lanes) * load(pieces, piece, lanes)
+            squares += load(pieces, piece, LANES) * load(pieces, piece, LANES)
         steps[row] = (np.sqrt(lane_sum(squares)) + _TINY) / LENGTH
         scale = np.float32(1) / steps[row]
         for piece in range(len(pieces)):
-            _put(target, row, piece, rounded(load(pieces, piece, lanes) * scale) + zero)
+            _put(target, row, piece, rounded(load(pieces, piece, LANES) * scale) + zero)
 
 
 @kernel
-def round_to_8_bits(
-    rows: np.ndarray, lanes: np.ndarray, target: np.ndarray, steps: np.ndarray, zero: int
-) -> None:
+def round_to_8_bits(rows: np.ndarray, target: np.ndarray, steps: np.ndarray, zero: int) -> None:
     """Every row is rotated, its greatest entry becomes ±127, and `zero` stands for 0.
 
     A transformer's rows have a few huge entries, which would leave the others hardly any steps.
@@ -61,16 +57,16 @@ def round_to_8_bits(
     n_pieces = rows.shape[1] // PIECE
     pieces, turned = rows.reshape(-1, PIECE), np.empty((n_pieces, PIECE), np.float32)
     for row in range(len(rows)):
-        squares, nans = zeros(lanes), zeros(lanes)
+        squares, nans = zeros(LANES), zeros(LANES)
         for piece in range(n_pieces):
-            part = _rotated(load(pieces, row * n_pieces + piece, lanes))
+            part = _rotated(load(pieces, row * n_pieces + piece, LANES))
             store(turned, piece, part)
             squares = maximum(squares, part * part)
             nans += part * 0  # so that a NaN reaches the result
-        steps[row] = (np.sqrt(_lane_max(squares)) + lane_sum(nans) + _TINY) / 127
+        steps[row] = (np.sqrt(lane_max(squares)) + lane_sum(nans) + _TINY) / 127
         scale = np.float32(1) / steps[row]
         for piece in range(n_pieces):
-            _put(target, row, piece, rounded(load(turned, piece, lanes) * scale) + zero)
+            _put(target, row, piece, rounded(load(turned, piece, LANES) * scale) + zero)
 
 
 @intrinsic
@@ -92,7 +88,7 @@ def _put(_: Any, table: Any, row: Any, piece: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _lane_max(_: Any, value: Any) -> Any:
+def lane_max(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (x,) = unpack_tuple(builder, args[0])
         for bit in _BITS_OF_A_LANE:

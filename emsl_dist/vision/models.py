@@ -113,6 +113,10 @@ def _load(model: ImageModel, compute: Compute) -> Encoder:
             side = model.image_shape[0] if model.image_shape else None
             network = load_pretrained(model.location, model.version, side)
             runner = Runner(network, network.prepare, network, compute, network.probe())
+            if runner.arithmetic == "integers":
+                from emsl_dist.vision.attention import use_own_attention
+
+                use_own_attention(network.backbone)
     height, width, _ = network.image_shape
 
     def batch_size() -> int:
