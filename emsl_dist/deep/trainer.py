@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from emsl_dist.deep.augment import augment
 from emsl_dist.deep.recipe import Recipe
@@ -75,13 +76,14 @@ class Trainer:
         self.optimiser.step()
         # A young average forgets faster, or the random start would linger in it.
         decay = min(AVERAGE_DECAY, index / (index + 10))
-        with torch.no_grad():
-            for average, parameter in zip(self.averages, self.parameters, strict=True):
-                average.lerp_(parameter, 1 - decay)
+        get_ema_multi_avg_fn(decay)(self.averages, self.parameters, None)
 
     @torch.no_grad()
     def calibrate(self, pixels: np.ndarray) -> None:
-        """Measure the teacher's batch statistics on plain images, which the student never sees."""
+        """Measure the teacher's batch statistics on plain images, which the student never sees.
+
+        `swa_utils.update_bn` would switch dropout on too, which inflates the variances.
+        """
         for kept, current in zip(self.teacher.buffers(), self.student.buffers(), strict=True):
             kept.copy_(current)
         for layer in self.teacher.modules():

@@ -1,6 +1,5 @@
 """Pretrained image models from Hugging Face, as feature extractors."""
 
-import importlib.util
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 from emsl_dist.embedding.model_files import loading
 from emsl_dist.errors import require
+from emsl_dist.vision.timm_resnets import TIMM_RESNETS, load_timm_resnet
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The last layer describes the object. Texture, which tells one lung from another, shows earlier.
@@ -90,14 +90,12 @@ def load_pretrained(
     transformers = require("transformers", "vision")
     with loading(location, revision, "images", "vision") as (name, revision):
         config = json.loads(_fetch(name, "config.json", revision).read_bytes())
-        if "pretrained_cfg" in config and importlib.util.find_spec("timm") is None:
-            from emsl_dist.vision.timm_resnets import TIMM_RESNETS, load_timm_resnet
-
-            if config.get("architecture") not in TIMM_RESNETS:
-                require("timm", "timm")
+        if "pretrained_cfg" in config and config.get("architecture") in TIMM_RESNETS:
             weights = _fetch(name, "model.safetensors", revision)
             backbone, has_pooler = load_timm_resnet(config["architecture"], weights), True
         else:
+            if "pretrained_cfg" in config:
+                require("timm", "timm")
             backbone, has_pooler = _transformers_model(transformers, name, revision)
         settings = _preprocessing(transformers, name, revision, config)
         encoder = PretrainedEncoder(backbone, settings, side or settings.side, has_pooler).eval()

@@ -1,10 +1,10 @@
-"""timm's plain ResNets where timm, which needs torchvision, is not installed."""
+"""timm's plain ResNets, which the `vision` extra runs without timm and its torchvision."""
 
 from pathlib import Path
 
-import safetensors.torch
-import transformers
 from torch import nn
+
+from emsl_dist.errors import require
 
 TIMM_RESNETS = {
     "resnet18": ("basic", [2, 2, 2, 2]),
@@ -17,12 +17,13 @@ TIMM_RESNETS = {
 
 def load_timm_resnet(architecture: str, weights: Path) -> nn.Module:
     """They are the ResNets of transformers under other names."""
+    transformers = require("transformers", "vision")
     layer_type, depths = TIMM_RESNETS[architecture]
     widths = [(64 if layer_type == "basic" else 256) * 2**stage for stage in range(4)]
     model = transformers.ResNetModel(
         transformers.ResNetConfig(layer_type=layer_type, depths=depths, hidden_sizes=widths)
     )
-    tensors = safetensors.torch.load_file(weights)
+    tensors = require("safetensors.torch", "vision").load_file(weights)
     model.load_state_dict({_rename(k): v for k, v in tensors.items() if not k.startswith("fc.")})
     return model
 
