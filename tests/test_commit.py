@@ -1,0 +1,212 @@
+"""Who may commit and what may be deleted, on a local disk and on a real S3 server."""
+
+import errno
+import gc
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import numpy as np
+import pytest
+import s3fs
+import zarr
+from fsspec.implementations.memory import MemoryFileSystem
+
+from emsl_dist import Graph, StoreError, build_graph
+from emsl_dist.graph import stages
+from emsl_dist.store import commit, graph_store
+from emsl_dist.store.commit import ConflictError, Pointer
+from emsl_dist.store.location import Location
+from emsl_dist.store.solution import Solution
+from tests.services import environment, free_port, is_listening, running, wait_until
+from tests.test_store import X, fail
+
+W = np.ones((4, 4))
+
+
+@pytest.fixture(scope="module")
+def s3():
+    port = free_port()
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with running(server, environment(**settings)), pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        options = {"endpoint_url": settings["AWS_ENDPOINT_URL"], "key": "dummy", "secret": "dummy"}
+        patch.setitem(fsspec.config.conf, "s3", options)
+        wait_until(lambda: is_listening(port))
+        files = s3fs.S3FileSystem(use_listings_cache=False)
+        files.mkdir("data")
+        yield files
+
+
+@pytest.fixture(params=["disk", "s3"])
+def root(request, tmp_path):
+    if request.param == "disk":
+        return Location.of(tmp_path / "g")
+    request.getfixturevalue("s3")
+    return Location(f"s3://data/{uuid.uuid4().hex}")
+
+
+def draft(store, value):
+    solution = Solution.create(store, "a", ["x"], False, store.n_rows)
+    solution.append(np.full((store.n_rows, 1), value))
+    return solution
+
+
+def test_of_two_builds_at_once_one_fails_and_the_store_is_whole(root, monkeypatch):
+    barrier, advance = threading.Barrier(2), Pointer.advance
+    monkeypatch.setattr(Pointer, "advance", lambda *args: (barrier.wait(60), advance(*args)))
+    with ThreadPoolExecutor(2) as pool:
+        tries = [pool.submit(Graph.from_scipy, np.ones((n, n)), root.url, 1) for n in (4, 5)]
+    assert {type(one.exception()) for one in tries} == {ConflictError, type(None)}
+    graph = Graph.open(root.url)
+    assert len(graph) == (5 if tries[0].exception() else 4) and graph.verify() == []
+    assert root.names() == [graph.store.data.name, "zarr.json"]
+
+
+def test_s3_itself_refuses_a_commit_that_comes_just_after_another(s3, monkeypatch):
+    file = Location("s3://data/pointer")
+    file.write(b"old")
+    pointer, check = Pointer.read(file), Pointer.check
+    monkeypatch.setattr(Pointer, "check", lambda self: (check(self), file.write(b"rival")))
+    with pytest.raises(ConflictError):
+        pointer.advance(b"late", 1)
+    assert file.read() == b"rival"
+
+
+def test_a_file_system_without_locks_still_commits(tmp_path, monkeypatch):
+    def no_locks(_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(commit.locket, "lock_file", no_locks)
+    assert Graph.from_scipy(W, tmp_path / "g").verify() == []
+
+
+def test_a_build_that_is_overtaken_says_so_and_leaves_nothing(tmp_path, monkeypatch):
+    merge = stages.merge_block
+    monkeypatch.setattr(
+        stages, "merge_block", lambda *args: (Graph.from_scipy(W, tmp_path), merge(*args))[1]
+    )
+    with pytest.raises(ConflictError, match="Another process"):
+        build_graph(X, tmp_path, n_blocks=1)
+    assert len(Graph.open(tmp_path)) == 4 and len(list(tmp_path.iterdir())) == 2
+
+
+def test_an_interrupt_just_after_the_commit_loses_nothing(tmp_path, monkeypatch):
+    def interrupted(self, *args):
+        advance(self, *args)
+        raise KeyboardInterrupt
+
+    advance = Pointer.advance
+    monkeypatch.setattr(Pointer, "advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Graph.from_scipy(W, tmp_path)
+    store = Graph.open(tmp_path).store
+    solution = draft(store, 1)
+    with pytest.raises(KeyboardInterrupt):
+        solution.commit()
+    solution.abandon()
+    assert Graph(store).verify() == [] and Solution.open(store, "a").n_rows == 4
+
+
+def test_a_commit_removes_what_killed_writers_left_but_not_later_work(root):
+    store = Graph.from_scipy(W, root.url, 1).store
+    for name in ("graph-0123456789abcdef-0/scratch/x", "zarr.json.lock-0", "zarr.json.1a.partial"):
+        (root / name).write(b"")
+    writer = graph_store.StoreWriter(root.url, "f" * 16, overwrite=True)
+    writer.begin()
+    store.tidy()
+    assert set(root.names()) == {store.data.name, writer.folder, "zarr.json"}
+
+    (store.data / f"scores-{'0' * 32}/zarr.json").write(b"")
+    draft(store, 0)  # as if killed
+    late, first = draft(store, 1), draft(store, 2)
+    first.commit()
+    with pytest.raises(ConflictError):
+        late.commit()
+    assert Solution.open(store, "a").take(np.array([3])) == 2
+    kept = [name for name in store.data.names() if name.startswith(("scores", "solution"))]
+    assert kept == [first.scores.name, "solution-a.json"]
+
+
+def test_a_solution_of_a_replaced_graph_is_refused(tmp_path):
+    solution = draft(Graph.from_scipy(W, tmp_path).store, 1)
+    Graph.from_scipy(W, tmp_path, overwrite=True)
+    with pytest.raises(ConflictError, match="replaced"):
+        solution.commit()
+
+
+def test_a_build_is_not_resumed_on_values_that_have_changed(tmp_path, monkeypatch):
+    array = zarr.create_array(tmp_path / "x.zarr", data=X)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(stages, "write_block", fail)
+        build_graph(array, tmp_path / "g", n_blocks=1)
+    array[:] = X[::-1]
+    W = build_graph(array, tmp_path / "g", n_blocks=1).to_scipy()
+    assert (W != build_graph(X[::-1], n_blocks=1).to_scipy()).nnz == 0
+    assert not list(tmp_path.rglob("scratch"))
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run*", "run?"])
+def test_no_character_of_an_s3_path_is_a_wildcard(s3, name):
+    for folder in (name, "run1", f"{name}2"):
+        s3.pipe_file(f"data/glob/{folder}/deep/x", b"x")
+    Location(f"s3://data/glob/{name}").remove()
+    left = s3.find("data/glob")
+    assert f"data/glob/{name}/deep/x" not in left
+    assert {"data/glob/run1/deep/x", f"data/glob/{name}2/deep/x"} <= set(left)
+
+
+def test_an_s3_folder_made_in_the_console_takes_a_graph_and_more_rows(s3):
+    s3.call_s3("put_object", Bucket="data", Key="made [1]?/", Body=b"")
+    root = Location("s3://data/made [1]?")
+    graph = build_graph(X[:60], root.url, n_blocks=1).append(X[60:70], keep=0)
+    assert len(Graph.open(root.url)) == 70 and graph.verify() == []
+    root.remove()
+    assert s3.call_s3("list_objects_v2", Bucket="data", Prefix="made")["KeyCount"] == 0
+
+
+class Server(MemoryFileSystem):
+    """Like SFTP, it takes its host and login from the URL."""
+
+    protocol = "server"
+
+    def __init__(self, host, username, password, **options):
+        super().__init__(**options)
+        assert (host, username, password) == ("box", "ann", "secret")
+
+    @staticmethod
+    def _get_kwargs_from_urls(url):
+        options = fsspec.utils.infer_storage_options(url)
+        return {key: options[key] for key in ("host", "username", "password")}
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return fsspec.utils.infer_storage_options(path)["path"].rstrip("/")
+
+
+def test_a_url_may_name_a_host_and_a_login_which_messages_hide():
+    fsspec.register_implementation("server", Server, clobber=True)
+    url = "server://ann:secret@box/graphs/g"
+    Graph.from_scipy(W, url)
+    assert Graph.open(url).n_edges == 6
+    with pytest.raises(StoreError, match=r"ann:\*\*\*@box/graphs/g already holds"):
+        Graph.from_scipy(W, url)
+    Location(url).remove()
+    assert not Location(url).exists()
+
+
+def test_a_store_in_memory_that_the_user_named_outlives_its_handles():
+    Graph.from_scipy(W, "memory://mine")
+    Graph.open("memory://mine")
+    gc.collect()
+    assert Graph.open("memory://mine").n_edges == 6
+    Location("memory://mine").remove()
