@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import threading
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,13 @@ from typing import Any, NamedTuple
 import locket
 import numpy as np
 
-from emsl_dist.kernels.nearest import STRIDE, keep_smallest, merge_lists, squared_distances
+from emsl_dist.kernels.nearest import (
+    STRIDE,
+    improve_lists,
+    keep_smallest,
+    merge_lists,
+    squared_distances,
+)
 from emsl_dist.kernels.simd import lanes_of
 
 # Matrix products beat NN-descent up to about this many points, without its long start.
@@ -18,6 +25,7 @@ EXACT_LIMIT = 30_000
 _TILE_ROWS, _TILE_COLUMNS = 192, 1024
 _FAR = 1e38  # the score of padding
 _SPARE = 3  # further candidates, so that rounding and ties do not decide the last place
+_ROUNDING = 1e-5  # more than a product's error, as a share of its two squared lengths
 _descent_lock = threading.Lock()
 logger = logging.getLogger("emsl_dist")
 
@@ -49,13 +57,46 @@ class Neighbours(NamedTuple):
         With a `descent_seed` the search is NN-descent, for which the queries must be the points.
         """
         k = self.keys.shape[1]
-        if descent_seed is None or len(points) <= 4 * k:
-            found = nearest(queries, points, k + 1 + _SPARE)
-        else:
+        if query_keys is None:
+            query_keys = np.full(len(queries), -1)
+        if descent_seed is not None and len(points) > 4 * k:
             found = _descend(points, k + 1 + _SPARE, descent_seed)
-        if query_keys is not None:
             found[point_keys[found] == query_keys[:, None]] = -1
-        self.merge(owners, squared_distances(queries, points, found), point_keys[found])
+            self.merge(owners, squared_distances(queries, points, found), point_keys[found])
+        elif len(points):
+            askers = [np.ascontiguousarray(a) for a in (queries, query_keys, owners)]
+            offered = [np.ascontiguousarray(a) for a in (points, point_keys)]
+            lanes = lanes_of(np.empty((0, STRIDE)))
+            for rows, columns, tile in _tiles(*_lower_bounds(queries, points)):
+                some = [a[rows] for a in askers] + [a[columns] for a in offered]
+                improve_lists(lanes, tile, *some, *self)
+
+
+def _lower_bounds(queries: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two tables whose product is ‖q‖² + ‖p‖² − 2 q·p, less what rounding could add to it."""
+    centre = points.mean(axis=0)
+    left = np.ones((len(queries), queries.shape[1] + 2), np.float32)
+    right = np.zeros((-(-len(points) // STRIDE) * STRIDE, left.shape[1]), np.float32)
+    for table, values, column in ((left, queries, -1), (right[: len(points)], points, -2)):
+        centred = np.subtract(values, centre, out=table[:, :-2])
+        table[:, column] = (1 - _ROUNDING) * np.einsum("ij,ij->i", centred, centred)
+    right[:, :-2] *= -2
+    right[:, -1], right[len(points) :, -2] = 1, _FAR
+    return left, right
+
+
+def _tiles(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """`left @ right.T` in pieces that stay in the cache. Each overwrites the last."""
+    buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, np.float32)
+    for row in range(0, len(left), _TILE_ROWS):
+        for column in range(0, len(right), _TILE_COLUMNS):
+            rows, columns = slice(row, row + _TILE_ROWS), slice(column, column + _TILE_COLUMNS)
+            a, b = left[rows], right[columns]
+            yield (
+                rows,
+                columns,
+                np.matmul(a, b.T, out=buffer[: len(a) * len(b)].reshape(len(a), -1)),
+            )
 
 
 def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
@@ -86,13 +127,8 @@ def _nearest_by_products(
     right[len(points) :, -1] = _FAR
     scores = np.full((len(queries), k), np.inf, np.float32)
     found, lanes = np.full((len(queries), k), -1), lanes_of(np.empty((0, STRIDE)))
-    buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, np.float32)
-    for row in range(0, len(queries), _TILE_ROWS):
-        rows = slice(row, row + _TILE_ROWS)
-        for column in range(0, len(points), _TILE_COLUMNS):
-            a, b = left[rows], right[column : column + _TILE_COLUMNS]
-            tile = np.matmul(a, b.T, out=buffer[: len(a) * len(b)].reshape(len(a), -1))
-            keep_smallest(lanes, tile, column, scores[rows], found[rows])
+    for rows, columns, tile in _tiles(left, right):
+        keep_smallest(lanes, tile, columns.start, scores[rows], found[rows])
     found[found >= len(points)] = -1
     return scores, found
 

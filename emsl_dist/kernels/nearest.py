@@ -24,14 +24,7 @@ def keep_smallest(
     for i in range(len(tile)):
         first, limit = i * per_row, distances[i, k - 1]
         if limit == np.inf and k <= STRIDE:
-            # The k-th of the lanes' minima bounds the k-th of the row, and few values pass it.
-            running = load(stretches, first, lanes)
-            for stretch in range(first + 1, first + per_row):
-                running = minimum(running, load(stretches, stretch, lanes))
-            store(least, 0, running)
-            for lane in range(STRIDE):
-                enough = _count_bits(lanes_at_most(running, least[0, lane])) >= k
-                limit = min(limit, least[0, lane] if enough else np.float32(np.inf))
+            limit = _bound(lanes, stretches[first : first + per_row], least, k)
         for stretch in range(per_row):
             hits = lanes_at_most(load(stretches, first + stretch, lanes), limit)
             while hits:
@@ -45,6 +38,75 @@ def keep_smallest(
                         slot -= 1
                     distances[i, slot], indices[i, slot] = distance, offset + column
             limit = min(limit, distances[i, k - 1])
+
+
+@compiled(inline="always")
+def _bound(lanes: np.ndarray, stretches: np.ndarray, least: np.ndarray, k: int) -> np.float32:
+    """The k-th of the lanes' minima, which bounds the k-th of the row. Few values pass it."""
+    running, limit = load(stretches, 0, lanes), np.float32(np.inf)
+    for stretch in range(1, len(stretches)):
+        running = minimum(running, load(stretches, stretch, lanes))
+    store(least, 0, running)
+    for lane in range(STRIDE):
+        enough = _count_bits(lanes_at_most(running, least[0, lane])) >= k
+        limit = min(limit, least[0, lane] if enough else np.float32(np.inf))
+    return limit
+
+
+@kernel
+def improve_lists(
+    lanes: np.ndarray,
+    tile: np.ndarray,
+    queries: np.ndarray,
+    query_keys: np.ndarray,
+    owners: np.ndarray,
+    points: np.ndarray,
+    keys: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+) -> None:
+    """Offer the points to the sorted list of each query's owner, except the query itself.
+
+    `tile` holds lower bounds of the squared distances, padded as for `keep_smallest`. Only a point
+    that may enter a list, and is not on it yet, is measured.
+    """
+    k, per_row = distances.shape[1], tile.shape[1] // STRIDE
+    stretches, least = tile.reshape(-1, STRIDE), np.empty((1, STRIDE), np.float32)
+    for i in range(len(tile)):
+        owner, first, done = owners[i], i * per_row, np.float32(-np.inf)
+        limit = distances[owner, k - 1]
+        if limit == np.inf:  # the likeliest points go first, so that few are put in and pushed out
+            limit = _bound(lanes, stretches[first : first + per_row], least, k + 1)
+        while done < distances[owner, k - 1]:
+            for stretch in range(per_row):
+                values = load(stretches, first + stretch, lanes)
+                hits = lanes_at_most(values, min(limit, distances[owner, k - 1]))
+                hits &= ~lanes_at_most(values, done)
+                while hits:
+                    j = stretch * STRIDE + np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
+                    hits &= hits - np.uint64(1)
+                    if j >= len(points):
+                        break
+                    key, n_same = keys[j], 0
+                    for slot in range(k):
+                        n_same += indices[owner, slot] == key
+                    if n_same or key == query_keys[i]:
+                        continue
+                    distance, slot = squared_distance(queries[i], points[j]), k
+                    while slot > 0 and (
+                        distances[owner, slot - 1] > distance
+                        or (
+                            distances[owner, slot - 1] == distance
+                            and indices[owner, slot - 1] > key
+                        )
+                    ):
+                        slot -= 1
+                        if slot + 1 < k:
+                            distances[owner, slot + 1] = distances[owner, slot]
+                            indices[owner, slot + 1] = indices[owner, slot]
+                    if slot < k:
+                        distances[owner, slot], indices[owner, slot] = distance, key
+            done, limit = limit, np.float32(np.inf)
 
 
 @intrinsic
