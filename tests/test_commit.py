@@ -151,7 +151,7 @@ def test_a_build_is_not_resumed_on_values_that_have_changed(tmp_path, monkeypatc
         build_graph(array, tmp_path / "g", n_blocks=1)
     array[:] = X[::-1]
     W = build_graph(array, tmp_path / "g", n_blocks=1).to_scipy()
-    assert (W != build_graph(X[::-1], n_blocks=1).to_scipy()).nnz == 0
+    assert (build_graph(X[::-1], n_blocks=1).to_scipy() != W).nnz == 0
     assert not list(tmp_path.rglob("scratch"))
 
 

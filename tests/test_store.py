@@ -12,7 +12,9 @@ import zarr
 from emsl_dist import LGC, Graph, StoreError, build_graph
 from emsl_dist.cli.main import main
 from emsl_dist.graph import stages
+from emsl_dist.store import parts
 from emsl_dist.store.graph_store import FORMAT_VERSION
+from emsl_dist.store.location import Location
 from emsl_dist.store.solution import Solution
 
 X = np.random.default_rng(0).normal(size=(200, 4))
@@ -37,6 +39,21 @@ def test_plain_zarr_reads_it_with_one_shard_a_block(path):
     listed = [rows[b, : block["n_rows"]] for b, block in enumerate(manifest["blocks"])]
     assert sorted(np.concatenate(listed)) == list(range(200))
     assert not list(path.rglob("scratch"))
+
+
+@pytest.mark.parametrize(("dtype", "row"), [("f4", (3,)), ("u8", ()), ("?", ()), ("i4", (2, 2))])
+@pytest.mark.parametrize("length", [1, 64, 100])
+def test_zarr_and_the_store_read_each_others_shards(tmp_path, monkeypatch, dtype, row, length):
+    monkeypatch.setattr(parts, "_CHUNK_BYTES", 64)
+    values = np.random.default_rng(0).integers(0, 3, (length, *row)).astype(dtype)
+    values[0], location = 1, Location.of(tmp_path / "a")
+    parts.create_parts(location, (2, 100, *row), dtype)
+    receipt = parts.write_part(location, 0, values)
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        array = zarr.open_array(location.url, mode="r+")
+        np.testing.assert_array_equal(array[0, :length], values)
+        array[1, :length] = values
+    np.testing.assert_array_equal(parts.read_part(location, 1, receipt), values, strict=True)
 
 
 def test_it_can_be_moved_and_keeps_its_ids(path, tmp_path):

@@ -10,6 +10,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
+from emsl_dist.store.shard import Shard
 
 _CHUNK_BYTES = 2**21
 
@@ -46,19 +47,23 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
 def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
     if not len(values):
         return _receipt(values)
-    opened: Any = zarr.open_array(location.url, mode="r+", zarr_format=3)
-    # `open_array` ignores this setting, and `with_config` came only in zarr 3.1.6.
-    config = {"write_empty_chunks": True}
-    array = zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config))
-    values = np.asarray(values, dtype=array.dtype)
-    array[part, : len(values)] = values
+    if shard := Shard.of(location, part):
+        values = np.asarray(values, shard.dtype)
+        shard.write(values)
+    else:
+        array = zarr.open_array(location.url, mode="r+", zarr_format=3)
+        values = np.asarray(values, dtype=array.dtype)
+        array[part, : len(values)] = values
     return _receipt(values)
 
 
 def read_part(location: Location, part: int, receipt: Sequence[int]) -> np.ndarray:
     try:
-        array = zarr.open_array(location.url, mode="r", zarr_format=3)
-        values = np.asarray(array[part, : receipt[0]])
+        if shard := Shard.of(location, part):
+            values = shard.read(receipt[0])
+        else:
+            array = zarr.open_array(location.url, mode="r", zarr_format=3)
+            values = np.asarray(array[part, : receipt[0]])
     except (ConnectionError, MemoryError, PermissionError, TimeoutError):
         raise
     except Exception as error:  # each codec has its own way to fail on damaged bytes
