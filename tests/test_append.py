@@ -11,7 +11,7 @@ import zarr
 
 from emsl_dist import Graph, InputError, StoreError, build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.graph import append_stages, build
+from emsl_dist.graph import append_stages
 from emsl_dist.store import graph_store
 from emsl_dist.store.commit import ConflictError
 from tests.oracles import knn_weights
@@ -44,14 +44,15 @@ def test_appends_give_the_brute_force_graph_and_lists(stops, k, n_blocks):
     assert_brute_force(pickle.loads(pickle.dumps(graph)), X[:stop], k)
 
 
-def test_a_graph_searched_by_cells_keeps_its_recall_as_it_doubles_on_workers(
-    tmp_path, monkeypatch, client
+@pytest.mark.parametrize("n_built", [19_000, 21_000])
+def test_a_graph_searched_by_cells_keeps_its_recall_as_it_grows_on_workers(
+    tmp_path, client, n_built
 ):
-    monkeypatch.setattr(build, "_ALWAYS_EXACT_ROWS", 0)
-    X = noise(8000, 8)
-    graph = build_graph(X[:4000], tmp_path / "g", metric="euclidean", n_blocks=3)
-    graph = graph.append(X[4000:6000]).append(X[6000:])
+    X = noise(30_000, 10)
+    graph = build_graph(X[:n_built], tmp_path / "g", metric="euclidean", n_blocks=3)
+    graph = graph.append(X[n_built:25_000]).append(X[25_000:])
     assert 0.98 < recall(graph, X) < 1
+    assert (graph.recall is None) == (n_built == 19_000)
     assert_sound(graph.to_scipy())
 
 

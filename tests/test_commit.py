@@ -91,9 +91,9 @@ def test_a_file_system_without_locks_still_commits(tmp_path, monkeypatch):
 
 
 def test_a_build_that_is_overtaken_says_so_and_leaves_nothing(tmp_path, monkeypatch):
-    merge = stages.merge_block
+    weigh = stages.weigh_block
     monkeypatch.setattr(
-        stages, "merge_block", lambda *args: (Graph.from_scipy(W, tmp_path), merge(*args))[1]
+        stages, "weigh_block", lambda *args: (Graph.from_scipy(W, tmp_path), weigh(*args))[1]
     )
     with pytest.raises(ConflictError, match="Another process"):
         build_graph(X, tmp_path, n_blocks=1)

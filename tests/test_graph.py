@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
 from emsl_dist import Graph, InputError, build_graph
-from emsl_dist.graph import build
 from tests.oracles import knn_weights, random_graph
 
 
@@ -18,8 +17,10 @@ def noise(*shape, seed=0):
 
 
 def recall(graph, X):
-    true = NearestNeighbors(n_neighbors=10).fit(X).kneighbors_graph()
-    return true.multiply(graph.to_scipy() > 0).sum() / true.sum()
+    """Of up to 2,000 rows, against scikit-learn."""
+    rows = np.linspace(0, len(X) - 1, min(len(X), 2000)).astype(int)
+    true = NearestNeighbors(n_neighbors=11, algorithm="brute").fit(X).kneighbors(X[rows])[1]
+    return np.mean(graph.to_scipy()[rows[:, None], true[:, 1:]].toarray() > 0)
 
 
 def assert_sound(W):
@@ -57,22 +58,6 @@ def test_wide_features_are_searched_on_their_principal_components():
 def test_tight_clusters_far_apart_keep_their_true_neighbours(scale):
     X = scale * (noise(400, 3) + np.repeat([[1e9], [1e9 + 2e4]], 200, axis=0))
     assert recall(build_graph(X, metric="euclidean"), (X - X[0]) / scale) > 0.995
-
-
-def test_the_search_by_cells_finds_nearly_all_neighbours_in_any_blocks(monkeypatch):
-    monkeypatch.setattr(build, "_ALWAYS_EXACT_ROWS", 0)
-    X = noise(12_000, 8)
-    few, many = (build_graph(X, metric="euclidean", n_blocks=n) for n in (1, 5))
-    assert 0.98 < recall(many, X) < 1
-    assert (few.to_scipy() != many.to_scipy()).nnz == 0
-    assert many.n_halo < 2 * len(X)
-
-
-def test_nndescent_finds_nearly_all_neighbours(digits):
-    X = digits[0] + 1e-3 * noise(*digits[0].shape)
-    graph = build_graph(X, metric="euclidean", n_components=None, knn="nndescent", n_blocks=2)
-    assert recall(graph, X) > 0.98
-    assert_sound(graph.to_scipy())
 
 
 @pytest.mark.parametrize(

@@ -45,12 +45,13 @@ def test_copies_and_near_copies_cost_no_accuracy(digits, times, blur):
 
 
 def test_blank_rows_are_searched_once_and_make_no_hub(monkeypatch):
-    def counted(block, inboxes, plan):
-        searched.append(inboxes[0].count(plan.member))
-        return search(block, inboxes, plan)
+    def counted(block, plan):
+        rows, found = search(block, plan)
+        searched.append(len(rows))
+        return rows, found
 
-    searched, search = [], stages.search_block
-    monkeypatch.setattr(stages, "search_block", counted)
+    searched, search = [], stages.search_leaders
+    monkeypatch.setattr(stages, "search_leaders", counted)
     monkeypatch.setattr(build, "_ALWAYS_EXACT_ROWS", 0)
     X = np.vstack([noise(1000, 4), np.zeros((2500, 4)), -np.zeros((2500, 4))])
     W = build_graph(X, n_blocks=1).to_scipy()

@@ -134,9 +134,8 @@ def test_each_rows_candidates_are_its_nearest_rows_with_their_distances_and_bloc
         np.testing.assert_array_equal(found.rows, squares[rows[block]].argsort()[:, 1:31])
         np.testing.assert_allclose(found.distances, np.sort(squares[rows[block]])[:, 1:31], 1e-4)
         np.testing.assert_array_equal(found.blocks, block_of[found.rows])
-        cells = np.column_stack([store.read("cells", block), store.read("other_cells", block)])
         gaps = store.read("features", block)[:, None] - store.read_model()["centres"]
-        np.testing.assert_array_equal(cells, (gaps**2).sum(axis=2).argsort()[:, :5])
+        np.testing.assert_array_equal(store.read("cells", block), (gaps**2).sum(axis=2).argmin(1))
 
 
 @pytest.mark.parametrize("top", [None, 2, 9])

@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from dataclasses import asdict
 from itertools import repeat
 from typing import Any
 
@@ -9,12 +10,15 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.graph import append_stages, stages
+from emsl_dist.graph import append_stages, chunk_stages, stages
 from emsl_dist.graph.assembly import ENTRY
 from emsl_dist.graph.build import choose_search
+from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.copies import Scales
 from emsl_dist.graph.induction import check_attachable
 from emsl_dist.graph.pipeline import Arrays, Pipeline
+from emsl_dist.graph.plan import Arrivals, Plan
+from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.source import Source
 from emsl_dist.limits import MAX_ROWS, check_count
@@ -28,6 +32,8 @@ KEPT_VERSIONS = 2
 # The cells stay as they were built, so a row's search grows with the graph.
 _MOST_GROWTH, _ALWAYS_ALLOWED_ROWS = 10, 50_000
 _NOTABLE_GROWTH = 4
+# An old row gains only new rows that probe its cell, which finds fewer than its own probes would.
+_MORE_PROBES, _USUAL_PROBES = 1.5, 48
 # Of the rows that a graph was built from, 5 % lie beyond the reach of their cells.
 _NOTABLE_SHARE, _NOTABLE_ROWS = 0.3, 10
 _REBUILD = "Build a new graph from all the features, with `emsl graph` or build_graph."
@@ -122,6 +128,7 @@ class _Append(Pipeline):
         super().__init__(source, client)
         self.store = store
         self.model = store.read_model()
+        self.cells = Cells.of(self.model)
         self.reduction = Reduction.from_arrays(self.model)
         self.n_rows = store.n_rows + source.n_rows
 
@@ -142,13 +149,14 @@ class _Append(Pipeline):
             )
         self.scratch = writer.scratch
         with writer.attempt():
+            self.once("cells", lambda: asdict(self.cells))
             noticed = self.once("reduce", self._reduce)
             self.warn_of_wild_rows(noticed["wild_rows"], ids)
             self._warn_of_drift(int(noticed["n_beyond"]), int(noticed["n_distinct"]))
             plan = self._plan()
             contents = {
                 "blocks": self._write_blocks(plan, writer),
-                "settings": manifest["settings"] | {"search": plan.knn},
+                "settings": manifest["settings"] | self._search_record(plan),
                 "additions": [*additions, {"n_rows": self.source.n_rows, "checksum": checksum}],
             }
             return writer.extend(self.store, contents, ids, keep)
@@ -156,12 +164,12 @@ class _Append(Pipeline):
     def _read(self) -> str:
         """Check every value, and return a hash of them."""
         tasks = repeat((np.empty(0, int), self.source.name, True))
-        checksums = [crc for _, crc in self.map_source("Reading", stages.sample_chunk, tasks)]
+        checksums = [crc for _, crc in self.map_source("Reading", chunk_stages.sample_chunk, tasks)]
         return hashlib.sha256(repr((self.source.bounds, checksums)).encode()).hexdigest()[:16]
 
     def _reduce(self) -> Arrays:
         _, noticed = self.reduce(self.reduction, [np.empty(0, int)] * (len(self.source.bounds) - 1))
-        chunks = self.assign(self.model["centres"], self.model["cell_reach"].item())
+        chunks = self.assign(0, self.model["cell_reach"].item())
         return noticed | {"n_beyond": np.array(sum(chunk.n_beyond for chunk in chunks))}
 
     def _warn_of_drift(self, n_beyond: int, n_distinct: int) -> None:
@@ -176,24 +184,35 @@ class _Append(Pipeline):
             return
         warnings.warn(f"{cause} They are added, but a rebuild is better. {_REBUILD}", stacklevel=5)
 
-    def _plan(self) -> stages.Plan:
+    def _plan(self) -> Plan:
         settings = self.store.manifest["settings"]
-        return stages.Plan(
+        if choose_search(settings["knn"], self.n_rows) == "exact":
+            n_probes = EVERY_CELL
+        elif settings.get("n_probes") is None:
+            n_probes = _USUAL_PROBES
+        else:
+            n_probes = round(_MORE_PROBES * settings["n_probes"])
+        return Plan(
             self.scratch,
             settings["n_neighbors"],
             settings["n_candidates"],
-            choose_search(settings["knn"], self.n_rows),
             self.reduction.n_searched,
             self.reduction.n_kept,
             len(self.store.blocks),
             settings["random_state"],
+            n_probes,
         )
 
-    def _write_blocks(self, plan: stages.Plan, writer: StoreWriter) -> list[dict[str, Any]]:
+    def _search_record(self, plan: Plan) -> dict[str, Any]:
+        """A graph that outgrows the exact search no longer has its recall."""
+        has_outgrown = self.store.manifest["settings"]["search"] == "exact" and plan.n_probes
+        return {"search": "auto", "recall": None} if has_outgrown else {}
+
+    def _write_blocks(self, plan: Plan, writer: StoreWriter) -> list[dict[str, Any]]:
         store = self.store
         arrivals = self.route(self.model["block_of_cell"], plan, store.n_rows)
-        marks = self.once("copies", self._admit, arrivals, plan)["marks"]
-        searched = self.once("search", self._search, marks, plan)
+        visits = self.once("copies", self._admit, arrivals, plan)["visits"]
+        searched = self.once("search", self._search, visits, plan)
         shortlists = inboxes(self.scratch / "shortlists", searched["sent"])
         choices = self.shuffle(
             "merge", "choices", append_stages.merge_block, shortlists, store, plan
@@ -211,19 +230,17 @@ class _Append(Pipeline):
         blocks = self.map("Writing blocks", append_stages.write_block, tasks)
         return [block._asdict() for block in blocks]
 
-    def _admit(self, arrivals: list[stages.Arrivals], plan: stages.Plan) -> Arrays:
-        scales = Scales.of(self.model["centres"])
+    def _admit(self, arrivals: list[Arrivals], plan: Plan) -> Arrays:
+        scales = Scales.of(self.cells)
         tasks = [(*arrived, self.store, scales, plan) for arrived in enumerate(arrivals)]
+        homes, blocks = self.model["block_of_cell"], np.arange(plan.n_blocks)
         marks = self.map("Neighbours: copies", append_stages.admit_block, tasks)
-        return {"marks": np.stack(list(marks))}
+        return {"visits": np.stack([np.isin(blocks, homes[probed]) for probed in marks])}
 
-    def _search(self, marks: np.ndarray, plan: stages.Plan) -> Arrays:
-        if plan.knn == "exact":
-            marks = marks.any(axis=2, keepdims=True)
-        held, wanted = marks.swapaxes(0, 1).astype(np.float32)
+    def _search(self, visits: np.ndarray, plan: Plan) -> Arrays:
         tasks = [
-            (block, np.flatnonzero(shared).tolist(), self.store, plan)
-            for block, shared in enumerate(held @ wanted.T)
+            (block, np.flatnonzero(senders).tolist(), len(self.cells), self.store, plan)
+            for block, senders in enumerate(visits.T)
         ]
         results = self.map("Neighbours: search", append_stages.search_block, tasks)
         sent, dirty = zip(*results, strict=True)

@@ -1,26 +1,18 @@
 """The tasks that add rows to a graph, in the order they run. Each holds one block.
 
-A new row is compared with the rows that share one of its cells, as in a build. A row is *dirty* if
-it is new or its first k candidates change. Only the edges at dirty rows are weighed again.
+A new row is compared with the rows of the cells that it probes, and each may gain the other. A row
+is *dirty* if it is new or its first k candidates change. Only their edges are weighed again.
 """
 
 import numpy as np
 
 from emsl_dist.graph.assembly import ENTRY, assemble
 from emsl_dist.graph.copies import Scales
-from emsl_dist.graph.search import Neighbours
-from emsl_dist.graph.stages import (
-    Arrivals,
-    Plan,
-    choices_of,
-    key_of,
-    records_of,
-    row_and_block,
-    settle_copies,
-    settle_lists,
-    stored_columns,
-)
-from emsl_dist.kernels.nearest import meet_in_cells
+from emsl_dist.graph.plan import Arrivals, Plan, key_of, read_cells, records_of, row_and_block
+from emsl_dist.graph.recall import EVERY_CELL
+from emsl_dist.graph.search import ByCell, Neighbours, Search
+from emsl_dist.graph.stages import choices_of, settle_copies, settle_lists, stored_columns
+from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.graph_store import BlockSummary, GraphStore, StoreWriter
 from emsl_dist.store.shuffle import Inbox
 
@@ -28,14 +20,14 @@ from emsl_dist.store.shuffle import Inbox
 def admit_block(
     block: int, arrivals: Arrivals, store: GraphStore, scales: Scales, plan: Plan
 ) -> np.ndarray:
-    """Find the copies among the new rows. Marks the cells of all nodes, and of the new leaders."""
-    new, cells = arrivals.nodes.read(plan.node), _cells(store, block)
+    """Find the copies among the new rows. Marks the cells that the new leaders probe."""
+    new = arrivals.nodes.read(plan.node)
     old, known = new[:0], np.empty(0, int)
     if len(new):
         rows, copies = store.read("rows", block), store.read("copies", block)
-        leaders = rows.copy()
-        leaders[_positions(rows, copies[:, 0])] = copies[:, 2]
-        is_near = np.isin(scales.pools[cells[:, 0]], scales.pools[new["cells"][:, 0]])
+        leaders, cells = rows.copy(), store.read("cells", block)
+        leaders[positions_in(rows, copies[:, 0])] = copies[:, 2]
+        is_near = np.isin(scales.pools[cells], scales.pools[new["cell"]])
         near = np.flatnonzero(np.isin(leaders, leaders[is_near]))
         near = near[np.argsort(rows[near])]
         features = store.read("features", block)[near, : plan.n_searched]
@@ -43,38 +35,50 @@ def admit_block(
         old = records_of(plan.node, rows[near], digests, cells[near], features)
         known = np.searchsorted(rows[near], leaders[near])
     new = settle_copies(block, np.concatenate([old, new]), known, scales, plan)
-    (plan.scratch / f"leaders/{block}").write_arrays({"nodes": new})
-    marks = np.zeros((2, len(scales.pools) + 1), bool)  # the last place takes the gaps
-    marks[0, cells] = marks[:, new["cells"]] = True
-    return marks[:, :-1]
+    probes, marks = np.empty((len(new), 0), np.int32), np.zeros(len(scales.pools) + 1, bool)
+    if plan.n_probes == EVERY_CELL:
+        marks[:] = len(new) > 0
+    elif len(new):
+        probes = read_cells(plan.scratch).probes(new["features"], plan.n_probes)
+        marks[probes] = True  # the last place takes the gaps
+    (plan.scratch / f"leaders/{block}").write_arrays({"nodes": new, "probes": probes})
+    return marks[:-1]
 
 
 def search_block(
-    block: int, senders: list[int], store: GraphStore, plan: Plan
+    block: int, senders: list[int], n_cells: int, store: GraphStore, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compare the block's leaders with the senders' new ones. Also returns its dirty old rows."""
     if not senders:
         nothing = np.empty(0, np.int32)
         return plan.send("shortlists", block, np.empty(0, plan.shortlist), nothing), nothing
-    rows, cells = store.read("rows", block), _cells(store, block, plan.knn == "exact")
+    rows, cells = store.read("rows", block), store.read("cells", block)
+    if is_exact := plan.n_probes == EVERY_CELL:
+        cells[:], n_cells = 0, 1
     cells[np.isin(rows, store.read("copies", block)[:, 0])] = -1
     features = np.ascontiguousarray(store.read("features", block)[:, : plan.n_searched])
     kth, last = store.read("candidate_distances", block)[:, [plan.k - 1, -1]].T.copy()
-    gains = Neighbours.none(len(rows), plan.n_candidates)
-    own = _new_leaders(block, plan)
-    unused = Neighbours.none(len(own[0]), 1)  # each new row's list is filled as a guest's
+    gaining, hosts = Search(features, plan.n_candidates, limits=last), ByCell.of(cells, n_cells)
+    own = (plan.scratch / f"leaders/{block}").read_arrays()["nodes"]
+    own_cells = np.zeros(len(own), int) if is_exact else own["cell"]
+    old = features, key_of(rows, block), hosts
+    new = own["features"].copy(), key_of(own["row"], block), ByCell.of(own_cells, n_cells)
+    is_held = np.append(hosts.sizes + new[2].sizes > 0, False)
 
     shortlists, homes = [], []
     for sender in senders:
-        keys, their_cells, points = _new_leaders(sender, plan)
-        order = np.argsort(their_cells, axis=None)
-        starts = np.searchsorted(their_cells.ravel()[order], np.arange(their_cells.max() + 2))
-        guests = keys, starts, order // their_cells.shape[1], points
-        found = Neighbours.none(len(keys), plan.n_candidates)
-        meet_in_cells(key_of(rows, block), cells, features, last, *gains, *guests, *found)
-        meet_in_cells(*own, np.full(len(own[0]), -1, np.float32), *unused, *guests, *found)
-        shortlists.append(_shortlists(row_and_block(keys)[0], found, plan))
+        arrays = (plan.scratch / f"leaders/{sender}").read_arrays()
+        probes = np.zeros((len(arrays["nodes"]), 1), int) if is_exact else arrays["probes"]
+        coming = np.flatnonzero(is_held[probes].any(axis=1))
+        guests, visits = arrays["nodes"].take(coming), ByCell.of(probes[coming], n_cells)
+        points, keys = guests["features"].copy(), key_of(guests["row"], sender)
+        search = Search(points, plan.n_candidates, keys)
+        search.offer_by_cell(*old, visits)
+        search.offer_by_cell(*new, visits)
+        gaining.offer_by_cell(points, keys, visits, hosts)
+        shortlists.append(_shortlists(guests["row"], search.found(), plan))
         homes.append(np.full(len(shortlists[-1]), sender))
+    gains = gaining.found()
     shortlists.append(_shortlists(rows, gains, plan))
     homes.append(np.full(len(shortlists[-1]), block))
     sent = plan.send("shortlists", block, np.concatenate(shortlists), np.concatenate(homes))
@@ -89,16 +93,20 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     old = np.flatnonzero(np.isin(rows, np.concatenate([shortlists["row"], leaders])))
     keys = key_of(stored.rows[old], stored.blocks[old])
     before = records_of(plan.shortlist, rows[old], stored.distances[old], keys)
-    changed, found, new_radius = settle_lists(block, np.concatenate([before, shortlists]), plan)
+    offers = np.concatenate([before, shortlists])
+    owners, places = np.unique(offers["row"], return_inverse=True)
+    merged = Neighbours.none(len(owners), plan.n_candidates)
+    merged.merge(places, offers["distances"], offers["keys"])
+    changed, found, new_radius = settle_lists(block, owners, merged, plan)
     lists = {"rows": changed, "radii": new_radius, **found._asdict()}
-    (plan.scratch / f"lists/{block}").write_arrays(lists)
+    (plan.settled / f"lists/{block}").write_arrays(lists)
 
     is_same = np.ones(len(rows), bool)
     is_same[old] = False
     everyone = np.concatenate([rows[is_same], changed])
     order = np.argsort(everyone)
     radii = np.concatenate([radius[is_same], new_radius])[order]
-    (plan.scratch / f"radii/{block}").write_arrays({"rows": everyone[order], "radii": radii})
+    (plan.settled / f"radii/{block}").write_arrays({"rows": everyone[order], "radii": radii})
 
     is_dirty = _dirty(store, plan)
     made = is_dirty[changed, None] | is_dirty[found.keys[:, : plan.k] >> 32]
@@ -119,7 +127,7 @@ def write_block(
     writer: StoreWriter,
 ) -> BlockSummary:
     """Write the block anew, unless nothing in it has changed."""
-    lists, is_dirty = (plan.scratch / f"lists/{block}").read_arrays(), _dirty(store, plan)
+    lists, is_dirty = (plan.settled / f"lists/{block}").read_arrays(), _dirty(store, plan)
     is_touched = len(lists["rows"]) or entries.count(ENTRY)
     if not (is_touched or is_dirty[store.read("halo_rows", block)].any()):
         return store.blocks[block]
@@ -139,7 +147,7 @@ def write_block(
         "candidate_distances": lists["distances"][:split],
         "candidate_blocks": blocks,
     }
-    changed, columns = _positions(old.rows, lists["rows"][:split]), {}
+    changed, columns = positions_in(old.rows, lists["rows"][:split]), {}
     for name, more in added.items():
         values = np.concatenate([store.read(name, block), more])
         if name in updates:
@@ -147,20 +155,6 @@ def write_block(
         columns[name] = values.take(order, axis=0)
     copies = store.read("copies", block), (plan.scratch / f"copies/{block}").read_arrays()["copies"]
     return writer.write_block(block, adjacency, copies=np.concatenate(copies), **columns)
-
-
-def _cells(store: GraphStore, block: int, is_exact: bool = False) -> np.ndarray:
-    """All the cells of each node. In an exact search, there is one cell for everyone."""
-    if is_exact:
-        return np.zeros((store.blocks[block].n_rows, 1), np.int32)
-    return np.column_stack([store.read("cells", block), store.read("other_cells", block)])
-
-
-def _new_leaders(block: int, plan: Plan) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Their keys, cells and features."""
-    nodes = (plan.scratch / f"leaders/{block}").read_arrays()["nodes"]
-    cells = np.zeros((len(nodes), 1), np.int32) if plan.knn == "exact" else nodes["cells"].copy()
-    return key_of(nodes["row"], block), cells, nodes["features"].copy()
 
 
 def _shortlists(rows: np.ndarray, found: Neighbours, plan: Plan) -> np.ndarray:
@@ -174,8 +168,3 @@ def _dirty(store: GraphStore, plan: Plan) -> np.ndarray:
     flags = np.zeros(int(searched["n_rows"]) + 1, bool)
     flags[searched["dirty"]] = flags[store.n_rows : -1] = True
     return flags
-
-
-def _positions(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    order = np.argsort(rows)
-    return order[np.searchsorted(rows, wanted, sorter=order)]

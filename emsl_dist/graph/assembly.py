@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.graph_store import Adjacency
 
 # One entry of W: `row` lies in the receiving block, and `other` in `other_block`.
@@ -27,8 +28,7 @@ def assemble(
     halo_blocks = np.concatenate([old.halo_blocks, entries["other_block"][is_cut][first[is_new]]])
 
     columns = np.concatenate([rows, halo_rows])
-    by_row = np.argsort(columns).astype(np.int32)
-    tails, heads = (by_row[np.searchsorted(columns[by_row], entries[e])] for e in ("row", "other"))
+    tails, heads = positions_in(rows, entries["row"]), positions_in(columns, entries["other"])
     matrix = sp.csr_array((entries["weight"], (tails, heads)), shape=(len(rows), len(columns)))
     if n_old:
         indices = old.indices + (old.indices >= n_old) * np.int32(len(rows) - n_old)

@@ -1,10 +1,11 @@
 """Drive the stages of a build. The driver holds only samples, centres and counts."""
 
 import hashlib
+import logging
 import os
 import time
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,26 @@ import scipy.sparse as sp
 from distributed import Client
 
 from emsl_dist.errors import InputError
-from emsl_dist.graph import partition, stages
+from emsl_dist.graph import block_search, chunk_stages, partition, recall, stages
 from emsl_dist.graph.assembly import ENTRY
-from emsl_dist.graph.copies import Scales
+from emsl_dist.graph.cells import (
+    CELLS_PER_GROUP,
+    MOST_UNGROUPED_CELLS,
+    SAMPLES_PER_CELL,
+    Cells,
+    fit_centres,
+)
+from emsl_dist.graph.copies import Scales, lots
 from emsl_dist.graph.pipeline import Arrays, Pipeline
+from emsl_dist.graph.plan import Arrivals, Plan, row_and_block
 from emsl_dist.graph.reduction import KEPT_COMPONENTS, METRICS, Reduction, fit_reduction
+from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.source import Source
 from emsl_dist.limits import MAX_COLUMNS, MAX_NEIGHBORS, check_choice, check_count
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.store.graph_store import GraphStore, StoreWriter
+from emsl_dist.store.shuffle import Inbox, inboxes
 from emsl_dist.version import __version__
 
 SEARCHES = ("auto", "nndescent", "exact")
@@ -29,8 +40,9 @@ SEARCHES = ("auto", "nndescent", "exact")
 LEAST_CANDIDATES = 30
 _ALWAYS_EXACT_ROWS = 20_000
 _SAMPLE_VALUES = 2**24
-_SAMPLES_PER_CELL = 24
+_SAMPLES_PER_GROUP = 200
 _SPARSE_SAMPLE_ROWS, _SPARSE_SAMPLE_VALUES = 50_000, 2**22
+logger = logging.getLogger("emsl_dist")
 
 
 @dataclass(frozen=True)
@@ -108,30 +120,22 @@ class _Build(Pipeline):
         n_blocks = int(model.pop("n_blocks"))
         self.warn_of_wild_rows(model.pop("wild_rows"), ids)
         reduction = Reduction.from_arrays(model)
-        model |= self.once("partition", self._partition, model["centres"], n_blocks)
-        block_of_cell = model["block_of_cell"]
-        plan = stages.Plan(
+        rough, share = model.pop("rough_centres"), model.pop("sampled_share").item()
+        model |= self.once("cells", self._fit_cells, rough, share)
+        cells = Cells.of(model)
+        model |= self.once("partition", self._partition, len(cells), n_blocks)
+        plan = Plan(
             self.scratch,
             self.k,
             max(self.k, LEAST_CANDIDATES),
-            choose_search(settings.knn, self.source.n_rows),
             reduction.n_searched,
             reduction.n_kept,
-            int(block_of_cell.max()) + 1,
+            int(model["block_of_cell"].max()) + 1,
             int(settings.random_state),
         )
-
-        arrivals = self.route(block_of_cell, plan)
-        scales = Scales.of(model["centres"])
-        members = self.shuffle(
-            "copies", "members", stages.send_leaders, arrivals, block_of_cell, scales, plan
-        )
-        searched = [
-            [own, *(other for other in members if plan.knn == "exact" and other is not own)]
-            for own in members
-        ]
-        shortlists = self.shuffle("search", "shortlists", stages.search_block, searched, plan)
-        choices = self.shuffle("merge", "choices", stages.merge_block, shortlists, plan)
+        arrivals = self.route(model["block_of_cell"], plan)
+        admitted = self.once("copies", self._admit, arrivals, cells, plan)
+        plan, choices, searched = self._find_neighbours(admitted, cells, plan)
         entries = self.shuffle("weigh", "entries", stages.weigh_block, choices, plan)
 
         start = time.perf_counter()
@@ -147,7 +151,7 @@ class _Build(Pipeline):
         record = settings.as_json() | {
             "n_neighbors": self.k,
             "n_candidates": plan.n_candidates,
-            "search": plan.knn,
+            **searched,
             "column_names": self.source.column_names,
             "reading": self.source.reading,
             "seconds": self.seconds,
@@ -172,7 +176,7 @@ class _Build(Pipeline):
         # Features in memory are known by their values already; a file only by its name and date.
         tasks = [(rows, source.name, source.is_lazy) for rows in self._picks(max(n_picks, 1000))]
         samples, checksums = zip(
-            *self.map_source("Reading", stages.sample_chunk, tasks), strict=True
+            *self.map_source("Reading", chunk_stages.sample_chunk, tasks), strict=True
         )
         key = hashlib.sha256(repr((self.writer.fingerprint, checksums)).encode()).hexdigest()
         self.scratch = self.writer.use_scratch(key)
@@ -193,27 +197,112 @@ class _Build(Pipeline):
         )
 
         n_cells = partition.choose_n_cells(source.n_rows, n_blocks)
-        n_picks = min(_SAMPLES_PER_CELL * n_cells, _SAMPLE_VALUES // reduction.n_searched)
-        sample, noticed = self.reduce(reduction, self._picks(max(n_picks, n_cells)))
+        n_picks = SAMPLES_PER_CELL * min(n_cells, MOST_UNGROUPED_CELLS)
+        n_picks = max(n_picks, _SAMPLES_PER_GROUP * n_cells // CELLS_PER_GROUP)
+        n_picks = min(n_picks, _SAMPLE_VALUES // reduction.n_searched)
+        n_picks = max(n_picks, min(n_cells, MOST_UNGROUPED_CELLS), n_cells // CELLS_PER_GROUP)
+        sample, noticed = self.reduce(reduction, self._picks(n_picks))
         # Cells are sized by the rows that are searched. The count is an estimate.
         if (n_distinct := int(noticed["n_distinct"])) < 0.8 * source.n_rows:
             n_cells = partition.choose_n_cells(n_distinct, n_blocks)
+        else:
+            n_distinct = source.n_rows
+        is_grouped = n_cells > MOST_UNGROUPED_CELLS
+        n_rough = n_cells // CELLS_PER_GROUP if is_grouped else n_cells
         return reduction.to_arrays() | {
-            "centres": partition.fit_centres(sample, n_cells, settings.random_state),
+            "rough_centres": fit_centres(sample, n_rough, settings.random_state),
+            "sampled_share": np.array(is_grouped * SAMPLES_PER_CELL * n_cells / n_distinct),
             "n_blocks": np.array(n_blocks),
             "wild_rows": noticed["wild_rows"],
         }
 
-    def _partition(self, centres: np.ndarray, n_blocks: int) -> Arrays:
-        links, sizes = sp.csr_array((len(centres),) * 2, dtype=int), np.zeros(len(centres), int)
+    def _fit_cells(self, rough: np.ndarray, share: float) -> Arrays:
+        """Fit each rough cell's own cells, to a share of its rows. With no share, keep them."""
+        groups, seed = [rough], int(self.settings.random_state)
+        if share:
+            chunks = range(len(self.source.bounds) - 1)
+            tasks = [(index, share, rough, seed, self.scratch) for index in chunks]
+            sent = np.stack(list(self.map("Sampling", chunk_stages.send_samples, tasks)))
+            fits = [(box, rough.shape[1], seed) for box in inboxes(self.scratch / "samples", sent)]
+            groups = [g for some in self.map("Cells", chunk_stages.fit_groups, fits) for g in some]
+        return {"centres": np.concatenate(groups), "group_sizes": np.array(list(map(len, groups)))}
+
+    def _partition(self, n_cells: int, n_blocks: int) -> Arrays:
+        links, sizes = sp.csr_array((n_cells, n_cells), dtype=int), np.zeros(n_cells, int)
         reach = 0.0
-        for chunk in self.assign(centres, np.inf):
+        for chunk in self.assign(partition.linking_share(self.source.n_rows, n_cells), np.inf):
             links, sizes = links + chunk.links, sizes + chunk.sizes
             reach += chunk.reach * chunk.sizes.sum() / self.source.n_rows
         # A centre lies nearer to the m rows that it is the mean of than to new ones.
-        m = max(self.source.n_rows / len(centres), 1.01)
+        m = max(self.source.n_rows / n_cells, 1.01)
         reach *= ((m + 1) / (m - 1)) ** 2
         return {
             "block_of_cell": partition.cut(links, sizes, n_blocks, self.settings.random_state),
             "cell_reach": np.array([reach]),
         }
+
+    def _admit(self, arrivals: list[Arrivals], cells: Cells, plan: Plan) -> Arrays:
+        """Where each cell's leaders lie, and a sample of them."""
+        n_drawn = min(recall.SAMPLE_ROWS, _SAMPLE_VALUES // plan.n_searched)
+        # Twice its share from each block, so that the blocks hardly show in the sample.
+        share, scales = 2 * n_drawn / self.source.n_rows, Scales.of(cells)
+        tasks = [
+            (block, arrived, 16 + int(share * arrived.nodes.count(plan.node)), scales, plan)
+            for block, arrived in enumerate(arrivals)
+        ]
+        reports = self.map("Neighbours: copies", stages.admit_block, tasks)
+        numbers, pieces, nodes = map(np.concatenate, zip(*reports, strict=True))
+        drawn = nodes[np.argsort(lots(nodes["digest"], plan.seed + 1))[:n_drawn]]
+        sample = {"rows": drawn["row"], "homes": drawn["cell"], "features": drawn["features"]}
+        return {"cells": numbers, "pieces": pieces} | sample
+
+    def _find_neighbours(
+        self, admitted: Arrays, cells: Cells, plan: Plan
+    ) -> tuple[Plan, list[Inbox], dict[str, Any]]:
+        """Returns the plan that was followed, each block's choices, and a record of the search."""
+        knn = choose_search(self.settings.knn, self.source.n_rows)
+        if knn == "exact":
+            choices = self._search(np.empty(0, int), plan)[0]
+            return plan, choices, {"search": knn, "n_probes": None, "recall": 1.0}
+
+        truth = self.once("sample", self._search_sample, admitted, plan)
+        sample = recall.Sample(admitted["features"], **truth)
+        plan = replace(plan, n_probes=sample.choose_probes(cells), descends=knn == "nndescent")
+        choices, distances = self._search(admitted["rows"], plan)
+        if plan.descends and (share := sample.recall(distances)) < recall.TARGET:
+            logger.info("NN-descent found %.3f of the neighbours. Searching by cells.", share)
+            plan, knn = replace(plan, descends=False), "auto"
+            choices, distances = self._search(admitted["rows"], plan)
+        if (share := sample.recall(distances)) < recall.TARGET:
+            warnings.warn(
+                f"The search found {share:.1%} of a sample's true neighbours, short of "
+                f"{recall.TARGET:.0%}: these features spread over too many dimensions. Use fewer "
+                "n_components (--components), or knn='exact' (--knn exact), which is quadratic.",
+                stacklevel=5,
+            )
+        is_exact = plan.n_probes == recall.EVERY_CELL and not plan.descends
+        record = {"search": "exact" if is_exact else knn, "n_probes": plan.n_probes}
+        return plan, choices, record | {"recall": round(share, 4)}
+
+    def _search_sample(self, admitted: Arrays, plan: Plan) -> Arrays:
+        cells, pieces = admitted["cells"], admitted["pieces"]
+        owned = (pieces[:, 0] == block for block in range(plan.n_blocks))
+        tasks = [(cells[is_own], pieces[is_own], plan) for is_own in owned]
+        true = Neighbours.none(len(admitted["rows"]), plan.k)
+        for found in self.map("Neighbours: sample", block_search.search_sample, tasks):
+            true.merge(np.arange(len(true.keys)), *found)
+        return {"distances": true.distances, "cells": row_and_block(true.keys)[1]}
+
+    def _search(self, sampled: np.ndarray, plan: Plan) -> tuple[list[Inbox], np.ndarray]:
+        """Each block's choices, and the distances on the lists of the `sampled` rows."""
+
+        def stage() -> Arrays:
+            tasks = [(block, sampled, plan) for block in range(plan.n_blocks)]
+            sent, distances = [], np.full((len(sampled), plan.k), np.inf, np.float32)
+            for pieces, own in self.map("Neighbours: search", stages.search_block, tasks):
+                sent.append(pieces)
+                distances = np.minimum(distances, own)
+            return {"sent": np.stack(sent), "distances": distances}
+
+        result = self.once(plan.attempt, stage)
+        return inboxes(plan.settled / "choices", result["sent"]), result["distances"]

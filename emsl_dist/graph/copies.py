@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from emsl_dist.graph.search import nearest
+from emsl_dist.graph.cells import Cells
 from emsl_dist.kernels.near_copies import lead_groups
-from emsl_dist.kernels.nearest import squared_distances
 
 _VALUES_IN_CACHE = 2**15
 _SKETCH_LENGTH = 1024
@@ -61,6 +60,12 @@ def distinct(digests: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(digests, return_index=True)[1])
 
 
+def lots(digests: np.ndarray, seed: int) -> np.ndarray:
+    """A number in [0, 1) for each row, to sample by. Copies agree, in whichever chunks they lie."""
+    mixed = _salts(digests + np.uint64(seed))
+    return (mixed >> np.uint64(11)) / 2.0**53
+
+
 def sketch(digests: np.ndarray) -> np.ndarray:
     """The smallest digests, from which `count_distinct` works. Sketches can be joined."""
     return np.unique(digests)[:_SKETCH_LENGTH]
@@ -82,16 +87,17 @@ class Scales(NamedTuple):
     horizons: np.ndarray  # from each centre to halfway to the nearest one of another pool
 
     @classmethod
-    def of(cls, centres: np.ndarray) -> Self:
-        cells = np.arange(len(centres))
-        if len(centres) < 2:
+    def of(cls, all_cells: Cells) -> Self:
+        cells = np.arange(len(all_cells))
+        if len(cells) < 2:
             return cls(0.0, cells, np.zeros(1, np.float32))
-        near = nearest(centres, centres, min(len(centres), _MOST_CELLS_A_SET + 1))
-        distances = squared_distances(centres, centres, near)
+        distances, near = all_cells.nearest(
+            all_cells.centres, min(len(cells), _MOST_CELLS_A_SET + 1)
+        )
         widest = float(np.median(distances[:, 1])) * _WIDEST_SHARE**2
         inside = distances <= widest
         inside[inside[:, -1]] = False
-        pools = np.minimum(cells, np.where(inside, near, len(centres)).min(axis=1))
+        pools = np.minimum(cells, np.where(inside, near, len(cells)).min(axis=1))
         return cls(widest, _roots(pools), distances[cells, np.maximum(inside.sum(axis=1), 1)] / 4)
 
 

@@ -120,6 +120,11 @@ class Graph:
         return sum(block.n_copies for block in self.store.blocks)
 
     @property
+    def recall(self) -> float | None:
+        """The share of a sample's true neighbours that the build found; None if it is not known."""
+        return self.store.manifest["settings"].get("recall")
+
+    @property
     def n_features(self) -> int | None:
         """Columns of the features that it was built from; None if it came from a matrix."""
         model = self.store.manifest["model"]
@@ -169,6 +174,8 @@ class Graph:
         if settings:
             lines["features"] = f"{self.n_features:,}, metric {settings['metric']}"
             lines["neighbours"] = f"{settings['n_neighbors']}, search {settings['search']}"
+        if self.recall is not None:
+            lines["recall"] = f"{self.recall:.3f} of the true neighbours, at the build"
         if added := [addition["n_rows"] for addition in store.manifest.get("additions", ())]:
             lines["added"] = f"{sum(added):,} samples since the build"
         if store.has("copies"):

@@ -8,15 +8,17 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.errors import InputError
+from emsl_dist.graph.cells import Cells
+from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.reduction import Reduction
-from emsl_dist.graph.search import Neighbours, nearest
+from emsl_dist.graph.search import ByCell, Search
 from emsl_dist.graph.source import Source, finite_rows
 from emsl_dist.graph.weights import edge_weights, radii
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
-_PROBED_CELLS = 24
+_PROBED_CELLS = 24  # in a graph that records no number
 _COMBINED_VALUES = 2**20
 _Columns = slice | list[int]
 
@@ -177,16 +179,13 @@ def _attach(
 ) -> tuple[Attachment, list[int]]:
     """Also returns the blocks that were searched."""
     settings, searched = store.manifest["settings"], []
-    found = Neighbours.none(len(queries), settings["n_neighbors"])
-    is_exact = settings["search"] == "exact"
-    probes = nearest(queries, model["centres"], min(_PROBED_CELLS, len(model["centres"])))
-    by_cell = np.argsort(probes, axis=None, kind="stable")
-    starts = np.searchsorted(probes.ravel()[by_cell], np.arange(len(model["centres"]) + 1))
-    askers = np.split(by_cell // probes.shape[1], starts[1:-1])
+    search, cells = Search(queries, settings["n_neighbors"]), Cells.of(model)
+    is_exact = settings["search"] == "exact" or settings.get("n_probes") == EVERY_CELL
+    n_probes = min(settings.get("n_probes") or _PROBED_CELLS, len(cells))
+    askers = ByCell.of(cells.probes(queries[: 0 if is_exact else None], n_probes), len(cells))
 
     for block in range(len(store.blocks)):
-        wanted = [c for c in np.flatnonzero(model["block_of_cell"] == block) if len(askers[c])]
-        if not (wanted or is_exact):
+        if not (is_exact or askers.sizes[model["block_of_cell"] == block].any()):
             continue
         rows = store.read("rows", block)
         # A set of copies stands as its leader, or it would fill a sample's whole list.
@@ -198,13 +197,12 @@ def _attach(
         # A node's radius rides in the low bits of its key.
         keys = (rows.astype(np.int64) << 32 | store.read("radii", block).view(np.uint32))[nodes]
         if is_exact:
-            found.consider(np.arange(len(queries)), queries, points, keys)
-            continue
-        cells = store.read("cells", block)[nodes]
-        for cell in wanted:
-            if len(inside := np.flatnonzero(cells == cell)):
-                found.consider(askers[cell], queries[askers[cell]], points[inside], keys[inside])
+            search.offer(points, keys)
+        else:
+            members = ByCell.of(store.read("cells", block)[nodes], len(cells))
+            search.offer_by_cell(points, keys, members, askers)
 
+    found = search.found()
     node_radii = found.keys.astype(np.uint32).view(np.float32)
     weights = edge_weights(found.distances, radii(found.distances)[:, None], node_radii)
     weights[found.keys < 0] = 0

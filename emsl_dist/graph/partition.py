@@ -13,16 +13,14 @@ from dask.utils import format_bytes
 from distributed import Client
 
 from emsl_dist.errors import InputError
-from emsl_dist.graph.search import nearest
+from emsl_dist.graph.cells import ROWS_PER_CELL
 from emsl_dist.runtime.cluster import local_threads
 from emsl_dist.runtime.internals import MEMORY_LIMIT
 from emsl_dist.runtime.layout import working_bytes
 from emsl_dist.runtime.roster import Roster
 
-# Each sample is searched in this many cells. Two neighbours need to meet in one.
-OVERLAP = 5
-_ROWS_PER_CELL = 140
-_USUAL_MOST_CELLS = 4096
+LINKED_CELLS = 5
+_LINKING_ROWS, _LINKING_ROWS_PER_CELL = 2**17, 12
 _LEAST_CELLS_PER_BLOCK = 16
 _CACHE_FRIENDLY_ROWS = 36_000
 _LEAST_USEFUL_ROWS = 800
@@ -76,22 +74,12 @@ def choose_n_blocks(n_rows: int, k: int, row_bytes: int, capacity: Capacity) -> 
 
 
 def choose_n_cells(n_rows: int, n_blocks: int) -> int:
-    usual = min(n_rows // _ROWS_PER_CELL, _USUAL_MOST_CELLS)
-    return min(n_rows, max(usual, _LEAST_CELLS_PER_BLOCK * n_blocks))
+    return min(n_rows, max(n_rows // ROWS_PER_CELL, _LEAST_CELLS_PER_BLOCK * n_blocks))
 
 
-def fit_centres(sample: np.ndarray, n_cells: int, seed: int) -> np.ndarray:
-    """A few Lloyd steps. Cells need only be compact, and stay more even short of convergence."""
-    centres = sample[np.random.default_rng(seed).permutation(len(sample))[:n_cells]]
-    for _ in range(4):
-        cells = nearest(sample, centres, 1)[:, 0]
-        members = sp.csr_array(
-            (np.ones(len(cells), np.float32), (cells, np.arange(len(cells)))),
-            shape=(len(centres), len(cells)),
-        )
-        counts = members.sum(axis=1)[:, None]
-        centres = np.where(counts > 0, members @ sample / np.maximum(counts, 1), centres)
-    return centres
+def linking_share(n_rows: int, n_cells: int) -> float:
+    """The share of the rows that link their cells. More would only enlarge the driver's graph."""
+    return max(_LINKING_ROWS, _LINKING_ROWS_PER_CELL * n_cells) / n_rows
 
 
 def cell_links(cells: np.ndarray, n_cells: int) -> sp.csr_array:

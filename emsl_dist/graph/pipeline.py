@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
-from emsl_dist.graph import partition, stages
+from emsl_dist.graph import chunk_stages, partition
 from emsl_dist.graph.copies import count_distinct, distinct
+from emsl_dist.graph.plan import Arrivals, Plan
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.source import Source
 from emsl_dist.runtime.tasks import run_tasks
@@ -19,6 +20,7 @@ from emsl_dist.store.commit import ConflictError, Pointer
 from emsl_dist.store.location import Location, pack_arrays
 from emsl_dist.store.shuffle import Inbox, inboxes
 
+_VALUES_PER_SENDER = 2**23
 Arrays = dict[str, np.ndarray]
 logger = logging.getLogger("emsl_dist")
 
@@ -77,7 +79,7 @@ class Pipeline:
     ) -> tuple[np.ndarray, Arrays]:
         """Reduce every chunk. Returns the distinct rows among `picks`, and what was noticed."""
         tasks = [(index, rows, reduction, self.scratch) for index, rows in enumerate(picks)]
-        reports = self.map_source("Reducing", stages.reduce_chunk, tasks)
+        reports = self.map_source("Reducing", chunk_stages.reduce_chunk, tasks)
         samples, digests, sketches, wild = zip(*reports, strict=True)
         noticed = {
             "n_distinct": np.array(count_distinct(list(sketches))),
@@ -96,21 +98,24 @@ class Pipeline:
                 stacklevel=5,
             )
 
-    def assign(self, centres: np.ndarray, reach: float) -> Iterator[partition.Assignment]:
-        tasks = [(i, centres, reach, self.scratch) for i in range(len(self.source.bounds) - 1)]
-        return self.map("Partitioning", stages.assign_chunk, tasks)
+    def assign(self, linked: float, reach: float) -> Iterator[partition.Assignment]:
+        tasks = [(i, linked, reach, self.scratch) for i in range(len(self.source.bounds) - 1)]
+        return self.map("Partitioning", chunk_stages.assign_chunk, tasks)
 
-    def route(
-        self, block_of_cell: np.ndarray, plan: stages.Plan, first_row: int = 0
-    ) -> list[stages.Arrivals]:
+    def route(self, block_of_cell: np.ndarray, plan: Plan, first_row: int = 0) -> list[Arrivals]:
         """Send the reduced rows, numbered from `first_row`, to their blocks."""
 
         def stage() -> Arrays:
-            starts = enumerate(self.source.bounds[:-1])
-            tasks = [(index, first_row + start, block_of_cell, plan) for index, start in starts]
-            nodes, rests = zip(*self.map("Routing", stages.route_chunk, tasks), strict=True)
+            # Reduced chunks can be small, and each sender costs every block a read.
+            starts = self.source.bounds[:-1]
+            step = max(1, _VALUES_PER_SENDER // (plan.n_kept * max(np.diff(self.source.bounds))))
+            tasks = [
+                (range(len(starts))[i : i + step], first_row + starts[i], block_of_cell, plan)
+                for i in range(0, len(starts), step)
+            ]
+            nodes, rests = zip(*self.map("Routing", chunk_stages.route_chunks, tasks), strict=True)
             return {"nodes": np.stack(nodes), "rests": np.stack(rests)}
 
         sent = self.once("route", stage)
         nodes, rests = (inboxes(self.scratch / name, sent[name]) for name in ("nodes", "rests"))
-        return list(map(stages.Arrivals, nodes, rests))
+        return list(map(Arrivals, nodes, rests))

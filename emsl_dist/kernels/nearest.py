@@ -1,121 +1,59 @@
-"""Keep each query's nearest few candidates."""
+"""Distances, and lists of each query's nearest few candidates."""
 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from emsl_dist.kernels.compiling import compiled
-from emsl_dist.kernels.simd import intrinsic, kernel, lanes_at_most, load, minimum, store
+from emsl_dist.kernels.simd import intrinsic, kernel
 
-STRIDE = 64
-
-
-@kernel
-def keep_smallest(
-    lanes: np.ndarray, tile: np.ndarray, offset: int, distances: np.ndarray, indices: np.ndarray
-) -> None:
-    """Merge each row of `tile`, whose columns are numbered from `offset`, into a sorted list.
-
-    The tile's width is a multiple of STRIDE, and `lanes` is the token for that many.
-    """
-    k, per_row = distances.shape[1], tile.shape[1] // STRIDE
-    stretches, least = tile.reshape(-1, STRIDE), np.empty((1, STRIDE), np.float32)
-    for i in range(len(tile)):
-        first, limit = i * per_row, distances[i, k - 1]
-        if limit == np.inf and k <= STRIDE:
-            limit = _bound(lanes, stretches[first : first + per_row], least, k)
-        for stretch in range(per_row):
-            hits = lanes_at_most(load(stretches, first + stretch, lanes), limit)
-            while hits:
-                column = stretch * STRIDE + np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
-                hits &= hits - np.uint64(1)
-                distance, slot = tile[i, column], k - 1
-                if distance < distances[i, slot]:
-                    while slot > 0 and distances[i, slot - 1] > distance:
-                        distances[i, slot] = distances[i, slot - 1]
-                        indices[i, slot] = indices[i, slot - 1]
-                        slot -= 1
-                    distances[i, slot], indices[i, slot] = distance, offset + column
-            limit = min(limit, distances[i, k - 1])
-
-
-@compiled(inline="always")
-def _bound(lanes: np.ndarray, stretches: np.ndarray, least: np.ndarray, k: int) -> np.float32:
-    """The k-th of the lanes' minima, which bounds the k-th of the row. Few values pass it."""
-    running, limit = load(stretches, 0, lanes), np.float32(np.inf)
-    for stretch in range(1, len(stretches)):
-        running = minimum(running, load(stretches, stretch, lanes))
-    store(least, 0, running)
-    for lane in range(STRIDE):
-        enough = _count_bits(lanes_at_most(running, least[0, lane])) >= k
-        limit = min(limit, least[0, lane] if enough else np.float32(np.inf))
-    return limit
-
-
-@kernel
-def improve_lists(
-    lanes: np.ndarray,
-    tile: np.ndarray,
-    queries: np.ndarray,
-    query_keys: np.ndarray,
-    owners: np.ndarray,
-    points: np.ndarray,
-    keys: np.ndarray,
-    distances: np.ndarray,
-    indices: np.ndarray,
-) -> None:
-    """Offer the points to the sorted list of each query's owner, except the query itself.
-
-    `tile` holds lower bounds of the squared distances, padded as for `keep_smallest`. Only a point
-    that may enter a list, and is not on it yet, is measured.
-    """
-    k, per_row = distances.shape[1], tile.shape[1] // STRIDE
-    stretches, least = tile.reshape(-1, STRIDE), np.empty((1, STRIDE), np.float32)
-    for i in range(len(tile)):
-        owner, first, done = owners[i], i * per_row, np.float32(-np.inf)
-        limit = distances[owner, k - 1]
-        if limit == np.inf:  # the likeliest points go first, so that few are put in and pushed out
-            limit = _bound(lanes, stretches[first : first + per_row], least, k + 1)
-        while done < distances[owner, k - 1]:
-            for stretch in range(per_row):
-                values = load(stretches, first + stretch, lanes)
-                hits = lanes_at_most(values, min(limit, distances[owner, k - 1]))
-                hits &= ~lanes_at_most(values, done)
-                while hits:
-                    j = stretch * STRIDE + np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
-                    hits &= hits - np.uint64(1)
-                    if j >= len(points):
-                        break
-                    key, n_same = keys[j], 0
-                    for slot in range(k):
-                        n_same += indices[owner, slot] == key
-                    if n_same or key == query_keys[i]:
-                        continue
-                    distance, slot = squared_distance(queries[i], points[j]), k
-                    while slot > 0 and (
-                        distances[owner, slot - 1] > distance
-                        or (
-                            distances[owner, slot - 1] == distance
-                            and indices[owner, slot - 1] > key
-                        )
-                    ):
-                        slot -= 1
-                        if slot + 1 < k:
-                            distances[owner, slot + 1] = distances[owner, slot]
-                            indices[owner, slot + 1] = indices[owner, slot]
-                    if slot < k:
-                        distances[owner, slot], indices[owner, slot] = distance, key
-            done, limit = limit, np.float32(np.inf)
+_LANES = 16
+_FLOATS, _INTS = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(ir.IntType(32), _LANES)
 
 
 @intrinsic
-def _count_bits(_: Any, word: Any) -> Any:
-    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+def _wide_squared_distance(_: Any, a: Any, b: Any) -> Any:
+    """For 16 or more contiguous values. The last piece overlaps the others, which are masked."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def gap(at: Any) -> Any:
+            places = (
+                builder.bitcast(builder.gep(x.data, [at]), _FLOATS.as_pointer()) for x in both
+            )
+            return builder.fsub(*(builder.load(place, align=4) for place in places))
+
+        both = [context.make_array(a)(context, builder, array) for array in args]
+        length = both[0].nitems
+        lanes = length.type(_LANES)
+        n_whole = builder.udiv(builder.sub(length, length.type(1)), lanes)
+        last = builder.sub(length, lanes)
+        n_repeated = builder.trunc(builder.sub(builder.mul(n_whole, lanes), last), _INTS.element)
+        bound = builder.insert_element(ir.Constant(_INTS, None), n_repeated, _INTS.element(0))
+        bound = builder.shuffle_vector(bound, bound, ir.Constant(_INTS, None))
+        is_new = builder.icmp_signed(">=", ir.Constant(_INTS, list(range(_LANES))), bound)
+        tail = builder.select(is_new, gap(last), ir.Constant(_FLOATS, None))
+        total = cgutils.alloca_once_value(builder, builder.fmul(tail, tail))
+        with cgutils.for_range(builder, n_whole) as loop:
+            piece = gap(builder.mul(loop.index, lanes))
+            builder.store(builder.fadd(builder.load(total), builder.fmul(piece, piece)), total)
+        sums = builder.load(total)
+        for half in (8, 4, 2, 1):
+            upper = ir.Constant(_INTS, [(lane + half) % _LANES for lane in range(_LANES)])
+            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, upper))
+        return builder.extract_element(sums, _INTS.element(0))
+
+    is_plain = a == b and a.layout == "C" and a.dtype == types.float32
+    return (types.float32(a, b), generate) if is_plain else None
 
 
-@compiled(fastmath={"reassoc"})
+@compiled(forceinline=True, _nrt=False)
 def squared_distance(a: np.ndarray, b: np.ndarray) -> np.float32:
+    """Over the length of `a`. It has the same bits either way round, and on any processor."""
+    if len(a) >= _LANES:
+        return _wide_squared_distance(a, b)
     total = np.float32(0)
     for axis in range(len(a)):
         total += (a[axis] - b[axis]) * (a[axis] - b[axis])
@@ -167,37 +105,39 @@ def _insert(best: np.ndarray, indices: np.ndarray, distance: float, index: int) 
 
 
 @kernel
-def meet_in_cells(
-    keys: np.ndarray,
-    cells: np.ndarray,
-    points: np.ndarray,
-    limits: np.ndarray,
-    distances: np.ndarray,
-    indices: np.ndarray,
-    guest_keys: np.ndarray,
-    starts: np.ndarray,
-    visitors: np.ndarray,
-    guests: np.ndarray,
-    guest_distances: np.ndarray,
-    guest_indices: np.ndarray,
-) -> None:
-    """Offer each point and each guest that share a cell to the other's list.
+def group_rows(codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that hold each code, in order, and where each code's rows start. -1 is no code."""
+    counts = np.zeros(n_groups + 1, np.int64)
+    for code in codes.ravel():
+        if code >= 0:
+            counts[code + 1] += 1
+    starts = np.cumsum(counts)
+    rows, free = np.empty(starts[-1], np.int32), starts.copy()
+    for row in range(len(codes)):
+        for code in codes[row]:
+            if code >= 0:
+                rows[free[code]] = row
+                free[code] += 1
+    return rows, starts
 
-    A point takes only guests nearer than its limit. A cell of -1 is none. The guests in cell c are
-    `visitors[starts[c] : starts[c + 1]]`.
-    """
-    last_met = np.full(len(guests), -1)
-    for i in range(len(points)):
-        for cell in cells[i]:
-            if cell < 0 or cell + 1 >= len(starts):
-                continue
-            for place in range(starts[cell], starts[cell + 1]):
-                j = visitors[place]
-                if last_met[j] == i or guest_keys[j] == keys[i]:
-                    continue
-                last_met[j] = i
-                distance = squared_distance(points[i], guests[j])
-                if distance <= guest_distances[j, -1]:
-                    _insert(guest_distances[j], guest_indices[j], distance, keys[i])
-                if distance < limits[i] and distance <= distances[i, -1]:
-                    _insert(distances[i], indices[i], distance, guest_keys[j])
+
+def positions_in(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each wanted value stands among distinct `rows`, or -1. All are 32-bit row numbers."""
+    return _look_up(*(np.require(values, np.int32, "CW") for values in (rows, wanted)))
+
+
+@kernel
+def _look_up(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """By a hash table, which is ten times as fast as a binary search for values in no order."""
+    bits = int(np.log2(4 * len(rows) + 4))
+    table, result = np.full((2**bits, 2), -1, np.int32), np.empty(len(wanted), np.int32)
+    for i in range(len(rows) + len(wanted)):
+        row = rows[i] if i < len(rows) else wanted[i - len(rows)]
+        slot = (row * 2654435761 & 0xFFFFFFFF) >> max(32 - bits, 0)
+        while table[slot, 1] >= 0 and table[slot, 0] != row:
+            slot = (slot + 1) & (len(table) - 1)
+        if i < len(rows):
+            table[slot, 0], table[slot, 1] = row, i
+        else:
+            result[i - len(rows)] = table[slot, 1]
+    return result

@@ -8,10 +8,12 @@ import shutil
 import stat
 import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,13 +112,31 @@ class Location:
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         return self.filesystem.cat_file(self.path, start=start, end=stop)
 
-    def write(self, content: bytes) -> None:
+    def read_ranges(
+        self, names: Sequence[str], starts: Sequence[int], stops: Sequence[int]
+    ) -> np.ndarray:
+        """Ranges of this folder's files, end to end. An object store sends them all at once."""
+        if not self.is_local:
+            paths = [f"{self.path}/{name}" for name in names]
+            parts = (
+                self.filesystem.cat_ranges(paths, starts, stops, on_error="raise") if paths else []
+            )
+            return np.frombuffer(bytearray().join(parts), np.uint8)
+        content, filled = np.empty(sum(stops) - sum(starts), np.uint8), 0
+        for name, ranges in groupby(zip(names, starts, stops, strict=True), itemgetter(0)):
+            with open(f"{self.url}/{name}", "rb") as file:
+                for _, start, stop in ranges:
+                    file.seek(start)
+                    filled += file.readinto(content.data[filled : filled + stop - start])
+        return content[:filled]
+
+    def write(self, content: bytes | memoryview) -> None:
         """Replace the file whole or not at all. Object stores do so by themselves."""
         if not self.is_local:
             files = self.filesystem
             if not files.async_impl and not self.in_memory:  # a server with real folders
                 files.makedirs(self.parent.path, exist_ok=True)
-            files.pipe_file(self.path, content)
+            files.pipe_file(self.path, bytes(content))
             return
         partial = Path(f"{self.url}.{uuid.uuid4().hex}.partial")
         partial.parent.mkdir(parents=True, exist_ok=True)

@@ -3,9 +3,6 @@
 Files outlive workers, so a lost worker costs only the task that it was running.
 """
 
-import zlib
-from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,37 +15,50 @@ class Inbox(NamedTuple):
     """Where one receiver's records lie."""
 
     folder: Location
-    pieces: np.ndarray  # (senders, 3): each sender's first byte, last byte + 1 and CRC-32
+    pieces: np.ndarray  # for each: its sender, first byte, last byte + 1, and the sum of its words
 
     def read(self, dtype: np.dtype) -> np.ndarray:
-        content = bytearray()
-        for sender, (start, stop, crc32) in enumerate(self.pieces.tolist()):
-            if stop > start:
-                file, piece = self.folder / str(sender), b""
-                with suppress(FileNotFoundError):
-                    piece = file.read(start, stop)
-                if zlib.crc32(piece) != crc32:
-                    raise StoreError(f"The scratch file {file} is missing or damaged. Run again.")
-                content += piece
-        return np.frombuffer(content, dtype)
+        senders, starts, stops, sums = self.pieces[self.pieces[:, 2] > self.pieces[:, 1]].T
+        is_first = np.ones(len(senders), bool)  # pieces that lie end to end are read as one
+        is_first[1:] = (senders[1:] != senders[:-1]) | (starts[1:] != stops[:-1])
+        ranges = senders[is_first].astype(str), starts[is_first], stops[np.roll(is_first, -1)]
+        try:
+            content = self.folder.read_ranges(*(column.tolist() for column in ranges))
+            is_whole = len(content) == self.n_bytes and _sum(content) == int(sums.sum()) % 2**32
+        except FileNotFoundError:
+            is_whole = False
+        if not is_whole:
+            raise StoreError(f"A scratch file in {self.folder} is missing or damaged. Run again.")
+        return content.view(dtype)
+
+    @property
+    def n_bytes(self) -> int:
+        return int((self.pieces[:, 2] - self.pieces[:, 1]).sum())
 
     def count(self, dtype: np.dtype) -> int:
-        return int((self.pieces[:, 1] - self.pieces[:, 0]).sum()) // dtype.itemsize
+        return self.n_bytes // dtype.itemsize
 
 
 def send(
     folder: Location, sender: int, records: np.ndarray, receivers: np.ndarray, n_receivers: int
 ) -> np.ndarray:
-    """Write one sender's records, grouped by receiver. Returns its row of every inbox."""
-    content = records.take(np.argsort(receivers, kind="stable")).tobytes()
-    (folder / str(sender)).write(content)
+    """Write one sender's records, of whole 32-bit words, by receiver. Returns each one's piece."""
+    order = np.argsort(receivers.astype(np.min_scalar_type(n_receivers)), kind="stable")
+    content = records.take(order).view(np.uint8)
+    (folder / str(sender)).write(content.data)
     sizes = np.bincount(receivers, minlength=n_receivers) * records.dtype.itemsize
     stops = np.cumsum(sizes)
-    view = memoryview(content)
-    return np.array(
-        [(a, b, zlib.crc32(view[a:b])) for a, b in zip(stops - sizes, stops, strict=True)]
+    pieces = zip((stops - sizes).tolist(), stops.tolist(), strict=True)
+    return np.array([(sender, a, b, _sum(content[a:b])) for a, b in pieces], np.int64).reshape(
+        -1, 4
     )
 
 
-def inboxes(folder: Location, sent: Sequence[np.ndarray] | np.ndarray) -> list[Inbox]:
-    return [Inbox(folder, pieces) for pieces in np.stack(list(sent), axis=1)]
+def inboxes(folder: Location, sent: np.ndarray) -> list[Inbox]:
+    """`sent` stacks what each sender's `send` returned."""
+    return [Inbox(folder, pieces) for pieces in sent.swapaxes(0, 1)]
+
+
+def _sum(content: np.ndarray) -> int:
+    """A checksum that costs little beside the copy, and adds up over any choice of pieces."""
+    return int(content.view(np.uint32).sum(dtype=np.uint32))

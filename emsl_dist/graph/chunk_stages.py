@@ -1,0 +1,110 @@
+"""The tasks that bring chunks of rows to their blocks, in the order they run.
+
+All are deterministic and write whole files, so running one twice does no harm.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.graph.cells import SAMPLES_PER_CELL, fit_centres
+from emsl_dist.graph.copies import distinct, lots, row_digests, sketch
+from emsl_dist.graph.partition import LINKED_CELLS, Assignment, cell_links
+from emsl_dist.graph.plan import Plan, read_cells, records_of
+from emsl_dist.graph.reduction import Reduction
+from emsl_dist.graph.search import nearest
+from emsl_dist.graph.source import finite_rows, table_of
+from emsl_dist.store.location import Location
+from emsl_dist.store.shuffle import Inbox, send
+
+GROUPS_PER_TASK = 16
+
+
+def sample_chunk(
+    chunk: Any, first_row: int, picks: np.ndarray, name: str, checksum: bool
+) -> tuple[Any, int]:
+    rows = finite_rows(chunk, first_row, name)
+    return rows[picks], zlib.crc32(row_digests(rows).data) if checksum else 0
+
+
+def reduce_chunk(
+    chunk: Any,
+    first_row: int,
+    index: int,
+    picks: np.ndarray,
+    reduction: Reduction,
+    scratch: Location,
+) -> tuple[np.ndarray, ...]:
+    """Returns the picked rows and their digests, a sketch of all digests, and the wild rows."""
+    rows = table_of(chunk)
+    searched, rest = np.hsplit(reduction.transform(rows), [reduction.n_searched])
+    digests = row_digests(rows)
+    (scratch / f"searched/{index}").write_arrays({"features": searched, "digests": digests})
+    (scratch / f"rest/{index}").write_arrays({"features": rest})
+    return searched[picks], digests[picks], sketch(digests), first_row + reduction.wild_rows(rows)
+
+
+def send_samples(
+    index: int, share: float, groups: np.ndarray, seed: int, scratch: Location
+) -> np.ndarray:
+    """Send a share of the distinct rows to the task that fits the cells of their group."""
+    reduced = (scratch / f"searched/{index}").read_arrays()
+    picks = np.flatnonzero(lots(reduced["digests"], seed) < share)
+    picks = picks[distinct(reduced["digests"][picks])]
+    features = reduced["features"][picks]
+    homes = nearest(features, groups, 1).keys[:, 0]
+    samples = records_of(_sample(groups.shape[1]), homes, reduced["digests"][picks], features)
+    n_tasks = -(-len(groups) // GROUPS_PER_TASK)
+    return send(scratch / "samples", index, samples, homes // GROUPS_PER_TASK, n_tasks)
+
+
+def fit_groups(inbox: Inbox, n_searched: int, seed: int) -> list[np.ndarray]:
+    """The centres of the cells of each group that has samples."""
+    samples = inbox.read(_sample(n_searched))
+    samples = samples[distinct(samples["digest"])]
+    groups = (samples["features"][samples["group"] == g] for g in np.unique(samples["group"]))
+    return [fit_centres(rows, max(1, round(len(rows) / SAMPLES_PER_CELL)), seed) for rows in groups]
+
+
+def assign_chunk(index: int, linked: float, reach: float, scratch: Location) -> Assignment:
+    """Find each row's cell. A share of the rows also link theirs with the next nearest."""
+    reduced, cells = (scratch / f"searched/{index}").read_arrays(), read_cells(scratch)
+    distances, homes = cells.nearest(reduced["features"], 1)
+    (scratch / f"cells/{index}").write_arrays({"cells": homes[:, 0].astype(np.int32)})
+    linking = reduced["features"][lots(reduced["digests"], 0) < linked]
+    return Assignment(
+        cell_links(cells.probes(linking, LINKED_CELLS), len(cells)),
+        np.bincount(homes[:, 0], minlength=len(cells)),
+        float(np.quantile(distances, 0.95)),
+        len(np.unique(reduced["digests"][distances[:, 0] > reach])),
+    )
+
+
+def route_chunks(
+    chunks: Sequence[int], first_row: int, block_of_cell: np.ndarray, plan: Plan
+) -> tuple[np.ndarray, np.ndarray]:
+    """Send each row of some consecutive chunks to its block."""
+    nodes, rests = [], []
+    for index in chunks:
+        reduced = (plan.scratch / f"searched/{index}").read_arrays()
+        rest = (plan.scratch / f"rest/{index}").read_arrays()["features"]
+        cells = (plan.scratch / f"cells/{index}").read_arrays()["cells"]
+        rows, first_row = first_row + np.arange(len(cells)), first_row + len(cells)
+        nodes.append(records_of(plan.node, rows, reduced["digests"], cells, reduced["features"]))
+        rests.append(records_of(plan.rest, rows, rest))
+    homes = block_of_cell[np.concatenate([some["cell"] for some in nodes])]
+    return (
+        plan.send("nodes", chunks[0], _joined(nodes), homes),
+        plan.send("rests", chunks[0], _joined(rests), homes),
+    )
+
+
+def _joined(records: list[np.ndarray]) -> np.ndarray:
+    """numpy joins records field by field, which is slower than joining their bytes."""
+    return np.concatenate([some.view(np.uint8) for some in records]).view(records[0].dtype)
+
+
+def _sample(n_searched: int) -> np.dtype:
+    return np.dtype([("group", "i4"), ("digest", "u8"), ("features", "f4", (n_searched,))])

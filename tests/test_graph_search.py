@@ -1,0 +1,137 @@
+import threading
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from emsl_dist import ClusterError, StoreError, build_graph
+from emsl_dist.graph import build, descent, search
+from emsl_dist.graph import recall as recalls
+from emsl_dist.graph.search import ByCell, Search
+from emsl_dist.kernels.nearest import positions_in
+from emsl_dist.store.location import Location
+from emsl_dist.store.shuffle import Inbox, inboxes, send
+from tests.test_graph import assert_sound, noise, recall
+
+PLAIN = {"metric": "euclidean", "n_components": None}
+
+
+def listed_recall(graph, X):
+    """The share of 1,000 rows' 10 nearest that head their own lists."""
+    lists = np.empty((len(X), 10), int)
+    for block in range(graph.n_blocks):
+        lists[graph.store.read("rows", block)] = graph.store.read_candidates(block).rows[:, :10]
+    true = np.argpartition(cdist(X[:1000], X), 10)[:, :11]
+    return (lists[:1000, :, None] == true[:, None]).any(axis=2).mean()
+
+
+@pytest.mark.parametrize("lanes", [8, 32])
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 1200), st.integers(1, 40), st.integers(1, 70), st.sampled_from([0, 2**20]))
+def test_a_search_by_cells_equals_brute_force_with_ties_and_far_points(lanes, n, n_axes, k, offset):
+    rng = np.random.default_rng(n)
+    points = rng.integers(4, size=(n, n_axes)) + offset * rng.integers(2, size=(n, 1))
+    cells, keys, asking = rng.integers(-1, 3, n), rng.permutation(n), rng.integers(n, size=19)
+    probes = np.where(rng.random((19, 3)) < 0.7, [0, 1, 2], -1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "lane_count", lambda: lanes)
+        searching = Search(points[asking], k, keys[asking])
+    searching.offer_by_cell(points, keys, ByCell.of(cells, 3), ByCell.of(probes, 3))
+    for query, probed, *found in zip(asking, probes, *searching.found(), strict=True):
+        met = np.isin(cells, probed) & (cells >= 0) & (np.arange(n) != query)
+        squares = ((points[met] - points[query]) ** 2).sum(axis=1)
+        best = np.lexsort([keys[met], squares])[:k]
+        near = squares[best] < 2**24  # beyond which float32 breaks ties otherwise
+        np.testing.assert_allclose(found[0][: len(best)], squares[best], 1e-6)
+        np.testing.assert_array_equal(found[1][: len(best)][near], keys[met][best][near])
+        assert np.isinf(found[0][len(best) :]).all() and (found[1][len(best) :] == -1).all()
+
+
+@pytest.mark.parametrize("n", [0, 1, 5000])
+def test_rows_are_looked_up(n):
+    rows = np.random.default_rng(0).choice(2**31 - 1, n + 9, replace=False)
+    np.testing.assert_array_equal(positions_in(rows[9:], rows), [-1] * 9 + list(range(n)))
+
+
+def test_two_levels_of_cells_give_one_graph_in_any_blocks_and_record_its_recall(monkeypatch):
+    monkeypatch.setattr(build, "MOST_UNGROUPED_CELLS", 16)
+    monkeypatch.setattr(build, "CELLS_PER_GROUP", 6)
+    X = noise(30_000, 10)
+    few, many = (build_graph(X, n_blocks=n, **PLAIN) for n in (1, 5))
+    assert len(many.store.read_model()["group_sizes"]) == 35
+    assert 0.98 <= many.recall < 1 and abs(listed_recall(many, X) - many.recall) < 0.005
+    assert (few.to_scipy() != many.to_scipy()).nnz == 0
+    assert many.n_halo < 2.5 * len(X)  # a random cut gives nearly 4
+    assert f"{many.recall:.3f}" in many.summary()["recall"]
+
+
+@pytest.mark.parametrize(("n_axes", "is_exact"), [(14, False), (40, True)])
+def test_harder_data_is_searched_further_until_the_recall_is_met(n_axes, is_exact):
+    X = noise(40_000, n_axes)
+    graph = build_graph(X, **PLAIN)
+    record = graph.store.manifest["settings"]
+    assert record["search"] == "exact" if is_exact else record["n_probes"] > 32
+    assert listed_recall(graph, X) >= 0.98
+
+
+def test_a_recall_beyond_the_most_probes_is_reported(monkeypatch):
+    monkeypatch.setattr(recalls, "_PROBES", (4, 8))
+    X = noise(21_000, 20)
+    with pytest.warns(UserWarning, match="short of 98%.*--knn exact"):
+        graph = build_graph(X, **PLAIN)
+    assert graph.recall < 0.9 and abs(listed_recall(graph, X) - graph.recall) < 0.03
+
+
+def test_nndescent_finds_the_neighbours_and_leaves_this_process_free(digits):
+    def beat():
+        while not done.wait(0.01):
+            beats.append(time.monotonic())
+
+    X = digits[0] + 1e-3 * noise(*digits[0].shape)
+    build_graph(X[:100], **PLAIN)  # which loads the kernels
+    done, beats = threading.Event(), [time.monotonic()]
+    threading.Thread(target=beat).start()
+    try:
+        graph = build_graph(X, knn="nndescent", n_blocks=2, **PLAIN)
+    finally:
+        done.set()
+    assert graph.store.manifest["settings"]["search"] == "nndescent"
+    assert recall(graph, X) > 0.98 and np.diff(beats).max() < 5
+    assert_sound(graph.to_scipy())
+
+    descent._helper().kill()
+    with pytest.raises(ClusterError, match="pynndescent's process ended"):
+        build_graph(X, knn="nndescent", **PLAIN)
+
+
+def test_a_descent_that_falls_short_is_followed_by_a_search_by_cells(monkeypatch):
+    def poor(points, k, seed):
+        return np.tile(np.arange(k), (len(points), 1))
+
+    monkeypatch.setattr(build.block_search, "descend", poor)
+    X = noise(1000, 4)
+    graph = build_graph(X, knn="nndescent", n_blocks=2, **PLAIN)
+    assert graph.recall == listed_recall(graph, X) == 1
+
+
+@pytest.mark.parametrize("root", ["{}", "memory://{}"])
+def test_a_shuffle_delivers_in_order_and_notices_damage(root, tmp_path):
+    folder, rng = Location.of(root.format(tmp_path)), np.random.default_rng(0)
+    records, receivers = (
+        rng.integers(2**31, size=(3, 50), dtype="i4"),
+        rng.integers(4, size=(3, 50)),
+    )
+    sent = np.stack([send(folder, s, records[s], receivers[s], 5) for s in range(3)])
+    for receiver, inbox in enumerate(inboxes(folder, sent)):
+        np.testing.assert_array_equal(inbox.read(records.dtype), records[receivers == receiver])
+    whole, file = Inbox(folder, sent[1]), folder / "1"
+    content = file.read()
+    assert whole.read(records.dtype).tobytes() == content
+    for harmed in (content[:-4], bytes([content[0] ^ 1]) + content[1:], None):
+        file.remove() if harmed is None else file.write(harmed)
+        with pytest.raises(StoreError, match="missing or damaged"):
+            whole.read(records.dtype)
+    folder.remove()
