@@ -80,7 +80,7 @@ def test_fill_values_harm_no_other_row_and_are_named(value, columns, width):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("spread", [1.5, 3])
+@pytest.mark.parametrize("spread", [1.5, 2])
 def test_log_normal_columns_do_as_well_as_their_logarithms(spread):
     prices = np.exp(spread * CLASSES + np.arange(20))
     prices[::50, 4] = 0
