@@ -118,6 +118,8 @@ class StageBars:
 
     def update(self, stage: str, done: int, total: int | None) -> None:
         if isinstance(self._bar, _Lines):  # stages may take turns, and must not each start afresh
+            if not stage:
+                return
             self._bar.name, self._bar.total = stage, total
         elif self._bar is None or stage != self._stage:
             self._close()
