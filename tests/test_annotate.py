@@ -81,7 +81,7 @@ def test_from_no_labels_to_the_predictions_of_propagate(serve, store, labels, tm
         question = tab.question()
         assert len(given) == 15 and question["guess"]["present"][0] in NAMES
         assert (
-            [n["label"] for n in question["neighbours"]]
+            [n["label"]["present"][0] for n in question["neighbours"]]
             == [given[n["row"]] for n in question["neighbours"]]
             != []
         )

@@ -98,7 +98,7 @@ def test_the_page_shows_flipped_labels_and_a_withheld_class(
     rows = at_random(np.flatnonzero(truth != 6), 250)
     given = truth[rows]
     given[:10] = np.where(given[:10] == 0, 1, 0)
-    write_table("labels.csv", {"id": rows, "label": names[given]})
+    write_table("labels.csv", {"id": rows, "label": names[given], "writer": rows})
     write_table("texts.csv", {"text": [f"<b>sample {row}</b>" for row in range(len(X))]})
     np.save("images.npy", (15 * X).reshape(-1, 8, 8).astype(np.uint8))
 
@@ -122,7 +122,7 @@ def test_the_page_shows_flipped_labels_and_a_withheld_class(
 
     table = pd.read_csv("doubtful.csv")
     table.assign(label=table["likelier"]).to_csv("doubtful.csv", index=False)
-    corrected = run("doubtful.csv", "--later-wins")
+    corrected = run("doubtful.csv", "--later-wins", "--group-column", "writer")
     assert not {each["row"] for each in corrected["doubtful"]} & set(rows[:10])
     assert main(["review", store, "labels.csv", "--doubtful", "labels.csv"]) == 2
 

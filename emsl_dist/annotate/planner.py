@@ -16,7 +16,7 @@ from emsl_dist.solvers.seeds import UNLABELLED
 _FIRST_QUESTIONS = 10  # chosen together, so that they cover the data
 _FEWEST_READY, _MOST_READY = 4, 24
 _NEIGHBOURS = 4
-_LIKELIEST = 9
+_LIKELIEST = 10  # one for each digit
 
 
 class Planner(Background):

@@ -102,7 +102,7 @@ class Routes:
             "guess": None if question.queue == AUDIT else _plain(lead.guess or hint.guess),
             "likeliest": hint.likeliest,
             "neighbours": [
-                self.samples.describe(row) | {"label": str(answers[row])}
+                self.samples.describe(row) | {"label": _plain(answers[row])}
                 for row in hint.neighbours
                 if row in answers
             ],

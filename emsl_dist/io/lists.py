@@ -45,11 +45,10 @@ def read_groups(
                     table.read(header, [id_at, group_at]).set_axis(["id", "group"], axis=1)
                 )
                 break
-        else:
-            if group_column:
-                raise table.missing_columns(
-                    f"ids and the column {group_column!r}", "Name the column of patients."
-                )
+    if paths and group_column and not parts:
+        raise open_table(paths[0]).missing_columns(
+            f"ids and the column {group_column!r}", "Name the column of patients."
+        )
     if not parts:
         return None
     entries = pd.concat(parts)

@@ -94,7 +94,7 @@ class Review:
             guess = "a constant guess" if self.multilabel else "always the commonest label"
             return figures | {guess: Estimate(self.baseline)}
         return figures | {
-            "AUC of a constant guess": Estimate(self.baseline),
+            "AUC of a guess": Estimate(self.baseline),
             "mean average precision": self.mean_average_precision,
             "mean prevalence": Estimate(self.mean_prevalence),
         }

@@ -32,6 +32,11 @@ function element(tag, properties = {}, ...children) {
   return node;
 }
 
+// Lets a long name wrap after its underscores.
+const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]);
+const textOf = (answer) =>
+  [...answer.present, ...answer.unknown.map((name) => `${name}?`)].join(", ") || "No Finding";
+
 // An error of one kind is not wiped by the success of another.
 const errors = new Map();
 function showError(kind, message) {

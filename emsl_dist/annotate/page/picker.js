@@ -14,8 +14,6 @@ function makePicker(submit) {
   const fold = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").trim();
   const typed = () => search.value.trim();
   const stateOf = (name) => states.get(name) ?? "absent";
-  const textOf = (answer) =>
-    [...answer.present, ...answer.unknown.map((name) => `${name}?`)].join(", ") || "No Finding";
 
   // A few classes keep their places and keys. Of many, the likeliest come first and get the keys.
   function ordered() {
@@ -38,8 +36,9 @@ function makePicker(submit) {
   function matches(names) {
     const wanted = fold(typed());
     if (!wanted) return names.map((name) => ({ name }));
+    const begins = (name) => [name, name.replace(/[_-]/g, " ")].some((x) => x.startsWith(wanted));
     const rank = (name) =>
-      [name === typed(), fold(name) === wanted, fold(name).startsWith(wanted), true].indexOf(true);
+      [name === typed(), fold(name) === wanted, begins(fold(name)), true].indexOf(true);
     const found = names
       .filter((name) => wanted.split(" ").every((word) => fold(name).includes(word)))
       .sort((a, b) => rank(a) - rank(b))
@@ -54,7 +53,7 @@ function makePicker(submit) {
       "button",
       { className: "class", onclick: () => choose(name), disabled: !view.question },
       element("kbd", { className: key && !typed() ? "" : "blank" }, key ?? ""),
-      element("span", { dir: "auto" }, isNew ? `New: ${name}` : name),
+      element("span", { dir: "auto" }, ...breakable(isNew ? `New: ${name}` : name)),
     );
     const item = element("li", { className: typed() && at === cursor ? "cursor" : "" }, button);
     if (view.multilabel && !isNew) {
@@ -87,10 +86,11 @@ function makePicker(submit) {
     const ready = answer();
     const none = view.queue === "audit" ? "The guess is hidden" : "No guess yet";
     $("accept").disabled = !ready;
-    $("accept-text").textContent = ready ? textOf(ready) : none;
+    $("accept-text").replaceChildren(...breakable(ready ? textOf(ready) : none));
+    $("accept").querySelector("kbd").hidden = Boolean(typed()); // Enter then takes a match
     const given = view.question?.given;
     $("keep").hidden = !given;
-    $("keep-text").textContent = given ? `Keep ${textOf(given)}` : "";
+    $("keep-text").replaceChildren(...breakable(given ? `Keep ${textOf(given)}` : ""));
     $("keys").textContent = [
       view.multilabel ? "A digit turns a finding on or off; with Shift, to unknown." : "",
       keys.size ? "Press / to type a name that starts with a digit." : "",

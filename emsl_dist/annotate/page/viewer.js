@@ -34,7 +34,8 @@ const viewer = (() => {
     const shown = sample.image
       ? element("img", { src: address(`thumbnail/${sample.row}`), alt: sample.id })
       : element("span", { dir: "auto" }, sample.text ?? sample.id);
-    return element("li", { title: sample.id }, shown, element("b", {}, sample.label));
+    const label = element("b", {}, ...breakable(textOf(sample.label)));
+    return element("li", { title: sample.id, className: sample.image ? "" : "text" }, shown, label);
   }
 
   function show(sample, otherwise) {

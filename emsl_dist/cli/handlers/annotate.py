@@ -3,8 +3,9 @@
 import argparse
 import logging
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +76,11 @@ def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) ->
         return labels_from_args(_changed(args, multilabel=multilabel), paths, ids, n_samples)
 
     own = [path] if path.exists() and path.stat().st_size else []
-    multilabel = any(read(paths, args.multilabel).multilabel for paths in (args.given, own))
-    kind = multilabel or args.multilabel
+    # With no table yet, reading none tells the kind of the store's last fit.
+    tables = [paths for paths in (args.given, own) if paths]
+    with nullcontext() if tables else warnings.catch_warnings(action="ignore"):
+        multilabel = any(read(paths, args.multilabel).multilabel for paths in tables or [[]])
+    kind = multilabel or args.multilabel  # None reads it as `emsl propagate` does with no option
     reader = Reader(
         lambda file: read([file], kind),
         ids,
@@ -87,9 +91,8 @@ def _open_job(args: argparse.Namespace, path: Path, ids: Any, n_samples: int) ->
         args.case_sensitive,
     )
     columns = {"id_column": args.id_column, "group_column": args.group_column}
-    tables = [] if args.no_groups else [*args.given, *own]
-    groups = read_groups(tables, ids, n_samples, **columns)
-    return Assignment(path, reader, answers_of(read(args.given, kind)), args.classes, groups)
+    groups = read_groups([] if args.no_groups else [*args.given, *own], ids, n_samples, **columns)
+    return Assignment(path, reader, answers_of(read(args.given, multilabel)), args.classes, groups)
 
 
 def _propagate(args: argparse.Namespace, job: Assignment, output: str) -> None:
