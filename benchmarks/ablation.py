@@ -50,7 +50,7 @@ SOLVER_RULES = {
     "label counts": patch.object(sizes, "_LABEL_BIASES", {100.0: 1.0}),
     "shrinkage": patch.object(sizes, "_shrinkage", lambda *_: 0),
     "limit on shifts": patch.object(sizes, "_MAX_SHIFT", np.inf),
-    "clear gap": patch.object(start, "_cuts_much_less", lambda *_: False),
+    "clear gap": patch.object(start, "_CLEAR_GAP", -1),
     "drift": patch.object(blend, "_DRIFT_WEIGHT", 0),
     "overlap": patch.object(blend, "_OVERLAP_WEIGHT", 0),
     "collapsed classes": patch.object(blend, "_COLLAPSE", 0),

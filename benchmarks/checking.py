@@ -33,7 +33,7 @@ from emsl_dist.io.output import write_table
 from emsl_dist.review import review, review_fit
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.auto import AutoSettings
-from emsl_dist.solvers.novelty import find_groups, score_novelty
+from emsl_dist.solvers.novelty import survey_novelty
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import fit
 
@@ -286,8 +286,7 @@ def _withhold(graph, truth: np.ndarray, amount: float, seed: int) -> list[float]
     y[is_withheld] = -1
     seeds, is_known = Seeds.from_codes(y, int(n_classes)), (y < 0) & ~is_withheld & ~is_stray
     with Session(graph.store, seeds.n_classes) as session:
-        novelty = session.run(score_novelty, seeds)
-        n_groups = len(session.run(find_groups, seeds, novelty.group_threshold))
+        n_groups = len(session.run(survey_novelty, seeds)[1])
         scores, is_novel, group = session.read(["novelty", "novel", "novel_group"])
     aurocs = [
         roc_auc_score(kind[kind | is_known], scores[kind | is_known]) if kind.any() else np.nan

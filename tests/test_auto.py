@@ -212,9 +212,9 @@ def test_each_finding_gets_a_threshold_for_f1_or_sensitivity():
 
 def _walk_on_wide_graph(team, features, seeds):
     wide = WideGraph(team)
-    wide.reweigh(lambda block: features[block.rows], features.shape[1])
-    team.each(lambda block: block.put("walk", seeds[block.rows]))
-    wide.spread("walk", 0.7, 3)
+    wide.reweigh(team.map(lambda block: features[block.rows]))
+    team.results["walk"] = team.map(lambda block: seeds[block.rows])
+    wide.spread(team.results["walk"], 0.7, 3)
 
 
 def test_the_wide_graph_against_dense_matrices(client):

@@ -38,9 +38,9 @@ def cut_off(model, graph, y, saves, stage):
 @pytest.mark.parametrize(
     ("model", "multilabel", "stage"),
     [
-        (EMS1L(), False, "potentials"),
+        (EMS1L(), False, "Starting point"),
         (EMS1L(), False, "flow"),
-        (LGC(), False, "raw"),
+        (LGC(), False, "LGC"),
         (EMS1L(), True, "folds"),
         (EMS1L(), True, "odds"),
         (LGC(one_against_rest=True), True, "findings"),
@@ -62,7 +62,7 @@ def test_a_resumed_fit_does_less_work_for_the_same_answer(
     assert not (tmp_path / "saves").exists()
 
 
-@pytest.mark.parametrize("stage", ["potentials", "flow"])
+@pytest.mark.parametrize("stage", ["Starting point", "flow"])
 def test_workers_resume_what_threads_began(digits, graph, tmp_path, request, stage):
     expected = EMS1L().fit(graph, digits[2]).label_distributions_
     cut_off(EMS1L(), graph, digits[2], tmp_path / "saves", stage)

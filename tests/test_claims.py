@@ -94,7 +94,7 @@ def test_an_idle_learner_lets_the_workers_go_and_gets_new_ones(digits, graph):
 def test_an_idle_session_keeps_its_blocks_on_workers_that_stay(graph):
     with in_process(1) as client, dask.config.set({"emsl.idle-timeout": "1s"}):
         session = Session(graph.store, 2)
-        session.run(lambda team: team.each(lambda block: block.put("x", block.rows).size))
+        session.run(lambda team: team.results.update(x=team.map(lambda block: block.rows)))
         wait_until(lambda: client.cluster.scheduler.tasks, 30)
         wait_until(lambda: not client.cluster.scheduler.tasks, 30)
         np.testing.assert_array_equal(session.read(["x"])[0], np.arange(graph.n_samples))

@@ -12,8 +12,9 @@ from scipy.optimize import LinearConstraint, minimize
 
 from emsl_dist import Graph
 from emsl_dist.kernels.simd import lanes_of, load, store
+from emsl_dist.runtime.backend import total_variation
 from emsl_dist.runtime.session import Session
-from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
+from emsl_dist.solvers.primal_dual import Bounds, PrimalDual
 from emsl_dist.solvers.quantiles import quantiles
 from tests.oracles import incidence, random_graph
 
@@ -34,17 +35,17 @@ def run_inner_solver(W, f, bounds, n_iter, n_blocks, coupled=True, step=1.0, dt=
         return Bounds(nodes, bounds[1][found], bounds[2][found])
 
     def program(team):
-        team.each(lambda block: begin(block, f[block.rows]))
-        solver = PrimalDual(team, f.shape[1], coupled, block_bounds, step)
-        solver.restart()
-        variation = team.sum(solver.total_variation)
+        u = team.results["u"] = team.shared(f.shape[1], lambda block: f[block.rows])
+        solver = PrimalDual(team, u, coupled, block_bounds, step)
+        v = solver.restart()
+        variation = team.sum(lambda block: total_variation(block, v))
         team.each(lambda block: solver.aim(block, f[block.rows], dt))
         solver.iterate(n_iter)
         return variation
 
     with Session(Graph.from_scipy(W, n_blocks=n_blocks).store, f.shape[1]) as session:
         variation = session.run(program)
-        return session.read(["u"])[0][:, : f.shape[1]], variation
+        return session.read(["u"])[0], variation
 
 
 def scipy_iterations(W, f, bounds, n_iter, coupled, step):
@@ -134,8 +135,8 @@ def session():
 )
 def test_quantiles_across_blocks_are_exact(session, values, weights, level):
     def program(team):
-        team.each(lambda block: block.put("values", values[block.rows]))
-        return quantiles(team, "values", np.full(2, level), lambda block: weights[block.rows])
+        field = team.shared(2, lambda block: values[block.rows])
+        return quantiles(team, field, np.full(2, level), lambda block: weights[block.rows])
 
     found = session.run(program)
     expected = np.quantile(values, level, axis=0, weights=weights, method="inverted_cdf")

@@ -53,9 +53,8 @@ def test_workers_whose_blocks_share_no_edge_still_sum(tmp_path, client):
     assert graph.n_halo == 0
 
     def program(team):
-        team.each(lambda block: block.field("x", 3, halo=True))
-        team.exchange("x")
-        return len(team.blocks), team.count(lambda block: block.n_rows)
+        team.exchange(team.shared(3))
+        return len(team.blocks), team.sum(lambda block: block.n_rows)
 
     with Session(graph.store, 3) as session:
         assert session.run_on_all(program) == [(1, 200), (1, 200)]

@@ -8,17 +8,16 @@ from sklearn.metrics import roc_auc_score
 
 from emsl_dist import Graph, build_graph
 from emsl_dist.runtime.session import Session
-from emsl_dist.solvers.novelty import find_groups, groups, score_novelty
+from emsl_dist.solvers.novelty import groups, survey_novelty
 from emsl_dist.solvers.seeds import Seeds
 
 
 def survey(graph, y, client=None):
     seeds = Seeds.from_codes(y, int(y.max()) + 1 if y.ndim == 1 else y.shape[1])
     with Session(graph.store, seeds.n_classes, client) as session:
-        novelty = session.run(score_novelty, seeds)
-        found = session.run(find_groups, seeds, novelty.group_threshold)
+        n_novel, found = session.run(survey_novelty, seeds)
         scores, is_novel, group = session.read(["novelty", "novel", "novel_group"])
-    assert novelty.n_novel == is_novel.sum() and not is_novel[seeds.rows].any()
+    assert n_novel == is_novel.sum() and not is_novel[seeds.rows].any()
     assert [each.size for each in found] == np.bincount(group + 1)[1:].tolist()
     return scores, is_novel, found
 

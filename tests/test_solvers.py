@@ -15,7 +15,7 @@ from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.flow import FlowSettings, centre, run_flow
 from emsl_dist.solvers.methods import classify
 from emsl_dist.solvers.outcome import Report
-from emsl_dist.solvers.primal_dual import PrimalDual, begin
+from emsl_dist.solvers.primal_dual import PrimalDual
 from emsl_dist.solvers.seeds import Seeds
 from tests.oracles import dense_propagator, incidence, random_graph
 
@@ -47,15 +47,15 @@ def free_flow(W, start, balance, max_iter):
     settings = FlowSettings(balance=balance, max_iter=max_iter, inner_iter=600, tol=0)
 
     def program(team):
-        team.each(lambda block: begin(block, start[block.rows]))
-        centre(team)
-        report, solver = Report("ems1l"), PrimalDual(team, n_columns, coupled=n_columns > 1)
+        u = team.results["u"] = team.shared(n_columns, lambda block: start[block.rows])
+        centre(team, u)
+        report, solver = Report("ems1l"), PrimalDual(team, u, coupled=n_columns > 1)
         run_flow(solver, np.full(n_columns, 0.3), settings, report)
         return [step["ratio"] for step in report.history]
 
     with Session(Graph.from_scipy(W, n_blocks=2).store, n_columns) as session:
         ratios = session.run(program)
-        return session.read(["u"])[0][:, :n_columns].astype(float), ratios
+        return session.read(["u"])[0].astype(float), ratios
 
 
 @pytest.mark.parametrize("balance", BALANCES)
@@ -86,7 +86,7 @@ def test_the_label_constraints_hold_and_soft_labels_are_the_positive_parts(digit
     X, _, y = digits
     with Session(build_graph(X, n_blocks=3).store, 10) as session:
         session.run(classify, Seeds.from_codes(y, 10), EMS1LSettings(blend=False), None)
-        u, scores = session.read(["u", "scores"])
+        u, scores = session.read(["raw", "scores"])
     u, own = u[:, :10], y[y >= 0, None] == np.arange(10)
     np.testing.assert_allclose(u[y < 0].sum(axis=1), 0, atol=1e-5)
     margin = -u[y >= 0][~own].max()  # ε, as the last normalisation has scaled it

@@ -18,7 +18,7 @@ from distributed import Scheduler, Worker
 from distributed.core import Status
 
 from emsl_dist.cli.main import main
-from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.post import Post
 
 # Any process touches an output, a worker touches any file, the workers exchange, S3 is asked.
 KINDS = ("file", "task", "exchange", "request")
@@ -55,7 +55,7 @@ class Steps(NamedTuple):
         return tally.stat().st_size if tally.exists() else 0
 
     def watch(self, is_worker: bool) -> None:
-        inputs, outputs, trade = f"{self.inputs}/", f"{self.outputs}/", Team.trade
+        inputs, outputs, trade = f"{self.inputs}/", f"{self.outputs}/", Post.trade
 
         def audit(event: str, args: tuple[Any, ...]) -> None:
             if event in _FILE_EVENTS and (path := str(args[0])).startswith((inputs, outputs)):
@@ -64,13 +64,13 @@ class Steps(NamedTuple):
                 if is_worker:
                     self.take("task")
 
-        def counted_trade(team: Team, messages: Any) -> Any:
-            if team.rank == 0:
+        def counted_trade(post: Post, messages: Any) -> Any:
+            if post.rank == 0:
                 self.take("exchange")
-            return trade(team, messages)
+            return trade(post, messages)
 
         sys.addaudithook(audit)
-        Team.trade = counted_trade
+        Post.trade = counted_trade
 
 
 def enter(role: Callable[..., None], args: Any, log: Path, env: dict, steps: Steps | None) -> None:

@@ -7,10 +7,11 @@ where it is. The k-means sees a sample of the rows, whose size does not depend o
 import numpy as np
 import scipy.sparse as sp
 
-from emsl_dist.active.neighbours import coordinates, take_rows
+from emsl_dist.active.neighbours import coordinates
+from emsl_dist.runtime.backend import neighbour_mean
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.partitions import neighbour_mean
+from emsl_dist.solvers.consensus import take_rows
 
 _TRIES_PER_CENTRE = 8
 _LLOYD_ROUNDS = 15
@@ -102,21 +103,18 @@ def _smoothed_noise(team: Team, rows: np.ndarray, n_centres: int, seed: int) -> 
     number of rows that a walk has spread to, so it tells when a walk fills half a centre's share.
     """
 
-    def start(block: Block) -> None:
-        block.field("noise", _NOISE_COLUMNS, halo=True)[: block.n_rows] = _signs(block.rows, seed)
+    def step(block: Block) -> np.ndarray:
+        return 0.25 * noise[block] + neighbour_mean(block, noise, 0.75)
 
-    def step(block: Block) -> float:
-        noise = block["noise"][: block.n_rows]
-        noise[:] = 0.25 * noise + neighbour_mean(block, block["noise"], 0.75)
-        return float(_squares(noise).sum(dtype=np.float64)) / _NOISE_COLUMNS
+    def mean_square(block: Block) -> float:
+        return float(_squares(noise[block]).sum(dtype=np.float64)) / _NOISE_COLUMNS
 
-    team.each(start)
+    noise = team.shared(_NOISE_COLUMNS, lambda block: _signs(block.rows, seed))
     for _ in range(_MOST_SMOOTHING_STEPS):
-        team.exchange("noise")
-        if team.sum(step) <= 2 * max(n_centres, 8):
+        noise = team.shared(_NOISE_COLUMNS, step)
+        if team.sum(mean_square) <= 2 * max(n_centres, 8):
             break
-    points = take_rows(team, "noise", rows)
-    team.each(lambda block: block.drop("noise"))
+    points = take_rows(team, noise, rows)
     return points / (np.sqrt(_squares(points))[:, None] + np.float32(1e-30))
 
 

@@ -7,16 +7,20 @@ Both have the shape (nodes, questions, answers). A single label is one question 
 the classes. Several labels are a question each, answered by no and yes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from emsl_dist.active.propagator import Impulses, Propagator
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+
+Nodes = np.ndarray | slice
 
 
 @dataclass(frozen=True)
@@ -34,36 +38,43 @@ def table_shape(seeds: Seeds) -> tuple[int, int]:
     return (seeds.n_classes, 2) if seeds.multilabel else (1, max(seeds.n_classes, 2))
 
 
+class Scores:
+    """They stay on the blocks from one program to the next, as `team.kept(Scores)`."""
+
+    def __init__(self, team: Team) -> None:
+        self.near, self.far = BlockArray(), BlockArray()
+        self.shape = (0, 0)
+
+
 def update(
     team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Impulses
 ) -> None:
     """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new."""
+    scores = team.kept(Scores)
 
     def rearrange(block: Block) -> None:
-        for name in ("near", "far"):
+        for array in (scores.near, scores.far):
             table = np.zeros((block.n_rows, len(kept)), np.float32)
             if (kept >= 0).any():
-                table[:, kept >= 0] = _flat(block[name])[:, kept[kept >= 0]]
-            block.put(name, table.reshape(-1, *shape))
+                table[:, kept >= 0] = _flat(array[block])[:, kept[kept >= 0]]
+            array[block] = table.reshape(-1, *shape)
 
-    if "near" not in team.blocks[0] or not (
-        team.blocks[0]["near"].shape[1:] == shape and np.array_equal(kept, np.arange(len(kept)))
-    ):
+    if scores.shape != shape or not np.array_equal(kept, np.arange(len(kept))):
         team.each(rearrange)
-    add(team, model.near, change, "near")
-    add(team, model.far, change, "far")
+        scores.shape = shape
+    _add(team, model.near, change, scores.near)
+    _add(team, model.far, change, scores.far)
 
 
-def add(team: Team, propagator: Propagator, change: Impulses, name: str) -> None:
+def _add(team: Team, propagator: Propagator, change: Impulses, scores: BlockArray) -> None:
     """Only the columns that change are solved for."""
     touched = np.unique(change.columns)
 
     def accumulate(block: Block) -> None:
-        _flat(block[name])[:, touched] += block["change"]
-        block.drop("change")
+        _flat(scores[block])[:, touched] += rise[block]
 
     if len(touched):
-        propagator.apply(team, change.take(touched), "change")
+        rise = propagator.apply(team, change.take(touched))
         team.each(accumulate)
 
 
@@ -77,54 +88,60 @@ def distributions(evidence: np.ndarray) -> np.ndarray:
     return evidence
 
 
-def balance(team: Team, model: Model) -> np.ndarray:
+def predictor(team: Team, model: Model) -> Callable[[Block, Nodes], np.ndarray]:
+    """The far scores of some nodes, with the classes balanced."""
+    far, factor = team.kept(Scores).far, _balance(team, model)
+    return lambda block, nodes: far[block][nodes] * factor
+
+
+def _balance(team: Team, model: Model) -> np.ndarray:
     """The factor for each column of "far", 0 if it is empty. Findings are not balanced."""
-    mass = team.sum(lambda block: block["far"].sum(axis=0, dtype=np.float64))
+    far = team.kept(Scores).far
+    mass = team.sum(lambda block: far[block].sum(axis=0, dtype=np.float64))
     balanced = model.class_balance and len(mass) == 1
     return np.where(mass > 0, 1 / np.where(mass > 0, mass, 1) if balanced else 1, 0).astype(
         np.float32
     )
 
 
-def weigh_evidence(team: Team, model: Model) -> None:
-    """Leave "evidence", the F that selection works on: the near scores plus pseudo-counts.
+def weigh_evidence(team: Team, model: Model) -> BlockArray:
+    """The F that selection works on: the near scores plus pseudo-counts.
 
     Out of the labels' short reach, a row is then about as uncertain as the predictor is. The even
     share keeps some doubt there, or a region that is confidently wrong would never be visited.
     """
-    factor = balance(team, model)
+    scores, factor = team.kept(Scores), _balance(team, model)
     # A rare finding's small chance is already calibrated, and a lone class says nothing.
     power = min(model.guidance, 1) if len(factor) > 1 else model.guidance * (factor > 0).all()
     even = np.float32(model.exploration if len(factor) == 1 else 0)
 
-    def combine(block: Block) -> None:
-        far = distributions(block["far"] * factor)
+    def combine(block: Block) -> np.ndarray:
+        far = distributions(scores.far[block] * factor)
         guide = distributions((far * far.shape[2]) ** np.float32(power))
         guide = (1 - even) * guide + even / far.shape[2]
-        block.put("evidence", block["near"] + np.float32(model.prior * far.shape[2]) * guide)
+        return scores.near[block] + np.float32(model.prior * far.shape[2]) * guide
 
-    team.each(combine)
+    return team.map(combine)
 
 
 def publish_guesses(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None:
-    """Leave "scores" and "label" as the solvers do. `touched` are the rows that labels enter at."""
-    mark_reached(team, touched)
-    factor = balance(team, model)
+    """Make "scores" and "label" the team's results. `touched` are the rows that labels enter at."""
+    reached, predicted = reached_from(team, touched), predictor(team, model)
+    team.results = {"scores": BlockArray(), "label": BlockArray()}
 
     def finish(block: Block) -> None:
-        evidence = block["far"] * factor * block["reached"][:, None, None]
+        evidence = predicted(block, slice(None)) * reached[block][:, None, None]
         nodes, values = seeds.within(block)
         if seeds.multilabel:
             scores = distributions(evidence)[:, :, 1]
             scores[nodes] = np.where(values == UNLABELLED, scores[nodes], values)
-            labels = np.where(block["reached"][:, None], decide(scores, True), UNLABELLED)
+            labels = np.where(reached[block][:, None], decide(scores, True), UNLABELLED)
         else:
             evidence[nodes] = values[:, None, None] == np.arange(evidence.shape[2])
             labels = np.where(evidence[:, 0].max(axis=1) > 0, evidence[:, 0].argmax(1), UNLABELLED)
             known = evidence[:, 0, : seeds.n_classes]
             scores = distributions(known) if seeds.n_classes else known
-        block.put("scores", scores)
-        block.put("label", labels)
+        team.results["scores"][block], team.results["label"][block] = scores, labels
 
     team.each(finish)
 

@@ -3,8 +3,10 @@
 import numpy as np
 
 from emsl_dist.active.propagator import Impulses, Propagator
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.consensus import take_rows
 
 _WALK = Propagator(0.9, 16)
 
@@ -18,17 +20,16 @@ def nearest_labelled(team: Team, rows: np.ndarray, labelled: np.ndarray, k: int)
     if has_features:
         points = coordinates(team, rows)
     else:
-        _WALK.apply(team, Impulses.at(rows), "reach")
+        walked = _WALK.apply(team, Impulses.at(rows))
 
     def best(block: Block) -> tuple[np.ndarray, np.ndarray]:
         found, nodes = block.locate(labelled)
         if has_features:
-            others = block["coordinates"][nodes]
+            others = team.kept(_searched_features)[block][nodes]
             distances = np.stack([np.square(others - point).sum(axis=1) for point in points])
         else:
-            reach = block["reach"][nodes].T
+            reach = walked[block][nodes].T
             distances = np.where(reach > 0, -reach, np.inf)
-            block.drop("reach")
         distances[rows[:, None] == labelled[found]] = np.inf
         order = np.argsort(distances, axis=1, kind="stable")[:, :k]
         return np.take_along_axis(distances, order, axis=1), labelled[found][order]
@@ -39,17 +40,10 @@ def nearest_labelled(team: Team, rows: np.ndarray, labelled: np.ndarray, k: int)
 
 
 def coordinates(team: Team, rows: np.ndarray) -> np.ndarray:
-    """The rows' places in the space where neighbours were sought. Leaves "coordinates"."""
-    if "coordinates" not in team.blocks[0]:
-        n_searched = team.store.read_model()["n_searched"].item()
-        team.each(lambda block: block.put("coordinates", block.features()[:, :n_searched]))
-    return take_rows(team, "coordinates", rows)
+    """The rows' places in the space where neighbours were sought."""
+    return take_rows(team, team.kept(_searched_features), rows)
 
 
-def take_rows(team: Team, name: str, rows: np.ndarray) -> np.ndarray:
-    def read(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        found, nodes = block.locate(rows)
-        return found, block[name][nodes]
-
-    positions, values = map(np.concatenate, zip(*team.gather(read), strict=True))
-    return values[np.argsort(positions)]
+def _searched_features(team: Team) -> BlockArray:
+    n_searched = team.store.read_model()["n_searched"].item()
+    return team.map(lambda block: block.features()[:, :n_searched])

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emsl_dist.kernels.lookahead import Columns, ScaledColumns, push
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.backend import Columns, ScaledColumns, neighbour_mean, push
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.lgc import LGCSettings, spread
-from emsl_dist.solvers.partitions import neighbour_mean
 
 _Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # columns, nodes or rows, values
 
@@ -56,45 +56,33 @@ class Propagator:
     alpha: float
     hops: int | None = None
 
-    def apply(self, team: Team, sources: Impulses, name: str) -> None:
-        """Leave T · sources under `name`."""
+    def apply(self, team: Team, sources: Impulses) -> BlockArray:
+        """T · sources."""
         n_columns = sources.n_columns
         if self.hops is None:
-            spread(team, sources.dense, n_columns, LGCSettings(self.alpha), name)
-            return
+            return spread(team, sources.dense, n_columns, LGCSettings(self.alpha)).x
 
         # Horner's rule on x = D^-½ F:  x ← D^-½ Y + α D⁻¹ W x.
-        def start(block: Block) -> None:
-            seed = block.put("series.seed", sources.dense(block) / np.sqrt(block.degree)[:, None])
-            block.field(name, n_columns, halo=True)[: block.n_rows, :n_columns] = seed
+        def hop(block: Block) -> np.ndarray:
+            return seed[block] + neighbour_mean(block, x, self.alpha)
 
-        def hop(block: Block) -> None:
-            mean = neighbour_mean(block, block[name], self.alpha)[:, :n_columns]
-            block[name][: block.n_rows, :n_columns] = block["series.seed"] + mean
-
-        def finish(block: Block) -> None:
-            scale = np.float32(1 - self.alpha) * np.sqrt(block.degree)[:, None]
-            block.put(name, scale * block[name][: block.n_rows, :n_columns])
-            block.drop("series.seed")
-
-        team.each(start)
+        seed = team.map(lambda block: sources.dense(block) / np.sqrt(block.degree)[:, None])
+        x = team.shared(n_columns, seed.__getitem__)
         for _ in range(self.hops):
-            team.exchange(name)
-            team.each(hop)
-        team.each(finish)
+            x = team.shared(n_columns, hop)
+        return team.map(lambda b: np.float32(1 - self.alpha) * np.sqrt(b.degree)[:, None] * x[b])
 
     def columns(self, team: Team, sources: Impulses) -> dict[int, ScaledColumns]:
         """T · sources by block, in sparse form. A short series touches few nodes."""
         n_columns = sources.n_columns
         indices = [block.index for block in team.blocks]
         if self.hops is None:
-            self.apply(team, sources, "columns")
+            dense = self.apply(team, sources)
 
             def compress(block: Block) -> ScaledColumns:
-                table = block["columns"].T
+                table = dense[block].T
                 columns, nodes = np.nonzero(table)
                 entries = _grouped([(columns, nodes, table[columns, nodes])], n_columns)
-                block.drop("columns")
                 return ScaledColumns(entries, _grouped([], n_columns), np.ones_like(block.degree))
 
             return dict(zip(indices, team.each(compress), strict=True))
@@ -110,11 +98,9 @@ class Propagator:
             return _grouped(entries, n_columns)
 
         def hop(block: Block) -> dict[tuple[int, int], _Entries]:
-            _, indptr, heads, weights, halo_rows, halo_blocks = block.adjacency
+            halo_rows, halo_blocks = block.halo_rows, block.halo_blocks
             factor = np.float32(self.alpha) / block.degree
-            own[block.index], leaving = push(
-                own[block.index], arrivals(block), indptr, heads, weights, factor, block.n_halo
-            )
+            own[block.index], leaving = push(block, own[block.index], arrivals(block), factor)
             columns = np.repeat(np.arange(n_columns, dtype=np.int32), np.diff(leaving.indptr))
             homes = halo_blocks[leaving.nodes]
             order = np.argsort(homes, kind="stable")

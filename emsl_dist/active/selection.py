@@ -8,17 +8,10 @@ import numpy as np
 from emsl_dist.active.cover import cover
 from emsl_dist.active.model import Model
 from emsl_dist.active.propagator import Impulses
-from emsl_dist.active.strategies import (
-    LOOKING_AHEAD,
-    assume_label,
-    at,
-    closeness,
-    form_belief,
-    worth,
-)
+from emsl_dist.active.strategies import LOOKING_AHEAD, Belief, at, closeness, worth
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.components import components, reached_from
 
 _RESCORED_AT_ONCE = 32
 _BORDER_POWER = 3
@@ -45,12 +38,12 @@ def select(team: Team, model: Model, strategy: str, request: Query) -> np.ndarra
     """
     n, known = request.n, np.append(request.labelled, request.pending)
     picks: list[int] = []
-    form_belief(team, model)
+    belief = Belief(team, model)
 
     def pick(row: int) -> None:
         picks.append(int(row))
         if len(picks) < n:
-            assume_label(team, model, row)
+            belief.assume_label(row)
         if n > 1:
             team.report("Choosing", len(picks), n)
 
@@ -67,36 +60,36 @@ def select(team: Team, model: Model, strategy: str, request: Query) -> np.ndarra
                 pick(row)
 
     for row in request.pending:
-        assume_label(team, model, row)
-    components = _unreached_components(team, known, request.skipped, n)
-    if not len(known) and len(components) < request.n_covering:
-        components = components[1:]  # the cover places the largest one's rows better
-    for members in components:
-        pick(members[worth(team, model, "megu", Impulses.at(members)).argmax()])
+        belief.assume_label(row)
+    unreached = _unreached_components(team, known, request.skipped, n)
+    if not len(known) and len(unreached) < request.n_covering:
+        unreached = unreached[1:]  # the cover places the largest one's rows better
+    for members in unreached:
+        pick(members[worth(belief, "megu", Impulses.at(members)).argmax()])
     pick_cover(request.n_covering - len(picks), power=0)
     pool = unpicked(request.pool[: request.n_scored])
-    for row in _best(team, model, strategy, pool, n - request.n_bordering - len(picks)):
+    for row in _best(belief, strategy, pool, n - request.n_bordering - len(picks)):
         pick(row)
     pick_cover(n - len(picks), _BORDER_POWER)
     return np.array(picks)
 
 
-def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
+def _best(belief: Belief, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
     """The n best of the pool, each judged by the belief as it is when its turn comes."""
     if n <= 0:
         return
-    scores = worth(team, model, strategy, Impulses.at(pool))
-    mass = _mass(team, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
+    scores = worth(belief, strategy, Impulses.at(pool))
+    mass = _mass(belief, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
     is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
     while is_taken.sum() < n:
         current = np.where(is_taken, -np.inf, scores)
         if mass is not None:
-            current *= mass / _mass(team, pool)
+            current *= mass / _mass(belief, pool)
         elif not is_fresh[current.argmax()]:
             # Worth seldom rises with more labels, so only the leaders are scored again.
             stale = np.flatnonzero(~is_fresh & ~is_taken)
             stale = stale[np.argsort(-scores[stale], kind="stable")[:_RESCORED_AT_ONCE]]
-            scores[stale] = worth(team, model, strategy, Impulses.at(pool[stale]))
+            scores[stale] = worth(belief, strategy, Impulses.at(pool[stale]))
             is_fresh[stale] = True
             continue
         is_taken[best := current.argmax()] = True
@@ -104,10 +97,9 @@ def _best(team: Team, model: Model, strategy: str, pool: np.ndarray, n: int) -> 
         yield pool[best]
 
 
-def _mass(team: Team, rows: np.ndarray) -> np.ndarray:
-    mass = at(
-        team, Impulses.at(rows), lambda block, nodes: block["evidence"][nodes].mean(axis=(1, 2))
-    )
+def _mass(belief: Belief, rows: np.ndarray) -> np.ndarray:
+    team, evidence = belief.team, belief.evidence
+    mass = at(team, Impulses.at(rows), lambda b, nodes: evidence[b][nodes].mean(axis=(1, 2)))
     return np.maximum(mass, 0) + 1 / team.n_rows
 
 
@@ -115,26 +107,26 @@ def _unreached_components(
     team: Team, known: np.ndarray, skipped: np.ndarray, most: int
 ) -> list[np.ndarray]:
     """Some rows to ask about in each of the largest components that no label reaches."""
-    mark_reached(team, known)
+    component, reached = components(team), reached_from(team, known)
 
-    def census(block: Block) -> np.ndarray:
-        is_open = block.put("open", ~block["reached"])
+    def open_nodes(block: Block) -> np.ndarray:
+        is_open = ~reached[block]
         is_open[block.locate(skipped)[1]] = False
         if is_open.any() and block.store.has("copies"):
             is_open[block.locate(block.store.read("copies", block.index)[:, 0])[1]] = False
-        unreached = block["component"][: block.n_rows][is_open]
-        return np.stack(np.unique(unreached, return_counts=True))
+        return np.flatnonzero(is_open)
 
-    found, counts = np.hstack(team.gather(census))
+    nodes = team.map(open_nodes)
+    found, counts = np.hstack(
+        team.gather(lambda b: np.stack(np.unique(component[b][nodes[b]], return_counts=True)))
+    )
     names, positions = np.unique(found, return_inverse=True)
     sizes = np.bincount(positions, counts)
     largest = np.argsort(-sizes, kind="stable")[:most]
 
     def members(name: int) -> np.ndarray:
         def some(block: Block) -> np.ndarray:
-            return _scattered(
-                block.rows[block["open"] & (block["component"][: block.n_rows] == name)]
-            )
+            return _scattered(block.rows[nodes[block][component[block][nodes[block]] == name]])
 
         return _scattered(np.concatenate(team.gather(some)))
 

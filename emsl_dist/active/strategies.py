@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import entr
 
-from emsl_dist.active.model import Model, balance, distributions, weigh_evidence
+from emsl_dist.active.model import Model, Nodes, distributions, predictor, weigh_evidence
 from emsl_dist.active.propagator import Impulses
-from emsl_dist.kernels.lookahead import Belief, entropy_gains, risk_gains
-from emsl_dist.kernels.simd import lanes_of, padded_width
+from emsl_dist.runtime.arrays import Field
+from emsl_dist.runtime.backend import expected_gains
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
@@ -18,56 +18,53 @@ _FIRST_BATCH = 64
 _ENTRIES_PER_BATCH = 2**22
 
 
+class Belief:
+    """The evidence that selection works on, and its normalised form."""
+
+    def __init__(self, team: Team, model: Model) -> None:
+        self.team, self.model = team, model
+        self.evidence = weigh_evidence(team, model)
+        n_lanes = self.evidence[team.blocks[0]][0].size
+        self.shares, self.inverse_mass = Field(n_lanes), Field(n_lanes)
+        team.each(lambda block: self._normalise(block, slice(None)))
+
+    def odds(self, candidates: Impulses) -> np.ndarray:
+        """F_kj of equation (6): the chance of each answer at each candidate."""
+        return distributions(
+            at(self.team, candidates, lambda b, nodes: distributions(self.evidence[b][nodes]))
+        )
+
+    def assume_label(self, row: int) -> None:
+        """Believe that the row has its likeliest label. Only the nodes that this reaches change."""
+        source = Impulses.at(np.array([row]))
+        answers = self.odds(source)[0].argmax(axis=1)
+        columns = self.model.near.columns(self.team, source)
+
+        def add(block: Block) -> None:
+            own, received, scale = columns[block.index]
+            nodes, slots = np.unique(np.append(own.nodes, received.nodes), return_inverse=True)
+            rise = np.bincount(slots, np.append(own.values, received.values)) * scale[nodes]
+            self.evidence[block][nodes[:, None], np.arange(len(answers)), answers] += rise[:, None]
+            self._normalise(block, nodes)
+
+        self.team.each(add)
+
+    def _normalise(self, block: Block, nodes: Nodes) -> None:
+        evidence = np.maximum(self.evidence[block][nodes], np.float32(1e-25))
+        inverse = np.repeat(1 / np.einsum("ijk->ij", evidence), evidence.shape[2], axis=1)
+        self.inverse_mass[block][nodes] = inverse
+        self.shares[block][nodes] = evidence.reshape(inverse.shape) * inverse
+
+
 def score(team: Team, model: Model, strategy: str, candidates: Impulses) -> np.ndarray:
-    form_belief(team, model)
-    return worth(team, model, strategy, candidates)
+    return worth(Belief(team, model), strategy, candidates)
 
 
-def form_belief(team: Team, model: Model) -> None:
-    """Leave "evidence", and its normalised form for the kernels."""
-
-    def normalise(block: Block) -> None:
-        for name in Belief._fields:
-            block.field(name, block["evidence"][0].size)
-        _normalise(block, slice(None))
-
-    weigh_evidence(team, model)
-    team.each(normalise)
-
-
-def assume_label(team: Team, model: Model, row: int) -> None:
-    """Believe that the row has its likeliest label. Only the nodes that this reaches change."""
-    source = Impulses.at(np.array([row]))
-    answers = label_odds(team, source)[0].argmax(axis=1)
-    columns = model.near.columns(team, source)
-
-    def add(block: Block) -> None:
-        own, received, scale = columns[block.index]
-        nodes, slots = np.unique(np.append(own.nodes, received.nodes), return_inverse=True)
-        rise = np.bincount(slots, np.append(own.values, received.values)) * scale[nodes]
-        block["evidence"][nodes[:, None], np.arange(len(answers)), answers] += rise[:, None]
-        _normalise(block, nodes)
-
-    team.each(add)
-
-
-def _normalise(block: Block, nodes: np.ndarray | slice) -> None:
-    evidence = np.maximum(block["evidence"][nodes], np.float32(1e-25))
-    _, n_questions, n_answers = evidence.shape
-    n_lanes = n_questions * n_answers
-    inverse = np.repeat(1 / np.einsum("ijk->ij", evidence), n_answers, axis=1)
-    block["inverse_mass"][nodes, :n_lanes] = inverse
-    block["shares"][nodes, :n_lanes] = evidence.reshape(-1, n_lanes) * inverse
-
-
-def worth(team: Team, model: Model, strategy: str, candidates: Impulses) -> np.ndarray:
-    """Needs `form_belief`."""
+def worth(belief: Belief, strategy: str, candidates: Impulses) -> np.ndarray:
     if strategy in LOOKING_AHEAD:
-        return _expected_gain(team, model, candidates, use_risk=strategy == "risk")
-    factor = balance(team, model)
-    odds = distributions(
-        at(team, candidates, lambda b, nodes: distributions(b["far"][nodes] * factor))
-    )
+        return _expected_gain(belief, candidates, use_risk=strategy == "risk")
+    team, predicted = belief.team, predictor(belief.team, belief.model)
+    odds = distributions(at(team, candidates, lambda b, nodes: distributions(predicted(b, nodes))))
     if strategy == "entropy":
         return entr(odds).sum(axis=(1, 2)) / np.log(2)
     second, best = np.moveaxis(np.sort(odds, axis=2)[:, :, -2:], 2, 0)
@@ -91,34 +88,22 @@ def at(
 
 def closeness(team: Team, model: Model, candidates: Impulses) -> np.ndarray:
     """The predictor's second best score over its best: 1 on the border of two classes."""
-    factor = balance(team, model)
+    predicted = predictor(team, model)
 
     def ratio(block: Block, nodes: np.ndarray) -> np.ndarray:
-        second, best = np.sort(distributions(block["far"][nodes] * factor)[:, 0])[:, -2:].T
+        second, best = np.sort(distributions(predicted(block, nodes))[:, 0])[:, -2:].T
         return second / best
 
     return at(team, candidates, ratio)
 
 
-def label_odds(team: Team, candidates: Impulses) -> np.ndarray:
-    """F_kj of equation (6): the chance of each answer at each candidate."""
-    return distributions(at(team, candidates, lambda b, nodes: distributions(b["evidence"][nodes])))
-
-
-def _expected_gain(team: Team, model: Model, candidates: Impulses, use_risk: bool) -> np.ndarray:
+def _expected_gain(belief: Belief, candidates: Impulses, use_risk: bool) -> np.ndarray:
     """H(F) − Σ_j F_kj H(F + T e_k e_jᵀ), by equations (5) and (6), or the same for the risk."""
-    n_questions, n_answers = team.blocks[0]["evidence"].shape[1:]
-    n_lanes = n_questions * n_answers
-    odds = np.zeros((candidates.n_columns, padded_width(n_lanes)), np.float32)
-    odds[:, :n_lanes] = label_odds(team, candidates).reshape(-1, n_lanes)
+    team, model, odds = belief.team, belief.model, belief.odds(candidates)
 
     def evaluate(block: Block) -> np.ndarray:
-        here, belief = columns[block.index], Belief(block["shares"], block["inverse_mass"])
-        chances = odds[done : done + batch.n_columns]
-        if use_risk:
-            gain = risk_gains(here, belief, chances, n_questions, n_answers)
-        else:
-            gain = entropy_gains(lanes_of(odds), here, belief, chances, n_answers)
+        here, chances = columns[block.index], odds[done : done + batch.n_columns]
+        gain = expected_gains(block, here, belief.shares, belief.inverse_mass, chances, use_risk)
         return np.append(gain, len(here.own.nodes) + len(here.received.nodes))
 
     gains, done = np.empty(candidates.n_columns), 0

@@ -15,10 +15,11 @@ from emsl_dist.estimators.learner import ActiveLearner
 from emsl_dist.graph.build import GraphSettings, build_store
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.source import Source
+from emsl_dist.runtime.arrays import Field
 from emsl_dist.runtime.roster import Roster
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.primal_dual import PrimalDual, begin
+from emsl_dist.solvers.primal_dual import PrimalDual
 from emsl_dist.store.location import Location
 
 _COLUMNS, _LATENT, _CHUNK_ROWS = 128, 10, 2**14
@@ -71,23 +72,22 @@ def _generate(block_info: Any = None) -> np.ndarray:
 def time_iterations(team: Team, n_classes: int, n_iter: int) -> list[dict[str, float]]:
     """A program: the cost of a primal-dual iteration to this member, in each of some repeats."""
     rng = np.random.default_rng(0)
-    team.each(
-        lambda block: begin(block, rng.standard_normal((block.n_rows, n_classes), np.float32))
-    )
-    solver = PrimalDual(team, n_classes, coupled=True)
+    u = Field(n_classes)
+    team.each(lambda block: np.copyto(u[block], rng.standard_normal(u[block].shape, np.float32)))
+    solver = PrimalDual(team, u, coupled=True)
     solver.restart()
-    team.each(lambda block: solver.aim(block, block["u"][:, :n_classes], 10.0))
+    team.each(lambda block: solver.aim(block, u[block], 10.0))
     solver.iterate(3)
     repeats = []
     for _ in range(_REPEATS):
         team.share(None)  # all start together
-        team.seconds.clear()
-        sent, start = team.bytes_sent, time.perf_counter()
+        team.post.seconds.clear()
+        sent, start = team.post.bytes_sent, time.perf_counter()
         solver.iterate(n_iter)
         totals = {
             "iteration": time.perf_counter() - start,
-            "bytes": team.bytes_sent - sent,
-        } | {activity: team.seconds[activity] for activity in ("compute", "exchange", "wait")}
+            "bytes": team.post.bytes_sent - sent,
+        } | {activity: team.post.seconds[activity] for activity in ("compute", "exchange", "wait")}
         repeats.append({name: total / n_iter for name, total in totals.items()})
     return repeats
 

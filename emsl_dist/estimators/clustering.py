@@ -69,9 +69,8 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
         with Session(graph.store, columns_needed(self.n_clusters), self.client) as session:
             fit = Fit(session, session.run(program))
             session.restore = program
-            labels, u = fit.read("label", "u")
+            labels, self.embedding_ = fit.read("label", "u")
         announce(fit.report)
         self.labels_ = np.unique(labels, return_inverse=True)[1]
-        self.embedding_ = u[:, : 1 if self.n_clusters == 2 else self.n_clusters]
         self._keep(graph, fit.report)
         return self

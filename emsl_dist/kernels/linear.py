@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emsl_dist.kernels.edges import Edges, look_ahead
+from emsl_dist.kernels.edges import Edges, local, look_ahead
 from emsl_dist.kernels.simd import kernel, load, store, zeros
 
 
@@ -16,18 +16,18 @@ def apply_operator(
     product: np.ndarray,
     dot: np.ndarray,
 ) -> None:
-    """product = (diag(a) − αW) x and dot = ⟨x, product⟩. Both tables have halo rows."""
-    indptr, heads, weights = edges
+    """product = (diag(a) − αW) x, dot = ⟨x, product⟩. x has all slots, and product a spare row."""
+    indptr, heads, weights, first = edges
     for i in range(len(product)):
         store(product, i, zeros(lanes))
     total = zeros(lanes)
     for i in range(len(diagonal)):
-        here = load(x, i, lanes)
+        here = load(x, first + i, lanes)
         neighbours = load(product, i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
-            look_ahead(lanes, heads, e, x, product)
-            j = heads[e]
-            neighbours += load(x, j, lanes) * weights[e]
+            look_ahead(lanes, edges, e, x, product)
+            j = local(heads[e], first, len(diagonal))
+            neighbours += load(x, heads[e], lanes) * weights[e]
             store(product, j, load(product, j, lanes) + here * weights[e])
         result = here * diagonal[i] - neighbours * alpha
         store(product, i, result)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels.edges import Edges, look_ahead
+from emsl_dist.kernels.edges import Edges, local, look_ahead
 from emsl_dist.kernels.simd import kernel, lane_sum, load, maximum, minimum, rounded, store, zeros
 
 # The dual z_e lies in [-w_e, w_e]. It is kept as round(DUAL_UNIT z_e / w_e) in 16 bits, which
@@ -16,9 +16,10 @@ class Iterate(NamedTuple):
     """What an iteration changes. Rows are padded to `padded_width`, and the padding stays 0."""
 
     u: np.ndarray  # own nodes
-    v_bar: np.ndarray  # own and halo nodes: the extrapolated u / d
+    v_bar: np.ndarray  # all slots: the extrapolated u / d, which is only read
+    next_v_bar: np.ndarray  # own nodes
     dual: np.ndarray  # edges, int16
-    divergence: np.ndarray  # own and halo nodes: scratch, whose own rows are 0 between passes
+    divergence: np.ndarray  # own nodes and a spare row: scratch, which is 0 between passes
 
 
 class Proximal(NamedTuple):
@@ -26,7 +27,7 @@ class Proximal(NamedTuple):
 
     damping: np.ndarray  # one number a node
     forcing: np.ndarray
-    inverse_degree: np.ndarray
+    degree: np.ndarray
     bound_row: np.ndarray  # a node's row in `lower` and `upper`, or -1 if it has no bounds
     lower: np.ndarray
     upper: np.ndarray
@@ -45,21 +46,21 @@ def primal_dual_pass(
 ) -> None:
     """Advance nodes `start` to `stop` and their edges, with τ = step d and σ = w / (2 step).
 
-    Edges point to higher numbers. So when a node's turn ends, all its edges are updated and none
-    will read its old value: the dual and primal halves share one pass and work in place.
+    Edges point to higher numbers. So when a node's turn ends, all its edges are updated: the dual
+    and primal halves share one pass.
     """
-    indptr, heads, weights = edges
-    u, v_bar, dual, divergence = iterate
-    damping, forcing, inverse_degree, bound_row, lower, upper, coupling = proximal
+    indptr, heads, weights, first = edges
+    u, v_bar, next_v_bar, dual, divergence = iterate
+    damping, forcing, degree, bound_row, lower, upper, coupling = proximal
     dual_step = np.float32(DUAL_UNIT / (2 * step))
     flux_step = np.float32(step / DUAL_UNIT)
     for i in range(np.uint32(start), np.uint32(stop)):
-        here = load(v_bar, i, lanes)
+        here = load(v_bar, first + i, lanes)
         outflow = load(divergence, i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
-            look_ahead(lanes, heads, e, v_bar, divergence)
-            j = heads[e]
-            z = load(dual, e, lanes) + (here - load(v_bar, j, lanes)) * dual_step
+            look_ahead(lanes, edges, e, v_bar, divergence)
+            j = local(heads[e], first, len(u))
+            z = load(dual, e, lanes) + (here - load(v_bar, heads[e], lanes)) * dual_step
             z = rounded(minimum(maximum(z, -DUAL_UNIT), DUAL_UNIT))
             store(dual, e, z)
             outflow += z * weights[e]
@@ -74,23 +75,24 @@ def primal_dual_pass(
         else:
             new = minimum(maximum(new, load(lower, row, lanes)), load(upper, row, lanes))
         store(u, i, new)
-        store(v_bar, i, (new + new - old) * inverse_degree[i])
+        store(next_v_bar, i, (new + new - old) * (np.float32(1) / degree[i]))
 
 
 @kernel
 def total_variation(lanes: np.ndarray, edges: Edges, v: np.ndarray) -> np.ndarray:
     """Σ w_e |v_i − v_j| for each column. A cut edge counts half, as both its blocks list it."""
-    indptr, heads, weights = edges
+    indptr, heads, weights, first = edges
     n_rows = len(indptr) - 1
     total = np.zeros(v.shape[1])
     partial = np.zeros((1, v.shape[1]), np.float32)
-    for first in range(0, n_rows, 256):  # float32 sums stay short
+    for start in range(0, n_rows, 256):  # float32 sums stay short
         running = zeros(lanes)
-        for i in range(first, min(first + 256, n_rows)):
-            here = load(v, i, lanes)
+        for i in range(start, min(start + 256, n_rows)):
+            here = load(v, first + i, lanes)
             for e in range(indptr[i], indptr[i + 1]):
+                look_ahead(lanes, edges, e, v, partial)
                 there = load(v, heads[e], lanes)
-                share = np.float32(1.0 if heads[e] < n_rows else 0.5)
+                share = np.float32(1.0 if local(heads[e], first, n_rows) < n_rows else 0.5)
                 running += maximum(here - there, there - here) * (weights[e] * share)
         store(partial, 0, running)
         for column in range(len(total)):

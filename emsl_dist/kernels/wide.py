@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels.simd import kernel, lane_sum, load, store
+from emsl_dist.kernels.simd import kernel, lane_sum, load, prefetch, store
+
+_ENTRIES_AHEAD = 32
 
 
 class Lists(NamedTuple):
@@ -29,6 +31,7 @@ def hop(
     for i in range(len(seeds)):
         total = load(seeds, i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
+            prefetch(table, slots[np.uint64(min(e + _ENTRIES_AHEAD, len(slots) - 1))], lanes)
             total += load(table, slots[e], lanes) * (np.float32(alpha) * weights[e])
         store(result, i, total)
 
@@ -40,5 +43,6 @@ def add_squared_distances(lanes: np.ndarray, lists: Lists, table: np.ndarray, fi
     for i in range(len(indptr) - 1):
         here = load(table, first + i, lanes)
         for e in range(indptr[i], indptr[i + 1]):
+            prefetch(table, slots[np.uint64(min(e + _ENTRIES_AHEAD, len(slots) - 1))], lanes)
             step = load(table, slots[e], lanes) - here
             totals[e] += lane_sum(step * step)

@@ -14,9 +14,8 @@ from emsl_dist.review.doubts import doubtful_labels, label_cell
 from emsl_dist.review.figures import ACCURACY, MEAN_AUC, ClassReview, NovelGroup, Review
 from emsl_dist.review.held_out import Judgement, trace_curve
 from emsl_dist.review.sampling import Census, signs_of_choice, take_census
-from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.auto import AutoSettings, learning_curve
-from emsl_dist.solvers.novelty import Group, find_groups, score_novelty
+from emsl_dist.solvers.novelty import Group, survey_novelty
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS
 from emsl_dist.steps.solve import Fit, fit
@@ -85,7 +84,7 @@ def review_fit(
             share_used = 1 - len(judgement.rows) / len(held_out.rows) / N_FOLDS
             fits.append((round(share_used * len(seeds.rows)), judgement))
     points, more_labels_pay, advice = trace_curve(fits) if curve else ([], None, "")
-    n_novel, groups = session.run(_survey_novelty, seeds) if novelty else (None, [])
+    n_novel, groups = session.run(survey_novelty, seeds) if novelty else (None, [])
     return Review(
         n_samples=n_rows,
         n_labels=len(seeds.rows),
@@ -155,12 +154,6 @@ def _findings(
         "mean_prevalence": metrics.mean_prevalence if metrics else None,
         "classes": classes,
     }
-
-
-def _survey_novelty(team: Team, seeds: Seeds) -> tuple[int, list[Group]]:
-    """One program, so that it starts again as a whole if a worker is lost."""
-    novelty = score_novelty(team, seeds)
-    return novelty.n_novel, find_groups(team, seeds, novelty.group_threshold)
 
 
 def _describe_groups(result: Fit, groups: list[Group], classes: list[str]) -> list[NovelGroup]:

@@ -31,13 +31,13 @@ class Census(NamedTuple):
 
 
 def take_census(team: Team, seeds: Seeds) -> Census:
-    """Needs "label" and "scores"."""
+    """A program to run after a fit."""
 
     def is_labelled(block: Block) -> np.ndarray:
         return np.isin(block.rows, seeds.rows)
 
     def predicted(block: Block) -> np.ndarray:
-        labels = block["label"][~is_labelled(block)]
+        labels = team.results["label"][block][~is_labelled(block)]
         if seeds.multilabel:
             return (labels == 1).sum(axis=0)
         return np.bincount(labels[labels >= 0], minlength=seeds.n_classes)
@@ -60,11 +60,11 @@ def take_census(team: Team, seeds: Seeds) -> Census:
         return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / len(seeds.rows))
 
     return Census(
-        team.count(predicted),
-        gather_rows(team, some_unlabelled, lambda block: block["scores"].max(axis=1)),
+        team.sum(predicted),
+        gather_rows(team, some_unlabelled, lambda block: team.results["scores"][block].max(axis=1)),
         gather_rows(team, some_unlabelled, lambda block: block.degree),
         gather_rows(team, some_labelled, lambda block: block.degree),
-        *team.count(edges).tolist(),
+        *team.sum(edges).tolist(),
     )
 
 

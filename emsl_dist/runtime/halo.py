@@ -1,4 +1,4 @@
-"""The way of a row from the boundary of its own block to the halos of the others."""
+"""The rows that a member's blocks read from one another, and from the blocks of other members."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,64 +6,79 @@ from typing import Any
 import numpy as np
 
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.links import Messages
+from emsl_dist.runtime.memory import Allocator
+from emsl_dist.runtime.post import Post
 
-Trade = Callable[[Mapping[int, Any]], dict[int, Any]]
+_SPARSEST_INDEX = 32  # rows of the graph for each slot, up to which all rows are indexed
 
 
-class Frontier:
-    """One member's boundary rows, followed by those that its peers send, without their padding.
+class Halo:
+    """The slots of a member's tables: its own rows, block by block, then those of each peer.
 
-    All halos are filled from here. So a row crosses the network once, however many of the
-    member's blocks need it, and no two blocks need be in memory together.
+    Kernels read neighbours straight from such a table. So blocks in one process copy nothing to
+    one another, and a row crosses the network once, however many blocks need it.
     """
 
     def __init__(
-        self, blocks: Sequence[Block], owners: np.ndarray, peers: Sequence[int], trade: Trade
+        self,
+        blocks: Sequence[Block],
+        wanted: Mapping[int, np.ndarray],
+        post: Post,
+        allocator: Allocator,
     ) -> None:
-        boundary = np.concatenate([block.rows[: block.n_boundary] for block in blocks])
-        starts = np.cumsum([0] + [block.n_boundary for block in blocks]).tolist()
-        self._starts = {block.index: start for block, start in zip(blocks, starts, strict=False)}
-        halo_rows = np.concatenate([block.adjacency.halo_rows for block in blocks])
-        holders = owners[np.concatenate([block.adjacency.halo_blocks for block in blocks])]
-        wanted = {peer: np.unique(halo_rows[holders == peer]) for peer in peers}
-        rows = np.concatenate([boundary, *wanted.values()])
-        order = np.argsort(rows)
-
-        def slots(of: np.ndarray) -> np.ndarray:
-            return order[np.searchsorted(rows, of, sorter=order)]
-
-        # The graph is symmetric, so a peer that wants rows also has some to give.
-        self._exports = {peer: slots(some) for peer, some in trade(wanted).items() if len(some)}
-        stops = len(boundary) + np.cumsum([len(some) for some in wanted.values()], dtype=int)
-        self._imports = {
-            peer: slice(stop - len(some), stop)
-            for (peer, some), stop in zip(wanted.items(), stops, strict=True)
-        }
-        for block in blocks:
-            block.put("halo_slots", slots(block.adjacency.halo_rows))
-            block.rest()
-        self._rows = np.empty(len(rows), np.uint8)
+        """`wanted` has, for every peer, the user's rows that are needed from it."""
+        self._post, self._allocator = post, allocator
+        rows = np.concatenate([*(block.rows for block in blocks), *wanted.values()])
+        self.n_slots, self.n_own = len(rows), blocks[-1].slots.stop
+        self._slots_of: Callable[[np.ndarray], np.ndarray] | None = _index(
+            rows, blocks[0].store.n_rows
+        )
+        asked, start = post.trade(wanted), self.n_own
+        self._exports: dict[int, np.ndarray] = {}
+        self._imports: dict[int, slice] = {}
+        for peer, some in wanted.items():
+            if len(some) or len(asked[peer]):
+                self._exports[peer] = self._slots_of(asked[peer])
+                self._imports[peer] = slice(start, start + len(some))
+            start += len(some)
 
     @property
-    def n_bytes(self) -> int:
-        return self._rows.nbytes
+    def peers(self) -> list[int]:
+        """The members that rows go to or come from."""
+        return list(self._exports)
 
-    def prepare(self, like: np.ndarray) -> None:
-        """Make room for rows of the kind that `Block.unpadded` gave."""
-        if self._rows.dtype != like.dtype:
-            self._rows = np.empty(len(self._rows), like.dtype)
+    def take_index(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The map from the user's rows to slots. It is large, so it is handed over and not kept."""
+        index, self._slots_of = self._slots_of, None
+        assert index is not None
+        return index
 
-    def collect(self, name: str, block: Block) -> None:
-        start, count = self._starts[block.index], block.n_boundary
-        self._rows[start : start + count] = block.unpadded(name)[:count]
+    def table(self, row_shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return self._allocator.pinned((self.n_slots, *row_shape), dtype)
 
-    def exports(self) -> Messages:
-        return {p: self._rows.take(slots).view(np.uint8).data for p, slots in self._exports.items()}
+    def send(self, table: np.ndarray, n_columns: int | None = None) -> Callable[[], None]:
+        """Start to exchange a table's rows, or their first columns. Call the result to finish."""
+        if not self._exports:
+            return lambda: None
+        columns = table.reshape(len(table), -1)[:, :n_columns]
+        rows = columns.view(f"V{columns.shape[1] * columns.itemsize}")[:, 0]  # quick to copy
+        with self._post.timed("exchange"):
+            sent = {peer: rows[slots].view(np.uint8).data for peer, slots in self._exports.items()}
+        replies = self._post.swap(sent)
 
-    def accept(self, imports: Messages) -> None:
-        for peer, content in imports.items():
-            self._rows[self._imports[peer]] = np.frombuffer(content, self._rows.dtype)
+        def receive() -> None:
+            for peer, content in replies().items():
+                with self._post.timed("exchange"):
+                    rows[self._imports[peer]] = np.frombuffer(content, rows.dtype)
 
-    def fill(self, name: str, block: Block) -> None:
-        block.unpadded(name)[block.n_rows :] = self._rows.take(block["halo_slots"])
+        return receive
+
+
+def _index(rows: np.ndarray, n_rows: int) -> Callable[[np.ndarray], np.ndarray]:
+    if n_rows > _SPARSEST_INDEX * len(rows):
+        order = np.argsort(rows).astype(np.uint32)
+        ascending = rows[order]
+        return lambda some: order[np.searchsorted(ascending, some)]
+    slots = np.empty(n_rows, np.uint32)
+    slots[rows] = np.arange(len(rows), dtype=np.uint32)
+    return slots.__getitem__

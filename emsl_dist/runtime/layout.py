@@ -18,7 +18,8 @@ _USABLE_SHARE = 0.75
 _COMPILER_BYTES = 100 * 2**20
 _MOST_FEATURE_BYTES = 1024
 _LIST_BYTES = 400
-_FIELDS_PER_NODE = 8
+_FIELDS_PER_NODE = 6
+_SHARED_FIELDS = 2  # in use at once
 _TEMPORARIES_PER_NODE = 6
 
 
@@ -49,7 +50,7 @@ def state_bytes(n_rows: int, n_entries: int, n_halo: int, n_columns: int) -> int
     """What a block and a solver's arrays for it take."""
     row = 4 * padded_width(n_columns)
     n_edges = (n_entries + 2 * n_halo) // 2
-    nodes = n_rows * (_FIELDS_PER_NODE * row + 48) + n_halo * (3 * row + 16)
+    nodes = n_rows * (_FIELDS_PER_NODE * row + 48) + n_halo * 24
     return nodes + n_entries * 8 + n_edges * (8 + row // 2)
 
 
@@ -66,14 +67,23 @@ def _feature_bytes(store: GraphStore) -> int:
     return min(4 * store.manifest["model"]["offset"][0], _MOST_FEATURE_BYTES) + _LIST_BYTES
 
 
+def _shared_bytes(store: GraphStore, blocks: Sequence[BlockSummary], n_columns: int) -> int:
+    """The tables that all of a member's blocks read, which cannot spill, and the messages."""
+    n_own = sum(block.n_rows for block in blocks)
+    others = 1 - n_own / store.n_rows  # of a halo, no more than this share is likely to be theirs
+    n_foreign = min(others * sum(block.n_halo for block in blocks), store.n_rows - n_own)
+    row = 4 * padded_width(n_columns)
+    return int((n_own + n_foreign) * (_SHARED_FIELDS * row + 8) + n_foreign * 2 * 4 * n_columns)
+
+
 def plan_memory(
     store: GraphStore, seat: Seat, n_columns: int, limit: int, folder: str | None
 ) -> tuple[Seat, int]:
     """The seat with as many threads as fit in memory, and the bytes that may stay resident."""
     blocks = [b for b, owner in zip(store.blocks, seat.owners, strict=True) if owner == seat.rank]
     per_thread = max(working_bytes(*block[:3], n_columns) for block in blocks)
-    halos = sum(block.n_halo for block in blocks) * (4 * padded_width(n_columns) + 24)
-    fixed = psutil.Process().memory_info().rss + _COMPILER_BYTES + halos
+    fixed = psutil.Process().memory_info().rss + _COMPILER_BYTES
+    fixed += _shared_bytes(store, blocks, n_columns)
     room = int(limit * _USABLE_SHARE) - fixed
     if room < per_thread:
         raise InputError(

@@ -14,8 +14,9 @@ from emsl_dist.kernels.simd import aligned_zeros
 
 _SEGMENT_BYTES = 2**27
 _NEVER_SPILLED_BYTES = 2**14
+_COLD_SHARE = 0.5  # of the budget, beyond which only arrays that iterations read stay in memory
 
-_Extent = tuple[mmap.mmap, int, int]
+Extent = tuple[mmap.mmap, int, int]
 
 
 class Allocator:
@@ -27,15 +28,22 @@ class Allocator:
         self.resident_bytes = 0
         self.spilled_bytes = 0
         self._lock = threading.RLock()
-        self._unused: _Extent | None = None
-        self._freed: defaultdict[int, list[_Extent]] = defaultdict(list)
+        self._unused: Extent | None = None
+        self._freed: defaultdict[int, list[Extent]] = defaultdict(list)
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> tuple[np.ndarray, _Extent | None]:
+    def pinned(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """Zeros that all blocks read, and that never spill. The plan leaves them room."""
+        return aligned_zeros(shape, dtype)
+
+    def zeros(
+        self, shape: tuple[int, ...], dtype: Any, cold: bool = False
+    ) -> tuple[np.ndarray, Extent | None]:
         """A new array and, if it is spilled, the handle that evicts it."""
         count = int(np.prod(shape))
         size = count * np.dtype(dtype).itemsize
+        budget = self.budget * (_COLD_SHARE if cold else 1)
         with self._lock:
-            if size < _NEVER_SPILLED_BYTES or self.resident_bytes + size <= self.budget:
+            if size < _NEVER_SPILLED_BYTES or self.resident_bytes + size <= budget:
                 array = aligned_zeros(shape, dtype)
                 self.resident_bytes += size
                 weakref.finalize(array.base, self._forget, size)
@@ -50,7 +58,7 @@ class Allocator:
         with self._lock:
             self.resident_bytes -= size
 
-    def _reserve(self, size: int) -> _Extent:
+    def _reserve(self, size: int) -> Extent:
         if self._freed[size]:
             return self._freed[size].pop()
         if self._unused is None or self._unused[2] < size:
@@ -66,7 +74,7 @@ class Allocator:
         return segment, start, size
 
 
-def evict(extent: _Extent) -> None:
+def evict(extent: Extent) -> None:
     segment, start, size = extent
     if hasattr(mmap, "MADV_DONTNEED"):
         segment.madvise(mmap.MADV_DONTNEED, start, size)

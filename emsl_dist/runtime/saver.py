@@ -2,18 +2,19 @@
 
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import dask
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.store.checkpoint import Checkpoint
 
 
 class Saver:
-    """Saves and restores named arrays of every block. With no checkpoint it does nothing.
+    """Saves and restores arrays of every block. With no checkpoint it does nothing.
 
     Only the latest save is kept, so a program asks for its later stages first.
     """
@@ -26,8 +27,8 @@ class Saver:
         self._seconds_per_byte = 1 / 300e6  # until a save has been timed
         self._last = time.monotonic()
 
-    def restore(self, stage: str) -> dict[str, Any] | None:
-        """If the latest save is of this stage, load it and return the state saved with it."""
+    def restore(self, stage: str, **arrays: BlockArray) -> dict[str, Any] | None:
+        """If the latest save is of this stage, fill the arrays and return the state."""
         if not (checkpoint := self.checkpoint):
             return None
         manifest = self.team.share(checkpoint.latest() if self.team.rank == 0 else None)[0]
@@ -36,20 +37,17 @@ class Saver:
 
         def load(block: Block) -> None:
             for name, values in checkpoint.read_block(manifest["save"], block.index).items():
-                if name in block:  # a field, which knows its padding
-                    block[name][...] = values
-                else:
-                    block.put(name, values)
+                arrays[name][block] = values
 
         self.team.each(load)
         return manifest["state"]
 
-    def offer(self, stage: str, names: Sequence[str], state: Mapping[str, Any]) -> None:
+    def offer(self, stage: str, state: Mapping[str, Any], **arrays: BlockArray) -> None:
         """Save if enough time has passed. `state` is whatever else is needed, as JSON values."""
         if not (checkpoint := self.checkpoint):
             return
         team, start = self.team, time.monotonic()
-        size = sum(block[name].nbytes for block in team.blocks for name in names)
+        size = sum(array[block].nbytes for block in team.blocks for array in arrays.values())
         is_due = (start - self._last) * self._share >= size * self._seconds_per_byte
         # A run whose driver has died must not write over the work of the run that resumes it.
         is_wanted = team.rank == 0 and is_due and team.is_attended()
@@ -57,7 +55,7 @@ class Saver:
             return
         team.gather(
             lambda block: checkpoint.write_block(
-                save, block.index, {name: block[name] for name in names}
+                save, block.index, {name: array[block] for name, array in arrays.items()}
             )
         )
         if team.rank == 0:

@@ -82,7 +82,7 @@ class Session:
             return self._persevere(bind(program, *args, **kwargs))
 
     def take(self, names: Sequence[str], rows: np.ndarray | range) -> list[np.ndarray]:
-        """Some of the user's rows of the named per-node arrays."""
+        """Some of the user's rows of arrays in the team's `results`."""
         pieces = (piece for member in self.run_on_all(_take, names, rows) for piece in member)
         positions, *arrays = map(np.concatenate, zip(*pieces, strict=True))
         order = np.argsort(positions)
@@ -161,6 +161,6 @@ def _take(team: Team, names: Sequence[str], rows: np.ndarray | range) -> list[li
             positions = block.rows[nodes]
         else:
             positions, nodes = block.locate(rows)
-        return [positions, *(block[name][nodes] for name in names)]
+        return [positions, *(team.results[name][block][nodes] for name in names)]
 
     return team.each(take)

@@ -4,28 +4,27 @@ A program is a function of a `Team`. Every worker runs the same one on its own b
 must make the same calls in the same order. On threads there is one member, which has every block.
 """
 
-import pickle
+import operator
 import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray, SharedField
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.halo import Frontier
+from emsl_dist.runtime.halo import Halo
 from emsl_dist.runtime.layout import Seat
-from emsl_dist.runtime.links import Links, Messages, Stopped
+from emsl_dist.runtime.links import Links, Stopped
 from emsl_dist.runtime.memory import Allocator
+from emsl_dist.runtime.post import Post, TreeSum
 from emsl_dist.store.graph_store import GraphStore
 
 T = TypeVar("T")
-_BYTES_WORTH_THREADS = 2**20
+Values = Callable[[Block], np.ndarray]  # usually a row for each of the block's nodes
+Foreign = tuple[np.ndarray, np.ndarray]  # the user's rows that a block reads, and their blocks
 
 
 class Team:
@@ -35,26 +34,44 @@ class Team:
         self.rank = seat.rank
         self.owners = np.asarray(seat.owners)  # the member that holds each block
         self.peers = [rank for rank in range(max(seat.owners) + 1) if rank != seat.rank]
+        self.post = Post(links, self.rank, len(self.peers) + 1)
         self.blocks: list[Block] = []
-        self.seconds: Counter[str] = Counter()
-        self.bytes_sent = 0
+        self.results: dict[str, BlockArray] = {}  # what the driver and later programs may read
         self.on_progress: Callable[[str, int, int | None], None] = lambda *_: None
         self.is_attended: Callable[[], bool] = lambda: True  # whether the driver is still there
-        self._links = links
+        self._kept: dict[Callable[..., Any], Any] = {}
         self._allocator = allocator
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(seat.threads) if seat.threads > 1 else None
 
     def load(self) -> None:
         """Read this member's blocks and agree with the others on the halo traffic."""
+        indices = np.flatnonzero(self.owners == self.rank).tolist()
+        firsts = np.cumsum([0] + [self.store.blocks[index].n_rows for index in indices]).tolist()
 
-        def read(index: int) -> Block:
-            block = Block(self.store, index, self._allocator)
+        def read(at: int) -> Block:
+            block = Block(self.store, indices[at], firsts[at], self._allocator)
             block.rest()
             return block
 
-        self.blocks = self._map(read, np.flatnonzero(self.owners == self.rank).tolist())
-        self._frontier = Frontier(self.blocks, self.owners, self.peers, self.trade)
+        self.blocks = self._map(read, range(len(indices)))
+        self.halo = self.halo_of(lambda block: (block.halo_rows, block.halo_blocks))
+        slots_of = self.halo.take_index()
+        self.each(lambda block: block.join(slots_of(block.halo_rows)))
+
+    def halo_of(self, foreign: Callable[[Block], Foreign]) -> Halo:
+        """The halo of any graph on these blocks."""
+
+        def sort_out(block: Block) -> list[np.ndarray]:
+            rows, blocks = foreign(block)
+            holders = self.owners[blocks] if self.peers else None
+            return [_distinct(rows[holders == peer]) for peer in self.peers]
+
+        pieces = zip(*self.each(sort_out), strict=True)
+        wanted = dict(zip(self.peers, (_distinct(np.concatenate(p)) for p in pieces), strict=True))
+        halo = Halo(self.blocks, wanted, self.post, self._allocator)
+        self.each(lambda block: None)  # their rows were read, so spilled blocks rest again
+        return halo
 
     def close(self) -> None:
         self._stop.set()
@@ -63,118 +80,100 @@ class Team:
 
     def each(self, function: Callable[[Block], T]) -> list[T]:
         """Apply a function to this member's blocks, on all its threads."""
-        with self._timed("compute"):
+        with self.post.timed("compute"):
             return self._map(partial(_visit, function), self.blocks)
+
+    def map(self, values: Values) -> BlockArray:
+        """Keep an array on each block."""
+        array = BlockArray()
+        self.each(lambda block: array.__setitem__(block, values(block)))
+        return array
+
+    def shared(self, n_columns: int, values: Values | None = None) -> SharedField:
+        """Zeros or, already exchanged, these values, where neighbours can read them."""
+        field = SharedField(n_columns, self.halo)
+        if values:
+            self.each(lambda block: field.__setitem__(block, values(block)))
+            self.exchange(field)
+        return field
+
+    def with_halo(self, array: BlockArray) -> Values:
+        """A snapshot that gives each block's part followed by its halo, as in `Block.adjacency`."""
+        like = array[self.blocks[0]]
+        table = self.halo.table(like.shape[1:], like.dtype)
+        self.each(lambda block: table.__setitem__(block.slots, array[block]))
+        self.halo.send(table)()
+        return lambda block: table[block.slots_with_halo]
+
+    def exchange(self, field: SharedField) -> None:
+        """Bring the rows of other members up to date."""
+        field.halo.send(field.table, field.n_columns)()
+
+    def sweep(self, field: SharedField, update: Callable[[Block, int, int], None]) -> None:
+        """Call `update(block, start, stop)` on all nodes in order, and `exchange` what it writes.
+
+        Boundary nodes go first, and their rows travel while the interior is worked on.
+        """
+
+        def pause(block: Block) -> int:
+            overlaps = self.peers and not block.is_spilled  # which would be read twice
+            return block.n_boundary if overlaps else block.n_rows
+
+        pauses = {block.index: pause(block) for block in self.blocks}
+        self.each(lambda block: update(block, 0, pauses[block.index]))
+        receive = field.halo.send(field.table, field.n_columns)
+        if self.peers:
+            self.each(lambda block: update(block, pauses[block.index], block.n_rows))
+        receive()
+
+    def sum(self, function: Callable[[Block], Any]) -> Any:
+        """Add over all blocks, in an order that makes the rounding the same on any workers."""
+        lock, tree = threading.Lock(), TreeSum(len(self.owners))
+
+        def add(block: Block) -> None:
+            value = function(block)
+            with lock:
+                tree.add(block.index, value)
+
+        self.each(add)
+        return self.post.combine(tree, TreeSum.merge).total
 
     def gather(self, function: Callable[[Block], T]) -> list[T]:
         """The function's small result for every block of the graph, in block order."""
-        indices = (block.index for block in self.blocks)
-        members = self.share(dict(zip(indices, self.each(function), strict=True)))
-        results = {index: result for member in members for index, result in member.items()}
+        own = dict(zip((block.index for block in self.blocks), self.each(function), strict=True))
+        results = self.post.combine(own, operator.or_)
         return [results[index] for index in range(len(self.owners))]
-
-    def sum(self, function: Callable[[Block], Any]) -> Any:
-        """Add over all blocks in block order, so that rounding is the same on any workers."""
-        return reduce(add, self.gather(function))
-
-    def count(self, function: Callable[[Block], Any]) -> Any:
-        """`sum` for integers, such as histograms. Order is no matter, so it sends less."""
-        lock, total = threading.Lock(), 0
-
-        def accumulate(block: Block) -> None:
-            nonlocal total
-            counts = function(block)
-            with lock:
-                total = total + counts
-
-        self.each(accumulate)
-        return reduce(add, self.share(total))
 
     def share(self, value: T) -> list[T]:
         """Every member's value, in rank order."""
-        values = self.trade(dict.fromkeys(self.peers, value)) | {self.rank: value}
+        values = self.post.combine({self.rank: value}, operator.or_)
         return [values[rank] for rank in sorted(values)]
 
-    def trade(self, messages: Mapping[int, T]) -> dict[int, T]:
-        """Send a message to each of `peers`, and return the one that each sent here."""
-        with self._timed("exchange"):
-            sent = {peer: memoryview(pickle.dumps(messages[peer], 5)) for peer in self.peers}
-            replies = self._swap(sent)
-        with self._timed("wait"):
-            return {peer: pickle.loads(reply) for peer, reply in replies().items()}
-
     def deliver(self, letters: Mapping[tuple[int, int], T]) -> dict[int, list[T]]:
-        """Carry messages keyed by (sending block, receiving block).
+        """Carry messages between neighbouring blocks, keyed by (sending block, receiving block).
 
         Returns what each of this member's blocks received, in the order of the senders.
         """
-        sacks: dict[int, dict[tuple[int, int], T]] = {r: {} for r in (*self.peers, self.rank)}
+        sacks: dict[int, dict[tuple[int, int], T]] = {r: {} for r in (*self.halo.peers, self.rank)}
         for route, letter in letters.items():
             sacks[self.owners[route[1]]][route] = letter
-        arrived = sacks[self.rank]
-        for sack in self.trade(sacks).values():
+        arrived = sacks.pop(self.rank)
+        for sack in self.post.trade(sacks).values():
             arrived |= sack
         inboxes: dict[int, list[T]] = {block.index: [] for block in self.blocks}
         for route in sorted(arrived):
             inboxes[route[1]].append(arrived[route])
         return inboxes
 
-    def exchange(self, name: str) -> None:
-        """Fill the halo rows of an array from the blocks that own them."""
-        self._frontier.prepare(self.blocks[0].unpadded(name))
-        self._copy(partial(self._frontier.collect, name))
-        self._spread(name, meanwhile=None)
-
-    def sweep(self, name: str, update: Callable[[Block, int, int], None]) -> None:
-        """Call `update(block, start, stop)` on all nodes in order, and `exchange` what it changes.
-
-        Boundary nodes go first, and their rows travel while the interior is worked on.
-        """
-
-        def overlaps(block: Block) -> bool:
-            return bool(self.peers) and not block.is_spilled  # which would be read twice
-
-        def boundary(block: Block) -> None:
-            update(block, 0, block.n_boundary)
-            self._frontier.collect(name, block)
-            if not overlaps(block):
-                update(block, block.n_boundary, block.n_rows)
-
-        def interior(block: Block) -> None:
-            if overlaps(block):
-                update(block, block.n_boundary, block.n_rows)
-
-        self._frontier.prepare(self.blocks[0].unpadded(name))
-        self.each(boundary)
-        self._spread(name, meanwhile=interior if self.peers else None)
+    def kept(self, kind: Callable[["Team"], T]) -> T:
+        """`kind(team)`, which is made once and then serves all programs on these blocks."""
+        if kind not in self._kept:
+            self._kept[kind] = kind(self)
+        return self._kept[kind]
 
     def report(self, stage: str, done: int, total: int | None = None) -> None:
         """Tell the driver how far the program has come."""
         self.on_progress(stage, done, total)
-
-    def _spread(self, name: str, meanwhile: Callable[[Block], None] | None) -> None:
-        """Send the boundary rows that the frontier has collected, and fill the halos."""
-        with self._timed("exchange"):
-            replies = self._swap(self._frontier.exports())
-        if meanwhile:
-            self.each(meanwhile)
-        with self._timed("wait"):
-            imports = replies()
-        with self._timed("exchange"):
-            self._frontier.accept(imports)
-        self._copy(partial(self._frontier.fill, name))
-
-    def _swap(self, messages: Messages) -> Callable[[], Messages]:
-        self.bytes_sent += sum(message.nbytes for message in messages.values())
-        return self._links.swap(messages)
-
-    def _copy(self, function: Callable[[Block], None]) -> None:
-        with self._timed("exchange"):
-            if self._frontier.n_bytes > _BYTES_WORTH_THREADS:
-                self._map(partial(_visit, function), self.blocks)
-            else:
-                for block in self.blocks:
-                    _visit(function, block)
 
     def _map(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         def run(item: Any) -> T:
@@ -184,11 +183,10 @@ class Team:
 
         return list(self._pool.map(run, items) if self._pool and items[1:] else map(run, items))
 
-    @contextmanager
-    def _timed(self, activity: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[activity] += time.perf_counter() - start  # type: ignore[assignment]
+
+def _distinct(rows: np.ndarray) -> np.ndarray:
+    rows = np.sort(rows)  # np.unique takes many times as long
+    return rows[np.diff(rows, prepend=-1) > 0]
 
 
 def _visit(function: Callable[[Block], T], block: Block) -> T:

@@ -7,6 +7,7 @@ a drifting flow leaves them among nodes of other classes.
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray, Field, SharedField
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.partitions import indicate, walk, winners
@@ -19,27 +20,23 @@ _COLLAPSE = 0.25  # a class that keeps less of its starting size has been lost b
 _CORE_ODDS = 90.0  # of a class against all others, where its score is 1 and theirs are 0
 
 
-def blend(team: Team, seeds: Seeds) -> float:
-    """Mix the classes of "u" into "start". Returns the start's part of the mixture."""
-    team.each(lambda block: block.put("start.class", winners(block["start"], seeds, block)))
-    team.each(lambda block: block.put("flow.class", winners(block["u"], seeds, block)))
-    _restore_collapsed(team, seeds.n_classes)
+def blend(team: Team, seeds: Seeds, start: BlockArray, u: Field, reached: BlockArray) -> float:
+    """Mix the classes of u into `start`. Returns the start's part of the mixture."""
+    at_start = team.map(lambda block: winners(start[block], seeds, block))
+    at_end = team.map(lambda block: winners(u[block], seeds, block))
+    _restore_collapsed(team, at_start, at_end, reached, seeds.n_classes)
 
-    indicate(team, lambda block: block["start.class"], seeds.n_classes)
-    walk(team, _SUPPORT_STEPS)
-    before = _support(team, seeds)
-    indicate(team, lambda block: block["flow.class"], seeds.n_classes)
-    walk(team, _SMOOTHING_STEPS)
-    team.each(lambda block: block.put("smoothed", block["walk"][: block.n_rows, : seeds.n_classes]))
-    walk(team, _SUPPORT_STEPS - _SMOOTHING_STEPS)
-    weight = start_weight(before, _support(team, seeds), seeds.n_classes, team.n_rows)
+    before = _support(team, seeds, indicate(team, at_start, seeds.n_classes), _SUPPORT_STEPS)
+    indicator = indicate(team, at_end, seeds.n_classes)
+    walk(team, indicator, _SMOOTHING_STEPS)
+    smoothed = team.map(indicator.__getitem__)
+    after = _support(team, seeds, indicator, _SUPPORT_STEPS - _SMOOTHING_STEPS)
+    weight = start_weight(before, after, seeds.n_classes, team.n_rows)
     part = np.float32(weight / (1 + weight))
 
     def mix(block: Block) -> None:
-        scores = block["start"]
-        informed = scores.any(axis=1, keepdims=True)
-        scores += (1 - part) * (block["smoothed"] * informed - scores)
-        block.drop("start.class", "flow.class", "smoothed", "walk")
+        informed = start[block].any(axis=1, keepdims=True)
+        start[block] += (1 - part) * (smoothed[block] * informed - start[block])
 
     team.each(mix)
     return float(part)
@@ -56,28 +53,24 @@ def start_weight(before: np.ndarray, after: np.ndarray, n_classes: int, n_rows: 
     return _LEAST_WEIGHT + _DRIFT_WEIGHT * drift**2 + _OVERLAP_WEIGHT * overlap
 
 
-def probabilities(block: Block) -> np.ndarray:
-    """The softmax of "start", not yet normalised; 0 in rows that have no scores."""
-    scores = block["start"]
+def probabilities(scores: np.ndarray) -> np.ndarray:
+    """The softmax, not yet normalised; 0 in rows that have no scores."""
     sharpness = np.float32(np.log(_CORE_ODDS * (scores.shape[1] - 1)))
     odds = np.exp(sharpness * (scores - scores.max(axis=1, keepdims=True)))
     return odds * scores.any(axis=1, keepdims=True)
 
 
-def _restore_collapsed(team: Team, n_classes: int) -> None:
-    def sizes(block: Block) -> np.ndarray:
-        partitions = block["start.class"], block["flow.class"]
-        return np.array([np.bincount(p[block["reached"]], minlength=n_classes) for p in partitions])
+def _restore_collapsed(
+    team: Team, at_start: BlockArray, at_end: BlockArray, reached: BlockArray, n_classes: int
+) -> None:
+    def sizes(partition: BlockArray) -> np.ndarray:
+        return team.sum(lambda b: np.bincount(partition[b][reached[b]], minlength=n_classes))
 
-    at_start, at_end = team.count(sizes)
-    collapsed = at_end < _COLLAPSE * at_start
-
-    def restore(block: Block) -> None:
-        np.copyto(block["flow.class"], block["start.class"], where=collapsed[block["start.class"]])
-
-    team.each(restore)
+    collapsed = sizes(at_end) < _COLLAPSE * sizes(at_start)
+    team.each(lambda b: np.copyto(at_end[b], at_start[b], where=collapsed[at_start[b]]))
 
 
-def _support(team: Team, seeds: Seeds) -> np.ndarray:
-    """For each label, the chance that the walk from it ended in its own class."""
-    return np.concatenate(team.gather(lambda b: b["walk"][seeds.within(b)].astype(np.float64)))
+def _support(team: Team, seeds: Seeds, indicator: SharedField, n_steps: int) -> np.ndarray:
+    """For each label, the chance that a walk from it ends in its own class."""
+    walk(team, indicator, n_steps)
+    return np.concatenate(team.gather(lambda b: indicator[b][seeds.within(b)].astype(np.float64)))

@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
@@ -33,3 +34,14 @@ def gather_rows(
 
     rows, values = map(np.concatenate, zip(*team.gather(take), strict=True))
     return values[np.argsort(rows)]
+
+
+def take_rows(team: Team, table: BlockArray, rows: np.ndarray) -> np.ndarray:
+    """Some of the user's rows of a table, in the order given."""
+
+    def take(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        found, nodes = block.locate(rows)
+        return found, table[block][nodes]
+
+    positions, values = map(np.concatenate, zip(*team.gather(take), strict=True))
+    return values[np.argsort(positions)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emsl_dist.kernels.rows import divide_by_sums, subtract_maxima
+from emsl_dist.runtime.backend import divide_by_sums, subtract_maxima
 
 
 def normalise(table: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.runtime.arrays import Field
+from emsl_dist.runtime.backend import total_variation
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.balance import BALANCES
@@ -39,16 +41,14 @@ class FlowSettings:
         check_number("tol", self.tol, 0, or_equal=True)
 
 
-def centre(team: Team) -> None:
+def centre(team: Team, u: Field) -> None:
     """Make each column of u orthogonal to d, as Proposition 1 asks, and normalise."""
     along, length = team.sum(
-        lambda block: np.stack(
-            np.broadcast_arrays(_dot(block.degree, block["u"]), _dot(block.degree, block.degree))
-        )
+        lambda b: np.stack(np.broadcast_arrays(_dot(b.degree, u[b]), _dot(b.degree, b.degree)))
     )
     shift = (along / length).astype(np.float32)
-    team.each(lambda b: np.subtract(b["u"], b.degree[:, None] * shift, out=b["u"]))
-    _normalise(team)
+    team.each(lambda b: np.subtract(u[b], b.degree[:, None] * shift, out=u[b]))
+    _normalise(team, u)
 
 
 def hard_labels(u: np.ndarray) -> np.ndarray:
@@ -64,20 +64,20 @@ def run_flow(
     after_step: Callable[[], None] = lambda: None,
 ) -> None:
     """Take outer steps, from where `report.history` ends, until the labels settle."""
-    team, history = solver.team, report.history
+    team, u, history = solver.team, solver.u, report.history
+    labels = team.map(lambda block: hard_labels(u[block]).astype(np.int32))
 
     def relabel(block: Block) -> int:
-        labels = hard_labels(block["u"][:, : solver.n_columns])
-        changed = np.count_nonzero(labels != block["flow.label"]) if "flow.label" in block else 0
-        block.put("flow.label", labels.astype(np.int32))
-        return int(changed)
+        new = hard_labels(u[block])
+        n_changed = np.count_nonzero(new != labels[block])
+        labels[block][:] = new
+        return int(n_changed)
 
     def has_settled() -> bool:
         # Borders that still creep after many steps are drifting, and may go on for hundreds.
         allowed = settings.tol * 2.0 ** np.clip(len(history) - _PATIENCE, 0, 64)
         return bool(history and history[-1]["changed"] < allowed)
 
-    team.each(relabel)
     inner_seconds, first_step = 0.0, len(history)
     while len(history) < settings.max_iter and not has_settled():
         team.report("EMS-1L", len(history), settings.max_iter)
@@ -85,8 +85,8 @@ def run_flow(
         start = time.perf_counter()
         solver.iterate(settings.inner_iter)
         inner_seconds += time.perf_counter() - start
-        _normalise(team)
-        changed = team.count(relabel) / team.n_rows
+        _normalise(team, u)
+        changed = team.sum(relabel) / team.n_rows
         history.append({"step": len(history) + 1, "ratio": float(ratio.sum()), "changed": changed})
         after_step()
 
@@ -95,42 +95,36 @@ def run_flow(
     report.tell_stop("flow", converged, DRIFTED if has_settled() else HIT_LIMIT)
     if n_timed := (len(history) - first_step) * settings.inner_iter:
         report.seconds["iteration"] = inner_seconds / n_timed
-    team.each(lambda block: block.drop("flow.label"))
-    solver.release()
 
 
 def _aim(solver: PrimalDual, priors: np.ndarray, settings: FlowSettings) -> np.ndarray:
     """Give the inner solver its f. Returns R(u) for each class."""
-    team, columns = solver.team, slice(solver.n_columns)
-    solver.restart()
-    subgradient = BALANCES[settings.balance](team, priors)
+    team, u, v = solver.team, solver.u, solver.restart()
+    subgradient = BALANCES[settings.balance](team, u, v, priors)
 
     def measure(block: Block) -> np.ndarray:
         q, d = subgradient(block), block.degree
-        block["forcing"][:, columns] = q  # parked here until f is known
-        h = np.einsum("ij,ij->j", q, block["u"][:, columns], dtype=np.float64)
-        return np.stack(
-            np.broadcast_arrays(solver.total_variation(block), h, _dot(d, q), _dot(d, d))
-        )
+        h = np.einsum("ij,ij->j", q, u[block], dtype=np.float64)
+        return np.stack(np.broadcast_arrays(total_variation(block, v), h, _dot(d, q), _dot(d, d)))
 
     j, h, d_q, d_d = team.sum(measure)
     ratio = np.divide(j, h, out=np.zeros_like(j), where=h > 1e-9 * team.n_rows)
     speed, shift = (settings.dt * ratio).astype(np.float32), (d_q / d_d).astype(np.float32)
 
     def aim(block: Block) -> None:
-        target = block["forcing"][:, columns] - block.degree[:, None] * shift
+        target = subgradient(block) - block.degree[:, None] * shift
         target *= speed
-        target += block["u"][:, columns]
+        target += u[block]
         solver.aim(block, target, settings.dt)
 
     team.each(aim)
     return ratio
 
 
-def _normalise(team: Team) -> None:
-    square = team.sum(lambda block: np.einsum("ij,ij->i", block["u"], block["u"]).sum(dtype=float))
+def _normalise(team: Team, u: Field) -> None:
+    square = team.sum(lambda block: np.einsum("ij,ij->i", u[block], u[block]).sum(dtype=float))
     scale = np.float32(np.sqrt(team.n_rows / square) if square > 0 else 1)
-    team.each(lambda block: np.multiply(block["u"], scale, out=block["u"]))
+    team.each(lambda block: np.multiply(u[block], scale, out=u[block]))
 
 
 def _dot(vector: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -1,17 +1,16 @@
 """Learning with local and global consistency (Zhou et al., NIPS 2003)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emsl_dist.limits import check_count, check_number
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
-from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.components import mark_reached
-from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
-from emsl_dist.solvers.outcome import Report, publish
+from emsl_dist.runtime.team import Team, Values
+from emsl_dist.solvers.components import reached_from
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
+from emsl_dist.solvers.outcome import Outcome, Report, publish
 from emsl_dist.solvers.seeds import Seeds
 
 
@@ -31,14 +30,13 @@ class LGCSettings:
 
 def spread(
     team: Team,
-    sources: Callable[[Block], np.ndarray],
+    sources: Values,
     n_columns: int,
     settings: LGCSettings,
-    name: str,
     stage: str = "",
     saver: Saver | None = None,
-) -> tuple[int, bool]:
-    """Leave F = (1 − α)(I − αS)⁻¹ Y under `name`, where S = D^-½ W D^-½ and Y is `sources`.
+) -> Solved:
+    """F = (1 − α)(I − αS)⁻¹ Y, where S = D^-½ W D^-½ and Y is `sources`.
 
     With F = D^½ x, that is the system (D − αW) x = (1 − α) D^½ Y.
     """
@@ -47,12 +45,12 @@ def spread(
         return (1 - settings.alpha) * np.sqrt(block.degree)[:, None] * sources(block)
 
     def rescale(block: Block) -> None:
-        block.put(name, np.sqrt(block.degree)[:, None] * block[name][:, :n_columns])
+        solved.x[block] *= np.sqrt(block.degree)[:, None]
 
     system = LinearSystem(right_side, n_columns, settings.alpha)
-    outcome = solve(team, system, name, settings.tol, settings.max_iter, stage, saver)
+    solved = solve(team, system, settings.tol, settings.max_iter, stage, saver)
     team.each(rescale)
-    return outcome
+    return solved
 
 
 def one_hot(block: Block, seeds: Seeds) -> np.ndarray:
@@ -62,16 +60,15 @@ def one_hot(block: Block, seeds: Seeds) -> np.ndarray:
     return y
 
 
-def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Report:
-    """Also leaves F as "raw"."""
-    mark_reached(team, seeds)
-    n_iter, converged = spread(
-        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "raw", "LGC", saver
+def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Outcome:
+    raw, n_iter, converged = spread(
+        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "LGC", saver
     )
     if settings.class_balance:
-        mass = team.sum(lambda block: block["raw"].sum(axis=0, dtype=np.float64))
+        mass = team.sum(lambda block: raw[block].sum(axis=0, dtype=np.float64))
         scale = (1 / np.where(mass > 0, mass, 1)).astype(np.float32)
-        team.each(lambda block: np.multiply(block["raw"], scale, out=block["raw"]))
+        team.each(lambda block: np.multiply(raw[block], scale, out=raw[block]))
     report = Report("lgc", n_iter)
     report.tell_stop("spreading", converged)
-    return publish(team, seeds, lambda block: block["raw"], report)
+    outcome = publish(team, seeds, raw.__getitem__, reached_from(team, seeds.rows), report)
+    return replace(outcome, raw=raw)

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import auto, ems1l, lgc, multilabel
-from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.checkpoint import Checkpoint
 
@@ -28,15 +28,17 @@ def settings_for(
 
 
 def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoint | None) -> Report:
+    """The program of a fit. The arrays of its `Outcome` become the team's results."""
     saver = Saver(team, checkpoint)
     # The blocks have the threads, and BLAS would round differently on each number of its own.
     with threadpool_limits(1, "blas"):
-        report = _program_for(seeds, settings)(team, seeds, settings, saver)
-    report.seconds["checkpoints"] = saver.seconds
-    return report
+        outcome = _program_for(seeds, settings)(team, seeds, settings, saver)
+    team.results = outcome.arrays()
+    outcome.report.seconds["checkpoints"] = saver.seconds
+    return outcome.report
 
 
-def _program_for(seeds: Seeds, settings: Settings) -> Callable[..., Report]:
+def _program_for(seeds: Seeds, settings: Settings) -> Callable[..., Outcome]:
     if isinstance(settings, auto.AutoSettings):
         return auto.classify
     if seeds.multilabel:

@@ -1,15 +1,16 @@
-"""What every solver leaves: "scores" and "label" on each block, and a report for the driver."""
+"""What every solver returns: scores and labels on the blocks, and a report for the driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.team import Team, Values
 from emsl_dist.solvers.copies import make_copies_agree
-from emsl_dist.solvers.nearest_label import indicate_nearest
+from emsl_dist.solvers.nearest_label import nearest_classes
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 # Why a solve stopped.
@@ -64,45 +65,60 @@ class Report:
         self.trust, self.note = trust, f"Weights of the evidence, {basis}: {weights}."
 
 
+@dataclass
+class Outcome:
+    """Each array has a row for each node."""
+
+    report: Report
+    label: BlockArray
+    scores: BlockArray
+    reached: BlockArray  # whether there is a path to a label
+    raw: BlockArray | None = None  # the solver's own variable, before the labels are put in
+    doubt: BlockArray | None = None  # the chance that a given label is wrong; NaN with none
+    novelty: BlockArray | None = None
+
+    def arrays(self) -> dict[str, BlockArray]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, BlockArray)}
+
+
 def publish(
-    team: Team, seeds: Seeds, evidence: Callable[[Block], np.ndarray], report: Report
-) -> Report:
+    team: Team, seeds: Seeds, evidence: Values, reached: BlockArray, report: Report
+) -> Outcome:
     """Turn each row's evidence for the classes into a distribution and a label.
 
-    Needs "reached". Rows with no path to a label get a uniform distribution and no label.
+    Rows with no path to a label get a uniform distribution and no label.
     """
 
-    def stalled(block: Block) -> np.ndarray:
-        return block["reached"] & ~block["scores"].any(axis=1)
-
     def begin(block: Block) -> np.ndarray:
-        scores = block.put("scores", np.fmax(evidence(block), 0, dtype=np.float32))
-        scores[~block["reached"]] = 0
+        table = np.fmax(evidence(block), 0, dtype=np.float32)
+        table[~reached[block]] = 0
         nodes, classes = seeds.within(block)
-        scores[nodes] = 0
-        scores[nodes, classes] = 1
-        return np.array([np.sum(~block["reached"]), np.sum(stalled(block))])
+        table[nodes] = 0
+        table[nodes, classes] = 1
+        return table
+
+    def stalled(block: Block) -> np.ndarray:
+        return np.flatnonzero(reached[block] & ~scores[block].any(axis=1))
 
     def fill(block: Block) -> None:
-        nodes = np.flatnonzero(stalled(block))
-        block["scores"][nodes] = block["nearest.class"][nodes, : seeds.n_classes]
-        block.drop("nearest.class")
+        nodes = stalled(block)
+        scores[block][nodes, nearest[block][nodes]] = 1
 
-    def finish(block: Block) -> None:
-        scores, is_given = block["scores"], np.zeros((block.n_rows, 1), bool)
-        scores[~block["reached"]] = 1
-        scores /= scores.sum(axis=1, keepdims=True)
+    def finish(block: Block) -> np.ndarray:
+        table, is_given = scores[block], np.zeros((block.n_rows, 1), bool)
+        table[~reached[block]] = 1
+        table /= table.sum(axis=1, keepdims=True)
         is_given[seeds.within(block)[0]] = True
-        make_copies_agree(block, scores, is_given)
-        labels = np.where(block["reached"], scores.argmax(axis=1), UNLABELLED)
-        block.put("label", labels.astype(np.int32))
+        make_copies_agree(block, table, is_given)
+        return np.where(reached[block], table.argmax(axis=1), UNLABELLED).astype(np.int32)
 
-    report.n_unreached, report.n_stalled = team.count(begin).tolist()
+    scores = team.map(begin)
+    counts = team.sum(lambda block: np.array([np.sum(~reached[block]), len(stalled(block))]))
+    report.n_unreached, report.n_stalled = counts.tolist()
     if report.n_stalled:
-        indicate_nearest(team, seeds, "nearest.class")
+        nearest = nearest_classes(team, seeds)
         team.each(fill)
-    team.each(finish)
-    return report
+    return Outcome(report, team.map(finish), scores, reached)
 
 
 def decide(

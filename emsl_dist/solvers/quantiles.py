@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels.histogram import byte_histogram, value_of_key
+from emsl_dist.runtime.arrays import Field
+from emsl_dist.runtime.backend import byte_histogram, value_of_key
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
@@ -21,20 +22,20 @@ class Quantiles(NamedTuple):
 
 
 def quantiles(
-    team: Team, name: str, levels: np.ndarray, weights: Callable[[Block], np.ndarray]
+    team: Team, values: Field, levels: np.ndarray, weights: Callable[[Block], np.ndarray]
 ) -> Quantiles:
     """The least value of each column with a share `levels` of the weight at or below it.
 
-    `name` is a float32 table. Weights are int64, so sums are exact in any order.
+    Weights are int64, so sums are exact in any order.
     """
 
     def histogram(prefixes: np.ndarray, shift: int, block: Block) -> np.ndarray:
-        return byte_histogram(block[name].view(np.uint32), weights(block), prefixes, shift)
+        return byte_histogram(block, values, weights(block), prefixes, shift)
 
     columns = np.arange(len(levels))
     prefixes, below = np.zeros((2, len(levels)), np.int64)
     for shift in (24, 16, 8, 0):
-        counts = team.count(partial(histogram, prefixes, shift))
+        counts = team.sum(partial(histogram, prefixes, shift))
         if shift == 24:
             total = counts.sum(axis=1)
             goal = np.clip(np.ceil(levels * total), 1, total)

@@ -24,7 +24,7 @@ class Calibration(NamedTuple):
 
     def apply(self, potentials: np.ndarray) -> np.ndarray:
         """The scores, whose rows sum to 1."""
-        scores = potentials[:, : len(self.scale)] * self.scale.astype(np.float32)
+        scores = potentials * self.scale.astype(np.float32)
         scores += self.offset.astype(np.float32)
         scores += (1 - scores.sum(axis=1, keepdims=True)) / len(self.scale)
         return scores

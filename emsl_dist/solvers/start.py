@@ -5,15 +5,19 @@ where m gives every class the same total weight. With few labels this is close t
 (Calder et al. 2020), and with many to Laplace learning. A wrong label bends it but is not obeyed.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.backend import neighbour_mean
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
 from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled
-from emsl_dist.solvers.nearest_label import indicate_nearest
-from emsl_dist.solvers.partitions import cuts, neighbour_mean, winners
+from emsl_dist.solvers.nearest_label import nearest_classes
+from emsl_dist.solvers.partitions import cuts, indicate, winners
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.sizes import Calibration, calibrate
 
@@ -22,51 +26,45 @@ _TOL, _MAX_ITER = 1e-3, 1000
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
 
+class Start(NamedTuple):
+    scores: BlockArray  # rows sum to 1, or to 0 where no label reaches
+    shares: np.ndarray  # of the classes
+    converged: bool
+
+
 def find_start(
-    team: Team, seeds: Seeds, shares: np.ndarray | None, saver: Saver
-) -> tuple[np.ndarray, bool]:
-    """Leave "start" on each block: scores whose rows sum to 1, or to 0 where no label reaches.
-
-    Needs "reached". Returns the class shares, and whether the solve met its tolerance.
-    """
-    converged = find_potentials(team, seeds, saver, _TOL, "Starting point")
-    sample = sample_reached(team, "potentials", seeds.n_classes)
+    team: Team, seeds: Seeds, reached: BlockArray, shares: np.ndarray | None, saver: Saver
+) -> Start:
+    potentials, _, converged = find_potentials(team, seeds, reached, _TOL, "Starting point", saver)
+    sample = sample_reached(team, potentials, reached)
     natural, chosen = agreed(team, lambda: calibrate(sample, seeds.counts, shares))
-    if shares is None and _cuts_much_less(team, seeds, natural, chosen):
-        chosen = natural
 
-    def rescale(block: Block) -> None:
-        block.put("start", chosen.apply(block["potentials"]) * block["reached"][:, None])
-        block.drop("potentials")
-
-    team.each(rescale)
-    return chosen.shares, converged
-
-
-def sample_reached(team: Team, name: str, n_columns: int) -> np.ndarray:
-    """Some rows of a table, from those that have a path to a label."""
-    rate = _SAMPLED_ROWS / team.count(lambda block: np.count_nonzero(block["reached"]))
-    return gather_rows(
-        team, lambda b: b["reached"] & is_sampled(b, rate), lambda b: b[name][:, :n_columns]
-    )
-
-
-def _cuts_much_less(team: Team, seeds: Seeds, first: Calibration, second: Calibration) -> bool:
-    """Whether the first follows a gap in the graph that the second has left."""
-
-    def measure(calibration: Calibration) -> np.ndarray:
-        def partition(block: Block) -> np.ndarray:
-            return winners(calibration.apply(block["potentials"]), seeds, block)
-
-        cut, volume = cuts(team, partition, seeds.n_classes)
+    def cost_of_cut(calibration: Calibration) -> np.ndarray:
+        partition = team.map(lambda b: winners(calibration.apply(potentials[b]), seeds, b))
+        cut, volume = cuts(team, partition, seeds.n_classes, reached)
         # The cut alone would favour a class that has shrunk to nothing.
         return np.array([cut.sum(), np.sum(cut / volume)])
 
-    return bool(np.all(measure(first) <= measure(second) * [_CLEAR_GAP, 1]))
+    if shares is None and np.all(cost_of_cut(natural) <= cost_of_cut(chosen) * [_CLEAR_GAP, 1]):
+        chosen = natural  # it follows a gap in the graph that the pooled sizes have left
+    scores = team.map(lambda block: chosen.apply(potentials[block]) * reached[block][:, None])
+    return Start(scores, chosen.shares, converged)
 
 
-def find_potentials(team: Team, seeds: Seeds, saver: Saver, tol: float, stage: str = "") -> bool:
-    """Leave "potentials". Needs "reached". Returns whether the solve met its tolerance."""
+def sample_reached(team: Team, table: BlockArray, reached: BlockArray) -> np.ndarray:
+    """Some rows of a table, from those that have a path to a label."""
+    rate = _SAMPLED_ROWS / team.sum(lambda block: np.count_nonzero(reached[block]))
+    return gather_rows(team, lambda b: reached[b] & is_sampled(b, rate), table.__getitem__)
+
+
+def find_potentials(
+    team: Team,
+    seeds: Seeds,
+    reached: BlockArray,
+    tol: float,
+    stage: str = "",
+    saver: Saver | None = None,
+) -> Solved:
     weights = seeds.counts.mean() / seeds.counts
 
     def diagonal(block: Block) -> np.ndarray:
@@ -83,27 +81,21 @@ def find_potentials(team: Team, seeds: Seeds, saver: Saver, tol: float, stage: s
         values[nodes, classes] += weights[classes]
         return values
 
-    def count_untouched(block: Block) -> int:
-        return int(np.count_nonzero(block["reached"] & ~block["potentials"].any(axis=1)))
-
     def residual(block: Block) -> np.ndarray:
-        guess = block["guess"]
-        pull = (block.degree[:, None] * neighbour_mean(block, guess))[:, columns]
-        product = diagonal(block)[:, None] * guess[: block.n_rows, columns] - pull
+        pull = block.degree[:, None] * neighbour_mean(block, guess)
+        product = diagonal(block)[:, None] * guess[block] - pull
         # The guess is not yet less 1 / classes, and the operator turns a constant into m times it.
         return sources(block) - product + (diagonal(block) - block.degree)[:, None] / n_classes
 
     def add_guess(block: Block) -> None:
-        block["potentials"][:, columns] += block["guess"][: block.n_rows, columns] - 1 / n_classes
-        block.drop("guess")
+        solved.x[block] += guess[block] - 1 / n_classes
 
-    n_classes, columns = seeds.n_classes, slice(seeds.n_classes)
+    n_classes = seeds.n_classes
     system = LinearSystem(sources, n_classes, diagonal=diagonal)
-    converged = solve(team, system, "potentials", tol, _MAX_ITER, stage, saver)[1]
-    if team.count(count_untouched):
+    solved = solve(team, system, tol, _MAX_ITER, stage, saver)
+    if team.sum(lambda block: np.count_nonzero(reached[block] & ~solved.x[block].any(axis=1))):
         # An iteration spreads one edge, so on a long graph start from each row's nearest label.
-        indicate_nearest(team, seeds, "guess")
-        system = system._replace(right_side=residual)
-        converged = solve(team, system, "potentials", tol, _MAX_ITER, stage)[1]
+        guess = indicate(team, nearest_classes(team, seeds), n_classes)
+        solved = solve(team, system._replace(right_side=residual), tol, _MAX_ITER, stage)
         team.each(add_guess)
-    return converged
+    return solved

@@ -1,20 +1,23 @@
 """The sources of evidence for one label a row. Each gives every row a distribution."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import log_softmax
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.runtime.wide import WideGraph
 from emsl_dist.solvers.auto.features import LinearFeatures
 from emsl_dist.solvers.auto.linear import Linear, fit_discriminant, fit_logistic
-from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, log_evidence, normalise, softmax
+from emsl_dist.solvers.lgc import one_hot
+from emsl_dist.solvers.partitions import winners
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking.folds import Folds, LeftOut
 from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
@@ -24,7 +27,6 @@ from emsl_dist.solvers.start import find_potentials, sample_reached
 FLOW, NEAR = "flow", "near labels"
 LINEAR, LINEAR_SPREAD = "linear", "linear spread"
 TAUGHT, TAUGHT_SPREAD = "self-taught", "self-taught spread"
-FLOW_SCORES = "flow.scores"  # EMS-1L's result from all the labels, which the caller leaves
 # The trust before any label is held out. Few labels are best used by the flow.
 _FLOW_TRUST, _OTHER_TRUST = 0.55, 0.1
 _TRUST_STIFFNESS, _OFFSET_STIFFNESS = 4.0, 10.0
@@ -35,37 +37,39 @@ _FOLD_TOL = 1e-2
 
 
 class ClassPanel:
-    """Needs "reached" and FLOW_SCORES."""
+    """`flow` is EMS-1L's result from all the labels."""
 
-    def __init__(self, team: Team, labels: Folds) -> None:
+    def __init__(self, team: Team, labels: Folds, flow: BlockArray) -> None:
         self.team, self.labels, self.n_classes = team, labels, labels.seeds.n_classes
+        self.flow = flow
         self.names = [FLOW, NEAR]
         self.models: dict[str, Linear] = {}
         self.wide = WideGraph(team)
         self.features = LinearFeatures(team) if team.store.has("features") else None
         if features := self.features:
             self.names += [LINEAR, LINEAR_SPREAD, TAUGHT, TAUGHT_SPREAD]
-            self.wide.reweigh(self.features.of, self.features.width)
-            self._products = team.sum(lambda block: _products(features.of(block)))
+            self.wide.reweigh(features.rows)
+            self._products = team.sum(lambda block: _products(features.rows[block]))
             self._fitted, self._fitted_weights = _capped_by_class(labels, _FITTED_LABELS)
             self._fitted_rows = self.features.at(labels.rows[self._fitted])
         if labels.seeds.groups is not None:
             self.names.append(GROUP)
-        self._sizes = team.sum(lambda b: b[FLOW_SCORES][b["reached"]].sum(0, dtype=np.float64))
+        reached = reached_from(team, labels.rows)
+        self._sizes = team.sum(lambda b: flow[b][reached[b]].sum(0, dtype=np.float64))
 
-    def consult(self, left_out: LeftOut) -> None:
+    def consult(self, left_out: LeftOut) -> Iterator[BlockArray]:
         seeds = self.labels.seeds_without(left_out)
-        mark_reached(self.team, seeds)
-        if left_out:
-            self._from_start(seeds)
-        else:
-            self.team.each(lambda block: block.put(FLOW, block[FLOW_SCORES]))
-        self._from_near_labels(seeds)
+        yield (flow := self._from_start(seeds) if left_out else self.flow)
+        yield self._from_near_labels(seeds)
+        best = flow
         if self.features:
-            self._from_logistic(self.features, seeds, self.labels.taught(left_out))
-            self._from_guesses(self.features, seeds)
+            rows = self.features.rows
+            yield (chances := self._from_logistic(rows, self.labels.taught(left_out)))
+            yield (best := self._spread(LINEAR_SPREAD, seeds, chances, power=2))
+            yield (chances := self._from_guesses(rows, seeds, flow, best))
+            yield self._spread(TAUGHT_SPREAD, seeds, chances, power=1)
         if (groups := self.labels.seeds.groups) is not None:
-            average_over_groups(self.team, groups, LINEAR_SPREAD if self.features else FLOW)
+            yield average_over_groups(self.team, groups, best)
 
     def log_odds(self, table: np.ndarray) -> np.ndarray:
         return log_evidence(table)
@@ -104,93 +108,71 @@ class ClassPanel:
             self.features.space._asdict() | models._asdict() | {"trust": np.array(own, np.float32)}
         )
 
-    def release(self) -> None:
-        self.wide.release()
-        self.team.each(lambda block: block.drop(FLOW_SCORES))
-        if self.features:
-            self.features.release()
-
-    def _from_start(self, seeds: Seeds) -> None:
+    def _from_start(self, seeds: Seeds) -> BlockArray:
         """Within a fold the flow's start stands in for it, at a fraction of the cost."""
-        team, columns = self.team, slice(self.n_classes)
-        find_potentials(team, seeds, Saver(team, None), _FOLD_TOL)
-        sample = sample_reached(team, "potentials", self.n_classes)
+        team, reached = self.team, reached_from(self.team, seeds.rows)
+        potentials = find_potentials(team, seeds, reached, _FOLD_TOL).x
+        sample = sample_reached(team, potentials, reached)
         scale, offset = agreed(team, partial(_meet_sizes, sample, self._sizes))
+        return team.map(lambda block: softmax(potentials[block] * scale + offset))
 
-        def finish(block: Block) -> None:
-            block.put(FLOW, softmax(block["potentials"][:, columns] * scale + offset))
-            block.drop("potentials")
-
-        team.each(finish)
-
-    def _from_near_labels(self, seeds: Seeds) -> None:
+    def _from_near_labels(self, seeds: Seeds) -> BlockArray:
         """The labels that a short walk on the wide graph meets, with every class's mass made 1."""
+        near = self.team.map(lambda block: one_hot(block, seeds))
+        self.wide.spread(near, *_SPREADS[NEAR])
+        mass = self.team.sum(lambda block: np.einsum("ij->j", near[block], dtype=np.float64))
+        self.team.each(lambda block: normalise(near[block], (1 / mass).astype(np.float32)))
+        return near
 
-        def begin(block: Block) -> None:
-            block.zeros(NEAR, (block.n_rows, self.n_classes))[seeds.within(block)] = 1
-
-        self.team.each(begin)
-        self.wide.spread(NEAR, *_SPREADS[NEAR])
-        mass = self.team.sum(lambda block: np.einsum("ij->j", block[NEAR], dtype=np.float64))
-        self.team.each(lambda block: normalise(block[NEAR], (1 / mass).astype(np.float32)))
-
-    def _from_logistic(self, features: LinearFeatures, seeds: Seeds, taught: np.ndarray) -> None:
-        """Logistic regression on the labels, by itself and then smoothed on the wide graph."""
+    def _from_logistic(self, rows: BlockArray, taught: np.ndarray) -> BlockArray:
         kept = taught[self._fitted]
         data = self._fitted_rows[kept], self.labels.values[self._fitted[kept]]
         model = self.models[LINEAR] = agreed(
             self.team, partial(fit_logistic, *data, self._fitted_weights[kept], self.n_classes)
         )
+        return self.team.map(lambda block: softmax(model.logits(rows[block])))
 
-        def predict(block: Block) -> None:
-            chances = block.put(LINEAR, softmax(model.logits(features.of(block))))
-            _impose(seeds, block, normalise(block.put(LINEAR_SPREAD, np.square(chances))))
-
-        self.team.each(predict)
-        self.wide.spread(LINEAR_SPREAD, *_SPREADS[LINEAR_SPREAD])
-        self.team.each(lambda block: normalise(block[LINEAR_SPREAD]))
-
-    def _from_guesses(self, features: LinearFeatures, seeds: Seeds) -> None:
+    def _from_guesses(
+        self, rows: BlockArray, seeds: Seeds, flow: BlockArray, linear: BlockArray
+    ) -> BlockArray:
         """A linear discriminant taught by all the rows, with the classes guessed so far."""
+        team, floor = self.team, np.float32(0.01 / self.n_classes)
 
         def class_sums(block: Block) -> np.ndarray:
-            floor = np.float32(0.01 / self.n_classes)
-            guesses = ((block[FLOW] + floor) * (block[LINEAR_SPREAD] + floor)).argmax(axis=1)
-            nodes, given = seeds.within(block)
-            guesses[nodes] = given
+            guesses = winners((flow[block] + floor) * (linear[block] + floor), seeds, block)
             ones, nodes = np.ones(block.n_rows, np.float32), np.arange(block.n_rows + 1)
             members = sp.csc_array((ones, guesses, nodes), (self.n_classes, block.n_rows))
-            return np.column_stack([members @ features.of(block), members @ ones]).astype(float)
+            return np.column_stack([members @ rows[block], members @ ones]).astype(float)
 
-        def predict(block: Block) -> np.ndarray:
-            logits = block.put(TAUGHT, model.logits(features.of(block)))
-            return logits.max(axis=1).sum(dtype=float) - logits.sum(dtype=float) / self.n_classes
+        def lead(block: Block) -> float:
+            best, total = logits[block].max(axis=1), logits[block].sum(dtype=float)
+            return best.sum(dtype=float) - total / self.n_classes
 
-        def soften(block: Block) -> None:
-            block[TAUGHT][:] = softmax(block[TAUGHT] * sharpness)
-            _impose(seeds, block, block.put(TAUGHT_SPREAD, block[TAUGHT]))
-
-        sums = self.team.sum(class_sums)
-        model = agreed(
-            self.team, partial(fit_discriminant, self._products, sums[:, :-1], sums[:, -1])
-        )
-        sharpness = np.float32(
-            _sharpness(self.team.sum(predict) / self.team.n_rows, self.n_classes)
-        )
+        sums = team.sum(class_sums)
+        model = agreed(team, partial(fit_discriminant, self._products, sums[:, :-1], sums[:, -1]))
+        logits = team.map(lambda block: model.logits(rows[block]))
+        sharpness = np.float32(_sharpness(team.sum(lead) / team.n_rows, self.n_classes))
         self.models[TAUGHT] = Linear(*(part * sharpness for part in model))
-        self.team.each(soften)
-        self.wide.spread(TAUGHT_SPREAD, *_SPREADS[TAUGHT_SPREAD])
-        self.team.each(lambda block: normalise(block[TAUGHT_SPREAD]))
+        team.each(lambda block: np.copyto(logits[block], softmax(logits[block] * sharpness)))
+        return logits
+
+    def _spread(self, name: str, seeds: Seeds, chances: BlockArray, power: int) -> BlockArray:
+        """A source, sharpened and with the labels put in, smoothed on the wide graph."""
+
+        def begin(block: Block) -> np.ndarray:
+            table, (nodes, classes) = normalise(chances[block] ** power), seeds.within(block)
+            table[nodes] = 0
+            table[nodes, classes] = 1
+            return table
+
+        smoothed = self.team.map(begin)
+        self.wide.spread(smoothed, *_SPREADS[name])
+        self.team.each(lambda block: normalise(smoothed[block]))
+        return smoothed
 
 
 def _products(rows: np.ndarray) -> np.ndarray:
     return (rows.T @ rows).astype(np.float64)
-
-
-def _impose(seeds: Seeds, block: Block, chances: np.ndarray) -> None:
-    nodes, classes = seeds.within(block)
-    chances[nodes] = 0
-    chances[nodes, classes] = 1
 
 
 def _sharpness(lead: float, n_classes: int) -> float:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emsl_dist.limits import check_number
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l
-from emsl_dist.solvers.auto.classes import FLOW_SCORES, ClassPanel
-from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.auto.classes import ClassPanel
+from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, softmax
 from emsl_dist.solvers.estimate import estimate_accuracy
@@ -19,7 +20,7 @@ from emsl_dist.solvers.multilabel.evidence import FindingPanel
 from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
 from emsl_dist.solvers.novelty import score_novelty
-from emsl_dist.solvers.outcome import HeldOut, Report, publish
+from emsl_dist.solvers.outcome import HeldOut, Outcome, Report, publish
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking import stack
 from emsl_dist.solvers.stacking.folds import Folds
@@ -38,77 +39,74 @@ class AutoSettings:
             check_number("sensitivity", self.sensitivity, 0, 1)
 
 
-def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Report:
-    """Also leaves "doubt" and, on request, "novelty"."""
-    report = (_findings if seeds.multilabel else _classes)(team, seeds, settings, saver)
+def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
+    outcome = (_findings if seeds.multilabel else _classes)(team, seeds, settings, saver)
     if settings.score_novelty or settings.reject_novel:
-        n_novel = score_novelty(team, seeds).n_novel
+        novelty = score_novelty(team, seeds)
+        outcome.novelty = novelty.scores
         if settings.reject_novel:
-            team.each(_reject_novel)
-            report.n_rejected = n_novel
-    return report
-
-
-def _reject_novel(block: Block) -> None:
-    block["label"][block["novel"]] = UNLABELLED
+            team.each(lambda b: outcome.label[b].__setitem__(novelty.is_novel[b], UNLABELLED))
+            outcome.report.n_rejected = novelty.n_novel
+    return outcome
 
 
 def learning_curve(team: Team, seeds: Seeds) -> list[tuple[int, HeldOut]]:
-    """After `classify`: how fits on fewer labels see the others. It replaces "doubt"."""
+    """A program to run after a fit: how fits on fewer labels see the others."""
     if seeds.multilabel:
-        panel: ClassPanel | FindingPanel = FindingPanel(team, seeds)
-    else:
-        team.each(lambda block: block.put(FLOW_SCORES, block["scores"]))
-        panel = ClassPanel(team, Folds(seeds, team.store.read_copies()))
-    points = stack.learning_curve(team, panel)
-    mark_reached(team, seeds)
-    panel.release()
-    return points
+        return stack.learning_curve(team, FindingPanel(team, seeds))
+    labels = Folds(seeds, team.store.read_copies())
+    return stack.learning_curve(team, ClassPanel(team, labels, team.results["scores"]))
 
 
-def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Report:
-    if saved := saver.restore("folds"):
+def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
+    odds, doubt, report = _weigh_classes(team, seeds, settings, saver)
+    reached, shift = reached_from(team, seeds.rows), np.zeros(seeds.n_classes, np.float32)
+    if settings.class_prior:
+        sample, prior = sample_reached(team, odds, reached), np.array(settings.class_prior)
+        shift = agreed(team, lambda: np.log(factors_for(softmax(sample), prior)))
+    outcome = publish(team, seeds, lambda block: softmax(odds[block] + shift), reached, report)
+    assert report.held_out
+    report.accuracy = estimate_accuracy(team, seeds, report.held_out, outcome)
+    return replace(outcome, doubt=doubt)
+
+
+def _weigh_classes(
+    team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver
+) -> tuple[BlockArray, BlockArray, Report]:
+    """The log-odds of the classes, and the doubt of the labels."""
+    flow, held = BlockArray(), BlockArray()
+    if saved := saver.restore("folds", flow=flow, held=held):
         n_done, report = saved["n_done"], Report(**saved["report"])
-        mark_reached(team, seeds)
     else:
-        flow_settings = ems1l.EMS1LSettings(class_prior=settings.class_prior)
-        n_done, report = 0, ems1l.classify(team, seeds, flow_settings, saver)
-        team.each(lambda block: block.put(FLOW_SCORES, block["scores"]))
-        team.each(lambda block: block.drop("scores", "label", "u"))
+        first = ems1l.classify(
+            team, seeds, ems1l.EMS1LSettings(class_prior=settings.class_prior), saver
+        )
+        n_done, report, flow = 0, first.report, first.scores
 
     def save(n_done: int) -> None:
-        saver.offer("folds", [FLOW_SCORES, stack.HELD], {"n_done": n_done, "report": vars(report)})
+        saver.offer("folds", {"n_done": n_done, "report": vars(report)}, flow=flow, held=held)
 
-    panel = ClassPanel(team, Folds(seeds, team.store.read_copies()))
-    blend, judged = stack.stack(team, panel, n_done, save)
-    held_out = stack.report_held_out(team, panel, blend, judged)
+    panel = ClassPanel(team, Folds(seeds, team.store.read_copies()), flow)
+    odds, _, blend, judged = stack.stack(team, panel, held, n_done, save)
+    held_out, doubt = stack.report_held_out(team, panel, held, blend, judged)
     report = replace(report, method="auto", held_out=held_out, model=panel.own_view(blend))
     report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), judged)
-    panel.release()
-
-    shift = np.zeros(seeds.n_classes, np.float32)
-    if settings.class_prior:
-        odds, prior = sample_reached(team, "odds", seeds.n_classes), np.array(settings.class_prior)
-        shift = agreed(team, lambda: np.log(factors_for(softmax(odds), prior)))
-    publish(team, seeds, lambda block: softmax(block["odds"] + shift), report)
-    team.each(lambda block: block.drop("odds"))
-    report.accuracy = estimate_accuracy(team, seeds, held_out)
-    return report
+    return odds, doubt, report
 
 
-def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Report:
+def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
     panel = FindingPanel(team, seeds)
-    report, blend, judged = joint.weigh_evidence(team, panel, settings.class_prior, saver)
-    held = report.held_out = stack.report_held_out(team, panel, blend, judged)
+    stacked, report = joint.weigh_evidence(team, panel, settings.class_prior, saver)
+    held, doubt = stack.report_held_out(team, panel, stacked.held, stacked.blend, stacked.judged)
     weights = held.weights[:, None] * held.judged
     thresholds = agreed(
         team,
         lambda: choose_thresholds(held.probabilities, held.values, weights, settings.sensitivity),
     )
     report.method, report.thresholds = "auto", thresholds.tolist()
-    report.model = panel.own_view(blend)
+    report.held_out, report.model = held, panel.own_view(stacked.blend)
 
     def chances(block: Block) -> np.ndarray:
-        return panel.probabilities(block["odds"])
+        return panel.probabilities(stacked.odds[block])
 
-    return publish_findings(team, seeds, chances, report)
+    return replace(publish_findings(team, seeds, chances, report), doubt=doubt)

@@ -1,11 +1,15 @@
 """What the graph, the features and a row's group each say about its findings, in log-odds."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 from scipy.special import expit, logit
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.multilabel.blend import fit_blend
@@ -17,7 +21,6 @@ from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
 from emsl_dist.solvers.stacking.trust import Blend
 
 GRAPH, FEATURES = "graph", "features"
-_STORED = "features.stored"
 _PRIOR_MASS = 0.1  # of the labelled mass that reaches an average row
 _ROWS_PER_PRODUCT = 8192
 _FEWEST_OF_EACH = 2  # positives and negatives outside a fold, for its evidence to be judged
@@ -35,24 +38,23 @@ class FindingPanel:
         self._prior_trust = {GRAPH: 1.0}
         if team.store.has("features"):
             self._prior_trust[FEATURES] = 0.5
-            team.each(lambda block: block.put(_STORED, block.features()))
-            n_features = team.blocks[0][_STORED].shape[1]
-            # `count` keeps one running total where `sum` would hold every block's matrices at once.
-            self._moments = [Moments(sums, n_features) for sums in team.count(self._products)]
+            self._features = team.map(Block.features)
+            n_features = self._features[team.blocks[0]].shape[1]
+            self._moments = [Moments(sums, n_features) for sums in team.sum(self._products)]
             self._coverage = tally(self.labels).known / self.labels.weights.sum()
             self._prior = agreed(team, lambda: choose_prior(self._moments, self._coverage))
-        self._grouped = FEATURES if FEATURES in self._prior_trust else GRAPH
         if seeds.groups is not None:
-            self._prior_trust[GROUP] = 0.7 * self._prior_trust[self._grouped]
-            self._prior_trust[self._grouped] *= 0.3
+            grouped = FEATURES if FEATURES in self._prior_trust else GRAPH
+            self._prior_trust[GROUP] = 0.7 * self._prior_trust[grouped]
+            self._prior_trust[grouped] *= 0.3
         self.names = list(self._prior_trust)
 
-    def consult(self, left_out: LeftOut) -> None:
-        self._from_graph(left_out)
+    def consult(self, left_out: LeftOut) -> Iterator[BlockArray]:
+        yield (table := self._from_graph(left_out))
         if FEATURES in self.names:
-            self._from_features(left_out)
+            yield (table := self._from_features(left_out))
         if (groups := self.labels.seeds.groups) is not None:
-            average_over_groups(self.team, groups, self._grouped)
+            yield average_over_groups(self.team, groups, table)
 
     def log_odds(self, table: np.ndarray) -> np.ndarray:
         return table
@@ -84,52 +86,48 @@ class FindingPanel:
         }
         return {name: np.asarray(part, np.float32) for name, part in parts.items()}
 
-    def release(self) -> None:
-        self.team.each(lambda block: block.drop(_STORED))
-
-    def _from_graph(self, left_out: LeftOut) -> None:
+    def _from_graph(self, left_out: LeftOut) -> BlockArray:
         """q = p + T(y − p) / (T m + κ), with T = (1 − α)(D − αW)⁻¹ and m marking known labels."""
         team, labels, settings = self.team, self.labels, self._diffusion
-        counts, columns = tally(labels, left_out), slice(self.n_findings)
+        counts = tally(labels, left_out)
         prevalence = counts.prevalence.astype(np.float32)
         prior_mass = (_PRIOR_MASS * np.maximum(counts.known, 1) / team.n_rows).astype(np.float32)
         weights = (1 - settings.alpha) * labels.weights * labels.taught(left_out)
 
-        def sources(block: Block) -> np.ndarray:
+        def sources(amounts: np.ndarray, block: Block) -> np.ndarray:
             which, nodes = block.locate(labels.rows)
-            values = labels.values[which]
-            amounts = values != UNLABELLED if name == "mass" else residuals(values, prevalence)
             right_side = np.zeros((block.n_rows, self.n_findings), np.float32)
-            right_side[nodes] = weights[which, None] * amounts
+            right_side[nodes] = weights[which, None] * amounts[which]
             return right_side
 
-        def log_odds(block: Block) -> None:
-            mass = np.maximum(block["mass"][:, columns], 0) + prior_mass
-            share = np.clip(prevalence + block["excess"][:, columns] / mass, *limits)
-            block.put(GRAPH, logit(share) - logit(prevalence))
-            block.drop("mass", "excess")
+        def diffuse(amounts: np.ndarray) -> Solved:
+            system = LinearSystem(partial(sources, amounts), self.n_findings, settings.alpha)
+            tol = max(settings.tol, _FOLD_TOL) if left_out else settings.tol
+            return solve(team, system, tol, settings.max_iter)
 
-        outcomes, tol = [], max(settings.tol, _FOLD_TOL) if left_out else settings.tol
-        for name in ("mass", "excess"):
-            system = LinearSystem(sources, self.n_findings, settings.alpha)
-            outcomes.append(solve(team, system, name, tol, settings.max_iter))
-        limits = 1e-3 * prevalence, 1 - 1e-3 * (1 - prevalence)
-        team.each(log_odds)
-        self.n_iter = max(n_iter for n_iter, _ in outcomes)
-        self.converged = all(converged for _, converged in outcomes)
+        def log_odds(block: Block) -> np.ndarray:
+            share = prevalence + excess.x[block] / (np.maximum(mass.x[block], 0) + prior_mass)
+            limits = 1e-3 * prevalence, 1 - 1e-3 * (1 - prevalence)
+            return logit(np.clip(share, *limits)) - logit(prevalence)
 
-    def _from_features(self, left_out: LeftOut) -> None:
+        mass = diffuse(labels.values != UNLABELLED)
+        excess = diffuse(residuals(labels.values, prevalence))
+        self.n_iter = max(mass.n_iter, excess.n_iter)
+        self.converged = mass.converged and excess.converged
+        return team.map(log_odds)
+
+    def _from_features(self, left_out: LeftOut) -> BlockArray:
         """A linear model of the stored components. Only sums leave a block."""
         kept = [fold.products for at, fold in enumerate(self._moments) if at not in left_out]
         moments = self._moments[0]._replace(products=np.sum(kept, axis=0))
         (model,) = agreed(
             self.team, lambda: LinearModel.fit(moments, self._coverage, [self._prior])
         )
-        self.team.each(lambda b: b.put(FEATURES, tamed(model.predict(b[_STORED]), self._deviation)))
         self._model = model
+        return self.team.map(lambda b: tamed(model.predict(self._features[b]), self._deviation))
 
     def _products(self, block: Block) -> np.ndarray:
-        labels, features = self.labels, block[_STORED]
+        labels, features = self.labels, self._features[block]
         which, nodes = block.locate(labels.rows)
         width = 1 + features.shape[1] + self.n_findings
         sums = np.zeros((N_FOLDS, width, width))

@@ -13,6 +13,7 @@ a finding's f, and no unlabelled row moves further than γ s. LGC stops at f.
 import numpy as np
 from scipy.special import expit, logit
 
+from emsl_dist.runtime.arrays import BlockArray, Field
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
@@ -20,53 +21,57 @@ from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.multilabel.evidence import FindingPanel
 from emsl_dist.solvers.multilabel.scores import publish_findings
-from emsl_dist.solvers.outcome import Report
-from emsl_dist.solvers.primal_dual import Bounds, PrimalDual, begin
+from emsl_dist.solvers.outcome import Outcome, Report
+from emsl_dist.solvers.primal_dual import Bounds, PrimalDual
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.stacking.stack import HELD, stack
-from emsl_dist.solvers.stacking.trust import Blend
+from emsl_dist.solvers.stacking.stack import Stacked, stack
 
 SMOOTHING = 0.2  # γ
 
 
 def classify(
     team: Team, seeds: Seeds, settings: EMS1LSettings | LGCSettings, saver: Saver
-) -> Report:
-    if saved := saver.restore("odds"):
+) -> Outcome:
+    odds = BlockArray()
+    if saved := saver.restore("odds", odds=odds):
         report = Report(**saved)
     else:
-        panel = FindingPanel(team, seeds, settings if isinstance(settings, LGCSettings) else None)
-        report = weigh_evidence(team, panel, getattr(settings, "class_prior", None), saver)[0]
-        team.each(lambda block: block.drop(HELD))
-        saver.offer("odds", ["odds"], vars(report))
+        diffusion = settings if isinstance(settings, LGCSettings) else None
+        class_prior = getattr(settings, "class_prior", None)
+        stacked, report = weigh_evidence(
+            team, FindingPanel(team, seeds, diffusion), class_prior, saver
+        )
+        odds = stacked.odds
+        saver.offer("odds", vars(report), odds=odds)
     if isinstance(settings, EMS1LSettings):
-        _denoise(team, seeds, settings, report)
-    return publish_findings(team, seeds, lambda block: expit(block["odds"]), report)
+        _denoise(team, seeds, odds, settings, report)
+    return publish_findings(team, seeds, lambda block: expit(odds[block]), report)
 
 
 def weigh_evidence(
     team: Team, panel: FindingPanel, class_prior: tuple[float, ...] | None, saver: Saver
-) -> tuple[Report, Blend, np.ndarray]:
-    """Leave f as "odds". Also returns what `stack` does."""
-    n_done = (saver.restore("folds") or {"n_done": 0})["n_done"]
-    blend, judged = stack(
-        team, panel, n_done, lambda n: saver.offer("folds", [HELD], {"n_done": n})
+) -> tuple[Stacked, Report]:
+    """The stack whose odds are f."""
+    held = BlockArray()
+    n_done = (saver.restore("folds", held=held) or {"n_done": 0})["n_done"]
+    odds, _, blend, judged = stack(
+        team, panel, held, n_done, lambda n: saver.offer("folds", {"n_done": n}, held=held)
     )
-    panel.release()
     prevalence = np.array(class_prior or panel.prevalence)
     shift = (logit(prevalence) - logit(panel.prevalence)).astype(np.float32)
-    team.each(lambda block: np.add(block["odds"], shift, out=block["odds"]))
+    team.each(lambda block: np.add(odds[block], shift, out=odds[block]))
     report = Report("lgc", panel.n_iter, class_prior=prevalence.tolist())
     report.tell_stop("spreading", panel.converged)
     report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), judged)
-    return report, blend._replace(offset=blend.offset + shift), judged
+    return Stacked(odds, held, blend._replace(offset=blend.offset + shift), judged), report
 
 
-def _denoise(team: Team, seeds: Seeds, settings: EMS1LSettings, report: Report) -> None:
-    """Replace "odds" by the minimiser. The solver's variable is u = d v / s."""
-    columns = slice(seeds.n_classes)
-    mean = team.sum(lambda block: block["odds"].sum(axis=0, dtype=np.float64)) / team.n_rows
-    squares = team.sum(lambda block: np.square(block["odds"] - mean).sum(axis=0))
+def _denoise(
+    team: Team, seeds: Seeds, odds: BlockArray, settings: EMS1LSettings, report: Report
+) -> None:
+    """Replace the odds by the minimiser. The solver's variable is u = d v / s."""
+    mean = team.sum(lambda block: odds[block].sum(axis=0, dtype=np.float64)) / team.n_rows
+    squares = team.sum(lambda block: np.square(odds[block] - mean).sum(axis=0))
     deviation = np.maximum(np.sqrt(squares / team.n_rows), 1e-3).astype(np.float32)
 
     def unit(block: Block) -> np.ndarray:
@@ -79,15 +84,19 @@ def _denoise(team: Team, seeds: Seeds, settings: EMS1LSettings, report: Report) 
         return Bounds(nodes, lower, upper)
 
     def take_step(block: Block) -> np.ndarray:
-        odds = block["u"][:, columns] / unit(block)
-        moved = np.abs(odds - block["odds"]) / deviation
-        flipped = (odds > 0) != (block["odds"] > 0)
-        block["odds"][:] = odds
+        new = u[block] / unit(block)
+        moved = np.abs(new - odds[block]) / deviation
+        flipped = (new > 0) != (odds[block] > 0)
+        odds[block][:] = new
         return np.array([moved.sum(dtype=np.float64), flipped.sum()])
 
-    team.each(lambda block: begin(block, block["odds"] * unit(block)))
-    solver = PrimalDual(team, seeds.n_classes, False, bounds, step=SMOOTHING)
-    team.each(lambda b: solver.aim(b, b["u"][:, columns], SMOOTHING * b.degree))
+    def begin(block: Block) -> None:
+        u[block] = odds[block] * unit(block)
+        solver.aim(block, u[block], SMOOTHING * block.degree)
+
+    u = Field(seeds.n_classes)
+    solver = PrimalDual(team, u, False, bounds, step=SMOOTHING)
+    team.each(begin)
     solver.restart()
     moved = np.inf
     while len(report.history) < settings.max_iter and moved >= settings.tol:
@@ -95,7 +104,6 @@ def _denoise(team: Team, seeds: Seeds, settings: EMS1LSettings, report: Report) 
         solver.iterate(settings.inner_iter)
         moved, changed = (team.sum(take_step) / (team.n_rows * seeds.n_classes)).tolist()
         report.history.append({"step": len(report.history) + 1, "moved": moved, "changed": changed})
-    solver.release()
     report.method, report.n_iter = "ems1l", len(report.history)
     report.n_inner_iter = report.n_iter * settings.inner_iter
     report.tell_stop("flow", moved < settings.tol or not report.history)

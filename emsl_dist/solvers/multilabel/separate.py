@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l, lgc
 from emsl_dist.solvers.multilabel.scores import publish_findings
-from emsl_dist.solvers.outcome import Report
+from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
@@ -19,32 +21,35 @@ def one_against_rest(
     seeds: Seeds,
     settings: ems1l.EMS1LSettings | lgc.LGCSettings,
     saver: Saver,
-) -> Report:
+) -> Outcome:
     """One solve for each finding."""
     is_lgc = isinstance(settings, lgc.LGCSettings)
-    classify: Callable[..., Report] = lgc.classify if is_lgc else ems1l.classify
+    classify: Callable[..., Outcome] = lgc.classify if is_lgc else ems1l.classify
     report = Report("lgc" if is_lgc else "ems1l")
-    team.each(lambda block: block.zeros("findings", (block.n_rows, seeds.n_classes)))
+    findings = team.map(lambda block: np.zeros((block.n_rows, seeds.n_classes), np.float32))
 
-    def keep(block: Block) -> None:
-        block["findings"][:, finding] = block["scores"][:, 1] if constant is None else constant
+    def keep(finding: int, chance: BlockArray | float, block: Block) -> None:
+        findings[block][:, finding] = (
+            chance[block][:, 1] if isinstance(chance, BlockArray) else chance
+        )
 
     n_done = 0
-    if saved := saver.restore("findings"):
+    if saved := saver.restore("findings", findings=findings):
         n_done, report = saved["n_done"], Report(**saved["report"])
     for finding, values in enumerate(seeds.values.T[n_done:], n_done):
         known = values != UNLABELLED
         pair = Seeds(seeds.rows[known], values[known].astype(np.int32), 2)
-        constant = None if pair.counts.all() else (pair.counts[1] + 0.5) / (known.sum() + 1)
-        if constant is None:
+        chance = (pair.counts[1] + 0.5) / (known.sum() + 1)
+        if pair.counts.all():
             outcome = classify(team, pair, _for_finding(settings, finding), Saver(team, None))
-            report.n_iter = max(report.n_iter, outcome.n_iter)
-            report.n_inner_iter += outcome.n_inner_iter
-            report.converged &= outcome.converged
-            report.stopped |= {f"{k} of finding {finding}": v for k, v in outcome.stopped.items()}
-        team.each(keep)
-        saver.offer("findings", ["findings"], {"n_done": finding + 1, "report": vars(report)})
-    return publish_findings(team, seeds, lambda block: block["findings"], report)
+            chance, part = outcome.scores, outcome.report
+            report.n_iter = max(report.n_iter, part.n_iter)
+            report.n_inner_iter += part.n_inner_iter
+            report.converged &= part.converged
+            report.stopped |= {f"{k} of finding {finding}": v for k, v in part.stopped.items()}
+        team.each(partial(keep, finding, chance))
+        saver.offer("findings", {"n_done": finding + 1, "report": vars(report)}, findings=findings)
+    return publish_findings(team, seeds, findings.__getitem__, report)
 
 
 def _for_finding(

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.team import Team, Values
+from emsl_dist.solvers.novelty.scores import Novelty, score_novelty
 from emsl_dist.solvers.seeds import Seeds
 
-_CELL = "novelty.cell"
 _KNOWN, _FREE = -2, -1
 _MOST_CELLS = 3000
 _MOST_ROUNDS = 100
@@ -29,15 +30,23 @@ class Group(NamedTuple):
     typical: list[int]  # the rows that are tied most strongly to the others, best first
 
 
-def find_groups(
-    team: Team, seeds: Seeds, threshold: float, most_groups: int = 30, n_typical: int = 6
-) -> list[Group]:
-    """The largest groups of unlabelled rows whose "novelty" is above `threshold`.
+def survey_novelty(team: Team, seeds: Seeds) -> tuple[int, list[Group]]:
+    """A program: the number of novel rows, and their largest groups.
 
-    Leaves "novel_group" on each block: a row's place in the result, or -1.
+    It adds "novelty", "novel" and "novel_group" to the team's results.
     """
-    n_cells = _grow_cells(team, seeds, threshold)
-    ties, volumes, sizes = _graph_of_cells(team, n_cells)
+    novelty = score_novelty(team, seeds)
+    groups, places = find_groups(team, seeds, novelty)
+    team.results |= {"novelty": novelty.scores, "novel": novelty.is_novel, "novel_group": places}
+    return novelty.n_novel, groups
+
+
+def find_groups(
+    team: Team, seeds: Seeds, novelty: Novelty, most_groups: int = 30, n_typical: int = 6
+) -> tuple[list[Group], BlockArray]:
+    """The largest groups of novel rows, and each node's place among them, or -1."""
+    cells, n_cells = _grow_cells(team, seeds, novelty)
+    ties, volumes, sizes = _graph_of_cells(team, cells, n_cells)
     part = _merge(ties, volumes)
     inner = part[ties.row] == part[ties.col]
     inside = np.bincount(part[ties.row[inner]], ties.data[inner], n_cells)
@@ -50,21 +59,20 @@ def find_groups(
     group_of_cell = np.append(place[part], [-1, -1])  # for _KNOWN and _FREE
 
     def best_members(block: Block) -> list[tuple[int, float, int]]:
-        tails, heads, weights = _edges(block, block[_CELL] >= 0)
-        group = group_of_cell[block[_CELL]]
+        tails, heads, weights = _edges(block, cells(block) >= 0)
+        group = group_of_cell[cells(block)]
         tie = np.bincount(tails, weights * (group[tails] == group[heads]), block.n_rows)
-        block.drop(_CELL)
-        group = block.put("novel_group", group[: block.n_rows].astype(np.int32))
+        group = places[block] = group[: block.n_rows].astype(np.int32)
         nodes = np.flatnonzero(group >= 0)
         nodes = nodes[np.lexsort((-tie[nodes], group[nodes]))]
         ranks = np.arange(len(nodes)) - np.searchsorted(group[nodes], group[nodes])
         return [(int(group[i]), -tie[i], int(block.rows[i])) for i in nodes[ranks < n_typical]]
 
-    groups = [Group(int(size), []) for size in sizes[found]]
+    groups, places = [Group(int(size), []) for size in sizes[found]], BlockArray()
     for at, _, row in sorted(member for piece in team.gather(best_members) for member in piece):
         if len(groups[at].typical) < n_typical:
             groups[at].typical.append(row)
-    return groups
+    return groups, places
 
 
 def _edges(block: Block, from_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,54 +84,56 @@ def _edges(block: Block, from_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return tails, adjacency.indices[chosen], adjacency.weights[chosen]
 
 
-def _grow_cells(team: Team, seeds: Seeds, threshold: float) -> int:
-    """Leave each novel row's cell, with the halo. Returns the number of cells."""
+def _grow_cells(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[Values, int]:
+    """Each novel row's cell, with the halo, and the number of cells."""
 
-    def begin(block: Block) -> int:
-        cell = block.put(_CELL, np.full(block.n_rows + block.n_halo, _KNOWN, np.int32))
-        cell[np.flatnonzero(block["novelty"] > threshold)] = _FREE
+    def begin(block: Block) -> np.ndarray:
+        cell = np.where(novelty.scores[block] > novelty.group_threshold, _FREE, _KNOWN)
         cell[block.locate(seeds.rows)[1]] = _KNOWN
-        return int(np.sum(cell == _FREE))
+        return cell.astype(np.int32)
 
     def plant(block: Block) -> None:
-        nodes = np.flatnonzero(block[_CELL] == _FREE)
+        nodes = np.flatnonzero(cells[block] == _FREE)
         chosen = np.random.default_rng(block.index).permutation(nodes)[: quotas[block.index]]
-        block[_CELL][chosen] = quotas[: block.index].sum() + np.arange(len(chosen))
+        cells[block][chosen] = quotas[: block.index].sum() + np.arange(len(chosen))
 
     def grow(block: Block) -> int:
-        cell = block[_CELL]
+        cell = so_far(block)
         tails, heads, weights = _edges(block, cell == _FREE)
         offers = np.flatnonzero(cell[heads] >= 0)
         offers = offers[np.argsort(-weights[offers], kind="stable")]
         nodes, strongest = np.unique(tails[offers], return_index=True)
-        cell[nodes] = cell[heads[offers[strongest]]]
+        cells[block][nodes] = cell[heads[offers[strongest]]]
         return len(nodes)
 
-    counts = np.array(team.gather(begin))
+    cells = team.map(begin)
+    counts = np.array(team.gather(lambda block: np.sum(cells[block] == _FREE)))
     quotas = np.ceil(counts * min(_MOST_CELLS / max(counts.sum(), 1), 1)).astype(int)
     team.each(plant)
-    team.exchange(_CELL)
+    so_far = team.with_halo(cells)
     for _ in range(_MOST_ROUNDS):
-        if not team.count(grow):
+        if not team.sum(grow):
             break
-        team.exchange(_CELL)
-    return int(quotas.sum())
+        so_far = team.with_halo(cells)
+    return so_far, int(quotas.sum())
 
 
-def _graph_of_cells(team: Team, n_cells: int) -> tuple[sp.coo_array, np.ndarray, np.ndarray]:
+def _graph_of_cells(
+    team: Team, cells: Values, n_cells: int
+) -> tuple[sp.coo_array, np.ndarray, np.ndarray]:
     """The edge weight between cells, and each cell's whole edge weight and number of rows."""
 
     def ties(block: Block) -> sp.csr_array:
-        cell = block[_CELL]
+        cell = cells(block)
         tails, heads, weights = _edges(block, cell >= 0)
         inner = cell[heads] >= 0
         ends = cell[tails[inner]], cell[heads[inner]]
         return sp.csr_array((weights[inner].astype(np.float64), ends), (n_cells, n_cells))
 
     def totals(block: Block) -> np.ndarray:
-        nodes = np.flatnonzero(block[_CELL][: block.n_rows] >= 0)
+        nodes = np.flatnonzero(cells(block)[: block.n_rows] >= 0)
         amounts = block.degree[nodes], np.ones(len(nodes))
-        return np.stack([np.bincount(block[_CELL][nodes], each, n_cells) for each in amounts])
+        return np.stack([np.bincount(cells(block)[nodes], each, n_cells) for each in amounts])
 
     volumes, sizes = team.sum(totals)
     return team.sum(ties).tocoo(), volumes, sizes

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.components import mark_reached
+from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.novelty import signs
-from emsl_dist.solvers.novelty.signs import DISTANCES, REMOTENESS, References
+from emsl_dist.solvers.novelty.signs import References
 from emsl_dist.solvers.seeds import Seeds
 
 # Of remoteness, and of the distances to a class's centre, to a label and to the k-th neighbour.
@@ -31,43 +32,36 @@ class Novelty(NamedTuple):
     Above `group_threshold` up to half are not, which the other members of a group make up for.
     """
 
+    scores: BlockArray
+    is_novel: BlockArray
     threshold: float
     group_threshold: float
     n_novel: int
 
 
 def score_novelty(team: Team, seeds: Seeds) -> Novelty:
-    """Leave the score as "novelty" on each block, and as "novel" whether it passes the threshold.
+    """Score every row, and say which pass the threshold.
 
     Labelled rows are never novel. Where too few labels can be held out to tell what known classes
     score, only rows with no path to a label are.
     """
-    mark_reached(team, seeds)
-    references = References(team, seeds)
-    known = signs.measure(team, seeds, references)[references.is_judged]
-
-    def table(block: Block) -> np.ndarray:
-        return np.column_stack([block[name] for name in (REMOTENESS, DISTANCES) if name in block])
-
+    reached, references = reached_from(team, seeds.rows), References(team, seeds)
+    table, known = signs.measure(team, seeds, references)
     stride = -(-team.n_rows // _SPREAD_ROWS)
-    sample = np.concatenate(team.gather(lambda block: table(block)[::stride]))
+    sample = np.concatenate(team.gather(lambda block: table[block][::stride]))
     low, middle, high = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
     spread = np.maximum((high - low) / 2, 0.1 * sample.std(axis=0) + 1e-6)
     weights = _WEIGHTS[: len(spread)] / spread
 
-    def combine(block: Block) -> None:
-        scores = (table(block) - middle) @ weights
-        scores[~block["reached"]] = np.maximum(scores[~block["reached"]], 0) + _UNREACHED
-        block.put("novelty", scores.astype(np.float32))
-        block.drop(REMOTENESS, DISTANCES)
+    def combine(block: Block) -> np.ndarray:
+        total = (table[block] - middle) @ weights
+        return np.where(reached[block], total, np.maximum(total, 0) + _UNREACHED).astype(np.float32)
 
-    def mark(block: Block) -> int:
-        novel = block.put("novel", (block["novelty"] > threshold) & _is_unlabelled(block, seeds))
-        return int(novel.sum())
-
-    team.each(combine)
-    threshold, group_threshold = _thresholds(team, seeds, np.sort((known - middle) @ weights))
-    return Novelty(threshold, group_threshold, int(team.count(mark)))
+    scores, known = team.map(combine), np.sort((known[references.is_judged] - middle) @ weights)
+    threshold, group_threshold = _thresholds(team, seeds, scores, known)
+    is_novel = team.map(lambda block: (scores[block] > threshold) & _is_unlabelled(block, seeds))
+    n_novel = int(team.sum(lambda block: is_novel[block].sum()))
+    return Novelty(scores, is_novel, threshold, group_threshold, n_novel)
 
 
 def _is_unlabelled(block: Block, seeds: Seeds) -> np.ndarray:
@@ -76,7 +70,7 @@ def _is_unlabelled(block: Block, seeds: Seeds) -> np.ndarray:
     return unlabelled
 
 
-def _thresholds(team: Team, seeds: Seeds, known: np.ndarray) -> list[float]:
+def _thresholds(team: Team, seeds: Seeds, novelty: BlockArray, known: np.ndarray) -> list[float]:
     """Benjamini and Hochberg's rule, with p-values from the sorted scores of held-out labels.
 
     A few labels cannot give a small p-value, so their tail is continued as an exponential one.
@@ -90,10 +84,10 @@ def _thresholds(team: Team, seeds: Seeds, known: np.ndarray) -> list[float]:
     p_values = np.append(np.arange(len(known), 0, -1), np.exp(-steps)) / (len(known) + 1)
 
     def count_above(block: Block) -> np.ndarray:
-        scores = np.sort(block["novelty"][_is_unlabelled(block, seeds)])
+        scores = np.sort(novelty[block][_is_unlabelled(block, seeds)])
         return len(scores) - np.searchsorted(scores, levels, side="right")
 
-    above = team.count(count_above)
+    above = team.sum(count_above)
     by_chance = p_values * (team.n_rows - len(seeds.rows))
     return [
         float(levels[(by_chance <= share * above) & (above > 0)].min(initial=ceiling))

@@ -3,13 +3,13 @@
 import numpy as np
 import scipy.sparse as sp
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
+from emsl_dist.solvers.consensus import take_rows
 from emsl_dist.solvers.seeds import Seeds
 
-REMOTENESS, DISTANCES = "novelty.remoteness", "novelty.distances"
-_MASS = "novelty.mass"
 _N_FOLDS = 7  # with the column of all labels, they fill a register of 8
 _REFERENCES, _EXEMPLARS = 4096, 1024
 _REACH, _SMOOTHING = 0.95, 0.9
@@ -43,15 +43,16 @@ class References:
         self.is_judged = counts.sum(axis=1)[self.kinds] > counts[self.kinds, self.folds]
 
 
-def measure(team: Team, seeds: Seeds, references: References) -> np.ndarray:
-    """Leave REMOTENESS and, if there are features, DISTANCES.
+def measure(team: Team, seeds: Seeds, references: References) -> tuple[BlockArray, np.ndarray]:
+    """Each node's remoteness and, if there are features, its distances.
 
-    Returns the same columns for the references, each measured without its own fold.
+    Also returns the same columns for the references, each measured without its own fold.
     """
-    remoteness = _remoteness(team, seeds, references)
-    if not team.store.has("features"):
-        return remoteness[:, None]
-    return np.column_stack([remoteness, _distances(team, references)])
+    signs = [_remoteness(team, seeds, references)]
+    if team.store.has("features"):
+        signs.append(_distances(team, references))
+    of_nodes = team.map(lambda block: np.column_stack([table[block] for table, _ in signs]))
+    return of_nodes, np.column_stack([held_out for _, held_out in signs])
 
 
 def _rarest_finding(seeds: Seeds) -> np.ndarray:
@@ -60,7 +61,7 @@ def _rarest_finding(seeds: Seeds) -> np.ndarray:
     return np.where(present.any(axis=1), present[:, order].argmax(axis=1), -1)
 
 
-def _remoteness(team: Team, seeds: Seeds, references: References) -> np.ndarray:
+def _remoteness(team: Team, seeds: Seeds, references: References) -> tuple[BlockArray, np.ndarray]:
     """−log of the mass that diffuses from the labels, smoothed to blur where each happens to lie.
 
     There is a column without each fold, and a last one with all the labels.
@@ -76,22 +77,17 @@ def _remoteness(team: Team, seeds: Seeds, references: References) -> np.ndarray:
         return right_side
 
     def scarcity(block: Block) -> np.ndarray:
-        mass = np.maximum(block[_MASS][: block.n_rows, :width], 0) + _LEAST_MASS
-        block.drop(_MASS)
-        return -(1 - _SMOOTHING) * block.degree[:, None] * np.log(mass)
+        floored = np.maximum(mass[block], 0) + _LEAST_MASS
+        return -(1 - _SMOOTHING) * block.degree[:, None] * np.log(floored)
 
-    def finish(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        columns = block[REMOTENESS][: block.n_rows]
-        block.put(REMOTENESS, columns[:, _N_FOLDS].copy())
-        which, nodes = block.locate(references.rows)
-        return which, columns[nodes, references.folds[which]]
-
-    solve(team, LinearSystem(sources, width, _REACH), _MASS, 1e-5, 200, "Novelty")
-    solve(team, LinearSystem(scarcity, width, _SMOOTHING), REMOTENESS, 1e-2, 100, "Novelty")
-    return _in_order(team.gather(finish))
+    mass = solve(team, LinearSystem(sources, width, _REACH), 1e-5, 200, "Novelty").x
+    remoteness = solve(team, LinearSystem(scarcity, width, _SMOOTHING), 1e-2, 100, "Novelty").x
+    held_out = take_rows(team, remoteness, references.rows)
+    held_out = held_out[np.arange(len(held_out)), references.folds]
+    return team.map(lambda block: remoteness[block][:, _N_FOLDS]), held_out
 
 
-def _distances(team: Team, references: References) -> np.ndarray:
+def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarray]:
     """To the nearest centre of a class, to the nearest label, and to the k-th neighbour."""
     on_sphere = bool(team.store.read_model()["unit_output"].item())
 
@@ -111,20 +107,19 @@ def _distances(team: Team, references: References) -> np.ndarray:
         centres = sp.csr_array((shares, (kinds, np.flatnonzero(chosen))), (kinds.max() + 1, n))
         return placed(centres @ points), points[:_EXEMPLARS][chosen[:_EXEMPLARS]]
 
-    def compare(block: Block) -> None:
+    def compare(block: Block) -> np.ndarray:
         features = placed(block.features())
         nearest = [_nearest(features, marks) for marks in all_landmarks]
-        block.put(DISTANCES, np.column_stack([*nearest, team.store.read("radii", block.index)]))
+        return np.column_stack([*nearest, team.store.read("radii", block.index)])
 
     table, n = _in_order(team.gather(look_up)), len(references.rows)
     points, held_out = table[:, :-1], np.zeros((n, 3), np.float32)
     all_landmarks, held_out[:, 2] = landmarks(np.ones(n, bool)), table[:, -1]
-    team.each(compare)
     for fold in np.unique(references.folds[references.is_judged]):
         inside = references.folds == fold
         for column, marks in enumerate(landmarks(~inside)):
             held_out[inside, column] = _nearest(points[inside], marks)
-    return held_out
+    return team.map(compare), held_out
 
 
 def _nearest(points: np.ndarray, marks: np.ndarray) -> np.ndarray:

@@ -2,31 +2,33 @@
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
 GROUP = "group"
 
 
-def average_over_groups(team: Team, groups: np.ndarray, source: str) -> None:
-    """Leave, as GROUP, the mean of another source over each row's group."""
+def average_over_groups(team: Team, groups: np.ndarray, source: BlockArray) -> BlockArray:
+    """The mean of another source over each row's group."""
     sizes = np.bincount(groups)
 
     def partial_sums(block: Block) -> tuple[np.ndarray, np.ndarray]:
         shared = sizes[groups[block.rows]] > 1
         present, slots = np.unique(groups[block.rows[shared]], return_inverse=True)
-        sums = np.zeros((len(present), block[source].shape[1]), np.float32)
-        np.add.at(sums, slots, block[source][shared])
+        sums = np.zeros((len(present), source[block].shape[1]), np.float32)
+        np.add.at(sums, slots, source[block][shared])
         return present, sums
 
-    def average(block: Block) -> None:
+    def average(block: Block) -> np.ndarray:
         group = groups[block.rows]
         shared = sizes[group] > 1
-        mean = block.put(GROUP, block[source])
+        mean = source[block].copy()
         mean[shared] = totals[group[shared]] / sizes[group[shared], None]
+        return mean
 
     pieces = team.gather(partial_sums)
     totals = np.zeros((len(sizes), pieces[0][1].shape[1]), np.float32)
     for present, sums in pieces:
         totals[present] += sums
-    team.each(average)
+    return team.map(average)

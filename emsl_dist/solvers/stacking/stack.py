@@ -1,11 +1,12 @@
 """Fit every source without each fold, weigh them by the labels left out, then fit them on all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import agreed
@@ -14,7 +15,6 @@ from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut
 from emsl_dist.solvers.stacking.trust import Blend
 
-HELD = "held"  # on each block: (its labels, classes, sources), from fits that did not see them
 _WEIGHED_VALUES = 500_000  # labels × classes: a sample of this many settles a few weights
 _REPORTED_VALUES = 2**23
 _CURVE = ((1, 2, 3, 4), (2, 3, 4), (3, 4))
@@ -26,8 +26,8 @@ class Panel(Protocol):
     labels: Folds
     names: list[str]
 
-    def consult(self, left_out: LeftOut) -> None:
-        """Leave each source's (nodes, classes) table on the blocks, under its name."""
+    def consult(self, left_out: LeftOut) -> Iterator[BlockArray]:
+        """Each source's (nodes, classes) table in turn, so that few are in memory at once."""
 
     def log_odds(self, table: np.ndarray) -> np.ndarray:
         """Rows of a source's table, as evidence that adds up."""
@@ -40,103 +40,111 @@ class Panel(Protocol):
     def probabilities(self, odds: np.ndarray) -> np.ndarray: ...
 
 
-def stack(
-    team: Team, panel: Panel, n_done: int, after_fold: Callable[[int], None]
-) -> tuple[Blend, np.ndarray]:
-    """Leave "odds" and HELD. Returns the blend, and which labels were judged.
+class Stacked(NamedTuple):
+    odds: BlockArray  # the blend of the sources that saw all the labels
+    held: BlockArray  # (a block's labels, classes, sources), from fits that did not see them
+    blend: Blend
+    judged: np.ndarray  # which labels, or which of their findings, the blend was judged by
 
-    A fit resumes with the HELD of the first `n_done` folds.
-    """
+
+def stack(
+    team: Team, panel: Panel, held: BlockArray, n_done: int, after_fold: Callable[[int], None]
+) -> Stacked:
+    """Fills `held`, which has the first `n_done` folds if a fit resumes."""
     labels = panel.labels
     judged = np.logical_or.reduce([panel.judged((fold,)) for fold in range(N_FOLDS)])
     is_judged = judged.reshape(len(judged), -1).any(axis=1)
     if not n_done:
-        team.each(partial(_make_room, panel))
+        team.each(partial(_make_room, panel, held))
     for fold in range(n_done, N_FOLDS):
         if (chosen := is_judged & (labels.folds == fold)).any():
             team.report("Held-out fits", fold, N_FOLDS)
-            panel.consult((fold,))
-            team.each(partial(_hold, panel, chosen))
+            _hold_out(team, panel, (fold,), chosen, held)
             after_fold(fold + 1)
-    blend = _weigh(team, panel, judged)
-    panel.consult(())
-    team.each(partial(_hold, panel, ~is_judged))
+    blend = _weigh(team, panel, held, judged)
+    odds = team.map(lambda block: np.tile(blend.offset.astype(np.float32), (block.n_rows, 1)))
 
-    def combine(block: Block) -> None:
-        odds = block.zeros("odds", block[panel.names[0]].shape)
-        odds += blend.offset.astype(np.float32)
-        for trust, name in zip(blend.trust.astype(np.float32), panel.names, strict=True):
-            odds += trust * panel.log_odds(block[name])
-        block.drop(*panel.names)
+    def add(at: int, table: BlockArray, block: Block) -> None:
+        _hold(panel, ~is_judged, held, at, table, block)
+        odds[block] += np.float32(blend.trust[at]) * panel.log_odds(table[block])
 
-    team.each(combine)
-    return blend, judged
+    for at, table in enumerate(panel.consult(())):
+        team.each(partial(add, at, table))
+    return Stacked(odds, held, blend, judged)
 
 
-def report_held_out(team: Team, panel: Panel, blend: Blend, judged: np.ndarray) -> HeldOut:
-    """Turn HELD into "doubt": the chance that a row's label, or the least likely of its findings,
+def report_held_out(
+    team: Team, panel: Panel, held: BlockArray, blend: Blend, judged: np.ndarray
+) -> tuple[HeldOut, BlockArray]:
+    """Also returns the doubt: the chance that a row's label, or the least likely of its findings,
     is another than was given. It is NaN in rows with no label."""
     labels = panel.labels
+    chances = team.map(lambda block: panel.probabilities(held[block] @ blend.trust + blend.offset))
 
-    def doubt(block: Block) -> None:
+    def doubt(block: Block) -> np.ndarray:
         which, nodes = block.locate(labels.rows)
-        odds = block[HELD] @ blend.trust + blend.offset
-        chances, values = block.put(HELD, panel.probabilities(odds)), labels.values[which]
+        values, against = labels.values[which], np.full(block.n_rows, np.nan, np.float32)
         if labels.seeds.multilabel:
-            against = (np.abs(values - chances) * (values != UNLABELLED)).max(axis=1)
+            against[nodes] = (np.abs(values - chances[block]) * (values != UNLABELLED)).max(axis=1)
         else:
-            against = 1 - chances[np.arange(len(nodes)), values]
-        block.put("doubt", np.full(block.n_rows, np.nan, np.float32))[nodes] = against
+            against[nodes] = 1 - chances[block][np.arange(len(nodes)), values]
+        return against
 
-    team.each(doubt)
     sample = labels.sample(_REPORTED_VALUES // labels.seeds.n_classes)
-    probabilities = _look_up(team, labels, sample).astype(np.float32)
-    team.each(lambda block: block.drop(HELD))
+    probabilities = look_up(team, labels, chances, sample).astype(np.float32)
     rows, values, weights = labels.rows[sample], labels.values[sample], labels.weights[sample]
-    return HeldOut(rows, values, probabilities, judged[sample], weights)
+    return HeldOut(rows, values, probabilities, judged[sample], weights), team.map(doubt)
 
 
 def learning_curve(team: Team, panel: Panel) -> list[tuple[int, HeldOut]]:
     """For one, two and three fifths of the labels: their number, and the fit's view of the rest."""
     points: list[tuple[int, HeldOut]] = []
-    labels = panel.labels
+    labels, held = panel.labels, BlockArray()
+    team.each(partial(_make_room, panel, held))
     for left_out in _CURVE:
         if (judged := panel.judged(left_out)).any():
             team.report("Learning curve", len(points), len(_CURVE))
-            team.each(partial(_make_room, panel))
-            panel.consult(left_out)
-            team.each(partial(_hold, panel, np.ones(len(judged), bool)))
-            held_out = report_held_out(team, panel, _weigh(team, panel, judged), judged)
+            _hold_out(team, panel, left_out, np.ones(len(judged), bool), held)
+            blend = _weigh(team, panel, held, judged)
+            held_out = report_held_out(team, panel, held, blend, judged)[0]
             points.append((int(labels.taught(left_out).sum()), held_out))
-    team.each(lambda block: block.drop(*panel.names))
     return points
 
 
-def _make_room(panel: Panel, block: Block) -> None:
-    n_labels = len(block.locate(panel.labels.rows)[0])
-    block.zeros(HELD, (n_labels, panel.labels.seeds.n_classes, len(panel.names)))
-
-
-def _hold(panel: Panel, chosen: np.ndarray, block: Block) -> None:
-    which, nodes = block.locate(panel.labels.rows)
-    for at, name in enumerate(panel.names):
-        block[HELD][chosen[which], :, at] = panel.log_odds(block[name][nodes[chosen[which]]])
-
-
-def _weigh(team: Team, panel: Panel, judged: np.ndarray) -> Blend:
-    labels = panel.labels
-    sample = labels.sample(max(_WEIGHED_VALUES // labels.seeds.n_classes, 2000))
-    evidence, weights = _look_up(team, labels, sample), (labels.weights * judged.T).T[sample]
-    return agreed(team, lambda: panel.weigh(evidence, labels.values[sample], weights))
-
-
-def _look_up(team: Team, labels: Folds, sample: np.ndarray) -> np.ndarray:
-    """The rows of HELD for some labels, in their order."""
+def look_up(team: Team, labels: Folds, table: BlockArray, sample: np.ndarray) -> np.ndarray:
+    """Some labels' rows, in their order, of a table with a row for each of a block's labels."""
+    is_wanted = np.zeros(len(labels.rows), bool)
+    is_wanted[sample] = True
 
     def take(block: Block) -> tuple[np.ndarray, np.ndarray]:
         which = block.locate(labels.rows)[0]
-        wanted = np.isin(which, sample)
-        return which[wanted], block[HELD][wanted]
+        return which[is_wanted[which]], table[block][is_wanted[which]]
 
-    which, held = map(np.concatenate, zip(*team.gather(take), strict=True))
-    return held[np.argsort(which)]
+    which, rows = map(np.concatenate, zip(*team.gather(take), strict=True))
+    return rows[np.argsort(which)]
+
+
+def _make_room(panel: Panel, held: BlockArray, block: Block) -> None:
+    n_labels = len(block.locate(panel.labels.rows)[0])
+    held.zeros(block, (n_labels, panel.labels.seeds.n_classes, len(panel.names)))
+
+
+def _hold_out(
+    team: Team, panel: Panel, left_out: LeftOut, chosen: np.ndarray, held: BlockArray
+) -> None:
+    for at, table in enumerate(panel.consult(left_out)):
+        team.each(partial(_hold, panel, chosen, held, at, table))
+
+
+def _hold(
+    panel: Panel, chosen: np.ndarray, held: BlockArray, at: int, table: BlockArray, block: Block
+) -> None:
+    which, nodes = block.locate(panel.labels.rows)
+    held[block][chosen[which], :, at] = panel.log_odds(table[block][nodes[chosen[which]]])
+
+
+def _weigh(team: Team, panel: Panel, held: BlockArray, judged: np.ndarray) -> Blend:
+    labels = panel.labels
+    sample = labels.sample(max(_WEIGHED_VALUES // labels.seeds.n_classes, 2000))
+    evidence, weights = look_up(team, labels, held, sample), (labels.weights * judged.T).T[sample]
+    return agreed(team, lambda: panel.weigh(evidence, labels.values[sample], weights))
