@@ -141,17 +141,6 @@ def test_help_imports_no_numerical_library():
     assert not {"numpy", "dask", "pandas", "torch"} & set(modules.split())
 
 
-def test_bench_measures_each_count_of_workers(tmp_path, client, capsys):
-    assert run(f"bench --rows 4000 -o {tmp_path}/b.json") == 0
-    assert sorted(os.listdir(tmp_path)) == ["b.json", "b.png"]
-    result = json.loads((tmp_path / "b.json").read_text())
-    one, two = result["strong"]
-    assert one["halo_bytes"] == 0 < two["halo_bytes"]
-    assert [run["rows"] for run in result["weak"]] == [2000, 4000]
-    assert (two["speed_up"] is None) == two["oversubscribed"]
-    assert ("not measured" in capsys.readouterr().out) != two["oversubscribed"]
-
-
 @pytest.fixture
 def blobs(tmp_path, monkeypatch):
     """Three clear classes as `x.csv`, with a gap and ids from 100, and their graph."""

@@ -1,103 +1,85 @@
-"""A model of a job's cost, fitted to measurements, and what it projects for larger clusters."""
+"""How a job's cost grows with its rows: fitted to small runs, and checked on a larger one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import nnls
 
-from emsl_dist.bench.measure import Measurement
-from emsl_dist.runtime.layout import assign_blocks, state_bytes
-from emsl_dist.store.graph_store import GraphStore
+REACH = 10  # a model is checked this many times beyond its runs, and projects no further
+_LEAST_ROWS, _LEAST_ROWS_PER_THREAD = 100_000, 20_000
+_LEAST_RISE = 2.0  # from the smallest run to the largest, or fixed costs hide the growth
+_MOST_MISS = 1.5
+_EXPONENTS = np.linspace(1, 2, 101)
+_NOISE = 0.05  # of a timing
 
-PROJECTED_NODES = (8, 16, 32, 64)
-PROJECTED_ROWS = 100_000_000
-ASSUMPTIONS = (
-    "A projection from the cost model, not a measurement. It takes a node to be one of the "
-    "measured workers, with the measured network, enough memory for its blocks, the same cost "
-    "per row and per edge at any size, and the halo share of the measured data cut as many ways."
-)
+
+class Run(NamedTuple):
+    rows: int
+    graph_seconds: float
+    iteration_seconds: float
+
+
+COSTS = Run._fields[1:]
 
 
 @dataclass(frozen=True)
 class CostModel:
-    """graph     = start + row · rows / threads
-    iteration = edge · edges / threads + byte · halo bytes / workers + message · (workers − 1)
-    """
+    """seconds = fixed + per_million · (rows / 10⁶) ^ exponent"""
 
-    start: float
-    row: float
-    edge: float
-    byte: float
-    message: float
+    fixed: float
+    per_million: float
+    exponent: float
 
     @classmethod
-    def fit(cls, runs: Sequence[Measurement]) -> Self:
-        def solve(terms: list[list[float]], seconds: list[float]) -> list[float]:
-            table = np.array(terms, float)
-            scale = np.maximum(table.max(axis=0), 1)
-            return (nnls(table / scale, np.array(seconds))[0] / scale).tolist()
+    def fit(cls, rows: Sequence[int], seconds: Sequence[float]) -> Self:
+        """The least exponent whose relative errors are as small as any other's, up to noise."""
+        millions, weights = np.array(rows) / 1e6, 1 / np.array(seconds)
+        fits = [
+            nnls(np.column_stack([weights, weights * millions**power]), np.ones(len(rows)))
+            for power in _EXPONENTS
+        ]
+        errors = np.array([error for _, error in fits])
+        best = np.argmax(errors**2 <= errors.min() ** 2 + _NOISE**2)
+        return cls(*fits[best][0].tolist(), exponent=float(_EXPONENTS[best]))
 
-        return cls(
-            *solve([[1, r.rows / r.threads] for r in runs], [r.graph_seconds for r in runs]),
-            *solve([[r.edges / r.threads] for r in runs], [r.compute_seconds for r in runs]),
-            *solve(
-                [[r.halo_bytes / r.workers, r.workers - 1] for r in runs],
-                [(r.iteration_seconds - r.compute_seconds) * (r.workers > 1) for r in runs],
-            ),
-        )
-
-    def graph_seconds(self, rows: int, threads: float) -> float:
-        return self.start + self.row * rows / threads
-
-    def iteration_seconds(
-        self, edges: float, halo_bytes: float, workers: int, threads: float
-    ) -> float:
-        messages = self.byte * halo_bytes / workers + self.message * (workers - 1)
-        return self.edge * edges / threads + messages
-
-    def check(self, run: Measurement) -> dict[str, dict[str, float]]:
-        """Predictions beside the measurements of a run that the model was not fitted to."""
-        iteration = self.iteration_seconds(run.edges, run.halo_bytes, run.workers, run.threads)
-        return {
-            "graph_seconds": {
-                "predicted": self.graph_seconds(run.rows, run.threads),
-                "measured": run.graph_seconds,
-            },
-            "iteration_seconds": {"predicted": iteration, "measured": run.iteration_seconds},
-        }
-
-    def project(
-        self, store: GraphStore, n_classes: int, threads_each: float
-    ) -> list[dict[str, float]]:
-        """`store` is the measured data in at least 64 blocks."""
-        growth = PROJECTED_ROWS / store.n_rows
-        entries = growth * sum(block.n_entries for block in store.blocks)
-        rows = []
-        for nodes in PROJECTED_NODES:
-            halo = growth * _remote_halo(store, nodes)
-            threads, halo_bytes = nodes * threads_each, halo * 4 * n_classes
-            state = state_bytes(PROJECTED_ROWS, int(entries), int(halo), n_classes)
-            rows.append(
-                {
-                    "nodes": nodes,
-                    "graph_seconds": self.graph_seconds(PROJECTED_ROWS, threads),
-                    "iteration_seconds": self.iteration_seconds(
-                        entries / 2, halo_bytes, nodes, threads
-                    ),
-                    "bytes_per_node": state / nodes,
-                }
-            )
-        return rows
+    def seconds(self, rows: int) -> float:
+        return self.fixed + self.per_million * (rows / 1e6) ** self.exponent
 
 
-def _remote_halo(store: GraphStore, n_workers: int) -> int:
-    """The rows that cross between workers in an iteration."""
-    owners = np.array(assign_blocks(store.blocks, [1] * n_workers)[0].owners)
-    wanted = [
-        store.read("halo_rows", block)[owners[store.read("halo_blocks", block)] != owner]
-        + owner * store.n_rows
-        for block, owner in enumerate(owners.astype(np.int64))
-    ]
-    return len(np.unique(np.concatenate(wanted)))
+def least_rows(threads: int) -> int:
+    """What the largest of the runs that a model is fitted to must have."""
+    return max(_LEAST_ROWS, _LEAST_ROWS_PER_THREAD * threads)
+
+
+def ladder(held_out_rows: int) -> list[int]:
+    """The sizes to fit to, for a check on so many rows."""
+    return [held_out_rows // REACH // part for part in (8, 4, 2, 1)]
+
+
+def judge(runs: Sequence[Run], held_out: Run) -> dict[str, Any]:
+    """For each cost its model and its check and, if it passes, a projection from all the runs."""
+    rows, beyond = [run.rows for run in runs], REACH * held_out.rows
+    result: dict[str, Any] = {
+        "fitted_to": [run._asdict() for run in runs],
+        "cost_model": {},
+        "held_out": {"rows": held_out.rows},
+        "projection": {"rows": beyond},
+        "refusals": {},
+    }
+    for cost in COSTS:
+        seconds, measured = [getattr(run, cost) for run in runs], getattr(held_out, cost)
+        model = CostModel.fit(rows, seconds)
+        predicted = model.seconds(held_out.rows)
+        result["cost_model"][cost] = asdict(model)
+        result["held_out"][cost] = {"predicted": predicted, "measured": measured}
+        if seconds[-1] < _LEAST_RISE * seconds[0]:
+            result["refusals"][cost] = "fixed costs hide its growth in runs this small"
+        elif (miss := max(predicted / measured, measured / predicted)) > _MOST_MISS:
+            result["refusals"][cost] = f"its model missed the check by a factor of {miss:.1f}"
+        else:
+            final = CostModel.fit([*rows, held_out.rows], [*seconds, measured])
+            growth = final.seconds(beyond) / final.seconds(held_out.rows)
+            result["projection"][cost] = measured * growth
+    return result

@@ -11,6 +11,7 @@ _RATES = {
     "edge_updates_per_second": "solver: edge updates/s",
     "candidates_per_second": "MEGU: candidates/s",
 }
+_SIMULATED = {"slowest_share_seconds": "no network", "seconds_with_network": "assumed network"}
 _ACTIVITIES = ("compute", "exchange", "wait")
 
 
@@ -35,24 +36,50 @@ def lines(result: dict[str, Any]) -> Iterator[str]:
                 f"{split:>20} ms{format_bytes(int(run['halo_bytes'])):>12}"
                 f"{format_bytes(run['peak_memory']):>13}"
             )
+    yield from _simulation_lines(result["simulation"])
+    if "held_out" in result:
+        yield from _growth_lines(result)
     yield from (f"\n{note}" for note in result["notes"])
-    if held_out := result.get("held_out"):
-        yield f"\nThe cost model on a run that it was not fitted to ({held_out['rows']:,} rows):"
-        for name in ("graph", "iteration"):
-            pair = {k: format_time(v) for k, v in held_out[f"{name}_seconds"].items()}
-            yield f"  {name}: predicted {pair['predicted']}, measured {pair['measured']}"
-        yield f"\nProjection for {result['projection']['rows']:,} samples (not measured):"
-        for row in result["projection"]["by_nodes"]:
+
+
+def _simulation_lines(simulation: dict[str, Any]) -> Iterator[str]:
+    yield f"\nSimulation of one outer step on {simulation['rows']:,} rows, each share timed alone"
+    yield "workers  slowest share  speed-up  with a network  messages        sent"
+    base = simulation["by_workers"][0]["slowest_share_seconds"]
+    for row in simulation["by_workers"]:
+        share = row["slowest_share_seconds"]
+        yield (
+            f"{row['workers']:7}{1e3 * share:12.1f} ms{base / share:9.1f}x"
+            f"{base / row['seconds_with_network']:15.1f}x{row['messages']:10,.0f}"
+            f"{format_bytes(int(row['bytes'])):>12}"
+        )
+    yield f"The network is assumed, not measured: {simulation['assumed_network']}."
+
+
+def _growth_lines(result: dict[str, Any]) -> Iterator[str]:
+    held_out, projection = result["held_out"], result["projection"]
+    yield (
+        f"\nCost model for {held_out['workers']} workers, fitted to runs of up to "
+        f"{result['fitted_to'][-1]['rows']:,} rows and checked on {held_out['rows']:,}"
+    )
+    for cost, model in result["cost_model"].items():
+        predicted, measured = (format_time(held_out[cost][x]) for x in ("predicted", "measured"))
+        yield (
+            f"  {cost.removesuffix('_seconds')}: grows as rows^{model['exponent']:.2f}; "
+            f"predicted {predicted}, measured {measured}"
+        )
+        if cost in projection:
             yield (
-                f"  {row['nodes']:2} nodes: graph {format_time(row['graph_seconds'])}, iteration "
-                f"{format_time(row['iteration_seconds'])}, "
-                f"{format_bytes(int(row['bytes_per_node']))} a node"
+                f"    projected (not measured) for {projection['rows']:,} rows, given the memory: "
+                f"{format_time(projection[cost])}"
             )
+        else:
+            yield f"    not projected: {result['refusals'][cost]}"
 
 
 def plot(result: dict[str, Any], file: IO[bytes]) -> None:
     figure = Figure(figsize=(11, 6), layout="constrained")
-    top, (split, memory, projection) = figure.subplots(2, 3)
+    top, (split, memory, simulation) = figure.subplots(2, 3)
     counts = [run["workers"] for run in result["strong"]]
     for axis, (name, title) in zip(top, _RATES.items(), strict=True):
         for scaling in ("strong", "weak"):
@@ -75,11 +102,16 @@ def plot(result: dict[str, Any], file: IO[bytes]) -> None:
     memory.bar(names, [run["peak_memory"] / 2**20 for run in result["strong"]])
     memory.set(title="peak memory of a worker (MiB)", xlabel="workers")
 
-    if rows := result.get("projection", {}).get("by_nodes"):
-        nodes = [row["nodes"] for row in rows]
-        projection.plot(nodes, [row["iteration_seconds"] for row in rows], "o--", fillstyle="none")
-        title = f"PROJECTION for {result['projection']['rows']:,} rows:\nseconds an iteration"
-        projection.set(title=title, xlabel="nodes", xticks=nodes, ylim=(0, None))
-    else:
-        projection.set_axis_off()
+    rows = result["simulation"]["by_workers"]
+    workers, base = [row["workers"] for row in rows], rows[0]["slowest_share_seconds"]
+    simulation.plot(workers, workers, color="0.8", label="ideal")
+    for name, label in _SIMULATED.items():
+        simulation.plot(workers, [base / r[name] for r in rows], "o--", mfc="none", label=label)
+    simulation.set(
+        title="SIMULATED speed-up of a step", xlabel="workers", xscale="log", yscale="log"
+    )
+    for scale in (simulation.xaxis, simulation.yaxis):
+        scale.set_ticks(workers, labels=list(map(str, workers)))
+    simulation.minorticks_off()
+    simulation.legend()
     figure.savefig(file, format="png", dpi=90)

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,7 @@ from emsl_dist.graph.build import GraphSettings, build_store
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.source import Source
 from emsl_dist.runtime.arrays import Field
+from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.roster import Roster
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.team import Team
@@ -24,6 +27,7 @@ from emsl_dist.store.location import Location
 
 _COLUMNS, _LATENT, _CHUNK_ROWS = 128, 10, 2**14
 _REPEATS = 5
+_ROW_ITERATIONS = 10**7  # in a repeat
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,22 @@ def _generate(block_info: Any = None) -> np.ndarray:
     return (latent @ axes + 0.3 * rng.normal(size=(n_rows, _COLUMNS))).astype(np.float32)
 
 
+def random_solver(team: Team, n_classes: int) -> PrimalDual:
+    """Its start is arbitrary: time is the aim."""
+    u = Field(n_classes)
+
+    def fill(block: Block) -> None:
+        u[block] = np.random.default_rng(block.index).standard_normal(u[block].shape, np.float32)
+
+    team.each(fill)
+    return PrimalDual(team, u, coupled=True)
+
+
 def time_iterations(team: Team, n_classes: int, n_iter: int) -> list[dict[str, float]]:
     """A program: the cost of a primal-dual iteration to this member, in each of some repeats."""
-    rng = np.random.default_rng(0)
-    u = Field(n_classes)
-    team.each(lambda block: np.copyto(u[block], rng.standard_normal(u[block].shape, np.float32)))
-    solver = PrimalDual(team, u, coupled=True)
+    solver = random_solver(team, n_classes)
     solver.restart()
-    team.each(lambda block: solver.aim(block, u[block], 10.0))
+    team.each(lambda block: solver.aim(block, solver.u[block], 10.0))
     solver.iterate(3)
     repeats = []
     for _ in range(_REPEATS):
@@ -94,8 +106,9 @@ def time_iterations(team: Team, n_classes: int, n_iter: int) -> list[dict[str, f
 
 def iteration_cost(graph: Graph, n_classes: int, client: Client | None) -> dict[str, float]:
     """The median repeat: its slowest member's time, its members' mean split, and all its bytes."""
+    n_iter = int(np.clip(_ROW_ITERATIONS // graph.n_samples, 5, 30))
     with Session(graph.store, n_classes, client) as session:
-        repeats = list(zip(*session.run_on_all(time_iterations, n_classes, 30), strict=True))
+        repeats = list(zip(*session.run_on_all(time_iterations, n_classes, n_iter), strict=True))
     members = sorted(repeats, key=lambda r: max(m["iteration"] for m in r))[_REPEATS // 2]
     return {name: float(np.mean([m[name] for m in members])) for name in members[0]} | {
         "iteration": max(member["iteration"] for member in members),
@@ -118,21 +131,28 @@ def scoring_rate(graph: Graph, n_classes: int, client: Client | None, n_candidat
     return n_candidates / float(np.median(seconds))
 
 
+@contextmanager
+def built(
+    client: Client, features: da.Array, scratch: Location, n_blocks: int | None = None
+) -> Iterator[tuple[Graph, float]]:
+    """A graph that is deleted afterwards, and the seconds that it took to build."""
+    start = time.perf_counter()
+    try:
+        store = build_store(Source(features), scratch.url, GraphSettings(n_blocks=n_blocks), client)
+        yield Graph(store), time.perf_counter() - start
+    finally:
+        scratch.remove()
+
+
 def measure(
     client: Client, n_workers: int, features: da.Array, n_classes: int, scratch: Location
 ) -> Measurement:
     with dask.config.set({"emsl.max-workers": n_workers}):
         workers = Roster(client).wait_for_any()
         marks = client.run(_monitor_count, workers=list(workers))
-        start = time.perf_counter()
-        try:
-            store = build_store(Source(features), scratch.url, GraphSettings(), client)
-            graph_seconds = time.perf_counter() - start
-            graph = Graph(store)
+        with built(client, features, scratch) as (graph, graph_seconds):
             cost = iteration_cost(graph, n_classes, client)
             rate = scoring_rate(graph, n_classes, client, 2000)
-        finally:
-            scratch.remove()
     cores = client.run(_cores, workers=list(workers))
     return Measurement(
         workers=len(workers),
@@ -145,7 +165,7 @@ def measure(
         rows=graph.n_samples,
         edges=graph.n_edges,
         graph_seconds=graph_seconds,
-        search_seconds=store.manifest["settings"]["seconds"]["search"],
+        search_seconds=graph.store.manifest["settings"]["seconds"]["search"],
         iteration_seconds=cost["iteration"],
         compute_seconds=cost["compute"],
         exchange_seconds=cost["exchange"],

@@ -1,40 +1,50 @@
-"""Strong and weak scaling, a cost model, and its projection, as one JSON-ready result."""
+"""Strong and weak scaling, growth with the rows and a simulation, as one JSON-ready result."""
 
 import logging
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import Any
 
+import dask
 import dask.array as da
 from distributed import Client
 
-from emsl_dist.bench.cost_model import ASSUMPTIONS, PROJECTED_NODES, PROJECTED_ROWS, CostModel
-from emsl_dist.bench.measure import Measurement, measure
+from emsl_dist.bench import cost_model, simulation
+from emsl_dist.bench.measure import Measurement, built, iteration_cost, measure
 from emsl_dist.errors import InputError
-from emsl_dist.graph.build import GraphSettings, build_store
-from emsl_dist.graph.source import Source
 from emsl_dist.progress import hushed
 from emsl_dist.runtime.roster import Roster
+from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
 
+# Unless more rows are asked for, the cost model is checked on no more than this.
+MOST_CHECKED_ROWS = 2_000_000
+_LEAST_SHARE_ROWS = 2_000
+_MOST_SIMULATED_VALUES = 2**23  # rows times classes, which one worker must hold
 logger = logging.getLogger("emsl_dist")
 
 
 def sweep(
-    client: Client, features: da.Array, counts: Sequence[int], n_classes: int, folder: Location
+    client: Client,
+    features: da.Array,
+    n_rows: int,
+    counts: Sequence[int],
+    n_classes: int,
+    scratch: Location,
 ) -> dict[str, Any]:
-    """The most workers get all the rows. With no `counts`, they double up to the cluster's size."""
+    """The most workers get `n_rows`; any further features serve to check the cost model.
+
+    With no `counts`, they double up to the cluster's size.
+    """
     available = len(Roster(client).wait_for_any())
     counts = sorted(set(counts or [*(2**i for i in range(available.bit_length())), available]))
     if counts[-1] > available:
         raise InputError(
             f"--counts goes up to {counts[-1]}, and the cluster has {available} workers."
         )
-    n_rows, scratch = len(features), folder / f"emsl-bench-{uuid.uuid4().hex}"
 
     @cache
     def run(n_workers: int, rows: int) -> Measurement:
@@ -48,38 +58,63 @@ def sweep(
     run.cache_clear()
     strong = [run(count, n_rows) for count in counts]
     weak = [run(count, n_rows * count // counts[-1]) for count in counts]
+    notes = [
+        f"{r.workers} workers have more threads than cores, so no speed-up is claimed for them."
+        for r in strong
+        if r.oversubscribed
+    ]
     result: dict[str, Any] = {
         "version": __version__,
         "classes": n_classes,
         "warm_up_seconds": warm_up,
         "strong": _describe(strong),
         "weak": _describe(weak),
-        "notes": [
-            f"{r.workers} workers have more threads than cores, so no speed-up is claimed for them."
-            for r in strong
-            if r.oversubscribed
-        ],
+        "notes": notes,
+        "simulation": _simulate(client, features[:n_rows], n_classes, scratch),
     }
-    usable = [r for r in dict.fromkeys(strong + weak) if not r.oversubscribed]
-    most = max((r.workers for r in usable), default=0)
-    if most < 2:
-        result["notes"].append("A cost model needs two workers with cores of their own.")
+    most = next((r for r in reversed(strong) if not r.oversubscribed), strong[0])
+    n_checked = max(n_rows, min(cost_model.REACH * n_rows, MOST_CHECKED_ROWS, len(features)))
+    if n_checked < (needed := cost_model.REACH * cost_model.least_rows(most.threads)):
+        notes.append(
+            f"Nothing is projected, as these runs are too small to tell. On {most.threads} threads "
+            f"the cost model must be checked on {needed:,} rows, and this run allows {n_checked:,}."
+        )
+        return result
+    try:
+        return result | _growth(client, most, features[:n_checked], n_classes, scratch)
+    except InputError as error:  # as for memory, which must not cost what has been measured
+        notes.append(f"Nothing is projected, as {n_checked:,} rows could not be run. {error}")
         return result
 
-    model = CostModel.fit([*usable, run(most, n_rows // 2)])
-    held_out = run(most, n_rows * 3 // 4)
-    try:
-        with hushed():
-            settings = GraphSettings(n_blocks=PROJECTED_NODES[-1])
-            store = build_store(Source(features), scratch.url, settings, client)
-        projected = model.project(store, n_classes, held_out.threads / held_out.workers)
-    finally:
-        scratch.remove()
-    return result | {
-        "cost_model": asdict(model),
-        "held_out": {"workers": most, "rows": held_out.rows, **model.check(held_out)},
-        "projection": {"assumptions": ASSUMPTIONS, "rows": PROJECTED_ROWS, "by_nodes": projected},
-    }
+
+def _growth(
+    client: Client, done: Measurement, features: da.Array, n_classes: int, scratch: Location
+) -> dict[str, Any]:
+    def run(rows: int) -> cost_model.Run:
+        if rows == done.rows:
+            return cost_model.Run(rows, done.graph_seconds, done.iteration_seconds)
+        logger.info("Measuring the growth: %s rows", f"{rows:,}")
+        with hushed(), built(client, features[:rows], scratch) as (graph, seconds):
+            cost = iteration_cost(graph, n_classes, client)
+        return cost_model.Run(rows, seconds, cost["iteration"])
+
+    with dask.config.set({"emsl.max-workers": done.workers}):
+        runs = list(map(run, cost_model.ladder(len(features))))
+        result = cost_model.judge(runs, run(len(features)))
+    result["held_out"]["workers"] = done.workers
+    return result
+
+
+def _simulate(
+    client: Client, features: da.Array, n_classes: int, scratch: Location
+) -> dict[str, Any]:
+    features = features[: max(_MOST_SIMULATED_VALUES // n_classes, 2 * _LEAST_SHARE_ROWS)]
+    most = min(simulation.MOST_WORKERS, len(features) // _LEAST_SHARE_ROWS)
+    counts = [2**i for i in range(most.bit_length())]
+    logger.info("Simulating up to %d workers", counts[-1])
+    with hushed(), built(client, features, scratch, counts[-1]) as (graph, _):
+        (rows,) = run_tasks(simulation.simulate, [(graph.store, counts, n_classes)], client)
+    return {"rows": len(features), "assumed_network": simulation.NETWORK, "by_workers": rows}
 
 
 def _describe(runs: list[Measurement]) -> list[dict[str, Any]]:

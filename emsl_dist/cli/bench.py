@@ -1,6 +1,7 @@
 """`emsl bench`: throughput against the number of workers."""
 
 import argparse
+import hashlib
 import json
 
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
@@ -12,7 +13,12 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("bench", help="measure throughput against the number of workers")
     parser.add_argument("-o", "--output", default="bench.json", help="the plot goes beside it")
     parser.add_argument("--features", help="measure on these (default: generated clusters)")
-    parser.add_argument("--rows", type=positive_int, help="default: 200,000, or all the features")
+    parser.add_argument(
+        "--rows",
+        type=positive_int,
+        help="default: 200,000, or all the features; the cost model is checked on up to ten "
+        "times as many",
+    )
     parser.add_argument("--classes", type=positive_int, default=10)
     parser.add_argument(
         "--counts",
@@ -33,7 +39,7 @@ def _bench(args: argparse.Namespace) -> None:
 
     from emsl_dist.bench.display import lines, plot
     from emsl_dist.bench.measure import generated_features
-    from emsl_dist.bench.sweep import sweep
+    from emsl_dist.bench.sweep import MOST_CHECKED_ROWS, sweep
     from emsl_dist.io.files import atomic_output, check_output
     from emsl_dist.limits import MAX_CLASSES, MAX_ROWS, check_count
     from emsl_dist.runtime.cluster import resolve_client
@@ -48,15 +54,21 @@ def _bench(args: argparse.Namespace) -> None:
     check_count("--classes", args.classes, 2, MAX_CLASSES)
     check_count("--rows", args.rows or 1, most=MAX_ROWS)
     if args.features:
-        features = open_source(args.features)[0].array[: args.rows]
+        features = open_source(args.features)[0].array
+        n_rows = min(args.rows or len(features), len(features))
     else:
-        features = generated_features(args.rows or 200_000)
+        n_rows = args.rows or 200_000
+        features = generated_features(max(n_rows, MOST_CHECKED_ROWS))
     least = _LEAST_ROWS_PER_WORKER * max(4, args.workers or 0, *args.counts)
-    check_count("The number of rows", len(features), least)
+    check_count("The number of rows", n_rows, least)
     folder = Location.of(args.scratch or Location.of(args.output).url.rpartition("/")[0] or "/")
+    # Named after the output, so that a rerun removes what a killed run left.
+    digest = hashlib.sha256(Location.of(args.output).url.encode()).hexdigest()
+    scratch = folder / f"emsl-bench-{digest[:16]}"
+    scratch.remove()
     with cluster(args) as client:
         assert client is not None
-        result = sweep(client, features, args.counts, args.classes, folder)
+        result = sweep(client, features, n_rows, args.counts, args.classes, scratch)
     result["data"] = args.features or "generated clusters"
     with atomic_output(args.output) as file:
         file.write(json.dumps(result, indent=1).encode())
