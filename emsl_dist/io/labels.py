@@ -4,7 +4,8 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -46,14 +47,32 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Labels:
-    """`y` holds an index into `classes` for each sample, or -1 for no label.
+    """The labelled `rows`, in order, and an index into `classes` for each.
 
-    If `multilabel`, it is a matrix with a column per class: 1 present, 0 absent, -1 unknown.
+    If `multilabel`, `values` has a column per class: 1 present, 0 absent, -1 unknown.
     """
 
-    y: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    n_samples: int
     classes: np.ndarray
-    multilabel: bool
+
+    @classmethod
+    def among(cls, rows: np.ndarray, values: np.ndarray, n_samples: int, classes: Any) -> Self:
+        """Of rows of which some may have no label."""
+        is_known = values != -1 if values.ndim == 1 else (values != -1).any(axis=1)
+        return cls(rows[is_known], values[is_known], n_samples, np.array(classes, str))
+
+    @property
+    def multilabel(self) -> bool:
+        return self.values.ndim == 2
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """The values of all the samples, with -1 where there is no label."""
+        y = np.full((self.n_samples, *self.values.shape[1:]), -1, self.values.dtype)
+        y[self.rows] = self.values
+        return y
 
 
 def read_labels(
@@ -129,12 +148,12 @@ def read_labels(
     if not unlabelled:
         warn_of_markers(given.classes.tolist(), source)
     warn_of_lookalikes(given.classes.tolist(), source)
-    rows, values = entries["row"].to_numpy(np.int64), given.y
-    y = np.full((n_samples, *values.shape[1:]), -1, values.dtype)
+    rows, places = np.unique(entries["row"].to_numpy(np.int64), return_inverse=True)
+    merged = np.full((len(rows), *given.y.shape[1:]), -1, given.y.dtype)
     # A known value outranks an unknown one, so lines that differ only there are merged.
-    np.maximum.at(y, rows, values)
-    _check_agreement(files, entries, values, y[rows], multilabel)
-    return Labels(y, given.classes, multilabel)
+    np.maximum.at(merged, places, given.y)
+    _check_agreement(files, entries, given.y, merged[places], multilabel)
+    return Labels.among(rows, merged, n_samples, given.classes)
 
 
 def encode_labels(
@@ -145,7 +164,8 @@ def encode_labels(
     encode = encode_findings if multilabel else _encode_classes
     classes, values = encode(list(distinct), source, case_sensitive)
     no_label = np.full((1, *values.shape[1:]), -1, values.dtype)
-    return Labels(np.concatenate([values, no_label])[codes], np.array(classes, str), multilabel)
+    values = np.concatenate([values, no_label])[codes]
+    return Labels.among(np.arange(len(cells)), values, len(cells), classes)
 
 
 def _is_multilabel(
@@ -213,7 +233,7 @@ def _encode_findings(
     values = given.y[: len(entries)]
     for number, is_column in zip(columns, given.y[len(entries) :] == 1, strict=True):
         values[np.ix_((entries["file"] == number).to_numpy(), ~is_column)] = -1
-    return Labels(values, given.classes, True)
+    return Labels.among(np.arange(len(values)), values, len(values), given.classes)
 
 
 def _listed_rows(paths: Sequence[PathLike], samples: Samples) -> tuple[np.ndarray, list[str]]:

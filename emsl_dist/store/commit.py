@@ -70,12 +70,10 @@ class Pointer:
 
     def _advance_locked(self, content: bytes, generation: int) -> None:
         # Both files carry the count, so that `sweep` takes them only once they guard nothing.
-        partial = Path(f"{self.file.url}.partial-{generation}")
-        partial.parent.mkdir(parents=True, exist_ok=True)
+        Path(self.file.url).parent.mkdir(parents=True, exist_ok=True)
         with locket.lock_file(f"{self.file.url}.lock-{generation}"):
             self.check()
-            partial.write_bytes(content)
-            partial.replace(self.file.url)
+            self.file.write(content, f"{Path(self.file.url).name}.partial-{generation}")
 
     def _advance_conditionally(self, content: bytes) -> None:
         files = self.file.filesystem

@@ -189,6 +189,30 @@ class GraphStore:
             raise
 
 
+class StoredIds:
+    """A graph's ids, which are read as they are asked for, by a slice or by rows."""
+
+    def __init__(self, store: GraphStore) -> None:
+        self.store = store
+        self.shape = (store.n_rows,)
+
+    @classmethod
+    def of(cls, store: GraphStore) -> Self | None:
+        """None if the rows go by number."""
+        return cls(store) if store.manifest["ids"] else None
+
+    def __len__(self) -> int:
+        return self.store.n_rows
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        if isinstance(rows, slice):
+            return self.store.read_ids(*rows.indices(len(self))[:2])
+        ids, firsts = np.empty(len(rows), np.dtypes.StringDType()), rows - rows % IDS_PER_PART
+        for first in np.unique(firsts).tolist():
+            ids[firsts == first] = self[first : first + IDS_PER_PART][rows[firsts == first] - first]
+        return ids
+
+
 def _sweep(root: Location) -> None:
     entries = [name for name in root.names() if _OWN_ENTRY.fullmatch(name)]
     if manifest := read_manifest(root):

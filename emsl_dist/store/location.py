@@ -1,4 +1,4 @@
-"""Files under a local folder or an fsspec URL."""
+"""Files under a local folder or an fsspec URL. All paths are resolved, and files replaced, here."""
 
 import io
 import json
@@ -6,21 +6,22 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import uuid
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import fsspec
 import numpy as np
 
-from emsl_dist.errors import StoreError
+from emsl_dist.errors import InputError, StoreError
 
 _DELETES_AT_ONCE = 16
 
@@ -34,7 +35,9 @@ class Location:
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
         text = os.fspath(path).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().absolute()))
+        if "://" not in text:
+            return cls(str(Path(os.path.expanduser(text)).absolute()))
+        return cls(text if cls(text).is_web else text.rstrip("/"))
 
     def __truediv__(self, name: str) -> Self:
         return type(self)(f"{self.url}/{name}")
@@ -56,13 +59,21 @@ class Location:
         return "://" not in self.url
 
     @property
+    def is_web(self) -> bool:
+        return self.url.lower().startswith(("http://", "https://"))
+
+    @property
     def in_memory(self) -> bool:
         return self.url.startswith("memory://")
 
     @property
     def filesystem(self) -> fsspec.AbstractFileSystem:
-        # The whole URL goes in, because it may name a host and a login.
-        filesystem = fsspec.filesystem("file") if self.is_local else fsspec.url_to_fs(self.url)[0]
+        if self.is_local:  # fsspec would take "::" in its name for a chain of file systems
+            return fsspec.filesystem("file")
+        try:
+            filesystem = fsspec.url_to_fs(self.url)[0]  # the URL may name a host and a login
+        except (ImportError, ValueError) as error:
+            raise InputError(f"{self}: cannot use this kind of URL. {error}") from error
         filesystem.invalidate_cache()  # other processes write here too
         return filesystem
 
@@ -109,42 +120,44 @@ class Location:
             with suppress(OSError):
                 os.rmdir(self.url)
 
-    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return self.filesystem.cat_file(self.path, start=start, end=stop)
+    def read(self) -> bytes:
+        return self.filesystem.cat_file(self.path)
 
-    def read_ranges(
-        self, names: Sequence[str], starts: Sequence[int], stops: Sequence[int]
-    ) -> np.ndarray:
-        """Ranges of this folder's files, end to end. An object store sends them all at once."""
-        if not self.is_local:
-            paths = [f"{self.path}/{name}" for name in names]
-            parts = (
-                self.filesystem.cat_ranges(paths, starts, stops, on_error="raise") if paths else []
-            )
-            return np.frombuffer(bytearray().join(parts), np.uint8)
-        content, filled = np.empty(sum(stops) - sum(starts), np.uint8), 0
-        for name, ranges in groupby(zip(names, starts, stops, strict=True), itemgetter(0)):
-            with open(f"{self.url}/{name}", "rb") as file:
-                for _, start, stop in ranges:
-                    file.seek(start)
-                    filled += file.readinto(content.data[filled : filled + stop - start])
-        return content[:filled]
+    def write(self, content: bytes | memoryview, draft: str = "") -> None:
+        """Replace the file whole or not at all."""
+        if self.is_local:
+            with self.replacing(draft) as file:
+                file.write(content)
+        else:
+            self._make_remote_parent().pipe_file(self.path, bytes(content))
 
-    def write(self, content: bytes | memoryview) -> None:
-        """Replace the file whole or not at all. Object stores do so by themselves."""
+    @contextmanager
+    def replacing(self, draft: str = "") -> Iterator[IO[bytes]]:
+        """A local file that takes this one's place only if the block ends without an error.
+
+        Until then it lies beside it, named `draft`. An object store shows only complete uploads.
+        """
         if not self.is_local:
-            files = self.filesystem
-            if not files.async_impl and not self.in_memory:  # a server with real folders
-                files.makedirs(self.parent.path, exist_ok=True)
-            files.pipe_file(self.path, bytes(content))
+            with tempfile.TemporaryDirectory() as folder:
+                with open(staged := Path(folder, "draft"), "wb") as file:
+                    yield file
+                self._make_remote_parent().put_file(str(staged), self.path)
             return
-        partial = Path(f"{self.url}.{uuid.uuid4().hex}.partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
+        target = Path(self.url)
+        staged = target.with_name(draft or f"{target.name}.{uuid.uuid4().hex}.partial")
+        staged.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content)
-            partial.replace(self.url)
+            with open(staged, "wb") as file:
+                yield file
+            staged.replace(target)
         finally:
-            partial.unlink(missing_ok=True)
+            staged.unlink(missing_ok=True)
+
+    def _make_remote_parent(self) -> fsspec.AbstractFileSystem:
+        files = self.filesystem
+        if not files.async_impl and not self.in_memory:  # a server with real folders
+            files.makedirs(self.parent.path, exist_ok=True)
+        return files
 
     def read_json(self) -> Any:
         try:
@@ -165,6 +178,25 @@ class Location:
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.write(pack_arrays(arrays))
+
+
+def read_ranges(files: Sequence[Location], starts: list[int], stops: list[int]) -> np.ndarray:
+    """The bytes of some ranges, end to end. An object store is asked for all of them at once."""
+    if files and not files[0].is_local:
+        paths = {file: file.path for file in set(files)}
+        asked = [paths[file] for file in files], starts, stops
+        parts = files[0].filesystem.cat_ranges(*asked, on_error="raise")
+        # A plain web server answers with the whole file.
+        ranges = zip(parts, starts, stops, strict=True)
+        parts = [part if len(part) <= b - a else part[a:b] for part, a, b in ranges]
+        return np.frombuffer(bytearray().join(parts), np.uint8)
+    content, filled = np.empty(sum(stops) - sum(starts), np.uint8), 0
+    for location, own in groupby(zip(files, starts, stops, strict=True), itemgetter(0)):
+        with open(location.url, "rb") as file:
+            for _, start, stop in own:
+                file.seek(start)
+                filled += file.readinto(content.data[filled : filled + stop - start])
+    return content[:filled]
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:

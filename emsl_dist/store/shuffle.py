@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emsl_dist.errors import StoreError
-from emsl_dist.store.location import Location
+from emsl_dist.store.location import Location, read_ranges
 
 
 class Inbox(NamedTuple):
@@ -21,9 +21,13 @@ class Inbox(NamedTuple):
         senders, starts, stops, sums = self.pieces[self.pieces[:, 2] > self.pieces[:, 1]].T
         is_first = np.ones(len(senders), bool)  # pieces that lie end to end are read as one
         is_first[1:] = (senders[1:] != senders[:-1]) | (starts[1:] != stops[:-1])
-        ranges = senders[is_first].astype(str), starts[is_first], stops[np.roll(is_first, -1)]
+        files = {sender: self.folder / str(sender) for sender in np.unique(senders).tolist()}
         try:
-            content = self.folder.read_ranges(*(column.tolist() for column in ranges))
+            content = read_ranges(
+                [files[sender] for sender in senders[is_first].tolist()],
+                starts[is_first].tolist(),
+                stops[np.roll(is_first, -1)].tolist(),
+            )
             is_whole = len(content) == self.n_bytes and _sum(content) == int(sums.sum()) % 2**32
         except FileNotFoundError:
             is_whole = False

@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from distributed import Client
 
 from emsl_dist.cli.feature_options import features_from_args
@@ -16,7 +15,6 @@ from emsl_dist.cli.options import cluster
 from emsl_dist.cli.prediction_options import layout_from_args
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.build import build_store
-from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import check_output, locate
 from emsl_dist.io.lists import read_groups
 from emsl_dist.solvers.methods import Settings, settings_for
@@ -24,7 +22,7 @@ from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import check_seeds, fit, normalised_prior, open_checkpoint
 from emsl_dist.steps.write import write_fit, write_fit_record
 from emsl_dist.store.checkpoint import Checkpoint
-from emsl_dist.store.graph_store import GraphStore, check_target
+from emsl_dist.store.graph_store import GraphStore, StoredIds, check_target
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import check_name
 
@@ -39,11 +37,11 @@ class _Labelling:
         self.started = time.perf_counter()
         check_name(args.solution)
         check_output(args.output, [*args.labels, *args.only, getattr(args, "features", None)])
-        self.labels = labels_from_args(args, args.labels, ids, n_samples)
+        self.labels = labels = labels_from_args(args, args.labels, ids, n_samples)
         self.layout = layout_from_args(args, ids)
-        self.seeds = Seeds.from_codes(self.labels.y, len(self.labels.classes), self._groups(ids))
+        self.seeds = Seeds(labels.rows, labels.values, len(labels.classes), self._groups(ids))
         check_seeds(self.seeds, ", ".join(args.labels))
-        self.given_ids = self.seeds.rows if ids is None else np.asarray(ids)[self.seeds.rows]
+        self.given_ids = self.seeds.rows if ids is None else ids[self.seeds.rows]
         self.settings = self._settings()
         self.checkpoint = Checkpoint(Location.of(f"{args.output}.checkpoint"), fingerprint="")
         if args.restart:
@@ -100,7 +98,7 @@ class _Labelling:
         if args.no_groups or not has_use:
             return None
         columns = {"id_column": args.id_column, "group_column": args.group_column}
-        return read_groups(args.labels, ids, len(self.labels.y), **columns)
+        return read_groups(args.labels, ids, self.labels.n_samples, **columns)
 
     def _prior(self) -> tuple[float, ...] | None:
         if not self.args.class_prior:
@@ -114,9 +112,9 @@ class _Labelling:
 
 
 def propagate(args: argparse.Namespace) -> None:
-    graph = Graph.open(args.store)
-    job = _Labelling(args, graph.ids, graph.n_samples)
-    job.attach(graph.store)
+    store = GraphStore.open(args.store)
+    job = _Labelling(args, StoredIds.of(store), store.n_rows)
+    job.attach(store)
     with cluster(args) as client:
         job.finish(client)
 
@@ -144,6 +142,7 @@ def run(args: argparse.Namespace) -> None:
     with cluster(args) as client:
         if store is None:
             job.attach(build_store(source, path, settings, client, ids, overwrite))
+        del source, ids  # which the store now holds
         job.finish(client)
     if not args.store:
         job.store.root.remove()

@@ -15,9 +15,10 @@ from numpy.lib import format as npy
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input, read_ranges
-from emsl_dist.io.ids import TEXT
+from emsl_dist.io.files import PathLike, filesystem, locate, open_input
+from emsl_dist.io.ids import BATCH_IDS, TEXT
 from emsl_dist.io.tables import reading
+from emsl_dist.store.location import Location, read_ranges
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,12 @@ class _NpyFile:
             runs = [(start * n_columns, stop * n_columns)]
         starts, ends = (self.offset + np.array(runs) * self.dtype.itemsize).T.tolist()
         with reading(self.url):
-            values = np.frombuffer(b"".join(read_ranges(self.url, starts, ends)), self.dtype)
+            values = read_ranges([Location(self.url)] * len(starts), starts, ends).view(self.dtype)
             shape = (stop - start, *self.shape[1:])
             rows = values.reshape(shape, order="F" if self.by_columns else "C")
-        return rows.astype(self.dtype.newbyteorder("="), order="C").reshape(-1, n_columns)
+        return rows.astype(self.dtype.newbyteorder("="), order="C", copy=False).reshape(
+            -1, n_columns
+        )
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -156,4 +159,7 @@ def _read_ids(path: PathLike, url: str, n_rows: int) -> np.ndarray | None:
             f"{path}: {n_rows:,} rows, but ids of shape {stored.shape}. Save it again."
         )
     with reading(url, RuntimeError):
-        return np.asarray(stored[:]).astype(TEXT, copy=False)
+        ids = np.empty(n_rows, TEXT)
+        for start, stop in spans(n_rows, stored.chunks[0] * -(-BATCH_IDS // stored.chunks[0])):
+            ids[start:stop] = stored[start:stop]
+        return ids

@@ -4,7 +4,6 @@ import warnings
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,7 +13,7 @@ from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, s
 from emsl_dist.io.features.columns import Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
 from emsl_dist.io.files import PathLike, locate, open_input
-from emsl_dist.io.ids import to_numpy
+from emsl_dist.io.ids import BATCH_IDS, TEXT, to_numpy
 from emsl_dist.io.parts import (
     UNNAMED_INDEX,
     index_names,
@@ -34,7 +33,7 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
     """One file, or a folder of parts in the order of their numbers."""
     parts = parquet_parts(path)
     id_name, widths = None, dict[str, int]()
-    group_sizes, ids = {}, []
+    group_sizes = {}
     dtypes: set[np.dtype] = {np.dtype(np.float32)}
     for part in parts:
         with reading(part), open_input(part) as file:
@@ -51,8 +50,6 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
                 )
             kinds = {schema.field(name).type for name in widths}
             dtypes |= {np.dtype(number_type(kind)) for kind in kinds}  # text gives float64
-            if id_name:
-                ids.append(as_text(index.get(id_name) or parquet.read([id_name])[0]))
     dtype = np.result_type(*dtypes)
     shape = sum(map(sum, group_sizes.values())), sum(widths.values())
     _, n_columns = check_array(path, shape, dtype)
@@ -63,7 +60,7 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
             f"Write the file with row_group_size={step}.",
             stacklevel=3,
         )
-    if not ids and partition_keys(path, parts[0]):
+    if not id_name and partition_keys(path, parts[0]):
         warnings.warn(
             f"{path}: with no column named id, rows are numbered partition by partition, which "
             "may not be their order before they were saved.",
@@ -74,8 +71,22 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
         for url, sizes in group_sizes.items()
         for start, stop in spans(sum(sizes), step)
     ]
-    known_ids = to_numpy(pd.concat(ids)) if ids else None
+    known_ids = _read_ids(list(group_sizes), id_name, shape[0]) if id_name else None
     return ChunkedFile(chunks, n_columns, dtype, known_ids, list(widths))
+
+
+def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
+    """A batch at a time, so that they are held once."""
+    ids, start = np.empty(n_rows, TEXT), 0
+    for part in parts:
+        with reading(part), open_input(part) as file:
+            parquet = _open(file)
+            index = range_index(parquet)
+            stored = (batch[0] for batch in parquet.iter_batches(BATCH_IDS, columns=[name]))
+            for cells in [index[name]] if name in index else stored:
+                ids[start : start + len(cells)] = to_numpy(as_text(cells))
+                start += len(cells)
+    return ids
 
 
 def _choose_columns(

@@ -20,7 +20,7 @@ from emsl_dist.io.cells import all_cells
 from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.features.columns import EMBED_FIRST, Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, looks_like_vector, to_rows
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input, read_ranges
+from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.numbers import MISSING, NUMBER, to_numbers
 from emsl_dist.io.tables import (
@@ -35,6 +35,7 @@ from emsl_dist.io.tables import (
     reading,
 )
 from emsl_dist.progress import progress
+from emsl_dist.store.location import Location, read_ranges
 
 DTYPE = np.dtype(np.float64)
 # Compressed and UTF-16 text cannot be read in parts, so it is kept in memory.
@@ -261,7 +262,8 @@ def _parse_blocks(layout: _Layout, file: IO[bytes]) -> Iterator[tuple[_Block, pd
 def _read_blocks(layout: _Layout, blocks: list[_Block]) -> np.ndarray:
     values = []
     for start, stop, line, n_rows in blocks:
-        frame, _ = _parse_block(layout, read_ranges(layout.table.path, [start], [stop])[0], line)
+        block = read_ranges([Location.of(layout.table.path)], [start], [stop]).tobytes()
+        frame, _ = _parse_block(layout, block, line)
         values.append(layout.values(frame.iloc[:n_rows]))
     return np.concatenate(values)
 
