@@ -80,6 +80,13 @@ def test_fill_values_harm_no_other_row_and_are_named(value, columns, width):
 
 
 @pytest.mark.filterwarnings("error")
+def test_a_rare_class_far_away_is_no_fill_value():
+    X = np.vstack([noise(400, 2), 100 + noise(15, 2, seed=1)])
+    W = build_graph(X, metric="euclidean").to_scipy()
+    np.testing.assert_allclose(W.toarray(), knn_weights(X, 10), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("spread", [1.5, 2])
 def test_log_normal_columns_do_as_well_as_their_logarithms(spread):
     prices = np.exp(spread * CLASSES + np.arange(20))

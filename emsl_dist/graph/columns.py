@@ -4,6 +4,8 @@ import numpy as np
 
 _LEAST_VALUES = 20
 _WILD_FACTOR = 20
+# More different values than a row has neighbours may be a rare class, unless they lie absurdly far.
+_MOST_WILD_VALUES, _ABSURD_FACTOR = 10, 10_000
 _LEAST_POSITIVE_SHARE = 0.8  # or the logarithm would do little but split the zeros from the rest
 _LEAST_SKEW = 10  # which a log-normal column reaches when its logarithm has a deviation of 1
 
@@ -12,7 +14,8 @@ def usual_ranges(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and how far its usual values reach from that.
 
     Usual values end where the next is 20 times as far out, as a fill value is. A long tail has no
-    such gap. A column that hardly varies is given the widest reach of the others.
+    such gap, and a far cluster has many values beyond it. A column that hardly varies is given the
+    widest reach of the others.
     """
     columns = np.sort(sample.T.astype(np.promote_types(sample.dtype, np.float32), order="C"))
     medians = columns[:, len(sample) // 2].copy()
@@ -21,7 +24,9 @@ def usual_ranges(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_varying = np.count_nonzero(deviations, axis=1)
     tail = deviations[:, -(len(sample) // 10 + 2) :]
     is_end = np.ones(tail.shape, bool)
-    is_end[:, :-1] = tail[:, 1:] / _WILD_FACTOR > tail[:, :-1]
+    n_beyond = np.cumsum((tail[:, 1:] > tail[:, :-1])[:, ::-1], axis=1)[:, ::-1]
+    factors = np.where(n_beyond > _MOST_WILD_VALUES, _ABSURD_FACTOR, _WILD_FACTOR)
+    is_end[:, :-1] = tail[:, 1:] / factors > tail[:, :-1]
     is_end &= np.arange(tail.shape[1])[::-1] <= n_varying[:, None] // 10
     reach = tail[np.arange(len(tail)), is_end.argmax(axis=1)].astype(np.float64)
     is_known = n_varying >= _LEAST_VALUES

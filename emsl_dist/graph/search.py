@@ -116,4 +116,4 @@ def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
 
 def _plain(values: np.ndarray, dtype: type) -> np.ndarray:
     """numba would compile again for a read-only or strided array."""
-    return np.require(values, dtype, "CWE")
+    return np.require(values, dtype, ["C", "W", "E"])

@@ -26,6 +26,15 @@ def to_numpy(text: pd.Series) -> np.ndarray:
     return ids
 
 
+def joined(parts: list[np.ndarray]) -> np.ndarray:
+    """Empties the list as it goes, so that no id is held twice."""
+    ids = np.empty(stop := sum(map(len, parts)), TEXT)
+    while parts:
+        part = parts.pop()
+        ids[stop - len(part) : stop], stop = part, stop - len(part)
+    return ids
+
+
 def to_arrow(ids: Any) -> pa.ChunkedArray:
     """Any sliceable sequence of ids, a zarr array among them, as Arrow text."""
     return pa.chunked_array([batch for _, batch in _batches(ids)], pa.string())

@@ -9,7 +9,7 @@ import numpy as np
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "checkpoint.json"
 _PREFIX = "state-"
 

@@ -39,7 +39,7 @@ class Shard(NamedTuple):
         if list(values.shape[1:]) != row_shape or len(values) > length * self.n_chunks:
             raise ValueError(f"Values of shape {values.shape} do not fit {self.file}.")
         size = int(np.prod(self.chunk_shape)) * self.dtype.itemsize
-        index, pieces = np.full((self.n_chunks, 2), _NO_CHUNK, "<u8"), []
+        index, pieces = np.full((self.n_chunks, 2), _NO_CHUNK, "<u8"), list[bytes]()
         for number, start in enumerate(range(0, len(values), length)):
             chunk = values[start : start + length].tobytes().ljust(size, b"\0")
             pieces += chunk, _checksum(chunk)

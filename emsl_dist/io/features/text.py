@@ -21,7 +21,7 @@ from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, 
 from emsl_dist.io.features.columns import EMBED_FIRST, Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, looks_like_vector, to_rows
 from emsl_dist.io.files import PathLike, filesystem, locate, open_input
-from emsl_dist.io.ids import to_numpy
+from emsl_dist.io.ids import joined, to_numpy
 from emsl_dist.io.numbers import MISSING, NUMBER, to_numbers
 from emsl_dist.io.tables import (
     ID_NAMES,
@@ -233,7 +233,7 @@ def _index_blocks(layout: _Layout, table: TextTable, size: int) -> ChunkedFile:
                 sizes.append(0)
             groups[-1].append(block._replace(n_rows=n_rows))
             sizes[-1] += n_rows
-            ids += [] if layout.id_at is None else [frame[layout.id_at]]
+            ids += [] if layout.id_at is None else [to_numpy(frame[layout.id_at])]
             bar.update(block.stop - block.start)
     _, n_columns = check_array(table.path, (sum(sizes), layout.width), DTYPE)
     portable = copy.copy(table)
@@ -242,7 +242,7 @@ def _index_blocks(layout: _Layout, table: TextTable, size: int) -> ChunkedFile:
     chunks = [
         (n, partial(_read_blocks, remote, g)) for n, g in zip(sizes, groups, strict=True) if n
     ]
-    return ChunkedFile(chunks, n_columns, DTYPE, to_numpy(pd.concat(ids)) if ids else None)
+    return ChunkedFile(chunks, n_columns, DTYPE, joined(ids) if ids else None)
 
 
 def _parse_blocks(layout: _Layout, file: IO[bytes]) -> Iterator[tuple[_Block, pd.DataFrame]]:
