@@ -146,6 +146,15 @@ def test_findings_are_ranked_and_unknown_ones_stay_unknown(digits, graph):
     assert json.loads(json.dumps(asdict(found), allow_nan=False))["measure"] == "mean AUC"
 
 
+def test_the_curve_of_findings_shows_the_change_that_its_advice_names(digits, graph):
+    truth, rows = digits[1], at_random(len(digits[1]), 100)
+    y = only(np.column_stack([truth % 2, truth % 3 == 0, 0 * truth]).astype(np.int8), rows)
+    y[rows[:2], 2] = 1  # too rare to be judged at every size
+    found = review(graph, y, novelty=False)
+    change = found.curve[-1].estimate.value - found.curve[1].estimate.value
+    assert f"by {100 * change:+.1f} ±" in found.advice
+
+
 def test_workers_give_the_same_review(digits, graph, cluster):
     y = only(digits[1], at_random(np.flatnonzero(digits[1] != 6), 100))
     expected = review(graph, y)

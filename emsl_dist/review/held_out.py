@@ -36,15 +36,20 @@ class Judgement:
         groups = None if self.groups is None else self.groups[chosen]
         return share_interval(self.correct[chosen], groups)
 
-    def ranking(self) -> Metrics:
-        """Each finding's AUC and average precision."""
+    @property
+    def can_rank(self) -> np.ndarray:
+        """Whether each finding has a judged positive and a judged negative."""
+        return np.asarray((self.values == 1).any(axis=0) & (self.values == 0).any(axis=0))
+
+    def ranking(self, findings: np.ndarray | bool = True) -> Metrics:
+        """The AUC and average precision of each finding, or of those that are marked."""
         n_findings = self.values.shape[1]
         some = slice(None, None, self.values.size // _RANKED_VALUES + 1)
         units = self.rows if self.groups is None else self.groups
         comparison = Comparison(
             classes=[""] * n_findings,
             rows=self.rows[some],
-            truth=self.values[some],
+            truth=np.where(findings, self.values[some], UNLABELLED),
             predicted=np.zeros_like(self.values[some]),
             scores=dict(enumerate(self.probabilities[some].T)),
             groups=np.unique(units[some], return_inverse=True)[1],
@@ -76,7 +81,10 @@ def trace_curve(
 ) -> tuple[list[CurvePoint], bool | None, str]:
     """The points of fits to ever more labels, whether more would pay, and a sentence on that."""
     fits = list(dict(fits).items())
-    rankings = [judgement.ranking() if judgement.multilabel else None for _, judgement in fits]
+    rankings: list[Metrics | None] = [None] * len(fits)
+    if fits and fits[0][1].multilabel:  # a mean over other findings could not be compared
+        common = np.all([judgement.can_rank for _, judgement in fits], axis=0)
+        rankings = [judgement.ranking(common) for _, judgement in fits]
     points = [
         CurvePoint(n_labels, ranking.mean_auc if ranking else judgement.accuracy())
         for (n_labels, judgement), ranking in zip(fits, rankings, strict=True)

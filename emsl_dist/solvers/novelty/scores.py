@@ -17,9 +17,9 @@ from emsl_dist.solvers.novelty import signs
 from emsl_dist.solvers.novelty.signs import References
 from emsl_dist.solvers.seeds import Seeds
 
-# Of remoteness, and of the distances to a class's centre, to a label and to the k-th neighbour.
-# Chosen on CLINC150, Banking77, USPS and MNIST.
-_WEIGHTS = np.array([0.6, 1.0, 0.4, 0.3])
+# Of remoteness, and of the distances to a class's centre and to the k-th neighbour.
+# Near a logistic regression's on CLINC150, Banking77, CIFAR-10 and USPS.
+_WEIGHTS = np.array([0.75, 1.0, 0.4])
 _UNREACHED = 100.0  # added where there is no path to a label
 _SPREAD_ROWS = 4096
 _FEWEST_KNOWN = 10

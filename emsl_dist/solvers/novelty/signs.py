@@ -11,7 +11,7 @@ from emsl_dist.solvers.consensus import take_rows
 from emsl_dist.solvers.seeds import Seeds
 
 _N_FOLDS = 7  # with the column of all labels, they fill a register of 8
-_REFERENCES, _EXEMPLARS = 4096, 1024
+_REFERENCES = 4096
 _REACH, _SMOOTHING = 0.95, 0.9
 _LEAST_MASS = 1e-3  # of the mean
 _TILE_VALUES = 2**21
@@ -88,7 +88,7 @@ def _remoteness(team: Team, seeds: Seeds, references: References) -> tuple[Block
 
 
 def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarray]:
-    """To the nearest centre of a class, to the nearest label, and to the k-th neighbour."""
+    """To the nearest centre of a class, and to the k-th neighbour."""
     on_sphere = bool(team.store.read_model()["unit_output"].item())
 
     def placed(points: np.ndarray) -> np.ndarray:
@@ -101,24 +101,22 @@ def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarr
         radii = team.store.read("radii", block.index)[nodes]
         return which, np.column_stack([placed(block.features()[nodes]), radii])
 
-    def landmarks(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def centres_of(chosen: np.ndarray) -> np.ndarray:
         kinds = np.unique(references.kinds[chosen], return_inverse=True)[1]
         shares = (1 / np.bincount(kinds)[kinds]).astype(np.float32)
-        centres = sp.csr_array((shares, (kinds, np.flatnonzero(chosen))), (kinds.max() + 1, n))
-        return placed(centres @ points), points[:_EXEMPLARS][chosen[:_EXEMPLARS]]
+        means = sp.csr_array((shares, (kinds, np.flatnonzero(chosen))), (kinds.max() + 1, n))
+        return placed(means @ points)
 
     def compare(block: Block) -> np.ndarray:
-        features = placed(block.features())
-        nearest = [_nearest(features, marks) for marks in all_landmarks]
-        return np.column_stack([*nearest, team.store.read("radii", block.index)])
+        nearest = _nearest(placed(block.features()), centres)
+        return np.column_stack([nearest, team.store.read("radii", block.index)])
 
     table, n = _in_order(team.gather(look_up)), len(references.rows)
-    points, held_out = table[:, :-1], np.zeros((n, 3), np.float32)
-    all_landmarks, held_out[:, 2] = landmarks(np.ones(n, bool)), table[:, -1]
+    points, held_out = table[:, :-1], np.zeros((n, 2), np.float32)
+    centres, held_out[:, 1] = centres_of(np.ones(n, bool)), table[:, -1]
     for fold in np.unique(references.folds[references.is_judged]):
         inside = references.folds == fold
-        for column, marks in enumerate(landmarks(~inside)):
-            held_out[inside, column] = _nearest(points[inside], marks)
+        held_out[inside, 0] = _nearest(points[inside], centres_of(~inside))
     return team.map(compare), held_out
 
 
