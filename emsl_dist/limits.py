@@ -8,6 +8,7 @@ from emsl_dist.errors import InputError
 MAX_ROWS = 2**31 - 1
 MAX_COLUMNS = 2**16
 MAX_CLASSES = 1000
+MAX_FINDINGS = 1000
 MAX_NEIGHBORS = 200
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import scipy.sparse as sp
 from distributed import Client
 
 from emsl_dist.errors import InputError
@@ -20,6 +21,7 @@ from emsl_dist.store.solution import Solution
 
 _PROBED_CELLS = 24  # in a graph that records no number
 _COMBINED_VALUES = 2**20
+Top = tuple[np.ndarray, np.ndarray]  # each row's best classes, with -1 for none, and their scores
 _Columns = slice | list[int]
 
 
@@ -38,6 +40,27 @@ class Attachment(NamedTuple):
         for weight, slot in zip(self.weights.T, slots.T, strict=True):
             mean += weight[:, None] * scores[slot]
         return mean
+
+    def average_top(self, top_of: Callable[[np.ndarray], Top], n_classes: int) -> Top:
+        """`average` where rows have only their best few classes. The result has as many."""
+        rows, slots = np.unique(self.rows, return_inverse=True)
+        classes, scores = top_of(rows)
+        mixing = _table(self.weights, slots.reshape(self.rows.shape), len(rows))
+        mean = mixing @ _table(scores, classes, n_classes)
+        owners = np.repeat(np.arange(len(self.rows)), np.diff(mean.indptr))
+        order = np.lexsort([mean.indices, -mean.data, owners])
+        ranks = np.arange(mean.nnz) - mean.indptr[owners]
+        is_kept, shape = ranks < classes.shape[1], (len(self.rows), classes.shape[1])
+        best, places = (np.full(shape, -1, np.int32), np.zeros(shape, np.float32)), order[is_kept]
+        for table, values in zip(best, (mean.indices, mean.data), strict=True):
+            table[owners[is_kept], ranks[is_kept]] = values[places]
+        return best
+
+
+def _table(values: np.ndarray, columns: np.ndarray, n_columns: int) -> sp.csr_array:
+    is_known = columns >= 0
+    places = np.nonzero(is_known)[0], columns[is_known]
+    return sp.csr_array((values[is_known], places), (len(values), n_columns))
 
 
 class Carrier(Protocol):
@@ -104,8 +127,8 @@ def induce(
     source: Source,
     client: Client | None,
     carrier: Carrier | None = None,
-) -> Iterator[np.ndarray]:
-    """The scores of each chunk of the source, from a stored solution."""
+) -> Iterator[np.ndarray | Top]:
+    """The scores of each chunk of the source, from a stored solution and in its form."""
     return _over_chunks(_score_chunk, store, source, client, carrier, solution)
 
 
@@ -143,8 +166,10 @@ def _score_chunk(
     store: GraphStore,
     carrier: Carrier | None,
     solution: Solution,
-) -> np.ndarray:
+) -> np.ndarray | Top:
     placement = _place_chunk(chunk, first_row, name, order, store, carrier, solution.n_rows)
+    if solution.top:
+        return placement.attachment.average_top(solution.take_top, len(solution.classes))
     return placement.scores(solution.take)
 
 

@@ -33,15 +33,15 @@ def natural_order(key: str) -> tuple[int, float, str]:
 
 
 def number_classes(
-    spellings: list[str], source: str, case_sensitive: bool
+    spellings: list[str], source: str, case_sensitive: bool, most: int = MAX_CLASSES
 ) -> tuple[list[str], dict[str, int]]:
     """The classes in order, each as first spelled, and the code of every spelling."""
     variants: dict[str, list[str]] = {}
     for spelling in spellings:
         variants.setdefault(class_key(spelling, case_sensitive), []).append(spelling)
-        if len(variants) > MAX_CLASSES:
+        if len(variants) > most:
             raise InputError(
-                f"{source}: more than {MAX_CLASSES:,} different labels ({some(spellings, 3)}). "
+                f"{source}: more than {most:,} different labels ({some(spellings, 3)}). "
                 "Is that the right column? Name another with --label-column."
             )
     groups = [variants[key] for key in sorted(variants, key=natural_order)]

@@ -12,6 +12,7 @@ import numpy as np
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import value_text
 from emsl_dist.io.classes import class_key, number_classes
+from emsl_dist.limits import MAX_FINDINGS
 
 NO_FINDING = "No Finding"
 SEPARATOR = "|"
@@ -54,7 +55,7 @@ def encode_findings(
         for cell in cells
     ]
     names = dict.fromkeys(name for parts in findings for name, _ in parts if name)
-    classes, codes = number_classes(list(names), source, case_sensitive)
+    classes, codes = number_classes(list(names), source, case_sensitive, MAX_FINDINGS)
     values = np.zeros((len(cells), len(classes)), np.int8)
     for row, parts in zip(values, findings, strict=True):
         if ("", -1) in parts:

@@ -4,7 +4,7 @@ import gzip
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Any
+from typing import IO, Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from emsl_dist.io.parts import PARQUET_SUFFIXES
 from emsl_dist.io.tables import FRAME_CELLS
 
 MAX_SHEET_ROWS = 1_048_576
+Part: TypeAlias = bytes | pa.Table  # some rows, as ready for their file as they can be made apart
 
 
 def write_table(path: PathLike, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
@@ -25,26 +26,33 @@ def write_table(path: PathLike, columns: Mapping[str, Any] | Iterable[Mapping[st
 
     The format is Parquet, Excel or TSV by extension, and else CSV; `.gz` compresses text.
     """
-    batches = (
-        pa.table({name: _to_arrow(values) for name, values in batch.items()})
-        for batch in ([columns] if isinstance(columns, Mapping) else columns)
-    )
-    first = next(batches)
-    schema, name = first.schema, os.fspath(path).lower()
-    batches = (batch.cast(schema) for batch in itertools.chain([first], batches))
-    delimiter = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    batches = [columns] if isinstance(columns, Mapping) else columns
+    write_parts(path, (encode_part(path, batch, not at) for at, batch in enumerate(batches)))
+
+
+def encode_part(path: PathLike, columns: Mapping[str, Any], is_first: bool) -> Part:
+    table = pa.table({name: _to_arrow(values) for name, values in columns.items()})
+    if (name := os.fspath(path).lower()).endswith((*PARQUET_SUFFIXES, ".xlsx")):
+        return table
+    header = [pa.table({column: [column] for column in columns})] if is_first else []
+    text = b"".join(_text([*header, table], "\t" if name.endswith((".tsv", ".tsv.gz")) else ","))
+    return gzip.compress(text, 1, mtime=0) if name.endswith(".gz") else text
+
+
+def write_parts(path: PathLike, parts: Iterator[Part]) -> None:
+    first = next(parts)
+    parts = itertools.chain([first], parts)
     with atomic_output(path) as file:
-        if name.endswith(PARQUET_SUFFIXES):
-            with pq.ParquetWriter(file, schema) as writer:
-                for batch in batches:
-                    writer.write_table(batch)
-        elif name.endswith(".xlsx"):
-            _write_sheet(file, schema, batches, path)
-        elif name.endswith(".gz"):
-            with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
-                packed.writelines(_text(schema, batches, delimiter))
-        else:
-            file.writelines(_text(schema, batches, delimiter))
+        if isinstance(first, bytes):
+            file.writelines(parts)
+            return
+        tables = (cast(pa.Table, part).cast(first.schema) for part in parts)
+        if os.fspath(path).lower().endswith(".xlsx"):
+            _write_sheet(file, first.schema, tables, path)
+            return
+        with pq.ParquetWriter(file, first.schema) as writer:
+            for table in tables:
+                writer.write_table(table)
 
 
 def _to_arrow(values: Any) -> pa.Array:
@@ -55,11 +63,10 @@ def _to_arrow(values: Any) -> pa.Array:
     return array.cast(pa.string()) if is_text else array
 
 
-def _text(schema: pa.Schema, batches: Iterable[pa.Table], delimiter: str) -> Iterator[pa.Buffer]:
+def _text(tables: Iterable[pa.Table], delimiter: str) -> Iterator[pa.Buffer]:
     # Arrow's own CSV writer quotes either every string or none.
-    header = pa.table({name: [name] for name in schema.names})
-    for table in itertools.chain([header], batches):
-        for batch in table.to_batches(max(1, FRAME_CELLS // len(schema))):
+    for table in tables:
+        for batch in table.to_batches(max(1, FRAME_CELLS // table.num_columns)):
             lines = pc.binary_join_element_wise(*map(_text_cells, batch.columns), delimiter)
             lines = pc.binary_join_element_wise(lines, "", "\n")
             yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[

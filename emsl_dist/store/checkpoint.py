@@ -28,7 +28,8 @@ class Checkpoint:
         if (manifest["format"], manifest["fingerprint"]) != (FORMAT_VERSION, self.fingerprint):
             raise StoreError(
                 f"The checkpoint {self.folder} was made from another graph, other labels or "
-                "other settings. Restore those to resume it, or delete it (--restart)."
+                "other settings, or by another release. Restore those to resume it, or "
+                "delete it (--restart)."
             )
         return manifest
 

@@ -78,7 +78,7 @@ class Solution:
         with suppress(ValueError):  # a damaged solution may be replaced
             generation = json.loads(pointer.seen or "").get("generation", 0) + 1
         scores = store.data / f"scores-{name}-{uuid.uuid4().hex[:16]}-{generation}"
-        top = top if top and top < len(classes) else None
+        top = top and min(top, len(classes))
         solution = cls(pointer.file, scores, list(classes), multilabel, part_rows, top=top)
         solution._draft = _Draft(store.root, name, pointer, generation)
         shape = -(-store.n_rows // part_rows), min(part_rows, store.n_rows), top or len(classes)
@@ -117,16 +117,28 @@ class Solution:
         """The rows that have scores. Any that the graph gained after the fit come later."""
         return sum(receipt[0] for receipt in self.receipts)
 
-    def append(self, scores: np.ndarray, classes: np.ndarray | None = None) -> None:
-        """Add a part: every class's scores or, with their `classes`, each row's `top` best."""
+    def write(
+        self, part: int, scores: np.ndarray, classes: np.ndarray | None = None
+    ) -> tuple[Receipt, ...]:
+        """Every class's scores or, with their `classes`, each row's `top` best. -1 is no class.
+
+        Any process may write a part. The one that will commit must `accept` the receipts, in order.
+        """
         if self.top and classes is None:
             classes = np.argsort(-scores, axis=1, kind="stable")[:, : self.top]
             scores = np.take_along_axis(scores, classes, axis=1)
-        part = len(self.receipts)
         with self._writing():
-            if classes is not None:
-                self.top_receipts.append(write_part(self._beside("classes"), part, classes))
-            self.receipts.append(write_part(self.scores, part, scores))
+            receipt = write_part(self.scores, part, scores)
+            if classes is None:
+                return (receipt,)
+            return receipt, write_part(self._beside("classes"), part, classes)
+
+    def accept(self, receipts: tuple[Receipt, ...]) -> None:
+        self.receipts.append(receipts[0])
+        self.top_receipts += receipts[1:]
+
+    def append(self, scores: np.ndarray, classes: np.ndarray | None = None) -> None:
+        self.accept(self.write(len(self.receipts), scores, classes))
 
     def commit(self) -> None:
         """Take the place of the solution of the same name. Of two that race, one is refused."""
@@ -178,9 +190,9 @@ class Solution:
         """Every class's scores for the given rows. A score that was not kept is 0."""
         if not self.top:
             return self._take(self.scores, self.receipts, rows, np.float32)
-        result = np.zeros((len(rows), len(self.classes)), np.float32)
+        result = np.zeros((len(rows), len(self.classes) + 1), np.float32)  # the last is for -1
         np.put_along_axis(result, *self.take_top(rows), axis=1)
-        return result
+        return result[:, :-1]
 
     def take_top(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best classes of the given rows and their scores, from a solution that has `top`."""

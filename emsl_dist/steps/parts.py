@@ -1,0 +1,76 @@
+"""Turn a fit's results into parts of the output, on the workers that hold them.
+
+In each round every member collects one range of the user's rows from all blocks, writes its scores
+to the store, and encodes its part of the table. The driver only appends the parts to the file.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from emsl_dist.io.output import Part, encode_part
+from emsl_dist.io.predictions import Layout, prediction_columns
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.outcome import confidence
+from emsl_dist.store.commit import ConflictError
+from emsl_dist.store.parts import Receipt
+from emsl_dist.store.solution import Solution
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to make of the results."""
+
+    output: str
+    classes: list[str]
+    multilabel: bool
+    layout: Layout
+    part_rows: int
+
+
+class Made(NamedTuple):
+    part: Part
+    kept: tuple[Receipt, ...] | ConflictError | OSError  # an error must not end the session
+
+
+def shortlist_length(team: Team) -> int | None:
+    """How many classes each row has scores for, if not for all."""
+    return team.results["classes"][team.blocks[0]].shape[1] if "classes" in team.results else None
+
+
+def make_parts(team: Team, first: int, order: Order, solution: Solution | None) -> Made | None:
+    """The member of rank r makes part `first` + r, if there is one."""
+    names = [name for name in ("label", "scores", "classes") if name in team.results]
+    starts = [(first + rank) * order.part_rows for rank in range(len(team.peers) + 1)]
+
+    def cut(block: Block) -> list[list[np.ndarray]]:
+        arrays = block.rows, *(team.results[name][block] for name in names)
+        ranges = (block.between(start, start + order.part_rows) for start in starts)
+        return [[array[nodes] for array in arrays] for nodes in ranges]
+
+    by_member = list(zip(*team.each(cut), strict=True))
+    arrived = team.post.trade({peer: by_member[peer] for peer in team.peers})
+    if (start := starts[team.rank]) >= team.n_rows:
+        return None
+    pieces = (piece for member in (by_member[team.rank], *arrived.values()) for piece in member)
+    rows, *arrays = map(np.concatenate, zip(*pieces, strict=True))
+    places = np.empty(len(rows), int)
+    places[rows - start] = np.arange(len(rows))
+    codes, scores, *classes = (array.take(places, axis=0) for array in arrays)
+
+    kept: tuple[Receipt, ...] | ConflictError | OSError
+    try:
+        kept = solution.write(first + team.rank, scores, *classes) if solution else ()
+    except (ConflictError, OSError) as error:
+        kept = error
+    columns = prediction_columns(
+        order.classes,
+        team.store.read_ids(start, start + len(rows)),
+        codes,
+        confidence(scores, order.multilabel, codes),
+        (classes[0], scores) if classes else scores,
+        order.layout,
+    )
+    return Made(encode_part(order.output, columns, is_first=start == 0), kept)
