@@ -195,3 +195,9 @@ def test_a_label_for_every_row_is_refused(save):
     path = save("id,label\n" + "".join(f"{i},note {i}\n" for i in range(MAX_CLASSES + 1)))
     with pytest.raises(InputError, match=rf"more than {MAX_CLASSES:,} .*--label-column"):
         read_labels(path, None, MAX_CLASSES + 1)
+
+
+def test_the_padding_of_a_fixed_width_export_makes_no_class(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("id,label\n0,cat\0\n1,cat\n2,dog\n")
+    labels = read_labels(path, None, 3)
+    assert labels.classes.tolist() == ["cat", "dog"] and labels.y.tolist() == [0, 0, 1]

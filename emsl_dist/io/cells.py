@@ -26,7 +26,7 @@ def padded(rows: dict[int, list[str]]) -> pd.DataFrame:
 
 def tidy(frame: pd.DataFrame, escaped: bool = True) -> pd.DataFrame:
     """Strip the cells, undo the guard against formulas, and drop the blank rows."""
-    cells = pc.utf8_trim_whitespace(all_cells(frame).fill_null(""))
+    cells = _stripped(all_cells(frame))
     if escaped and pc.any(pc.starts_with(cells, "'")).as_py():
         cells = pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
     is_filled = pc.not_equal(cells, "").to_numpy().reshape(frame.shape, order="F").any(axis=1)
@@ -55,5 +55,10 @@ def as_text(values: pa.Array | pa.ChunkedArray) -> pd.Series:
         values = pa.array(map(value_text, values.to_pylist()), pa.large_string())
     elif pa.types.is_floating(kind):
         values = pc.if_else(pc.is_nan(values), None, values)
-    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()).fill_null(""))
+    text = _stripped(values.cast(pa.large_string()))
     return pd.Series(pd.arrays.ArrowStringArray(text))
+
+
+def _stripped(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Fixed-width exports pad with NUL, which numpy's text would drop only later."""
+    return pc.utf8_trim_whitespace(pc.utf8_rtrim(cells.fill_null(""), "\0"))
