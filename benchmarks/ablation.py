@@ -25,6 +25,7 @@ SETS = ("cifar10", "words", "shuttle", "vowel", "glass", "sonar", "pima", "blobs
 AMOUNTS = (1, 5, 0.1)
 _MOST_ROWS = 6000
 _fit_dense, _prepared, _pool_sizes = reduction._fit_dense, reduction._prepared, sizes.pool_sizes
+_variance = sizes.variance_of_sizes
 
 GRAPH_RULES = {
     "square roots": patch.object(
@@ -48,8 +49,8 @@ SOLVER_RULES = {
     ),
     "pooling of sizes": patch.object(sizes, "pool_sizes", lambda s, *_: s / s.sum()),
     "label counts": patch.object(sizes, "_LABEL_BIASES", {100.0: 1.0}),
-    "shrinkage": patch.object(sizes, "_shrinkage", lambda *_: 0),
-    "limit on shifts": patch.object(sizes, "_MAX_SHIFT", np.inf),
+    "shrinkage": patch.object(sizes, "variance_of_sizes", lambda o, _, n: _variance(o, 1, n)),
+    "limit on shifts": patch.object(sizes, "MAX_SHIFT", np.inf),
     "clear gap": patch.object(start, "_CLEAR_GAP", -1),
     "drift": patch.object(blend, "_DRIFT_WEIGHT", 0),
     "overlap": patch.object(blend, "_OVERLAP_WEIGHT", 0),

@@ -7,8 +7,9 @@ from emsl_dist.errors import InputError
 
 MAX_ROWS = 2**31 - 1
 MAX_COLUMNS = 2**16
-MAX_CLASSES = 1000
+MAX_CLASSES = 20_000
 MAX_FINDINGS = 1000
+MAX_DENSE_CLASSES = 1000  # where every row needs a score for each, as in clustering
 MAX_NEIGHBORS = 200
 
 

@@ -4,7 +4,8 @@
 them. With a long range, the cheapest way to lower the entropy is to let one class flood the graph.
 
 Both have the shape (nodes, questions, answers). A single label is one question whose answers are
-the classes. Several labels are a question each, answered by no and yes.
+the classes. Several labels are a question each, answered by no and yes. With many classes, the
+answers are the lanes of `solvers.shortlist`.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,10 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import reached_from
-from emsl_dist.solvers.outcome import decide
-from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.outcome import Outcome, Report, decide
+from emsl_dist.solvers.seeds import N_LANES, UNLABELLED, Seeds
+from emsl_dist.solvers.shortlist.lanes import deal_lanes
+from emsl_dist.solvers.shortlist.resolve import resolve
 
 Nodes = np.ndarray | slice
 
@@ -44,13 +47,28 @@ class Scores:
     def __init__(self, team: Team) -> None:
         self.near, self.far = BlockArray(), BlockArray()
         self.shape = (0, 0)
+        self.lanes: np.ndarray | None = None
+
+
+def fit(
+    team: Team, model: Model, shape: tuple[int, int], sources: Impulses, in_lanes: bool
+) -> None:
+    """Start again from Y = `sources`."""
+    team.kept(Scores).lanes = deal_lanes(team, _as_seeds(sources)) if in_lanes else None
+    update(team, model, shape, np.full(sources.n_columns, -1), sources)
 
 
 def update(
     team: Team, model: Model, shape: tuple[int, int], kept: np.ndarray, change: Impulses
 ) -> None:
-    """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new."""
+    """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new.
+
+    In lanes, either all columns are new or none has moved.
+    """
     scores = team.kept(Scores)
+    if scores.lanes is not None:
+        change = change._replace(columns=scores.lanes[change.columns], n_columns=N_LANES)
+        shape, kept = (1, N_LANES), kept[:N_LANES]
 
     def rearrange(block: Block) -> None:
         for array in (scores.near, scores.far):
@@ -99,6 +117,8 @@ def _balance(team: Team, model: Model) -> np.ndarray:
     far = team.kept(Scores).far
     mass = team.sum(lambda block: far[block].sum(axis=0, dtype=np.float64))
     balanced = model.class_balance and len(mass) == 1
+    if (lanes := team.kept(Scores).lanes) is not None:
+        mass /= np.bincount(lanes)
     return np.where(mass > 0, 1 / np.where(mass > 0, mass, 1) if balanced else 1, 0).astype(
         np.float32
     )
@@ -124,10 +144,12 @@ def weigh_evidence(team: Team, model: Model) -> BlockArray:
     return team.map(combine)
 
 
-def publish_guesses(team: Team, model: Model, seeds: Seeds, touched: np.ndarray) -> None:
-    """Make "scores" and "label" the team's results. `touched` are the rows that labels enter at."""
-    reached, predicted = reached_from(team, touched), predictor(team, model)
-    team.results = {"scores": BlockArray(), "label": BlockArray()}
+def publish_guesses(team: Team, model: Model, seeds: Seeds, sources: Impulses) -> None:
+    """Make the scores and labels the team's results, as a fit does. `sources` is Y."""
+    reached, predicted = reached_from(team, sources.rows), predictor(team, model)
+    outcome = Outcome(Report("lgc"), BlockArray(), BlockArray(), reached)
+    if (lanes := team.kept(Scores).lanes) is not None:
+        seeds = seeds.in_lanes(lanes)
 
     def finish(block: Block) -> None:
         evidence = predicted(block, slice(None)) * reached[block][:, None, None]
@@ -141,9 +163,17 @@ def publish_guesses(team: Team, model: Model, seeds: Seeds, touched: np.ndarray)
             labels = np.where(evidence[:, 0].max(axis=1) > 0, evidence[:, 0].argmax(1), UNLABELLED)
             known = evidence[:, 0, : seeds.n_classes]
             scores = distributions(known) if seeds.n_classes else known
-        team.results["scores"][block], team.results["label"][block] = scores, labels
+        outcome.scores[block], outcome.label[block] = scores, labels
 
     team.each(finish)
+    if lanes is not None:
+        outcome = resolve(team, _as_seeds(sources).in_lanes(lanes), outcome)
+    team.results = outcome.arrays()
+
+
+def _as_seeds(sources: Impulses) -> Seeds:
+    """A sample from outside the graph labels its neighbours."""
+    return Seeds(sources.rows, sources.columns.astype(np.int32), sources.n_columns)
 
 
 def _flat(table: np.ndarray) -> np.ndarray:

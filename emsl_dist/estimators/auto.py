@@ -7,11 +7,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from emsl_dist.estimators.base import GraphClassifier
-from emsl_dist.estimators.targets import decode
 from emsl_dist.graph.induction import place
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.auto.carry import carrier_for
-from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import Fit, normalised_prior
 
@@ -37,6 +35,7 @@ class AutoLabeller(GraphClassifier):
     ----------
     transduction_ : each row's class; -1 if it has no path to a label, or is rejected.
     label_distributions_ : each row's calibrated probabilities, in the order of `classes_`.
+    shortlist_ : with many classes, the same as a sparse matrix of each row's best 32; else None.
     estimated_accuracy_ : on the unlabelled rows; NaN if too few labels can be held out.
     label_doubt_ : for each row, the held-out chance that its label is wrong; NaN if it has none.
     novelty_ : for each row, higher where it more likely belongs to no labelled class.
@@ -69,14 +68,11 @@ class AutoLabeller(GraphClassifier):
     def predict_proba(self, X: Any) -> np.ndarray:
         """For new samples: their neighbours' probabilities, corrected by their own features."""
         check_is_fitted(self, "transduction_")
+        if self.shortlist_ is not None:
+            return super().predict_proba(X)
         carrier = carrier_for(self.report_.model, self.transduction_.ndim == 2)
         chunks = place(self.graph_.store, self._new_source(X), carrier, self.client)
         return np.concatenate([c.scores(self.label_distributions_.__getitem__) for c in chunks])
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The classes of new samples; -1 for one whose neighbours all have none."""
-        scores = self.predict_proba(X)
-        return decode(self.classes_, decide(scores, self.transduction_.ndim == 2, self.thresholds_))
 
     def _uses_groups(self, seeds: Seeds) -> bool:
         return True

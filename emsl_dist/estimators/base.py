@@ -4,11 +4,13 @@ import inspect
 import os
 import warnings
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import dask
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import zarr
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import UndefinedMetricWarning
@@ -16,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
+from emsl_dist.estimators.scores import predictions_for, probabilities_for
 from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import attach
@@ -26,6 +29,7 @@ from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
 from emsl_dist.steps import solve
 from emsl_dist.steps.build import graph_of, graph_settings, open_source, stored_graph_of
 from emsl_dist.store.location import Location
@@ -126,6 +130,15 @@ class GraphEstimator(BaseEstimator):
 
 
 class GraphClassifier(ClassifierMixin, GraphEstimator):
+    shortlist_: sp.csr_array | None = None  # also for pickles that are older than it
+
+    @cached_property
+    def label_distributions_(self) -> np.ndarray:
+        """With many classes, this large table is made from `shortlist_` only if it is asked for."""
+        if self.shortlist_ is None:
+            raise AttributeError("label_distributions_")
+        return as_distributions(self.shortlist_)
+
     def _settings(self, seeds: Seeds, classes: np.ndarray) -> Settings:
         raise NotImplementedError
 
@@ -176,7 +189,13 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         if checkpoint is not None:
             saves = solve.open_checkpoint(checkpoint, graph.store, seeds, settings)
         with solve.fit(graph.store, seeds, settings, self.client, saves) as fit:
-            labels, self.label_distributions_ = fit.read("label", "scores")
+            labels, scores = fit.read("label", "scores")
+            vars(self).pop("label_distributions_", None)
+            vars(self).pop("shortlist_", None)
+            if fit.report.shortlisted:
+                self.shortlist_ = as_sparse(scores, *fit.read("classes"), len(classes))
+            else:
+                self.label_distributions_ = scores
             self._collect(fit)
         self.classes_ = classes
         self.transduction_ = decode(classes, labels)
@@ -187,12 +206,16 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
         check_is_fitted(self, "transduction_")
         chunks = attach(self.graph_.store, self._new_source(X), self.client)
-        return np.concatenate([c.average(self.label_distributions_.__getitem__) for c in chunks])
+        known = self.label_distributions_ if self.shortlist_ is None else self.shortlist_
+        return probabilities_for(chunks, known)
 
     def predict(self, X: Any) -> np.ndarray:
         """The classes of new samples; -1 for one whose neighbours all have none."""
-        scores = self.predict_proba(X)
-        return decode(self.classes_, decide(scores, self.transduction_.ndim == 2))
+        if self.shortlist_ is not None:
+            chunks = attach(self.graph_.store, self._new_source(X), self.client)
+            return decode(self.classes_, predictions_for(chunks, self.shortlist_))
+        scores, thresholds = self.predict_proba(X), getattr(self, "thresholds_", None)
+        return decode(self.classes_, decide(scores, self.transduction_.ndim == 2, thresholds))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label. With several, all known ones must match."""

@@ -8,7 +8,7 @@ from sklearn.base import ClusterMixin
 
 from emsl_dist.estimators.base import GraphEstimator
 from emsl_dist.graph.graph import Graph
-from emsl_dist.limits import MAX_CLASSES, check_count
+from emsl_dist.limits import MAX_DENSE_CLASSES, check_count
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.clustering import cluster, columns_needed
 from emsl_dist.solvers.flow import FlowSettings
@@ -63,7 +63,7 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
             tol=self.tol,
         )
         graph = self._graph_of(X if isinstance(X, Graph) else self._checked(X, reset=True))
-        check_count("n_clusters", self.n_clusters, 1, min(MAX_CLASSES, graph.n_samples))
+        check_count("n_clusters", self.n_clusters, 1, min(MAX_DENSE_CLASSES, graph.n_samples))
         seed = int(np.random.default_rng(self.random_state).integers(2**32))
         program = bind(cluster, self.n_clusters, settings, seed)
         with Session(graph.store, columns_needed(self.n_clusters), self.client) as session:

@@ -40,6 +40,7 @@ class EMS1L(GraphClassifier):
     ----------
     transduction_ : each row's class; -1 if it has no path to a label.
     label_distributions_ : each row's probabilities, in the order of `classes_`.
+    shortlist_ : with many classes, the same as a sparse matrix of each row's best 32; else None.
     n_iter_, n_inner_iter_ : outer steps, and primal-dual iterations in all.
     history_ : for each outer step, the ratio before it and the share of labels that it changed.
     graph_ : the graph.

@@ -6,10 +6,11 @@ from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from emsl_dist.active.candidates import Copies, draw_rows, enough_candidates, split_batch
 from emsl_dist.active.cover import sample_size
-from emsl_dist.active.model import Model, publish_guesses, update
+from emsl_dist.active.model import Model, fit, publish_guesses, update
 from emsl_dist.active.neighbours import nearest_labelled
 from emsl_dist.active.propagator import Impulses, Propagator
 from emsl_dist.active.selection import Query, select
@@ -17,6 +18,7 @@ from emsl_dist.active.strategies import LOOKING_AHEAD, STRATEGIES, score
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.ledger import Ledger
+from emsl_dist.estimators.scores import predictions_for, probabilities_for
 from emsl_dist.estimators.targets import decode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import Attachment, attach
@@ -24,7 +26,9 @@ from emsl_dist.limits import check_choice, check_count, check_number
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.outcome import decide
-from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.solvers.seeds import N_LANES, UNLABELLED
+from emsl_dist.solvers.shortlist.lanes import needs_lanes
+from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
 from emsl_dist.steps.build import build_graph, open_source
 
 DEFAULT_CANDIDATES = enough_candidates(1)
@@ -68,6 +72,9 @@ class ActiveLearner:
         and "risk" also cover the data while there are fewer labels than rows asked for, and
         the borders between classes once these have several labels each.
     """
+
+    _session: Session
+    _copies: Copies | None
 
     def __init__(
         self,
@@ -175,10 +182,12 @@ class ActiveLearner:
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
-        return self._attach(X).average(self.label_distributions_.__getitem__)
+        return probabilities_for([self._attach(X)], self._results()[1])
 
     @_exclusive
     def predict(self, X: Any) -> np.ndarray:
+        if self._in_lanes:
+            return decode(self.classes_, predictions_for([self._attach(X)], self._results()[1]))
         scores = self.predict_proba(X)
         if not len(self.classes_):
             return np.full(len(scores), UNLABELLED)
@@ -188,8 +197,8 @@ class ActiveLearner:
     def guess(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """`transduction_` and `label_distributions_` of a few rows, without fetching the rest."""
         rows = self._checked_rows(rows, self.graph.n_samples)
-        labels, scores = self._published().take(("label", "scores"), rows)
-        return decode(self.classes_, labels), scores
+        labels, scores = self._fetch(lambda session, names: session.take(names, rows))
+        return decode(self.classes_, labels), _dense(scores)
 
     @_exclusive
     def nearest_labelled(self, rows: Any, k: int = 5) -> np.ndarray:
@@ -221,7 +230,7 @@ class ActiveLearner:
 
     @property
     def label_distributions_(self) -> np.ndarray:
-        return self._results()[1]
+        return _dense(self._results()[1])
 
     @_exclusive
     def close(self) -> None:
@@ -245,7 +254,7 @@ class ActiveLearner:
 
     def _start(self, ledger: Ledger) -> None:
         self._lock = threading.RLock()
-        self._copies: Copies | None = None
+        self._copies = None
         self._session = Session(self.graph.store, 2, self.client)
         self._adopt(ledger)
 
@@ -262,24 +271,33 @@ class ActiveLearner:
 
     def _adopt(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._cached: list[np.ndarray] | None = None
-        self._session.n_columns = int(np.prod(ledger.shape))
-        self._session.restore = bind(_fit, self._model, ledger)
+        self._cached: tuple[np.ndarray, Any] | None = None
+        self._in_lanes = needs_lanes(self.graph.n_samples, ledger.seeds)
+        self._session.n_columns = N_LANES if self._in_lanes else int(np.prod(ledger.shape))
+        self._session.restore = bind(_fit, self._model, ledger, self._in_lanes)
 
     def _learn(self, ledger: Ledger, rows: np.ndarray) -> None:
         if self._session.is_open:
-            change = ledger.change_from(self._ledger, rows)
-            self._session.run(update, self._model, ledger.shape, *change)
+            in_lanes = needs_lanes(self.graph.n_samples, ledger.seeds)
+            same_classes = np.array_equal(ledger.classes, self.classes_)
+            if in_lanes != self._in_lanes or (in_lanes and not same_classes):
+                self._session.run(_fit, self._model, ledger, in_lanes)  # lanes are dealt anew
+            else:
+                change = ledger.change_from(self._ledger, rows)
+                self._session.run(update, self._model, ledger.shape, *change)
         self._adopt(ledger)
 
-    def _published(self) -> Session:
+    def _fetch(self, read: Callable[[Session, list[str]], list[Any]]) -> tuple[np.ndarray, Any]:
+        """Labels, and scores, which are sparse if they are shortlisted."""
         self._session.run(_publish, self._model, self._ledger)
-        return self._session
+        names = ["label", "scores", "classes"] if self._in_lanes else ["label", "scores"]
+        labels, scores, *classes = read(self._session, names)
+        return labels, as_sparse(scores, classes[0], len(self.classes_)) if classes else scores
 
     @_exclusive
-    def _results(self) -> list[np.ndarray]:
+    def _results(self) -> tuple[np.ndarray, Any]:
         if self._cached is None:
-            self._cached = self._published().read(("label", "scores"))
+            self._cached = self._fetch(Session.read)
         return self._cached
 
     @_exclusive
@@ -302,11 +320,14 @@ class ActiveLearner:
         return rows.astype(np.int64)
 
 
-def _fit(team: Team, model: Model, ledger: Ledger) -> None:
-    sources = ledger.sources()
-    update(team, model, ledger.shape, np.full(sources.n_columns, -1), sources)
+def _dense(scores: np.ndarray | sp.csr_array) -> np.ndarray:
+    return as_distributions(scores) if sp.issparse(scores) else scores
+
+
+def _fit(team: Team, model: Model, ledger: Ledger, in_lanes: bool) -> None:
+    fit(team, model, ledger.shape, ledger.sources(), in_lanes)
     _publish(team, model, ledger)  # a lost worker may have been in the middle of a read
 
 
 def _publish(team: Team, model: Model, ledger: Ledger) -> None:
-    publish_guesses(team, model, ledger.seeds, ledger.sources().rows)
+    publish_guesses(team, model, ledger.seeds, ledger.sources())

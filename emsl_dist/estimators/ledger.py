@@ -29,7 +29,7 @@ class Ledger:
         if isinstance(y, Seeds):
             return cls._of_seeds(y, n_rows)
         classes, codes = encode(np.full(n_rows, UNLABELLED) if y is None else y, n_rows)
-        check_class_count(len(classes))
+        check_class_count(len(classes), multilabel=codes.ndim == 2)
         seeds = Seeds.from_codes(codes, len(classes))
         return cls(n_rows, classes, seeds.rows, seeds.values)
 

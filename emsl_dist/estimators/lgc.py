@@ -1,6 +1,7 @@
 """The LGC classifier."""
 
 import os
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from emsl_dist.estimators.base import GraphClassifier
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.shortlist.resolve import as_sparse
 from emsl_dist.steps.solve import Fit
 
 
@@ -61,4 +63,13 @@ class LGC(GraphClassifier):
         )
 
     def _collect(self, fit: Fit) -> None:
-        (self.scores_,) = fit.read("raw")
+        vars(self).pop("scores_", None)
+        if self.shortlist_ is None:
+            (self.scores_,) = fit.read("raw")
+        else:
+            raw, classes = fit.read("raw", "classes")
+            self._listed_scores = as_sparse(raw, classes, self.shortlist_.shape[1])
+
+    @cached_property
+    def scores_(self) -> np.ndarray:
+        return self._listed_scores.toarray()

@@ -24,7 +24,7 @@ class Edges(NamedTuple):
 
 
 @njit(inline="always")
-def local(head: int, first: int, n_rows: int) -> int:
+def local(head: int, first: int, n_rows: int) -> np.uint32:
     """A head's number in the block. All others get `n_rows`, a spare row, which saves a branch."""
     return min(np.uint32(np.uint32(head) - np.uint32(first)), np.uint32(n_rows))
 

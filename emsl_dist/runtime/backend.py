@@ -8,16 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels import edges, histogram, linear, lookahead, primal_dual
+from emsl_dist.kernels import edges, histogram, linear, lookahead, primal_dual, shortlist
 from emsl_dist.kernels.histogram import value_of_key
 from emsl_dist.kernels.lookahead import Columns, ScaledColumns
 from emsl_dist.kernels.rows import divide_by_sums, subtract_maxima
+from emsl_dist.kernels.shortlist import picked_products
 from emsl_dist.kernels.simd import lanes_of, padded_width
 from emsl_dist.runtime.arrays import BlockArray, EdgeField, Field, ScatterField, SharedField
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
-__all__ = ["Columns", "ScaledColumns", "divide_by_sums", "subtract_maxima", "value_of_key"]
+__all__ = [
+    "Columns",
+    "ScaledColumns",
+    "divide_by_sums",
+    "picked_products",
+    "subtract_maxima",
+    "value_of_key",
+]
 
 
 def neighbour_mean(block: Block, x: SharedField, factor: float = 1.0) -> np.ndarray:
@@ -27,6 +35,13 @@ def neighbour_mean(block: Block, x: SharedField, factor: float = 1.0) -> np.ndar
     linear.apply_operator(lanes_of(dot), block.edges, nothing, -factor, x.table, product, dot)
     own = product[: block.n_rows]
     return np.divide(own, block.degree[:, None], out=own)[:, : x.n_columns]
+
+
+def relax(block: Block, lengths: np.ndarray, x: SharedField) -> np.ndarray:
+    """At each node, the least of x there and of x at a neighbour plus the edge's length."""
+    least = np.vstack([x.padded(block), _row(x)])
+    shortlist.relax(lanes_of(least), block.edges, lengths, x.table, least)
+    return least[:-1, : x.n_columns]
 
 
 def local_pieces(team: Team) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Learning with local and global consistency (Zhou et al., NIPS 2003)."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from emsl_dist.solvers.shortlist.nearest import find_shortlist
 from emsl_dist.limits import check_count, check_number
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team, Values
@@ -53,21 +56,37 @@ def spread(
     return solved
 
 
-def one_hot(block: Block, seeds: Seeds) -> np.ndarray:
+def one_hot(seeds: Seeds, block: Block) -> np.ndarray:
     """The block's rows of Y."""
     y = np.zeros((block.n_rows, seeds.n_classes), np.float32)
     y[seeds.within(block)] = 1
     return y
 
 
+def balance_classes(
+    team: Team, scores: BlockArray, n_classes: int, shortlist: BlockArray | None
+) -> None:
+    """Give every class a mass of 1. If the columns are lanes, `shortlist` has their classes."""
+
+    def mass(block: Block) -> np.ndarray:
+        if not shortlist:
+            return np.einsum("ij->j", scores[block], dtype=np.float64)
+        return np.bincount(shortlist[block].ravel() + 1, scores[block].ravel(), n_classes + 1)
+
+    def divide(block: Block) -> None:
+        scores[block] *= scale[shortlist[block] + 1] if shortlist else scale
+
+    total = team.sum(mass)
+    scale = (1 / np.where(total > 0, total, 1)).astype(np.float32)
+    team.each(divide)
+
+
 def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Outcome:
-    raw, n_iter, converged = spread(
-        team, lambda block: one_hot(block, seeds), seeds.n_classes, settings, "LGC", saver
-    )
+    sources = partial(one_hot, seeds)
+    raw, n_iter, converged = spread(team, sources, seeds.n_classes, settings, "LGC", saver)
     if settings.class_balance:
-        mass = team.sum(lambda block: raw[block].sum(axis=0, dtype=np.float64))
-        scale = (1 / np.where(mass > 0, mass, 1)).astype(np.float32)
-        team.each(lambda block: np.multiply(raw[block], scale, out=raw[block]))
+        shortlist = None if seeds.lanes is None else find_shortlist(team, seeds)
+        balance_classes(team, raw, seeds.n_own_classes, shortlist)
     report = Report("lgc", n_iter)
     report.tell_stop("spreading", converged)
     outcome = publish(team, seeds, raw.__getitem__, reached_from(team, seeds.rows), report)

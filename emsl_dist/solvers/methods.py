@@ -10,6 +10,8 @@ from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import auto, ems1l, lgc, multilabel
 from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.shortlist.lanes import deal_lanes
+from emsl_dist.solvers.shortlist.resolve import resolve
 from emsl_dist.store.checkpoint import Checkpoint
 
 Settings: TypeAlias = auto.AutoSettings | ems1l.EMS1LSettings | lgc.LGCSettings
@@ -27,15 +29,29 @@ def settings_for(
     return lgc.LGCSettings() if method == "lgc" else ems1l.EMS1LSettings(class_prior=class_prior)
 
 
-def classify(team: Team, seeds: Seeds, settings: Settings, checkpoint: Checkpoint | None) -> Report:
+def classify(
+    team: Team,
+    seeds: Seeds,
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    in_lanes: bool = False,
+) -> Report:
     """The program of a fit. The arrays of its `Outcome` become the team's results."""
     saver = Saver(team, checkpoint)
     # The blocks have the threads, and BLAS would round differently on each number of its own.
     with threadpool_limits(1, "blas"):
-        outcome = _program_for(seeds, settings)(team, seeds, settings, saver)
+        program = _in_lanes if in_lanes else _program_for(seeds, settings)
+        outcome = program(team, seeds, settings, saver)
     team.results = outcome.arrays()
     outcome.report.seconds["checkpoints"] = saver.seconds
     return outcome.report
+
+
+def _in_lanes(team: Team, seeds: Seeds, settings: Settings, saver: Saver) -> Outcome:
+    folded = seeds.in_lanes(deal_lanes(team, seeds))
+    outcome = resolve(team, folded, _program_for(seeds, settings)(team, folded, settings, saver))
+    outcome.report.shortlisted = True
+    return outcome
 
 
 def _program_for(seeds: Seeds, settings: Settings) -> Callable[..., Outcome]:

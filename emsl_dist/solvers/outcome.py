@@ -45,6 +45,7 @@ class Report:
     thresholds: list[float] | None = None  # for each finding, if not 0.5
     accuracy: float | None = None  # an estimate for the unlabelled rows
     n_rejected: int = 0  # novel rows that were given no label
+    shortlisted: bool = False  # whether each row has scores for only its best few classes
     held_out: HeldOut | None = field(default=None, repr=False)
     model: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # for new samples
 
@@ -76,6 +77,7 @@ class Outcome:
     raw: BlockArray | None = None  # the solver's own variable, before the labels are put in
     doubt: BlockArray | None = None  # the chance that a given label is wrong; NaN with none
     novelty: BlockArray | None = None
+    classes: BlockArray | None = None  # of the scores, if the report says `shortlisted`
 
     def arrays(self) -> dict[str, BlockArray]:
         return {name: part for name, part in vars(self).items() if isinstance(part, BlockArray)}

@@ -1,6 +1,6 @@
 """The labels that a solver is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 
 UNLABELLED = -1
+N_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Seeds:
     values: np.ndarray  # class codes or, if multi-label, a row of 1, 0 and -1 (unknown) for each
     n_classes: int
     groups: np.ndarray | None = None  # a code for every row of the graph, such as its patient
+    # After `in_lanes`, a lane stands in for a class in `values` and `n_classes`.
+    lanes: np.ndarray | None = None  # of each class
+    classes: np.ndarray | None = None  # of each label
 
     @classmethod
     def from_codes(cls, y: np.ndarray, n_classes: int, groups: np.ndarray | None = None) -> Self:
@@ -35,6 +39,31 @@ class Seeds:
         if self.multilabel:
             return (self.values == 1).sum(axis=0)
         return np.bincount(self.values, minlength=self.n_classes)
+
+    @property
+    def own_classes(self) -> np.ndarray:
+        """`values`, but never lanes."""
+        return self.values if self.classes is None else self.classes
+
+    @property
+    def n_own_classes(self) -> int:
+        return self.n_classes if self.lanes is None else len(self.lanes)
+
+    def balancing_weights(self) -> np.ndarray:
+        """A weight for each label, of about 1, that gives every class the same total."""
+        counts = np.bincount(self.own_classes, minlength=self.n_own_classes)
+        return counts.mean() / counts[self.own_classes]
+
+    def in_lanes(self, lanes: np.ndarray) -> Self:
+        return type(self)(self.rows, lanes[self.values], N_LANES, self.groups, lanes, self.values)
+
+    def unfolded(self) -> Self:
+        """Undo `in_lanes`."""
+        return type(self)(self.rows, self.own_classes, self.n_own_classes, self.groups)
+
+    def subset(self, chosen: np.ndarray) -> Self:
+        classes = None if self.classes is None else self.classes[chosen]
+        return replace(self, rows=self.rows[chosen], values=self.values[chosen], classes=classes)
 
     def within(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """The block's labelled nodes and their values."""

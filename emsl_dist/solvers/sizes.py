@@ -12,7 +12,7 @@ _SPREADS = {0.05: 0.4, 0.25: 0.2, 0.6: 0.2, 1.3: 0.2}
 # The same for how far label counts stray from class sizes: a random draw, or somebody's choice.
 _LABEL_BIASES = {0.0: 0.8, 1.0: 0.2}
 # Scores differ by about 1 across a gap in the graph, so shifts this small never close one.
-_MAX_SHIFT = 0.45
+MAX_SHIFT = 0.45
 
 
 class Calibration(NamedTuple):
@@ -49,7 +49,7 @@ def calibrate(
     n_classes = len(label_counts)
     lead = np.mean(scores.max(axis=1) - scores.mean(axis=1))
     height = _or_one(lead * n_classes / (n_classes - 1))
-    shift = shifts_for(scores / height, shares, _MAX_SHIFT)
+    shift = shifts_for(scores / height, shares, MAX_SHIFT)
     scale, offset = 1 / (deviation * height), (natural - mean / deviation) / height
     return Calibration(scale, offset, sizes / sizes.sum()), Calibration(
         scale, offset + shift, shares
@@ -133,18 +133,23 @@ def _sizes_on_graph(
     def won(margins: np.ndarray, by: float | np.ndarray = 0.0) -> np.ndarray:
         return np.maximum((margins > by).sum(axis=0), 1)
 
-    margins, doubt = _margins(scores), 0.25 / label_counts**0.25
-    sizes = won(margins)
-    overlap = np.log(won(margins, -doubt) / won(margins, doubt))
-    shrinkage = _shrinkage(sizes, won(_margins(standard))) / label_counts
-    # A class may have a part that none of its labels fell in.
-    unseen = 0.5 / label_counts
-    return sizes, overlap**2 + shrinkage**2 + unseen**2 + 1e-4
+    margins, doubt = _margins(scores), margin_of_doubt(label_counts)
+    sizes, overlap = won(margins), won(margins, -doubt) / won(margins, doubt)
+    return sizes, variance_of_sizes(overlap, sizes / won(_margins(standard)), label_counts)
 
 
-def _shrinkage(sizes: np.ndarray, first_sizes: np.ndarray) -> np.ndarray:
-    """Rounds of cutting can shrink a class to the peak around a lone label."""
-    return np.log(sizes / first_sizes)
+def margin_of_doubt(label_counts: np.ndarray) -> np.ndarray:
+    """A row that a class wins or loses by less might have gone the other way with other labels."""
+    return 0.25 / label_counts**0.25
+
+
+def variance_of_sizes(
+    overlap: np.ndarray, shrinkage: np.ndarray, label_counts: np.ndarray
+) -> np.ndarray:
+    """Of the logs. The first two are ratios of sizes: with and without the rows in doubt, and
+    by two ways of cutting, of which one can shrink a class to the peak around a lone label."""
+    unseen = 0.5  # a class may have a part that none of its labels fell in
+    return np.log(overlap) ** 2 + (np.log(shrinkage) ** 2 + unseen**2) / label_counts**2 + 1e-4
 
 
 def _margins(scores: np.ndarray) -> np.ndarray:

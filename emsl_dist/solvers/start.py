@@ -19,6 +19,8 @@ from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled
 from emsl_dist.solvers.nearest_label import nearest_classes
 from emsl_dist.solvers.partitions import cuts, indicate, winners
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.shortlist.nearest import find_shortlist
+from emsl_dist.solvers.shortlist.sizes import calibrate_listed, sample_size
 from emsl_dist.solvers.sizes import Calibration, calibrate
 
 _SAMPLED_ROWS = 20_000
@@ -36,6 +38,9 @@ def find_start(
     team: Team, seeds: Seeds, reached: BlockArray, shares: np.ndarray | None, saver: Saver
 ) -> Start:
     potentials, _, converged = find_potentials(team, seeds, reached, _TOL, "Starting point", saver)
+    if seeds.lanes is not None:
+        listed = find_shortlist(team, seeds)
+        return Start(*scores_in_lanes(team, seeds, potentials, listed, reached, shares), converged)
     sample = sample_reached(team, potentials, reached)
     natural, chosen = agreed(team, lambda: calibrate(sample, seeds.counts, shares))
 
@@ -51,9 +56,29 @@ def find_start(
     return Start(scores, chosen.shares, converged)
 
 
-def sample_reached(team: Team, table: BlockArray, reached: BlockArray) -> np.ndarray:
+def scores_in_lanes(
+    team: Team,
+    seeds: Seeds,
+    potentials: BlockArray,
+    shortlist: BlockArray,
+    reached: BlockArray,
+    shares: np.ndarray | None = None,
+) -> tuple[BlockArray, np.ndarray]:
+    """The start's scores for the lanes, and its shares of the classes."""
+    counts = seeds.unfolded().counts
+    samples = [
+        sample_reached(team, t, reached, sample_size(len(counts))) for t in (potentials, shortlist)
+    ]
+    chosen = agreed(team, lambda: calibrate_listed(samples[0], samples[1], counts, shares))
+    scores = team.map(lambda b: chosen.apply(potentials[b], shortlist[b]) * reached[b][:, None])
+    return scores, chosen.shares
+
+
+def sample_reached(
+    team: Team, table: BlockArray, reached: BlockArray, size: int = _SAMPLED_ROWS
+) -> np.ndarray:
     """Some rows of a table, from those that have a path to a label."""
-    rate = _SAMPLED_ROWS / team.sum(lambda block: np.count_nonzero(reached[block]))
+    rate = size / team.sum(lambda block: np.count_nonzero(reached[block]))
     return gather_rows(team, lambda b: reached[b] & is_sampled(b, rate), table.__getitem__)
 
 
@@ -65,20 +90,20 @@ def find_potentials(
     stage: str = "",
     saver: Saver | None = None,
 ) -> Solved:
-    weights = seeds.counts.mean() / seeds.counts
+    weights = seeds.balancing_weights()
 
     def diagonal(block: Block) -> np.ndarray:
-        nodes, classes = seeds.within(block)
+        which, nodes = block.locate(seeds.rows)
         values = block.degree.copy()
-        values[nodes] += weights[classes]
+        values[nodes] += weights[which]
         return values
 
     def sources(block: Block) -> np.ndarray:
-        nodes, classes = seeds.within(block)
+        which, nodes = block.locate(seeds.rows)
         values = np.zeros((block.n_rows, seeds.n_classes), np.float32)
         # Less 1 / classes, which is the value far from any label: the solver starts from 0.
-        values[nodes] = -weights[classes, None] / seeds.n_classes
-        values[nodes, classes] += weights[classes]
+        values[nodes] = -weights[which, None] / seeds.n_classes
+        values[nodes, seeds.values[which]] += weights[which]
         return values
 
     def residual(block: Block) -> np.ndarray:

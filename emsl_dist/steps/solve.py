@@ -14,11 +14,12 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.errors import InputError, UnreachedWarning
-from emsl_dist.limits import MAX_CLASSES
+from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
 from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
-from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.seeds import N_LANES, Seeds
+from emsl_dist.solvers.shortlist.lanes import needs_lanes
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
@@ -27,16 +28,17 @@ from emsl_dist.version import __version__
 logger = logging.getLogger("emsl_dist")
 
 
-def check_class_count(n_classes: int, name: str = "y") -> None:
-    if n_classes > MAX_CLASSES:
+def check_class_count(n_classes: int, name: str = "y", multilabel: bool = False) -> None:
+    if n_classes > (most := MAX_DENSE_CLASSES if multilabel else MAX_CLASSES):
         raise InputError(
-            f"{name} has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. "
+            f"{name} has {n_classes:,} {'findings' if multilabel else 'classes'}, "
+            f"and the limit is {most:,}. "
             "Check that it holds classes and not ids or measurements."
         )
 
 
 def check_seeds(seeds: Seeds, name: str = "y") -> None:
-    check_class_count(seeds.n_classes, name)
+    check_class_count(seeds.n_classes, name, seeds.multilabel)
     if not len(seeds.rows) or not (seeds.multilabel or seeds.n_classes > 1):
         found = "labels of only one class" if len(seeds.rows) else "no labels"
         raise InputError(
@@ -72,7 +74,7 @@ def open_checkpoint(
     """Raises StoreError if the folder holds the checkpoint of another job."""
     layout = [tuple(block.receipts["rows"]) for block in store.blocks]
     job = __version__, store.manifest["fingerprint"], layout, seeds.n_classes, settings
-    digest = hashlib.sha256(repr(job).encode())
+    digest = hashlib.sha256(repr((job, needs_lanes(store.n_rows, seeds))).encode())
     for array in (seeds.rows, seeds.values, seeds.groups):
         digest.update(b"" if array is None else array.tobytes())
     checkpoint = Checkpoint(Location.of(folder), digest.hexdigest())
@@ -102,8 +104,9 @@ def fit(
 ) -> Iterator[Fit]:
     """Solve. The checkpoint is removed once the caller has taken the results without an error."""
     check_seeds(seeds)
-    program = bind(classify, seeds, settings, checkpoint)
-    with Session(store, seeds.n_classes, client) as session:
+    in_lanes = needs_lanes(store.n_rows, seeds)
+    program = bind(classify, seeds, settings, checkpoint, in_lanes)
+    with Session(store, N_LANES if in_lanes else seeds.n_classes, client) as session:
         start = time.perf_counter()
         report = session.run(program)
         report.seconds["solve"] = time.perf_counter() - start
@@ -117,6 +120,8 @@ def fit(
 def announce(report: Report) -> None:
     if report.note:
         logger.info("%s", report.note)
+    if report.shortlisted:
+        logger.info("With so many classes, each sample keeps scores for %d of them.", N_LANES)
     if report.n_unreached:
         warnings.warn(
             f"{report.n_unreached:,} samples have no path to any label, so they get none. "

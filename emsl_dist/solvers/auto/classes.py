@@ -1,7 +1,7 @@
 """The sources of evidence for one label a row. Each gives every row a distribution."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,14 +9,15 @@ from scipy.special import log_softmax
 
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
-from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.team import Team, Values
 from emsl_dist.runtime.wide import WideGraph
 from emsl_dist.solvers.auto.features import LinearFeatures
 from emsl_dist.solvers.auto.linear import Linear, fit_discriminant, fit_logistic
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, log_evidence, normalise, softmax
-from emsl_dist.solvers.lgc import one_hot
+from emsl_dist.solvers.lgc import balance_classes, one_hot
+from emsl_dist.solvers.outcome import HeldOut
 from emsl_dist.solvers.partitions import winners
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking.folds import Folds, LeftOut
@@ -39,6 +40,8 @@ _FOLD_TOL = 1e-2
 class ClassPanel:
     """`flow` is EMS-1L's result from all the labels."""
 
+    _shortlist: BlockArray | None = None
+
     def __init__(self, team: Team, labels: Folds, flow: BlockArray) -> None:
         self.team, self.labels, self.n_classes = team, labels, labels.seeds.n_classes
         self.flow = flow
@@ -49,9 +52,7 @@ class ClassPanel:
         if features := self.features:
             self.names += [LINEAR, LINEAR_SPREAD, TAUGHT, TAUGHT_SPREAD]
             self.wide.reweigh(features.rows)
-            self._products = team.sum(lambda block: _products(features.rows[block]))
-            self._fitted, self._fitted_weights = _capped_by_class(labels, _FITTED_LABELS)
-            self._fitted_rows = self.features.at(labels.rows[self._fitted])
+            self._moments = team.sum(lambda block: second_moments(features.rows[block]))
         if labels.seeds.groups is not None:
             self.names.append(GROUP)
         reached = reached_from(team, labels.rows)
@@ -64,7 +65,7 @@ class ClassPanel:
         best = flow
         if self.features:
             rows = self.features.rows
-            yield (chances := self._from_logistic(rows, self.labels.taught(left_out)))
+            yield (chances := self._from_labels(rows, seeds, self.labels.taught(left_out)))
             yield (best := self._spread(LINEAR_SPREAD, seeds, chances, power=2))
             yield (chances := self._from_guesses(rows, seeds, flow, best))
             yield self._spread(TAUGHT_SPREAD, seeds, chances, power=1)
@@ -108,27 +109,43 @@ class ClassPanel:
             self.features.space._asdict() | models._asdict() | {"trust": np.array(own, np.float32)}
         )
 
+    def by_class(self, held_out: HeldOut, doubt: BlockArray, left_out: LeftOut = ()) -> HeldOut:
+        """The held-out view with a column for each class, which here it has already."""
+        return held_out
+
+    @cached_property
+    def _fitted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The positions, weights and features of the labels that logistic regression sees."""
+        assert self.features
+        positions, weights = _capped_by_class(self.labels, _FITTED_LABELS)
+        return positions, weights, self.features.at(self.labels.rows[positions])
+
     def _from_start(self, seeds: Seeds) -> BlockArray:
         """Within a fold the flow's start stands in for it, at a fraction of the cost."""
-        team, reached = self.team, reached_from(self.team, seeds.rows)
-        potentials = find_potentials(team, seeds, reached, _FOLD_TOL).x
-        sample = sample_reached(team, potentials, reached)
-        scale, offset = agreed(team, partial(_meet_sizes, sample, self._sizes))
-        return team.map(lambda block: softmax(potentials[block] * scale + offset))
+        reached = reached_from(self.team, seeds.rows)
+        potentials = find_potentials(self.team, seeds, reached, _FOLD_TOL).x
+        return self._calibrated(seeds, potentials, reached)
+
+    def _calibrated(self, seeds: Seeds, potentials: BlockArray, reached: BlockArray) -> BlockArray:
+        sample = sample_reached(self.team, potentials, reached)
+        scale, offset = agreed(self.team, partial(_meet_sizes, sample, self._sizes))
+        return self.team.map(lambda block: softmax(potentials[block] * scale + offset))
 
     def _from_near_labels(self, seeds: Seeds) -> BlockArray:
         """The labels that a short walk on the wide graph meets, with every class's mass made 1."""
-        near = self.team.map(lambda block: one_hot(block, seeds))
+        near = self.team.map(partial(one_hot, seeds))
         self.wide.spread(near, *_SPREADS[NEAR])
-        mass = self.team.sum(lambda block: np.einsum("ij->j", near[block], dtype=np.float64))
-        self.team.each(lambda block: normalise(near[block], (1 / mass).astype(np.float32)))
+        balance_classes(self.team, near, seeds.n_own_classes, self._shortlist)
+        self.team.each(lambda block: normalise(near[block]))
         return near
 
-    def _from_logistic(self, rows: BlockArray, taught: np.ndarray) -> BlockArray:
-        kept = taught[self._fitted]
-        data = self._fitted_rows[kept], self.labels.values[self._fitted[kept]]
+    def _from_labels(self, rows: BlockArray, seeds: Seeds, taught: np.ndarray) -> BlockArray:
+        """Logistic regression."""
+        positions, weights, features = self._fitted
+        kept = taught[positions]
+        data = features[kept], self.labels.values[positions[kept]], weights[kept]
         model = self.models[LINEAR] = agreed(
-            self.team, partial(fit_logistic, *data, self._fitted_weights[kept], self.n_classes)
+            self.team, partial(fit_logistic, *data, self.n_classes)
         )
         return self.team.map(lambda block: softmax(model.logits(rows[block])))
 
@@ -136,25 +153,43 @@ class ClassPanel:
         self, rows: BlockArray, seeds: Seeds, flow: BlockArray, linear: BlockArray
     ) -> BlockArray:
         """A linear discriminant taught by all the rows, with the classes guessed so far."""
-        team, floor = self.team, np.float32(0.01 / self.n_classes)
+        floor = np.float32(0.01 / self.n_classes)
+
+        def guesses(block: Block) -> np.ndarray:
+            both = (flow[block] + floor) * (linear[block] + floor)
+            return self._classes_at(block, winners(both, seeds, block))
+
+        return self._discriminate(TAUGHT, rows, guesses, self._moments)
+
+    def _discriminate(
+        self, name: str, rows: BlockArray, classes: Values, moments: np.ndarray
+    ) -> BlockArray:
+        """The chances by a discriminant of the rows that have `classes`, and these `moments`."""
+        team, n_classes = self.team, self.labels.seeds.n_own_classes
 
         def class_sums(block: Block) -> np.ndarray:
-            guesses = winners((flow[block] + floor) * (linear[block] + floor), seeds, block)
-            ones, nodes = np.ones(block.n_rows, np.float32), np.arange(block.n_rows + 1)
-            members = sp.csc_array((ones, guesses, nodes), (self.n_classes, block.n_rows))
-            return np.column_stack([members @ rows[block], members @ ones]).astype(float)
+            nodes = np.flatnonzero((codes := classes(block)) >= 0)
+            entries = np.ones(len(nodes), np.float32), (codes[nodes], nodes)
+            members = sp.coo_array(entries, (n_classes, block.n_rows))
+            return np.column_stack([members @ rows[block], members.sum(axis=1)]).astype(float)
 
         def lead(block: Block) -> float:
             best, total = logits[block].max(axis=1), logits[block].sum(dtype=float)
             return best.sum(dtype=float) - total / self.n_classes
 
         sums = team.sum(class_sums)
-        model = agreed(team, partial(fit_discriminant, self._products, sums[:, :-1], sums[:, -1]))
-        logits = team.map(lambda block: model.logits(rows[block]))
+        model = agreed(team, partial(fit_discriminant, moments, sums[:, :-1], sums[:, -1]))
+        logits = self._logits(model, rows)
         sharpness = np.float32(_sharpness(team.sum(lead) / team.n_rows, self.n_classes))
-        self.models[TAUGHT] = Linear(*(part * sharpness for part in model))
+        self.models[name] = Linear(*(part * sharpness for part in model))
         team.each(lambda block: np.copyto(logits[block], softmax(logits[block] * sharpness)))
         return logits
+
+    def _classes_at(self, block: Block, columns: np.ndarray) -> np.ndarray:
+        return columns
+
+    def _logits(self, model: Linear, rows: BlockArray) -> BlockArray:
+        return self.team.map(lambda block: model.logits(rows[block]))
 
     def _spread(self, name: str, seeds: Seeds, chances: BlockArray, power: int) -> BlockArray:
         """A source, sharpened and with the labels put in, smoothed on the wide graph."""
@@ -171,7 +206,7 @@ class ClassPanel:
         return smoothed
 
 
-def _products(rows: np.ndarray) -> np.ndarray:
+def second_moments(rows: np.ndarray) -> np.ndarray:
     return (rows.T @ rows).astype(np.float64)
 
 

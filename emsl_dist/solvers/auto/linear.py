@@ -102,7 +102,7 @@ def fit_discriminant(products: np.ndarray, sums: np.ndarray, counts: np.ndarray)
     means = sums / np.maximum(counts, 1)[:, None]
     within = (products - means.T @ sums) / n_rows
     sphere = max(np.trace(within), 1e-4 * np.trace(products) / n_rows, 1e-12) / n_features
-    shrinkage = _SHRINKAGE + n_features / n_rows
+    shrinkage = _SHRINKAGE + n_features / max(n_rows - len(counts), 1)
     coefficients = np.linalg.solve(within + shrinkage * sphere * np.eye(n_features), means.T)
     intercept = -np.einsum("ij,ji->i", means, coefficients) / 2
     return Linear(coefficients.astype(np.float32), intercept.astype(np.float32))

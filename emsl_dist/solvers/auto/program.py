@@ -11,6 +11,7 @@ from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l
 from emsl_dist.solvers.auto.classes import ClassPanel
+from emsl_dist.solvers.auto.shortlisted import ShortlistPanel
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, softmax
@@ -22,6 +23,8 @@ from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
 from emsl_dist.solvers.novelty import score_novelty
 from emsl_dist.solvers.outcome import HeldOut, Outcome, Report, publish
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.shortlist.lanes import deal_lanes
+from emsl_dist.solvers.shortlist.resolve import by_lane
 from emsl_dist.solvers.stacking import stack
 from emsl_dist.solvers.stacking.folds import Folds
 from emsl_dist.solvers.start import sample_reached
@@ -42,7 +45,7 @@ class AutoSettings:
 def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
     outcome = (_findings if seeds.multilabel else _classes)(team, seeds, settings, saver)
     if settings.score_novelty or settings.reject_novel:
-        novelty = score_novelty(team, seeds)
+        novelty = score_novelty(team, seeds.unfolded())
         outcome.novelty = novelty.scores
         if settings.reject_novel:
             team.each(lambda b: outcome.label[b].__setitem__(novelty.is_novel[b], UNLABELLED))
@@ -54,8 +57,16 @@ def learning_curve(team: Team, seeds: Seeds) -> list[tuple[int, HeldOut]]:
     """A program to run after a fit: how fits on fewer labels see the others."""
     if seeds.multilabel:
         return stack.learning_curve(team, FindingPanel(team, seeds))
-    labels = Folds(seeds, team.store.read_copies())
-    return stack.learning_curve(team, ClassPanel(team, labels, team.results["scores"]))
+    scores = team.results["scores"]
+    if classes := team.results.get("classes"):
+        lanes = deal_lanes(team, seeds)
+        seeds, scores = seeds.in_lanes(lanes), by_lane(team, scores, classes, lanes)
+    return stack.learning_curve(team, _panel(team, seeds, scores))
+
+
+def _panel(team: Team, seeds: Seeds, flow: BlockArray) -> ClassPanel:
+    kind = ClassPanel if seeds.lanes is None else ShortlistPanel
+    return kind(team, Folds(seeds, team.store.read_copies()), flow)
 
 
 def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
@@ -63,6 +74,7 @@ def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> 
     reached, shift = reached_from(team, seeds.rows), np.zeros(seeds.n_classes, np.float32)
     if settings.class_prior:
         sample, prior = sample_reached(team, odds, reached), np.array(settings.class_prior)
+        prior = prior if seeds.lanes is None else np.bincount(seeds.lanes, prior)
         shift = agreed(team, lambda: np.log(factors_for(softmax(sample), prior)))
     outcome = publish(team, seeds, lambda block: softmax(odds[block] + shift), reached, report)
     assert report.held_out
@@ -86,7 +98,7 @@ def _weigh_classes(
     def save(n_done: int) -> None:
         saver.offer("folds", {"n_done": n_done, "report": vars(report)}, flow=flow, held=held)
 
-    panel = ClassPanel(team, Folds(seeds, team.store.read_copies()), flow)
+    panel = _panel(team, seeds, flow)
     odds, _, blend, judged = stack.stack(team, panel, held, n_done, save)
     held_out, doubt = stack.report_held_out(team, panel, held, blend, judged)
     report = replace(report, method="auto", held_out=held_out, model=panel.own_view(blend))

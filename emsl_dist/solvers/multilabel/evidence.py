@@ -15,6 +15,7 @@ from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.multilabel.blend import fit_blend
 from emsl_dist.solvers.multilabel.labels import residuals, tally
 from emsl_dist.solvers.multilabel.ridge import LinearModel, Moments, choose_prior, tamed
+from emsl_dist.solvers.outcome import HeldOut
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut
 from emsl_dist.solvers.stacking.groups import GROUP, average_over_groups
@@ -71,6 +72,9 @@ class FindingPanel:
 
     def probabilities(self, odds: np.ndarray) -> np.ndarray:
         return expit(odds)
+
+    def by_class(self, held_out: HeldOut, doubt: BlockArray, left_out: LeftOut = ()) -> HeldOut:
+        return held_out
 
     def own_view(self, blend: Blend) -> dict[str, np.ndarray]:
         """The linear model of all the labels. A new sample is a group of its own."""

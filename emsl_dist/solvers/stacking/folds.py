@@ -22,7 +22,7 @@ class Folds:
             _unit_of(seeds, *copies), return_index=True, return_inverse=True, return_counts=True
         )
         # Classes are dealt in turn, so that a fold takes no more than its share of any.
-        classes = np.zeros(len(first)) if seeds.multilabel else self.values[first]
+        classes = np.zeros(len(first)) if seeds.multilabel else seeds.own_classes[first]
         order = np.lexsort((np.random.default_rng(0).permutation(len(first)), classes))
         self.folds = (np.argsort(order) % N_FOLDS)[self._units]
         # Halfway between counting rows and counting groups: a group's rows are alike, not equal.
@@ -32,14 +32,13 @@ class Folds:
         """Which labels a fit sees. A class is never left without one."""
         taught = ~np.isin(self.folds, left_out)
         if not self.seeds.multilabel:
-            classes, first = np.unique(self.values, return_index=True)
-            lacking = first[~np.isin(classes, self.values[taught])]
+            classes, first = np.unique(self.seeds.own_classes, return_index=True)
+            lacking = first[~np.isin(classes, self.seeds.own_classes[taught])]
             taught |= np.isin(self._units, self._units[lacking])
         return taught
 
     def seeds_without(self, left_out: LeftOut) -> Seeds:
-        taught = self.taught(left_out)
-        return Seeds(self.rows[taught], self.values[taught], self.seeds.n_classes)
+        return self.seeds.subset(self.taught(left_out))
 
     def sample(self, most: int) -> np.ndarray:
         """The positions of at most so many labels, drawn at random."""

@@ -39,6 +39,9 @@ class Panel(Protocol):
 
     def probabilities(self, odds: np.ndarray) -> np.ndarray: ...
 
+    def by_class(self, held_out: HeldOut, doubt: BlockArray, left_out: LeftOut = ()) -> HeldOut:
+        """If the columns are lanes, say which classes they stood for, and mend the doubt."""
+
 
 class Stacked(NamedTuple):
     odds: BlockArray  # the blend of the sources that saw all the labels
@@ -74,7 +77,12 @@ def stack(
 
 
 def report_held_out(
-    team: Team, panel: Panel, held: BlockArray, blend: Blend, judged: np.ndarray
+    team: Team,
+    panel: Panel,
+    held: BlockArray,
+    blend: Blend,
+    judged: np.ndarray,
+    left_out: LeftOut = (),
 ) -> tuple[HeldOut, BlockArray]:
     """Also returns the doubt: the chance that a row's label, or the least likely of its findings,
     is another than was given. It is NaN in rows with no label."""
@@ -90,10 +98,14 @@ def report_held_out(
             against[nodes] = 1 - chances[block][np.arange(len(nodes)), values]
         return against
 
-    sample = labels.sample(_REPORTED_VALUES // labels.seeds.n_classes)
+    sample = labels.sample(_REPORTED_VALUES // labels.seeds.n_own_classes)
     probabilities = look_up(team, labels, chances, sample).astype(np.float32)
     rows, values, weights = labels.rows[sample], labels.values[sample], labels.weights[sample]
-    return HeldOut(rows, values, probabilities, judged[sample], weights), team.map(doubt)
+    held_out, doubts = (
+        HeldOut(rows, values, probabilities, judged[sample], weights),
+        team.map(doubt),
+    )
+    return panel.by_class(held_out, doubts, left_out), doubts
 
 
 def learning_curve(team: Team, panel: Panel) -> list[tuple[int, HeldOut]]:
@@ -106,7 +118,7 @@ def learning_curve(team: Team, panel: Panel) -> list[tuple[int, HeldOut]]:
             team.report("Learning curve", len(points), len(_CURVE))
             _hold_out(team, panel, left_out, np.ones(len(judged), bool), held)
             blend = _weigh(team, panel, held, judged)
-            held_out = report_held_out(team, panel, held, blend, judged)[0]
+            held_out = report_held_out(team, panel, held, blend, judged, left_out)[0]
             points.append((int(labels.taught(left_out).sum()), held_out))
     return points
 

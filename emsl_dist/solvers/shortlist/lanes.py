@@ -1,0 +1,53 @@
+"""Deal the classes into lanes, so that classes which touch on the graph are in different ones."""
+
+import dask
+import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.limits import MAX_DENSE_CLASSES
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.nearest_label import nearest_classes
+from emsl_dist.solvers.seeds import N_LANES, Seeds
+
+_ROUNDS = 3
+
+
+def needs_lanes(n_rows: int, seeds: Seeds) -> bool:
+    """It follows from the job alone, so that the answer is the same on any workers."""
+    if seeds.multilabel or seeds.n_classes <= 2 * N_LANES:
+        return False
+    most_values = dask.config.get("emsl.dense-values", 2**25)
+    return seeds.n_classes > MAX_DENSE_CLASSES or n_rows * seeds.n_classes > most_values
+
+
+def deal_lanes(team: Team, seeds: Seeds) -> np.ndarray:
+    """The lane of each class."""
+    nearest, shape = team.with_halo(nearest_classes(team, seeds)), (seeds.n_classes,) * 2
+
+    def borders(block: Block) -> sp.csr_array:
+        (_, indptr, heads, weights, *_), classes = block.adjacency, nearest(block)
+        here, there = np.repeat(classes[: block.n_rows], np.diff(indptr)), classes[heads]
+        crosses = (here != there) & (np.minimum(here, there) >= 0)
+        return sp.csr_array((weights[crosses], (here[crosses], there[crosses])), shape)
+
+    between = team.sum(borders)
+    return agreed(team, lambda: colour(between))
+
+
+def colour(borders: sp.csr_array) -> np.ndarray:
+    """Lanes of nearly equal size, with little weight between the classes within each.
+
+    Each class in turn, the most entangled first, moves to the lane that it touches least.
+    """
+    n_classes = borders.shape[0]
+    lanes, sizes = np.full(n_classes, N_LANES), np.zeros(N_LANES + 1, int)
+    room = -(-n_classes // N_LANES) * 21 // 20 + 1
+    for code in np.tile(np.argsort(-borders.sum(axis=1), kind="stable"), _ROUNDS):
+        entries = slice(*borders.indptr[code : code + 2])
+        sizes[lanes[code]] -= 1
+        touch = np.bincount(lanes[borders.indices[entries]], borders.data[entries], N_LANES + 1)
+        lanes[code] = np.lexsort((sizes[:-1], touch[:-1], sizes[:-1] >= room, sizes[:-1] > 0))[0]
+        sizes[lanes[code]] += 1
+    return lanes.astype(np.int32)

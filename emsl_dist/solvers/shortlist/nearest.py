@@ -1,0 +1,54 @@
+"""Each row's shortlist: in every lane, the class whose label is nearest along the graph."""
+
+import numpy as np
+
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.backend import relax
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+
+# A path is one whole float32: its length times this, plus its class's place in the lane.
+MOST_IN_LANE = 1024
+_LONGEST_EDGE, _MOST_ROUNDS = 64, 30
+_SETTLED = 0.02  # the share of paths that a round may still shorten
+
+
+def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
+    """(nodes, lanes) classes, by Bellman and Ford's rounds; -1 where no label is within reach."""
+    assert seeds.lanes is not None
+    by_lane = np.argsort(seeds.lanes, kind="stable")
+    firsts = np.searchsorted(seeds.lanes[by_lane], np.arange(seeds.n_classes))
+    places = np.argsort(by_lane) - firsts[seeds.lanes]
+
+    def begin(block: Block) -> np.ndarray:
+        which, nodes = block.locate(seeds.rows)
+        paths = np.full((block.n_rows, seeds.n_classes), np.inf, np.float32)
+        np.minimum.at(paths, (nodes, seeds.values[which]), places[seeds.own_classes[which]])
+        return paths
+
+    def length(block: Block) -> np.ndarray:
+        """In quarters of the log of the chance that a walk takes the edge."""
+        steps = np.rint(-4 * np.log(np.maximum(block.edges.weights, 1e-30)))
+        return np.clip(steps, 1, _LONGEST_EDGE) * np.float32(MOST_IN_LANE)
+
+    def extend(block: Block) -> np.ndarray:
+        shorter[block] = best = relax(block, lengths[block], paths)
+        return np.array([np.count_nonzero(best < paths[block]), np.count_nonzero(best < np.inf)])
+
+    def decode(block: Block) -> np.ndarray:
+        is_found = paths[block] < np.inf
+        place = np.where(is_found, paths[block], 0).astype(np.int32) % MOST_IN_LANE
+        return np.where(is_found, by_lane.take(firsts + place, mode="clip"), UNLABELLED).astype(
+            np.int32
+        )
+
+    lengths = team.map(length)
+    paths, shorter = team.shared(seeds.n_classes, begin), team.shared(seeds.n_classes)
+    for _ in range(_MOST_ROUNDS):
+        n_shortened, n_found = team.sum(extend)
+        paths, shorter = shorter, paths
+        if n_shortened <= _SETTLED * n_found:
+            break
+        team.exchange(paths)
+    return team.map(decode)

@@ -1,0 +1,80 @@
+"""From scores of lanes to scores of classes."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.nearest_label import nearest_classes
+from emsl_dist.solvers.outcome import Outcome
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.shortlist.nearest import find_shortlist
+
+
+def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
+    """Name each row's lanes by its shortlist, and put them in order, best first."""
+    classes, scores, label, raw = (
+        find_shortlist(team, seeds),
+        outcome.scores,
+        outcome.label,
+        outcome.raw,
+    )
+
+    def lacking(block: Block) -> np.ndarray:
+        """On a long graph, the best lane's labels may be too far for the shortlist."""
+        lanes = label[block]
+        return np.flatnonzero((lanes >= 0) & (classes[block][np.arange(len(lanes)), lanes] < 0))
+
+    def fill(block: Block) -> None:
+        assert seeds.lanes is not None
+        nodes = lacking(block)
+        found = nearest[block][nodes]
+        classes[block][nodes, seeds.lanes[found]], scores[block][nodes, seeds.lanes[found]] = (
+            found,
+            1,
+        )
+
+    def order(block: Block) -> None:
+        table = scores[block] * (classes[block] >= 0)
+        table /= np.maximum(table.sum(axis=1, keepdims=True), 1e-30)
+        ranks = np.argsort(-table, axis=1, kind="stable")
+        scores[block][:] = np.take_along_axis(table, ranks, axis=1)
+        classes[block][:] = np.take_along_axis(classes[block], ranks, axis=1)
+        label[block][:] = np.where(label[block] < 0, UNLABELLED, classes[block][:, 0])
+        if raw:
+            raw[block][:] = np.take_along_axis(raw[block], ranks, axis=1)
+
+    if team.sum(lambda block: len(lacking(block))):
+        nearest = nearest_classes(team, seeds.unfolded())
+        team.each(fill)
+    team.each(order)
+    return replace(outcome, classes=classes)
+
+
+def by_lane(team: Team, scores: BlockArray, classes: BlockArray, lanes: np.ndarray) -> BlockArray:
+    """Undo the order of `resolve`."""
+
+    def scatter(block: Block) -> np.ndarray:
+        table, (nodes, ranks) = np.zeros_like(scores[block]), np.nonzero(classes[block] >= 0)
+        table[nodes, lanes[classes[block][nodes, ranks]]] = scores[block][nodes, ranks]
+        return table
+
+    return team.map(scatter)
+
+
+def as_sparse(scores: np.ndarray, classes: np.ndarray, n_classes: int) -> sp.csr_array:
+    """Rows of shortlisted scores, with a column for every class."""
+    is_listed = classes >= 0
+    indptr = np.concatenate([[0], np.cumsum(is_listed.sum(axis=1))])
+    return sp.csr_array((scores[is_listed], classes[is_listed], indptr), (len(scores), n_classes))
+
+
+def as_distributions(scores: sp.csr_array) -> np.ndarray:
+    """A row with no shortlist is uniform, as it is without lanes."""
+    table = scores.toarray()
+    totals = table.sum(axis=1)
+    table[totals == 0], totals[totals == 0] = 1, table.shape[1]
+    return np.divide(table, totals[:, None], out=table)
