@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from sklearn.cluster import KMeans
+from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
 
 from benchmarks.datasets import load
@@ -40,7 +40,9 @@ def ours(graph: Graph, truth: np.ndarray, budget: int, seed: int) -> np.ndarray:
 
 
 def k_means(X: np.ndarray, budget: int, seed: int) -> np.ndarray:
-    centres = KMeans(budget, random_state=seed).fit(X).cluster_centers_
+    # scikit-learn's default start, which on float32 would convert the rows again for each centre.
+    start = kmeans_plusplus(X.astype(np.float64), budget, random_state=seed)[0]
+    centres = KMeans(budget, init=start.astype(np.float32)).fit(X).cluster_centers_
     return pairwise_distances_argmin(centres, X)
 
 

@@ -4,23 +4,39 @@ python -m benchmarks.graphs --data DIR few      3 % more rows of Fashion-MNIST
 python -m benchmarks.graphs million             1,000 rows more than a million generated ones
 python -m benchmarks.graphs --data DIR double   ten appends that double Fashion-MNIST
 python -m benchmarks.graphs sparse              100,000 generated rows of 500,000 columns
+
+Each writes its table to benchmarks/results/.
 """
 
 import argparse
+import io
 import resource
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.datasets import load
 from benchmarks.report import print_table
-from emsl_dist import EMS1L, LGC, Graph, build_graph
-from emsl_dist.graph.reduction import Reduction
+from emsl_dist import LGC, AutoLabeller, Graph, build_graph
+from emsl_dist.runtime.cluster import local_threads
+
+
+@contextmanager
+def results(name: str) -> Iterator[None]:
+    """Keep what is printed, with the command."""
+    with redirect_stdout(io.StringIO()) as text:
+        command = ["DIR" if "/" in word else word for word in sys.argv[1:]]
+        print(f"Written by `python -m benchmarks.{Path(sys.argv[0]).stem} {' '.join(command)}`.\n")
+        yield
+    (Path(__file__).parent / f"results/{name}.md").write_text(text.getvalue().rstrip() + "\n")
+    print(text.getvalue(), flush=True)
 
 
 def timed(work: Callable[[], object]) -> np.ndarray:
@@ -30,41 +46,75 @@ def timed(work: Callable[[], object]) -> np.ndarray:
     return np.array([time.perf_counter(), time.process_time()]) - start
 
 
-def compare_times(X: np.ndarray, n_new: int, folder: Path) -> None:
+def compare_times(X: np.ndarray, n_new: int, folder: Path, repeats: int) -> None:
     """The build of the old rows stands in for a rebuild, which has slightly more to do."""
-    build_graph(X[:500], n_blocks=2).append(X[500:600])  # compiles
-    build = timed(lambda: build_graph(X[:-n_new], folder / "g"))
-    append = timed(lambda: Graph.open(folder / "g").append(X[-n_new:]))
+    build_graph(X[:21_000], n_blocks=2).append(X[21_000:21_100])  # loads the kernels
+    pairs = [
+        (
+            timed(lambda: build_graph(X[:-n_new], folder / "g", overwrite=True)),
+            timed(lambda: Graph.open(folder / "g").append(X[-n_new:])),
+        )
+        for _ in range(repeats)
+    ]
+    build, append = np.median(pairs, axis=0)
+    print(f"Medians of {repeats} alternating pairs, on {local_threads()} threads.\n")
     print_table(
         ["Seconds", f"Build {len(X) - n_new:,}", f"Add {n_new:,}", "Ratio"],
         [
-            [name, f"{b:.1f}", f"{a:.1f}", f"{a / b:.3f}"]
+            [name, f"{b:.2f}", f"{a:.2f}", f"{a / b:.3f}"]
             for name, b, a in zip(("Clock", "Processor"), build, append, strict=True)
         ],
     )
 
 
-def generated(n_rows: int) -> np.ndarray:
-    """Ten classes on a subspace of 12 dimensions in 48."""
-    rng = np.random.default_rng(0)
-    latent = rng.standard_normal((n_rows, 12), np.float32)
-    latent += 1.5 * rng.standard_normal((10, 12), np.float32)[rng.integers(10, size=n_rows)]
-    return latent @ rng.standard_normal((12, 48), np.float32)
+def generated(n_rows: int, part: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Ten classes on a subspace of 12 dimensions in 48. All parts come from one distribution."""
+    shared, rng = np.random.default_rng(0), np.random.default_rng([1, part])
+    means, axes = 1.5 * shared.standard_normal((10, 12)), np.linalg.qr(shared.random((48, 12)))[0]
+    classes = rng.integers(10, size=n_rows)
+    latent = rng.standard_normal((n_rows, 12), np.float32) + means.astype(np.float32)[classes]
+    return latent @ axes.T.astype(np.float32), classes
 
 
-def recall(graph: Graph, X: np.ndarray) -> float:
-    """The share of 2,000 rows' true 10 neighbours, in the searched space, that they chose."""
-    reduction = Reduction.from_arrays(graph.store.read_model())
-    points = reduction.transform(X)[:, : reduction.n_searched]
-    chosen = np.empty((len(X), 10), int)
-    for block in range(graph.n_blocks):
-        chosen[graph.store.read("rows", block)] = graph.store.read_candidates(block).rows[:, :10]
-    rows = np.random.default_rng(0).choice(len(X), 2000, replace=False)
-    true = NearestNeighbors(n_neighbors=11).fit(points).kneighbors(points[rows])[1][:, 1:]
-    return float((true[:, :, None] == chosen[rows, None]).any(axis=2).mean())
+def true_neighbours(
+    queries: np.ndarray, own_rows: np.ndarray, pieces: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """The 10 nearest rows to each query, among pieces of (rows, points), by NumPy alone."""
+    limits = np.full((len(queries), 1), np.inf, np.float32)
+    found = np.empty((3, 0))
+    for rows, points in pieces:
+        for some in np.array_split(np.arange(len(rows)), -(-len(rows) // 4096)):
+            table = queries @ (-2 * points[some].T)
+            table += (points[some] ** 2).sum(axis=1)
+            table[np.intersect1d(own_rows, rows[some], True, True)[1:]] = np.inf
+            if not found.size:
+                limits = np.nextafter(np.partition(table, 9)[:, 9:10], np.inf)
+            who, which = np.nonzero(table < limits)
+            found = np.hstack([found, [who, table[who, which], rows[some][which]]])
+            found = found[:, np.lexsort(found[1::-1])]
+            found = found[:, np.arange(len(found[0])) - np.searchsorted(found[0], found[0]) < 10]
+            limits[:, 0] = found[1, 9::10]
+    return found[2].reshape(-1, 10).astype(int)
 
 
-def error(model: EMS1L | LGC, graph: Graph, truth: np.ndarray, share: float, draws: int) -> float:
+def listed_recall(graph: Graph) -> float:
+    """The share of 1,000 rows' true 10 neighbours, in the searched space, that they chose."""
+    store, blocks = graph.store, range(graph.n_blocks)
+    n_searched = store.read_model()["n_searched"].item()
+
+    def piece(block: int) -> tuple[np.ndarray, np.ndarray]:
+        return store.read("rows", block), store.read("features", block)[:, :n_searched]
+
+    drawn, sample = np.random.default_rng(0).choice(len(graph), 1000, replace=False), []
+    for block, (rows, points) in enumerate(map(piece, blocks)):
+        own = np.isin(rows, drawn)
+        sample.append((rows[own], points[own], store.read("candidate_rows", block)[own, :10]))
+    rows, queries, chosen = map(np.concatenate, zip(*sample, strict=True))
+    true = true_neighbours(queries, rows, map(piece, blocks))
+    return float((true[:, :, None] == chosen[:, None]).any(axis=2).mean())
+
+
+def error(model: Any, graph: Graph, truth: np.ndarray, share: float, draws: int) -> float:
     errors = []
     for seed in range(draws):
         y = np.where(np.random.default_rng(seed).random(len(truth)) < share, truth, -1)
@@ -77,10 +127,15 @@ def double(X: np.ndarray, truth: np.ndarray, folder: Path, draws: int) -> None:
     for batch in np.array_split(X[len(X) // 2 :], 10):
         grown = grown.append(batch)
     graphs = {"Ten appends": grown, "Rebuild": build_graph(X, folder / "rebuilt")}
+    print(f"Fashion-MNIST, 1 % labelled, mean of {draws} draws.\n")
     print_table(
-        ["Graph", "Recall", "EMS1L's error (%), 1 % labelled"],
+        ["Graph", "Recall", "AutoLabeller's error (%)"],
         [
-            [name, f"{recall(graph, X):.3f}", f"{error(EMS1L(), graph, truth, 0.01, draws):.2f}"]
+            [
+                name,
+                f"{listed_recall(graph):.3f}",
+                f"{error(AutoLabeller(), graph, truth, 0.01, draws):.2f}",
+            ]
             for name, graph in graphs.items()
         ],
     )
@@ -108,15 +163,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=("few", "million", "double", "sparse"))
     parser.add_argument("--data")
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=3, help="or repeats of a timing")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, results(f"graphs-{args.case}"):
         folder = Path(name)
         if args.case == "few":
             X = load("fashion", args.data)[0]
-            compare_times(X, round(len(X) * 3 / 103), folder)
+            compare_times(X, round(len(X) * 3 / 103), folder, args.draws)
         elif args.case == "million":
-            compare_times(generated(1_001_000), 1000, folder)
+            compare_times(generated(1_001_000)[0], 1000, folder, args.draws)
         elif args.case == "double":
             double(*load("fashion", args.data), folder, args.draws)
         else:
