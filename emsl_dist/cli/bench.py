@@ -41,7 +41,7 @@ def _bench(args: argparse.Namespace) -> None:
     from emsl_dist.bench.measure import generated_features
     from emsl_dist.bench.sweep import MOST_CHECKED_ROWS, sweep
     from emsl_dist.io.files import atomic_output, check_output
-    from emsl_dist.limits import MAX_CLASSES, MAX_ROWS, check_count
+    from emsl_dist.limits import MAX_DENSE_CLASSES, MAX_ROWS, check_count
     from emsl_dist.runtime.cluster import resolve_client
     from emsl_dist.steps.build import open_source
     from emsl_dist.store.location import Location
@@ -51,7 +51,7 @@ def _bench(args: argparse.Namespace) -> None:
         check_output(path, [args.features])
     if not (args.scheduler or args.workers or resolve_client(None)):
         args.workers = max(args.counts, default=CPU_COUNT)
-    check_count("--classes", args.classes, 2, MAX_CLASSES)
+    check_count("--classes", args.classes, 2, MAX_DENSE_CLASSES)
     check_count("--rows", args.rows or 1, most=MAX_ROWS)
     if args.features:
         features = open_source(args.features)[0].array

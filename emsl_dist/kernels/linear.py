@@ -1,4 +1,4 @@
-"""The passes of Jacobi-preconditioned conjugate gradients for (diag(a) − αW) x = b."""
+"""The passes of preconditioned conjugate gradients for (diag(a) − αW) x = b."""
 
 import numpy as np
 
@@ -70,3 +70,30 @@ def turn(
     for i in range(len(diagonal)):
         steepest = load(residual, i, lanes) * (np.float32(1) / diagonal[i])
         store(direction, i, steepest + load(direction, i, lanes) * kept)
+
+
+@kernel
+def sum_by_region(lanes: np.ndarray, regions: np.ndarray, x: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(regions)):
+        store(sums, regions[i], load(sums, regions[i], lanes) + load(x, i, lanes))
+
+
+@kernel
+def add_by_region(lanes: np.ndarray, regions: np.ndarray, moves: np.ndarray, x: np.ndarray) -> None:
+    for i in range(len(regions)):
+        store(x, i, load(x, i, lanes) + load(moves, regions[i], lanes))
+
+
+@kernel
+def weights_between(edges: Edges, regions: np.ndarray, n_regions: int) -> np.ndarray:
+    """The weight of the edges from region to region. `regions` has all slots.
+
+    A cut edge counts half, as both its blocks list it.
+    """
+    indptr, heads, weights, first = edges
+    n_rows, table = len(indptr) - 1, np.zeros((n_regions, n_regions))
+    for i in range(n_rows):
+        for e in range(indptr[i], indptr[i + 1]):
+            share = 1.0 if local(heads[e], first, n_rows) < n_rows else 0.5
+            table[regions[first + i], regions[heads[e]]] += share * weights[e]
+    return table

@@ -61,6 +61,23 @@ def byte_histogram(
     return histogram.byte_histogram(values.padded(block).view(np.uint32), weights, prefixes, shift)
 
 
+def weights_between(block: Block, region_of_slot: np.ndarray, n_regions: int) -> np.ndarray:
+    """The block's part of the weight between regions, with each edge in one direction only."""
+    return linear.weights_between(block.edges, region_of_slot, n_regions)
+
+
+def sum_by_region(block: Block, regions: np.ndarray, n_regions: int, x: Field) -> np.ndarray:
+    sums = np.zeros((n_regions, x.width), np.float32)
+    linear.sum_by_region(lanes_of(sums), regions, x.padded(block), sums)
+    return sums[:, : x.n_columns]
+
+
+def add_by_region(block: Block, regions: np.ndarray, moves: np.ndarray, x: Field) -> None:
+    table = np.zeros((len(moves), x.width), np.float32)
+    table[:, : x.n_columns] = moves
+    linear.add_by_region(lanes_of(table), regions, table, x.padded(block))
+
+
 class Descent(NamedTuple):
     """The state of conjugate gradients for (diag(a) − αW) x = b."""
 

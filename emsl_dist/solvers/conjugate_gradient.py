@@ -10,6 +10,7 @@ from emsl_dist.runtime.backend import Descent
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team, Values
+from emsl_dist.solvers.coarse import CoarseLevel
 
 _ITERATIONS_BETWEEN_OFFERS = 10
 
@@ -21,6 +22,7 @@ class LinearSystem(NamedTuple):
     n_columns: int
     alpha: float = 1.0
     diagonal: Values = lambda block: block.degree
+    coarse: CoarseLevel | None = None
 
 
 class Solved(NamedTuple):
@@ -37,28 +39,40 @@ def solve(
     stage: str = "",
     saver: Saver | None = None,
 ) -> Solved:
-    """Stops when each column's residual, in the norm of the Jacobi preconditioner, is `tol` times
-    its first. Progress and checkpoints go by the name `stage`."""
-    n_columns = system.n_columns
+    """Stops when each column's residual, in the norm of the preconditioner, is `tol` times its
+    first. Progress and checkpoints go by the name `stage`."""
+    n_columns, coarse = system.n_columns, system.coarse
     diagonal = team.map(lambda block: system.diagonal(block).astype(np.float32))
     x, residual, direction = Field(n_columns), Field(n_columns), team.shared(n_columns)
     descent = Descent(diagonal, x, residual, direction, ScatterField(n_columns))
 
-    def start(block: Block) -> np.ndarray:
-        residual[block] = system.right_side(block)
-        return descent.descend(np.zeros(n_columns), block)
+    def descend(length: np.ndarray, block: Block) -> np.ndarray:
+        fine = descent.descend(length, block)[None]
+        return np.vstack([fine, coarse.restrict(block, residual)]) if coarse else fine
 
-    error = team.sum(start)
+    def step(length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns ⟨r, M⁻¹r⟩ and the coarse part of M⁻¹r."""
+        fine, sums = np.split(team.sum(partial(descend, length)), [1])
+        moves = coarse.solve(sums) if coarse else sums
+        return fine[0] + (sums * moves).sum(axis=0), moves
+
+    def turn(memory: np.ndarray, moves: np.ndarray, block: Block) -> None:
+        descent.turn(memory, block)
+        if coarse:
+            coarse.prolong(block, moves, direction)
+
+    team.each(lambda block: residual.__setitem__(block, system.right_side(block)))
+    error, moves = step(np.zeros(n_columns))
     goal, n_iter = max(tol, 1e-12) ** 2 * error, 0
-    team.each(partial(descent.turn, np.zeros(n_columns)))
+    team.each(partial(turn, np.zeros(n_columns), moves))
     arrays = {"x": x, "residual": residual, "direction": direction}
     if saver and (saved := saver.restore(stage, **arrays)):
         n_iter, error = saved["n_iter"], np.array(saved["error"])
     while (active := error > goal).any() and n_iter < max_iter:
         team.exchange(direction)
         length = _ratio(error, team.sum(partial(descent.multiply, system.alpha)), active)
-        previous, error = error, team.sum(partial(descent.descend, length))
-        team.each(partial(descent.turn, _ratio(error, previous, active)))
+        previous, (error, moves) = error, step(length)
+        team.each(partial(turn, _ratio(error, previous, active), moves))
         n_iter += 1
         team.report(stage, n_iter)
         if saver and n_iter % _ITERATIONS_BETWEEN_OFFERS == 0:

@@ -14,6 +14,7 @@ from emsl_dist.runtime.backend import neighbour_mean
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.coarse import CoarseLevel
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
 from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled
 from emsl_dist.solvers.nearest_label import nearest_classes
@@ -25,6 +26,7 @@ from emsl_dist.solvers.sizes import Calibration, calibrate
 
 _SAMPLED_ROWS = 20_000
 _TOL, _MAX_ITER = 1e-3, 1000
+_PATIENCE = 300  # iterations, after which the graph counts as long
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
 
@@ -92,11 +94,14 @@ def find_potentials(
 ) -> Solved:
     weights = seeds.balancing_weights()
 
-    def diagonal(block: Block) -> np.ndarray:
+    def anchors(block: Block) -> np.ndarray:
         which, nodes = block.locate(seeds.rows)
-        values = block.degree.copy()
-        values[nodes] += weights[which]
+        values = np.zeros_like(block.degree)
+        values[nodes] = weights[which]
         return values
+
+    def diagonal(block: Block) -> np.ndarray:
+        return block.degree + anchors(block)
 
     def sources(block: Block) -> np.ndarray:
         which, nodes = block.locate(seeds.rows)
@@ -110,16 +115,18 @@ def find_potentials(
         pull = block.degree[:, None] * neighbour_mean(block, guess)
         product = diagonal(block)[:, None] * guess[block] - pull
         # The guess is not yet less 1 / classes, and the operator turns a constant into m times it.
-        return sources(block) - product + (diagonal(block) - block.degree)[:, None] / n_classes
+        return sources(block) - product + anchors(block)[:, None] / n_classes
 
     def add_guess(block: Block) -> None:
         solved.x[block] += guess[block] - 1 / n_classes
 
     n_classes = seeds.n_classes
-    system = LinearSystem(sources, n_classes, diagonal=diagonal)
-    solved = solve(team, system, tol, _MAX_ITER, stage, saver)
-    if team.sum(lambda block: np.count_nonzero(reached[block] & ~solved.x[block].any(axis=1))):
-        # An iteration spreads one edge, so on a long graph start from each row's nearest label.
+    coarse = CoarseLevel(team, anchors, reached) if team.store.has("cells") else None
+    system = LinearSystem(sources, n_classes, diagonal=diagonal, coarse=coarse)
+    solved = solve(team, system, tol, _PATIENCE, stage, saver)
+    n_untouched = team.sum(lambda b: np.count_nonzero(reached[b] & ~solved.x[b].any(axis=1)))
+    if n_untouched or not solved.converged:
+        # On a long graph, each row's nearest label is a better place to start from.
         guess = indicate(team, nearest_classes(team, seeds), n_classes)
         solved = solve(team, system._replace(right_side=residual), tol, _MAX_ITER, stage)
         team.each(add_guess)

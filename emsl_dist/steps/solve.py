@@ -10,16 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 import numpy as np
 from distributed import Client
 
 from emsl_dist.errors import InputError, UnreachedWarning
-from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES
+from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES, MAX_FINDINGS
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
 from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
 from emsl_dist.solvers.seeds import N_LANES, Seeds
-from emsl_dist.solvers.shortlist.lanes import needs_lanes
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
@@ -29,7 +29,7 @@ logger = logging.getLogger("emsl_dist")
 
 
 def check_class_count(n_classes: int, name: str = "y", multilabel: bool = False) -> None:
-    if n_classes > (most := MAX_DENSE_CLASSES if multilabel else MAX_CLASSES):
+    if n_classes > (most := MAX_FINDINGS if multilabel else MAX_CLASSES):
         raise InputError(
             f"{name} has {n_classes:,} {'findings' if multilabel else 'classes'}, "
             f"and the limit is {most:,}. "
@@ -66,6 +66,14 @@ def normalised_prior(
             f"got {shares!r}."
         )
     return tuple((prior if seeds.multilabel else prior / prior.sum()).tolist())
+
+
+def needs_lanes(n_rows: int, seeds: Seeds) -> bool:
+    """It follows from the job alone, so that the answer is the same on any workers."""
+    if seeds.multilabel or seeds.n_classes <= 2 * N_LANES:
+        return False
+    most_values = dask.config.get("emsl.dense-values", 2**25)
+    return seeds.n_classes > MAX_DENSE_CLASSES or n_rows * seeds.n_classes > most_values
 
 
 def open_checkpoint(

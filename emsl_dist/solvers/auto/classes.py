@@ -34,6 +34,7 @@ _TRUST_STIFFNESS, _OFFSET_STIFFNESS = 4.0, 10.0
 # For each spread on the wide graph: α, and the hops after which under a fifth of its mass is left.
 _SPREADS = {NEAR: (0.85, 10), LINEAR_SPREAD: (0.7, 6), TAUGHT_SPREAD: (0.6, 4)}
 _FITTED_LABELS = 30_000
+_SHRINKAGE = 0.05
 _FOLD_TOL = 1e-2
 
 
@@ -143,11 +144,9 @@ class ClassPanel:
         """Logistic regression."""
         positions, weights, features = self._fitted
         kept = taught[positions]
-        data = features[kept], self.labels.values[positions[kept]], weights[kept]
-        model = self.models[LINEAR] = agreed(
-            self.team, partial(fit_logistic, *data, self.n_classes)
-        )
-        return self.team.map(lambda block: softmax(model.logits(rows[block])))
+        data = features[kept], self.labels.seeds.own_classes[positions[kept]], weights[kept]
+        self.models[LINEAR] = agreed(self.team, partial(fit_logistic, *data, seeds.n_own_classes))
+        return self._softmax(self._logits(self.models[LINEAR], rows), 1)
 
     def _from_guesses(
         self, rows: BlockArray, seeds: Seeds, flow: BlockArray, linear: BlockArray
@@ -159,10 +158,10 @@ class ClassPanel:
             both = (flow[block] + floor) * (linear[block] + floor)
             return self._classes_at(block, winners(both, seeds, block))
 
-        return self._discriminate(TAUGHT, rows, guesses, self._moments)
+        return self._discriminate(TAUGHT, rows, guesses, self._moments, _SHRINKAGE)
 
     def _discriminate(
-        self, name: str, rows: BlockArray, classes: Values, moments: np.ndarray
+        self, name: str, rows: BlockArray, classes: Values, moments: np.ndarray, shrinkage: float
     ) -> BlockArray:
         """The chances by a discriminant of the rows that have `classes`, and these `moments`."""
         team, n_classes = self.team, self.labels.seeds.n_own_classes
@@ -178,11 +177,14 @@ class ClassPanel:
             return best.sum(dtype=float) - total / self.n_classes
 
         sums = team.sum(class_sums)
-        model = agreed(team, partial(fit_discriminant, moments, sums[:, :-1], sums[:, -1]))
+        model = agreed(team, lambda: fit_discriminant(moments, sums[:, :-1], sums[:, -1], shrinkage))
         logits = self._logits(model, rows)
         sharpness = np.float32(_sharpness(team.sum(lead) / team.n_rows, self.n_classes))
         self.models[name] = Linear(*(part * sharpness for part in model))
-        team.each(lambda block: np.copyto(logits[block], softmax(logits[block] * sharpness)))
+        return self._softmax(logits, sharpness)
+
+    def _softmax(self, logits: BlockArray, sharpness: float | np.float32) -> BlockArray:
+        self.team.each(lambda block: np.copyto(logits[block], softmax(logits[block] * sharpness)))
         return logits
 
     def _classes_at(self, block: Block, columns: np.ndarray) -> np.ndarray:
@@ -226,9 +228,9 @@ def _meet_sizes(potentials: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, 
 
 def _capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:
     """About `most` labels, taking all of the rare classes', and weights that restore the rest."""
-    counts = labels.seeds.counts
+    counts = labels.seeds.unfolded().counts
     ascending = np.sort(counts)
     cap = max(((most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)).max(), 20)
-    chance = np.minimum(cap / counts, 1)[labels.values]
+    chance = np.minimum(cap / counts, 1)[labels.seeds.own_classes]
     kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
     return kept, labels.weights[kept] / chance[kept]

@@ -9,7 +9,6 @@ from scipy.special import log_softmax
 
 MOST_FEATURES = 256
 _INVERSE_PENALTY = 30.0  # scikit-learn's C, for rows of length 1
-_SHRINKAGE = 0.05
 _LONGEST_ROW = 4.0
 
 
@@ -93,7 +92,7 @@ def fit_logistic(
     return Linear(parameters[:-1], parameters[-1])
 
 
-def fit_discriminant(products: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> Linear:
+def fit_discriminant(products: np.ndarray, sums: np.ndarray, counts: np.ndarray, shrinkage: float) -> Linear:
     """Fisher's discriminant with equal priors, from XᵀX and each class's sum of rows and size.
 
     The covariance within classes is shrunk towards a sphere, the more so if rows are few.
@@ -102,7 +101,7 @@ def fit_discriminant(products: np.ndarray, sums: np.ndarray, counts: np.ndarray)
     means = sums / np.maximum(counts, 1)[:, None]
     within = (products - means.T @ sums) / n_rows
     sphere = max(np.trace(within), 1e-4 * np.trace(products) / n_rows, 1e-12) / n_features
-    shrinkage = _SHRINKAGE + n_features / max(n_rows - len(counts), 1)
+    shrinkage += n_features / max(n_rows - len(counts), 1)
     coefficients = np.linalg.solve(within + shrinkage * sphere * np.eye(n_features), means.T)
     intercept = -np.einsum("ij,ji->i", means, coefficients) / 2
     return Linear(coefficients.astype(np.float32), intercept.astype(np.float32))

@@ -90,9 +90,11 @@ def _weigh_classes(
     if saved := saver.restore("folds", flow=flow, held=held):
         n_done, report = saved["n_done"], Report(**saved["report"])
     else:
-        first = ems1l.classify(
-            team, seeds, ems1l.EMS1LSettings(class_prior=settings.class_prior), saver
-        )
+        flow_settings = ems1l.EMS1LSettings(class_prior=settings.class_prior)
+        if seeds.lanes is not None:
+            # The flow balances the lanes and not their classes, so its start is the better source.
+            flow_settings = replace(flow_settings, max_iter=0)
+        first = ems1l.classify(team, seeds, flow_settings, saver)
         n_done, report, flow = 0, first.report, first.scores
 
     def save(n_done: int) -> None:

@@ -21,6 +21,9 @@ from emsl_dist.solvers.stacking.stack import look_up
 from emsl_dist.solvers.stacking.trust import Blend
 from emsl_dist.solvers.start import scores_in_lanes
 
+_LOGISTIC_VALUES = 2**21  # labels × classes, which each of its steps goes through
+_SHRINKAGE = 3.0
+
 
 class ShortlistPanel(ClassPanel):
     """Every fit makes its own shortlist, or a held-out label would put its class on it."""
@@ -71,7 +74,9 @@ class ShortlistPanel(ClassPanel):
         return self.team.map(lambda block: normalise(probabilities(scores[block])))
 
     def _from_labels(self, rows: BlockArray, seeds: Seeds, taught: np.ndarray) -> BlockArray:
-        """A discriminant, as logistic regression would take a pass over all classes for a step."""
+        """Where logistic regression would cost more than all else, a discriminant stands in."""
+        if len(self.labels.rows) * seeds.n_own_classes <= _LOGISTIC_VALUES:
+            return super()._from_labels(rows, seeds, taught)
 
         def given(block: Block) -> np.ndarray:
             classes, (which, nodes) = np.full(block.n_rows, UNLABELLED), block.locate(seeds.rows)
@@ -79,7 +84,7 @@ class ShortlistPanel(ClassPanel):
             return classes
 
         moments = self.team.sum(lambda b: second_moments(rows[b][b.locate(seeds.rows)[1]]))
-        return self._discriminate(LINEAR, rows, given, moments)
+        return self._discriminate(LINEAR, rows, given, moments, _SHRINKAGE)
 
     def _classes_at(self, block: Block, columns: np.ndarray) -> np.ndarray:
         return self._shortlist[block][np.arange(block.n_rows), columns]

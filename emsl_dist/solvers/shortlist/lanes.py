@@ -1,10 +1,8 @@
 """Deal the classes into lanes, so that classes which touch on the graph are in different ones."""
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 
-from emsl_dist.limits import MAX_DENSE_CLASSES
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import agreed
@@ -12,14 +10,6 @@ from emsl_dist.solvers.nearest_label import nearest_classes
 from emsl_dist.solvers.seeds import N_LANES, Seeds
 
 _ROUNDS = 3
-
-
-def needs_lanes(n_rows: int, seeds: Seeds) -> bool:
-    """It follows from the job alone, so that the answer is the same on any workers."""
-    if seeds.multilabel or seeds.n_classes <= 2 * N_LANES:
-        return False
-    most_values = dask.config.get("emsl.dense-values", 2**25)
-    return seeds.n_classes > MAX_DENSE_CLASSES or n_rows * seeds.n_classes > most_values
 
 
 def deal_lanes(team: Team, seeds: Seeds) -> np.ndarray:
