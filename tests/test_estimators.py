@@ -79,8 +79,8 @@ def test_unusable_labels_are_explained(blobs, y, message):
 
 
 def test_a_label_for_every_row_is_refused_past_the_limit():
-    with pytest.raises(InputError, match="limit is 1,000"):
-        EMS1L().fit(np.zeros((2000, 2)), np.arange(2000))
+    with pytest.raises(InputError, match="limit is 20,000"):
+        EMS1L().fit(np.zeros((20_001, 2)), np.arange(20_001))
 
 
 def test_induction_is_the_weighted_mean_of_the_neighbours(blobs):

@@ -39,7 +39,7 @@ def run_inner_solver(W, f, bounds, n_iter, n_blocks, coupled=True, step=1.0, dt=
         solver = PrimalDual(team, u, coupled, block_bounds, step)
         v = solver.restart()
         variation = team.sum(lambda block: total_variation(block, v))
-        team.each(lambda block: solver.aim(block, f[block.rows], dt))
+        team.each(lambda block: solver.aim(block, u, dt))
         solver.iterate(n_iter)
         return variation
 

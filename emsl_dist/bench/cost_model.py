@@ -42,7 +42,8 @@ class CostModel:
         ]
         errors = np.array([error for _, error in fits])
         best = np.argmax(errors**2 <= errors.min() ** 2 + _NOISE**2)
-        return cls(*fits[best][0].tolist(), exponent=float(_EXPONENTS[best]))
+        constant, growing = fits[best][0].tolist()
+        return cls(constant, growing, float(_EXPONENTS[best]))
 
     def seconds(self, rows: int) -> float:
         return self.fixed + self.per_million * (rows / 1e6) ** self.exponent

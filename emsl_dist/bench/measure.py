@@ -88,7 +88,7 @@ def time_iterations(team: Team, n_classes: int, n_iter: int) -> list[dict[str, f
     """A program: the cost of a primal-dual iteration to this member, in each of some repeats."""
     solver = random_solver(team, n_classes)
     solver.restart()
-    team.each(lambda block: solver.aim(block, solver.u[block], 10.0))
+    team.each(lambda block: solver.aim(block, solver.u, 10.0))
     solver.iterate(3)
     repeats = []
     for _ in range(_REPEATS):

@@ -190,10 +190,10 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
             saves = solve.open_checkpoint(checkpoint, graph.store, seeds, settings)
         with solve.fit(graph.store, seeds, settings, self.client, saves) as fit:
             labels, scores = fit.read("label", "scores")
-            vars(self).pop("label_distributions_", None)
-            vars(self).pop("shortlist_", None)
+            self.__dict__.pop("label_distributions_", None)
+            self.__dict__.pop("shortlist_", None)
             if fit.report.shortlisted:
-                self.shortlist_ = as_sparse(scores, *fit.read("classes"), len(classes))
+                self.shortlist_ = as_sparse(scores, fit.read("classes")[0], len(classes))
             else:
                 self.label_distributions_ = scores
             self._collect(fit)

@@ -27,9 +27,9 @@ from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.outcome import decide
 from emsl_dist.solvers.seeds import N_LANES, UNLABELLED
-from emsl_dist.steps.solve import needs_lanes
 from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
 from emsl_dist.steps.build import build_graph, open_source
+from emsl_dist.steps.solve import needs_lanes
 
 DEFAULT_CANDIDATES = enough_candidates(1)
 Method = TypeVar("Method", bound=Callable[..., Any])

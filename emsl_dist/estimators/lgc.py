@@ -63,7 +63,7 @@ class LGC(GraphClassifier):
         )
 
     def _collect(self, fit: Fit) -> None:
-        vars(self).pop("scores_", None)
+        self.__dict__.pop("scores_", None)
         if self.shortlist_ is None:
             (self.scores_,) = fit.read("raw")
         else:

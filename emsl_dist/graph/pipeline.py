@@ -108,7 +108,9 @@ class Pipeline:
         def stage() -> Arrays:
             # Reduced chunks can be small, and each sender costs every block a read.
             starts = self.source.bounds[:-1]
-            step = max(1, _VALUES_PER_SENDER // (plan.n_kept * max(np.diff(self.source.bounds))))
+            step = max(
+                1, _VALUES_PER_SENDER // (plan.n_kept * int(np.diff(self.source.bounds).max()))
+            )
             tasks = [
                 (range(len(starts))[i : i + step], first_row + starts[i], block_of_cell, plan)
                 for i in range(0, len(starts), step)

@@ -98,7 +98,8 @@ def find_rows(wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
 
 def _match_stems(wanted: pa.Array, ids: Any) -> list[int]:
     wanted_paths = _without_suffix(wanted)
-    wanted_stems, known, paths = _last_part(wanted_paths), {}, []
+    wanted_stems, paths = _last_part(wanted_paths), []
+    known: dict[int, str] = {}
     for start, batch in _batches(ids):
         bare = _without_suffix(batch)
         near = np.flatnonzero(pc.is_in(_last_part(bare), value_set=wanted_stems))

@@ -230,6 +230,14 @@ def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
         overload(symbol)(implement)
 
 
+def _indicator(relation: str) -> Any:
+    """1 in the lanes where the relation holds, and 0 in the others."""
+    return _lanewise(
+        lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(relation, a, b), a.type)
+    )
+
+
+exceeds, reaches = _indicator(">"), _indicator(">=")
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 _define_operator((operator.add, operator.iadd), "fadd")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.kernels import edges, histogram, linear, lookahead, primal_dual, shortlist
+from emsl_dist.kernels import edges, flow, histogram, linear, lookahead, primal_dual, shortlist
 from emsl_dist.kernels.histogram import value_of_key
 from emsl_dist.kernels.lookahead import Columns, ScaledColumns
 from emsl_dist.kernels.rows import divide_by_sums, subtract_maxima
@@ -163,6 +163,43 @@ class Iterate(NamedTuple):
 def total_variation(block: Block, v: SharedField) -> np.ndarray:
     """The block's part of Σ w_e |v_i − v_j|, for each column."""
     return primal_dual.total_variation(lanes_of(v.table), block.edges, v.table)[: v.n_columns]
+
+
+class Staircase(NamedTuple):
+    """floor + slope x + rise_at [x ≥ level] + rise_above [x > level], column by column."""
+
+    x: Field
+    floor: np.ndarray | float = 0.0
+    slope: np.ndarray | float = 0.0
+    level: np.ndarray | float = 0.0
+    rise_at: np.ndarray | float = 0.0
+    rise_above: np.ndarray | float = 0.0
+
+    def write(self, block: Block, out: Field) -> None:
+        stairs = np.vstack([_row(self.x, values) for values in self[1:]])
+        flow.staircase(lanes_of(stairs), self.x.padded(block), stairs, out.padded(block))
+
+
+def products(block: Block, q: Field, u: Field) -> np.ndarray:
+    """The block's part of ⟨q, u⟩ and of ⟨q, d⟩, for each column."""
+    table = q.padded(block)
+    return flow.products(lanes_of(table), table, u.padded(block), block.degree)[:, : q.n_columns]
+
+
+def ascend(block: Block, u: Field, speed: np.ndarray, shift: np.ndarray, q: Field) -> None:
+    """q ← u + speed (q − shift d)."""
+    pace = np.vstack([_row(u, speed), _row(u, shift)])
+    flow.ascend(lanes_of(pace), u.padded(block), block.degree, pace, q.padded(block))
+
+
+def scale_rows(block: Block, x: Field, factors: np.ndarray, out: Field) -> None:
+    table = x.padded(block)
+    flow.scale_rows(lanes_of(table), table, factors, out.padded(block))
+
+
+def relabel(block: Block, u: Field, labels: BlockArray) -> int:
+    """Each node takes its largest column or, of a single one, its sign. Counts the changes."""
+    return flow.relabel(u.padded(block), u.n_columns, labels[block])
 
 
 def push(

@@ -183,7 +183,11 @@ class _Keeper:
         if not holds:
             return
         keys = [hold.task.key for hold in holds.values()]
-        options = {"workers": list(holds), "on_error": "ignore", "asynchronous": True}
+        options: dict[str, Any] = {
+            "workers": list(holds),
+            "on_error": "ignore",
+            "asynchronous": True,
+        }
         begun = self._await(self.client.run(_wake, keys, **options))
         deadline = time.monotonic() + _PATIENCE_SECONDS / 2
         for address in filter(begun.get, holds):

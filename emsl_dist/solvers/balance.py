@@ -8,33 +8,32 @@ from collections.abc import Callable
 import numpy as np
 
 from emsl_dist.runtime.arrays import Field
+from emsl_dist.runtime.backend import Staircase, products
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.quantiles import quantiles
 
-Subgradient = Callable[[Block], np.ndarray]
 _VOLUME_UNIT = 2**20
 
 
-def l1(team: Team, u: Field, v: Field, priors: np.ndarray) -> Subgradient:
+def l1(team: Team, u: Field, v: Field, priors: np.ndarray) -> Staircase:
     """H = ‖u‖₁."""
-    return lambda block: np.sign(u[block])
+    return Staircase(u, floor=-1, rise_at=1, rise_above=1)
 
 
-def l2(team: Team, u: Field, v: Field, priors: np.ndarray) -> Subgradient:
+def l2(team: Team, u: Field, v: Field, priors: np.ndarray) -> Staircase:
     """H = ‖u‖₂."""
-    squares = team.sum(lambda block: np.square(u[block]).sum(0, dtype=np.float64))
-    norms = np.sqrt(np.where(squares > 0, squares, 1)).astype(np.float32)
-    return lambda block: u[block] / norms
+    squares = team.sum(lambda block: products(block, u, u)[0])
+    return Staircase(u, slope=1 / np.sqrt(np.where(squares > 0, squares, 1)))
 
 
-def median(team: Team, u: Field, v: Field, priors: np.ndarray) -> Subgradient:
+def median(team: Team, u: Field, v: Field, priors: np.ndarray) -> Staircase:
     """H = ‖u − median(u)‖₁."""
     halves = np.full(len(priors), 0.5)
     return _pinball(team, u, halves, lambda block: np.ones(block.n_rows, np.int64))
 
 
-def quantile(team: Team, u: Field, v: Field, priors: np.ndarray) -> Subgradient:
+def quantile(team: Team, u: Field, v: Field, priors: np.ndarray) -> Staircase:
     """H = min over m of Σ d_i φ(u_i / d_i − m), where φ has the slopes −1 and (1 − p) / p.
 
     It favours a class that takes the share p of the graph. This is the asymmetric balance of
@@ -47,21 +46,12 @@ def quantile(team: Team, u: Field, v: Field, priors: np.ndarray) -> Subgradient:
 
 def _pinball(
     team: Team, x: Field, shares: np.ndarray, weights: Callable[[Block], np.ndarray]
-) -> Subgradient:
+) -> Staircase:
     level = quantiles(team, x, 1 - shares, weights)
     slope = (1 - shares) / shares
     # Total variation makes plateaus. Their slope is the one that makes q sum to 0.
     on_plateau = np.clip((level.below - slope * level.above) / np.maximum(level.tied, 1), -1, slope)
-    rise_at, rise_above = np.array([on_plateau + 1, slope - on_plateau], np.float32)
-
-    def subgradient(block: Block) -> np.ndarray:
-        values = np.ascontiguousarray(x[block])
-        q = (values >= level.value) * rise_at
-        q += (values > level.value) * rise_above
-        q -= 1
-        return q
-
-    return subgradient
+    return Staircase(x, -1, 0, level.value, on_plateau + 1, slope - on_plateau)
 
 
 BALANCES = {"quantile": quantile, "l1": l1, "l2": l2, "median": median}

@@ -26,7 +26,7 @@ def cluster(team: Team, n_clusters: int, settings: FlowSettings, seed: int) -> R
     report = Report("ems1l")
     solver = PrimalDual(team, u, coupled=u.n_columns > 1)
     run_flow(solver, np.full(u.n_columns, 1 / max(n_clusters, 2)), settings, report)
-    team.results = {"label": team.map(lambda block: hard_labels(u[block])), "u": u}
+    team.results = {"label": hard_labels(team, u), "u": u}
     return report
 
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from emsl_dist.limits import check_choice, check_count, check_number
-from emsl_dist.runtime.arrays import Field
-from emsl_dist.runtime.backend import total_variation
+from emsl_dist.runtime import backend
+from emsl_dist.runtime.arrays import BlockArray, Field
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.balance import BALANCES
@@ -43,17 +43,17 @@ class FlowSettings:
 
 def centre(team: Team, u: Field) -> None:
     """Make each column of u orthogonal to d, as Proposition 1 asks, and normalise."""
-    along, length = team.sum(
-        lambda b: np.stack(np.broadcast_arrays(_dot(b.degree, u[b]), _dot(b.degree, b.degree)))
-    )
-    shift = (along / length).astype(np.float32)
+    along = team.sum(lambda block: backend.products(block, u, u)[1])
+    shift = (along / team.kept(_square_of_degrees)).astype(np.float32)
     team.each(lambda b: np.subtract(u[b], b.degree[:, None] * shift, out=u[b]))
     _normalise(team, u)
 
 
-def hard_labels(u: np.ndarray) -> np.ndarray:
+def hard_labels(team: Team, u: Field) -> BlockArray:
     """The largest column or, for the two-way flow's single one, its sign."""
-    return u.argmax(axis=1) if u.shape[1] > 1 else (u[:, 0] > 0).astype(np.int64)
+    labels = team.map(lambda block: np.zeros(block.n_rows, np.int32))
+    team.each(lambda block: backend.relabel(block, u, labels))
+    return labels
 
 
 def run_flow(
@@ -65,20 +65,14 @@ def run_flow(
 ) -> None:
     """Take outer steps, from where `report.history` ends, until the labels settle."""
     team, u, history = solver.team, solver.u, report.history
-    labels = team.map(lambda block: hard_labels(u[block]).astype(np.int32))
-
-    def relabel(block: Block) -> int:
-        new = hard_labels(u[block])
-        n_changed = np.count_nonzero(new != labels[block])
-        labels[block][:] = new
-        return int(n_changed)
+    labels = hard_labels(team, u)
 
     def has_settled() -> bool:
         # Borders that still creep after many steps are drifting, and may go on for hundreds.
         allowed = settings.tol * 2.0 ** np.clip(len(history) - _PATIENCE, 0, 64)
         return bool(history and history[-1]["changed"] < allowed)
 
-    inner_seconds, first_step = 0.0, len(history)
+    inner_seconds, first_step, began = 0.0, len(history), time.perf_counter()
     while len(history) < settings.max_iter and not has_settled():
         team.report("EMS-1L", len(history), settings.max_iter)
         ratio = _aim(solver, priors, settings)
@@ -86,7 +80,7 @@ def run_flow(
         solver.iterate(settings.inner_iter)
         inner_seconds += time.perf_counter() - start
         _normalise(team, u)
-        changed = team.sum(relabel) / team.n_rows
+        changed = team.sum(lambda block: backend.relabel(block, u, labels)) / team.n_rows
         history.append({"step": len(history) + 1, "ratio": float(ratio.sum()), "changed": changed})
         after_step()
 
@@ -95,38 +89,35 @@ def run_flow(
     report.tell_stop("flow", converged, DRIFTED if has_settled() else HIT_LIMIT)
     if n_timed := (len(history) - first_step) * settings.inner_iter:
         report.seconds["iteration"] = inner_seconds / n_timed
+        report.seconds["step"] = (time.perf_counter() - began) / (len(history) - first_step)
 
 
 def _aim(solver: PrimalDual, priors: np.ndarray, settings: FlowSettings) -> np.ndarray:
     """Give the inner solver its f. Returns R(u) for each class."""
-    team, u, v = solver.team, solver.u, solver.restart()
+    team, u, v, q = solver.team, solver.u, solver.restart(), solver.scratch
     subgradient = BALANCES[settings.balance](team, u, v, priors)
 
     def measure(block: Block) -> np.ndarray:
-        q, d = subgradient(block), block.degree
-        h = np.einsum("ij,ij->j", q, u[block], dtype=np.float64)
-        return np.stack(np.broadcast_arrays(total_variation(block, v), h, _dot(d, q), _dot(d, d)))
+        subgradient.write(block, q)
+        return np.vstack([backend.total_variation(block, v), backend.products(block, q, u)])
 
-    j, h, d_q, d_d = team.sum(measure)
+    j, h, q_d = team.sum(measure)
     ratio = np.divide(j, h, out=np.zeros_like(j), where=h > 1e-9 * team.n_rows)
-    speed, shift = (settings.dt * ratio).astype(np.float32), (d_q / d_d).astype(np.float32)
+    shift = q_d / team.kept(_square_of_degrees)
 
     def aim(block: Block) -> None:
-        target = subgradient(block) - block.degree[:, None] * shift
-        target *= speed
-        target += u[block]
-        solver.aim(block, target, settings.dt)
+        backend.ascend(block, u, settings.dt * ratio, shift, q)
+        solver.aim(block, q, settings.dt)
 
     team.each(aim)
     return ratio
 
 
 def _normalise(team: Team, u: Field) -> None:
-    square = team.sum(lambda block: np.einsum("ij,ij->i", u[block], u[block]).sum(dtype=float))
-    scale = np.float32(np.sqrt(team.n_rows / square) if square > 0 else 1)
-    team.each(lambda block: np.multiply(u[block], scale, out=u[block]))
+    square = team.sum(lambda block: backend.products(block, u, u)[0].sum())
+    scale = np.sqrt(team.n_rows / square) if square > 0 else 1
+    team.each(lambda b: backend.scale_rows(b, u, np.full(b.n_rows, scale, np.float32), u))
 
 
-def _dot(vector: np.ndarray, table: np.ndarray) -> np.ndarray:
-    # Not BLAS, whose rounding depends on its threads.
-    return np.einsum("i,i...->...", vector, table, dtype=np.float64)
+def _square_of_degrees(team: Team) -> float:
+    return team.sum(lambda block: np.square(block.degree).sum(dtype=np.float64))

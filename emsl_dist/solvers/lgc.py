@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from emsl_dist.solvers.shortlist.nearest import find_shortlist
 from emsl_dist.limits import check_count, check_number
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
@@ -15,6 +14,7 @@ from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
 from emsl_dist.solvers.outcome import Outcome, Report, publish
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 
 @dataclass(frozen=True)

@@ -50,18 +50,23 @@ class PrimalDual:
         free = Bounds(np.empty(0, int), *np.empty((2, 0, n_columns)))
         team.each(lambda block: proximal.bound(block, *(bounds(block) if bounds else free)))
 
+    @property
+    def scratch(self) -> Field:
+        """Room in which to prepare the next f. Writing to it undoes the last `aim`."""
+        return self._proximal.forcing
+
     def restart(self) -> SharedField:
         """Call it whenever u was changed from outside. Returns u / d, until the next iteration."""
         v = self._iterate.v_bar
-        self.team.each(lambda b: np.divide(self.u.padded(b), b.degree[:, None], out=v.padded(b)))
+        self.team.each(lambda block: backend.scale_rows(block, self.u, 1 / block.degree, v))
         self.team.exchange(v)
         return v
 
-    def aim(self, block: Block, target: np.ndarray, time: float | np.ndarray) -> None:
+    def aim(self, block: Block, target: Field, time: float | np.ndarray) -> None:
         """Set the block's f, and its t: one number, or one for each node."""
         pull = (self.step * block.degree / time).astype(np.float32)
         self._proximal.damping[block] = 1 / (1 + pull)
-        np.multiply(target, (pull / (1 + pull))[:, None], out=self._proximal.forcing[block])
+        backend.scale_rows(block, target, pull / (1 + pull), self._proximal.forcing)
 
     def iterate(self, n_iter: int) -> None:
         for _ in range(n_iter):

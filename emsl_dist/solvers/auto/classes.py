@@ -177,7 +177,9 @@ class ClassPanel:
             return best.sum(dtype=float) - total / self.n_classes
 
         sums = team.sum(class_sums)
-        model = agreed(team, lambda: fit_discriminant(moments, sums[:, :-1], sums[:, -1], shrinkage))
+        model = agreed(
+            team, lambda: fit_discriminant(moments, sums[:, :-1], sums[:, -1], shrinkage)
+        )
         logits = self._logits(model, rows)
         sharpness = np.float32(_sharpness(team.sum(lead) / team.n_rows, self.n_classes))
         self.models[name] = Linear(*(part * sharpness for part in model))

@@ -92,7 +92,9 @@ def fit_logistic(
     return Linear(parameters[:-1], parameters[-1])
 
 
-def fit_discriminant(products: np.ndarray, sums: np.ndarray, counts: np.ndarray, shrinkage: float) -> Linear:
+def fit_discriminant(
+    products: np.ndarray, sums: np.ndarray, counts: np.ndarray, shrinkage: float
+) -> Linear:
     """Fisher's discriminant with equal priors, from XᵀX and each class's sum of rows and size.
 
     The covariance within classes is shrunk towards a sphere, the more so if rows are few.

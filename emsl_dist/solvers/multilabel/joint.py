@@ -92,7 +92,7 @@ def _denoise(
 
     def begin(block: Block) -> None:
         u[block] = odds[block] * unit(block)
-        solver.aim(block, u[block], SMOOTHING * block.degree)
+        solver.aim(block, u, SMOOTHING * block.degree)
 
     u = Field(seeds.n_classes)
     solver = PrimalDual(team, u, False, bounds, step=SMOOTHING)
