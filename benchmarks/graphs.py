@@ -9,13 +9,10 @@ Each writes its table to benchmarks/results/.
 """
 
 import argparse
-import io
 import resource
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +20,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks.datasets import load
-from benchmarks.report import print_table
+from benchmarks.report import print_table, results
 from emsl_dist import LGC, AutoLabeller, Graph, build_graph
 from emsl_dist.runtime.cluster import local_threads
-
-
-@contextmanager
-def results(name: str) -> Iterator[None]:
-    """Keep what is printed, with the command."""
-    with redirect_stdout(io.StringIO()) as text:
-        command = ["DIR" if "/" in word else word for word in sys.argv[1:]]
-        print(f"Written by `python -m benchmarks.{Path(sys.argv[0]).stem} {' '.join(command)}`.\n")
-        yield
-    (Path(__file__).parent / f"results/{name}.md").write_text(text.getvalue().rstrip() + "\n")
-    print(text.getvalue(), flush=True)
 
 
 def timed(work: Callable[[], object]) -> np.ndarray:

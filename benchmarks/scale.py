@@ -25,8 +25,8 @@ import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 from pyarrow import csv
 
-from benchmarks.graphs import generated, listed_recall, results, true_neighbours
-from benchmarks.report import print_table
+from benchmarks.graphs import generated, listed_recall, true_neighbours
+from benchmarks.report import print_table, results
 from emsl_dist import Graph, build_graph
 from emsl_dist.graph.recall import TARGET
 from emsl_dist.runtime.cluster import local_threads

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.datasets import draw_labels, load
-from benchmarks.report import print_table
+from benchmarks.report import print_table, results, spread
 
 
 def run(checkout: Path, folder: str) -> float:
@@ -40,8 +40,9 @@ def main() -> None:
         pairs = [[run(checkout, folder) for checkout in checkouts] for _ in range(args.pairs + 1)]
     ours, theirs = np.array(pairs[1:]).T  # the first pair compiles
     columns = {"Seconds": ours, "The baseline's": theirs, "Ratio": ours / theirs}
-    cells = [f"{np.median(c):.2f} ({c.min():.2f} to {c.max():.2f})" for c in columns.values()]
-    print_table(list(columns), [cells])
+    with results("side-by-side"):
+        print(f"`emsl run` on MNIST with 50 labels: medians and ranges of {args.pairs} pairs.\n")
+        print_table(list(columns), [list(map(spread, columns.values()))])
 
 
 if __name__ == "__main__":
