@@ -243,7 +243,7 @@ def test_the_linear_models_against_scikit_learn():
     np.testing.assert_allclose(found, expected, atol=0.02)
 
     sums = np.eye(3)[truth].T @ X
-    found = softmax(fit_discriminant(X.T @ X, sums, np.bincount(truth)).logits(X), axis=1)
+    found = softmax(fit_discriminant(X.T @ X, sums, np.bincount(truth), 0.05).logits(X), axis=1)
     expected = LinearDiscriminantAnalysis().fit(X, truth).predict_proba(X)
     np.testing.assert_allclose(found, expected, atol=0.03)
 

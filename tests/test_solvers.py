@@ -4,13 +4,16 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
 from sklearn.datasets import make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from emsl_dist import EMS1L, LGC, EMS1LClustering, Graph, UnreachedWarning, build_graph
 from emsl_dist.runtime.session import Session
+from emsl_dist.solvers import start as starting
 from emsl_dist.solvers.balance import BALANCES
+from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.flow import FlowSettings, centre, run_flow
 from emsl_dist.solvers.methods import classify
@@ -159,3 +162,27 @@ def test_the_flow_improves_a_spectral_clustering_of_digits(digits):
     assert end.history_[-1]["ratio"] < end.history_[0]["ratio"]
     scores = [adjusted_rand_score(digits[1], model.labels_) for model in (start, end)]
     assert scores[1] > max(scores[0], 0.75)
+
+
+def test_the_coarse_level_finds_the_same_potentials_in_fewer_iterations(monkeypatch):
+    graph = build_graph(np.random.default_rng(0).random((12_000, 2)), n_blocks=3)
+    seeds = Seeds(np.arange(4), np.array([0, 1, 0, 1], np.int32), 2)
+
+    def program(team):
+        solved = starting.find_potentials(team, seeds, reached_from(team, seeds.rows), 1e-5)
+        team.results["x"] = solved.x
+        return solved.n_iter
+
+    def potentials():
+        with Session(graph.store, 2) as session:
+            return session.run(program), session.read(["x"])[0][:, 0]
+
+    W, anchors = graph.to_scipy().astype(float), np.arange(12_000) < 4
+    W *= 12_000 / W.sum()
+    sources = np.r_[0.5, -0.5, 0.5, -0.5, np.zeros(11_996)]
+    expected = spsolve(sp.csc_matrix(sp.diags_array(W.sum(axis=1) + anchors) - W), sources)
+    monkeypatch.setattr(starting, "_PATIENCE", 2000)
+    n_with, found = potentials()
+    np.testing.assert_allclose(found, expected, atol=2e-3)
+    monkeypatch.setattr(starting, "CoarseLevel", lambda *_: None)
+    assert n_with < potentials()[0] / 2

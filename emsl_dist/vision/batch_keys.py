@@ -62,4 +62,7 @@ def _partial(
 
 
 def _key(model: ImageModel, images: ImageSource) -> str:
-    return hashlib.sha256(f"0.1.0 {model} {images.fingerprint}".encode()).hexdigest()[:32]
+    names = "location", "version", "image_shape", "trained_here", "network"
+    described = ", ".join(f"{name}={getattr(model, name)!r}" for name in names)
+    job = f"0.1.0 Model({described}) {images.fingerprint}"
+    return hashlib.sha256(job.encode()).hexdigest()[:32]
