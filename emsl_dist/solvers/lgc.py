@@ -14,7 +14,6 @@ from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
 from emsl_dist.solvers.outcome import Outcome, Report, publish
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,32 @@ def balance_classes(
     team.each(divide)
 
 
+def _balanced_in_lanes(team: Team, seeds: Seeds) -> Values:
+    """Y with about a mass of 1 for every class, since a lane's mass cannot be split afterwards.
+
+    Spreading keeps ⟨√d, F⟩ as it is, and √d is near 1.
+    """
+
+    def masses(block: Block) -> np.ndarray:
+        which, nodes = block.locate(seeds.rows)
+        return np.bincount(seeds.own_classes[which], block.degree[nodes] ** 0.5, n_classes)
+
+    def sources(block: Block) -> np.ndarray:
+        y, (which, nodes) = one_hot(seeds, block), block.locate(seeds.rows)
+        y[nodes] /= mass[seeds.own_classes[which], None]
+        return y
+
+    n_classes = seeds.n_own_classes
+    mass = np.maximum(team.sum(masses), 1e-10)
+    return sources
+
+
 def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Outcome:
-    sources = partial(one_hot, seeds)
+    balances_first = settings.class_balance and seeds.lanes is not None
+    sources = _balanced_in_lanes(team, seeds) if balances_first else partial(one_hot, seeds)
     raw, n_iter, converged = spread(team, sources, seeds.n_classes, settings, "LGC", saver)
-    if settings.class_balance:
-        shortlist = None if seeds.lanes is None else find_shortlist(team, seeds)
-        balance_classes(team, raw, seeds.n_own_classes, shortlist)
+    if settings.class_balance and not balances_first:
+        balance_classes(team, raw, seeds.n_classes, None)
     report = Report("lgc", n_iter)
     report.tell_stop("spreading", converged)
     outcome = publish(team, seeds, raw.__getitem__, reached_from(team, seeds.rows), report)
