@@ -22,7 +22,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -33,7 +33,7 @@ import pandas as pd
 import zarr
 from PIL import Image
 
-from benchmarks.report import print_table
+from benchmarks.report import print_table, results
 from emsl_dist import text, vision
 from emsl_dist.embedding import Compute
 from emsl_dist.vision.decode import decode, resize
@@ -247,12 +247,8 @@ def main() -> None:
     parsers[texts].add_argument("--model", default=text.DEFAULT_MODEL)
     parsers[models].add_argument("names", nargs="+")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(printed := io.StringIO()):
-        print(f"Written by `python -m benchmarks.embedding {args.run.__name__}`.\n")
+    with tempfile.TemporaryDirectory() as folder, results(f"embedding-{args.run.__name__}"):
         args.run(args, Path(folder))
-    print(printed.getvalue())
-    (results := ROOT / "benchmarks/results").mkdir(exist_ok=True)
-    (results / f"embedding-{args.run.__name__}.md").write_text(printed.getvalue().rstrip() + "\n")
 
 
 if __name__ == "__main__":

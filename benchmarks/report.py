@@ -24,7 +24,7 @@ def results(name: str) -> Iterator[None]:
     """Keep what is printed in benchmarks/results/, with the command."""
     with redirect_stdout(io.StringIO()) as text:
         command = [f"benchmarks.{Path(sys.argv[0]).stem}"]
-        command += ["PATH" if "/" in word else word for word in sys.argv[1:]]
+        command += ["PATH" if Path(word).is_absolute() else word for word in sys.argv[1:]]
         print(f"Written by `python -m {' '.join(command)}`.\n")
         yield
     (Path(__file__).parent / f"results/{name}.md").write_text(text.getvalue().rstrip() + "\n")

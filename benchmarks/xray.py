@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import report
 from emsl_dist import EMS1L, LGC, AutoLabeller, InputError, build_graph
 from emsl_dist.cli.options import add_cluster_options, cluster, positive_int
 from emsl_dist.graph.reduction import Reduction
@@ -185,7 +186,8 @@ def main() -> None:
             results = run(args, f"{folder}/graph.zarr")
     except InputError as error:
         parser.error(str(error))
-    print_table(results, args.shares)
+    with report.results(f"xray-{args.split}"):
+        print_table(results, args.shares)
     if args.plot:
         plot(results, args.shares, args.plot)
 
