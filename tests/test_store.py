@@ -185,7 +185,7 @@ def test_a_graph_in_memory_outlives_its_original_through_pickle():
     assert (twin.to_scipy() != W).nnz == 0 and twin.ids.tolist() == IDS
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_store_of_every_format_opens_whole(version, tmp_path):
     """The archive is a store as that format's first release wrote it. Never write it again."""
     with zipfile.ZipFile(Path(__file__).parent / f"fixtures/format-{version}.zip") as archive:

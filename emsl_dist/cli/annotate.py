@@ -2,9 +2,8 @@
 
 import argparse
 
-from emsl_dist.cli.label_options import add_label_options
+from emsl_dist.cli.label_options import add_group_options, add_label_options
 from emsl_dist.cli.options import Commands, add_cluster_options, deferred
-from emsl_dist.cli.review import add_group_options
 
 
 def register(commands: Commands) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from emsl_dist.cli.feature_options import add_features_argument
 from emsl_dist.cli.graph import add_graph_options
-from emsl_dist.cli.label_options import add_label_options
+from emsl_dist.cli.label_options import add_group_options, add_label_options
 from emsl_dist.cli.options import (
     Commands,
     add_cluster_options,
@@ -59,14 +59,7 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
         help="a class's share of all samples, if you know it; repeat for every class",
     )
     parser.add_argument("--restart", action="store_true", help="discard an interrupted fit")
-    grouping = parser.add_mutually_exclusive_group()
-    grouping.add_argument(
-        "--group-column",
-        metavar="NAME",
-        help="the labels' column of patients or other groups, whose samples are held out together "
-        "and inform one another (default: Patient ID, if there is one)",
-    )
-    grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
+    add_group_options(parser)
     add_solution(parser)
     add_prediction_options(parser)
     add_label_options(parser)

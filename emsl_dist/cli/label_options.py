@@ -107,3 +107,14 @@ def _earlier_jobs(args: argparse.Namespace) -> list[tuple[list[str], bool]]:
                 solution = Solution.open(store, name)
                 jobs.append((solution.classes, solution.multilabel))
     return jobs
+
+
+def add_group_options(parser: argparse.ArgumentParser) -> None:
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument(
+        "--group-column",
+        metavar="NAME",
+        help="the labels' column of patients or other groups, whose samples are held out together "
+        "and inform one another (default: Patient ID, if there is one)",
+    )
+    grouping.add_argument("--no-groups", action="store_true", help="ignore that column")

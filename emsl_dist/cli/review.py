@@ -1,8 +1,6 @@
 """The arguments of `emsl review`, which says how good a result is with no truth but the labels."""
 
-import argparse
-
-from emsl_dist.cli.label_options import add_label_options
+from emsl_dist.cli.label_options import add_group_options, add_label_options
 from emsl_dist.cli.options import Commands, add_cluster_options, deferred
 
 
@@ -31,14 +29,3 @@ def register(commands: Commands) -> None:
     add_label_options(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.review:review"))
-
-
-def add_group_options(parser: argparse.ArgumentParser) -> None:
-    grouping = parser.add_mutually_exclusive_group()
-    grouping.add_argument(
-        "--group-column",
-        metavar="NAME",
-        help="the labels' column of patients, whose samples are held out together (default: "
-        "Patient ID, if there is one)",
-    )
-    grouping.add_argument("--no-groups", action="store_true", help="ignore that column")

@@ -26,6 +26,7 @@ from emsl_dist.store.graph_store import GraphStore, StoredIds, check_target
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import check_name
 
+_TELLING = 30  # held-out labels, below which an estimate without its interval misleads
 logger = logging.getLogger("emsl_dist")
 
 
@@ -76,9 +77,11 @@ class _Labelling:
             result.report.method,
             args.output,
         )
-        if result.report.accuracy is not None and not self.labels.multilabel:
+        held_out = result.report.held_out
+        if result.report.accuracy is not None and held_out and held_out.judged.sum() >= _TELLING:
             logger.info(
-                "About %.0f %% should be right. `emsl review` says more.",
+                "If the labels are a random sample, about %.0f %% should be right. "
+                "`emsl review` gives an interval.",
                 100 * result.report.accuracy,
             )
 
