@@ -140,14 +140,14 @@ def shortlists(args: argparse.Namespace, folder: Path) -> None:
 
     def error(kind: type, amount: float, dense_values: int) -> str:
         with dask.config.set({"emsl.dense-values": dense_values}):
-            draws = (draw_labels(truth, amount, seed) for seed in range(3))
+            draws = (draw_labels(truth, amount, seed) for seed in range(2))
             wrong = [(kind().fit(graph, y).transduction_ != truth)[y < 0] for y in draws]
         return f"{100 * np.mean(wrong):.2f}"
 
     for kind in (AutoLabeller, EMS1L, LGC):
-        for name, amount in {"1/class": 1, "5/class": 5, "10%": 0.1}.items():
+        for name, amount in {"5/class": 5, "10%": 0.1}.items():
             rows.append([kind.__name__, name, *(error(kind, amount, n) for n in (2**25, 1))])
-    print("Error in percent on CLINC150, as the mean of three draws.\n")
+    print("Error in percent on CLINC150, as the mean of two draws.\n")
     print_table(["", "Labels", "All 150 scores", "Shortlists"], rows)
 
 
