@@ -6,6 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,15 +64,24 @@ class Allocator:
             return self._freed[size].pop()
         if self._unused is None or self._unused[2] < size:
             length = max(size, _SEGMENT_BYTES)
-            with tempfile.TemporaryFile(dir=self.folder) as file:
-                file.truncate(length)
-                if hasattr(os, "posix_fallocate"):  # so that a full disk is an error, not SIGBUS
-                    os.posix_fallocate(file.fileno(), 0, length)
-                self._unused = mmap.mmap(file.fileno(), length), 0, length
+            self._unused = _map_new_file(self.folder, length), 0, length
         segment, start, room = self._unused
         self._unused = segment, start + size, room - size
         self.spilled_bytes += size
         return segment, start, size
+
+
+def _map_new_file(folder: str | None, length: int) -> mmap.mmap:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.truncate(length)
+        if hasattr(os, "posix_fallocate"):  # so that a full disk is an error, not SIGBUS
+            os.posix_fallocate(file.fileno(), 0, length)
+        segment = mmap.mmap(file.fileno(), length)
+    # After an eviction every page that is written faults again, so large pages save most of the
+    # cost of spilling. Not every system has them.
+    with suppress(AttributeError, OSError):
+        segment.madvise(mmap.MADV_HUGEPAGE)
+    return segment
 
 
 def evict(extent: Extent) -> None:
