@@ -1,12 +1,14 @@
 """The features array that embedding writes, and the finished batches kept beside it meanwhile."""
 
+import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
+import locket
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
@@ -19,6 +21,7 @@ from emsl_dist.version import __version__
 CHUNK_BYTES = 16_000_000
 ROW_KEYS = "keys.npz"
 BATCH_KEYS = "batches.json"  # what version 0.1.0 wrote in its place
+_LOCK = "lock"
 _CODECS = (ZstdCodec(level=1), Crc32cCodec())
 _DAMAGE = (FileNotFoundError, ValueError, KeyError, RuntimeError)
 
@@ -57,14 +60,8 @@ class FeaturesOutput:
         except OSError as error:
             raise InputError(f"Cannot write {self.location}: {error}.") from error
         (self.partial / "probe").remove()
-        if not (names := self.partial.names()):
-            self.partial.remove()
-        self._kept = _KeptRows(exact)
-        readers = [*_chunk_readers(self.location), *_chunk_readers(self._staged)]
-        readers += [partial(_read_batch, self.partial / x) for x in names if x.endswith(".npz")]
-        for read in readers:
-            with suppress(*_DAMAGE):
-                self._kept.add(read(), read)
+        self.partial.remove_if_empty()
+        self._kept = self._find_rows(exact)
 
     def has(self, keys: np.ndarray) -> np.ndarray:
         return self._kept.find(keys) >= 0
@@ -80,33 +77,73 @@ class FeaturesOutput:
 
     def finish(self, keys: np.ndarray, ids: np.ndarray, attributes: dict[str, Any]) -> int:
         """Make the array of these rows, unless it is there already, and return its width."""
-        flags = self.flags(keys)
-        precision = "auto" if (flags & APPROXIMATE).any() else "float32"
-        attributes = {**attributes, "precision": precision, "ids": "ids"}
-        if (width := self._width_if_current(keys, ids, attributes)) is None:
-            # Rows may be wanted in any order, so each source is read once, into one plain file.
-            folder = self.partial.url if self.partial.is_local and self.partial.exists() else None
-            with tempfile.TemporaryFile(dir=folder) as file:
-                places, width = self._kept.copy(keys, file)
-                self._write_features(file, places, width, attributes)
-            zarr.create_array(
-                f"{self._staged}/ids",
-                data=ids,
-                chunks=(min(len(ids), 100_000),),
-                compressors=_CODECS,
-            )
-            (self._staged / ROW_KEYS).write_arrays({"keys": keys, "flags": flags})
-            self._move_into_place()
-        self.discard_batches()
+        with self._last_turn():
+            # Another command may have replaced the array, or taken the batches, since the start.
+            self._kept = self._find_rows(self._kept.exact)
+            if not self.has(keys).all():
+                raise OSError(
+                    "The input changed while it was embedded, or another command wrote "
+                    f"{self.location} meanwhile. Run the same command again."
+                )
+            flags = self.flags(keys)
+            precision = "auto" if (flags & APPROXIMATE).any() else "float32"
+            attributes = {**attributes, "precision": precision, "ids": "ids"}
+            if (width := self._width_if_current(keys, ids, attributes)) is None:
+                width = self._stage(keys, ids, flags, attributes)
+                self._move_into_place()
         return width
 
     def discard_batches(self) -> None:
-        self.partial.remove()
+        with self._last_turn():
+            pass
+
+    @contextmanager
+    def _last_turn(self) -> Iterator[None]:
+        """Keep other commands from finishing meanwhile, and clear up if the block succeeds."""
+        if not self.partial.is_local:
+            yield
+            self.partial.remove()
+            return
+        lock = self.partial / _LOCK
+        os.makedirs(self.partial.url, exist_ok=True)
+        with ExitStack() as stack:
+            with suppress(OSError):  # some cluster file systems have no locks
+                stack.enter_context(locket.lock_file(lock.url))
+            yield
+            for name in self._unfinished():
+                (self.partial / name).remove()
+        with suppress(OSError):  # Windows keeps a file that another command has open
+            lock.remove()
+        self.partial.remove_if_empty()
+
+    def _unfinished(self) -> list[str]:
+        return [name for name in self.partial.names() if name != _LOCK]
+
+    def _find_rows(self, exact: bool) -> "_KeptRows":
+        kept, batches = _KeptRows(exact), [x for x in self._unfinished() if x.endswith(".npz")]
+        readers = [*_chunk_readers(self.location), *_chunk_readers(self._staged)]
+        for read in readers + [partial(_read_batch, self.partial / name) for name in batches]:
+            with suppress(*_DAMAGE):
+                kept.add(read(), read)
+        return kept
+
+    def _stage(
+        self, keys: np.ndarray, ids: np.ndarray, flags: np.ndarray, attributes: dict[str, Any]
+    ) -> int:
+        # Rows may be wanted in any order, so each source is read once, into one plain file.
+        folder = self.partial.url if self.partial.is_local else None
+        with tempfile.TemporaryFile(dir=folder) as file:
+            places, width = self._kept.copy(keys, file)
+            self._write_features(file, places, width, attributes)
+        chunks = (min(len(ids), 100_000),)
+        zarr.create_array(f"{self._staged}/ids", data=ids, chunks=chunks, compressors=_CODECS)
+        (self._staged / ROW_KEYS).write_arrays({"keys": keys, "flags": flags})
+        return width
 
     def _width_if_current(
         self, keys: np.ndarray, ids: np.ndarray, attributes: dict[str, Any]
     ) -> int | None:
-        if self.partial.names():
+        if self._unfinished():
             return None
         with suppress(*_DAMAGE):
             array = zarr.open_array(self.location.url, mode="r")
@@ -180,8 +217,6 @@ class _KeptRows:
     def copy(self, wanted: np.ndarray, file: IO[bytes]) -> tuple[np.ndarray, int]:
         """Write the wanted rows' features to a file. Returns each one's place, and the width."""
         needed, places = np.unique(self.find(wanted), return_inverse=True)
-        if needed[0] < 0:
-            raise OSError("The input changed while it was embedded. Run the same command again.")
         for read, rows in self.sources:
             first, last = np.searchsorted(needed, [rows.start, rows.stop])
             if first < last:
