@@ -13,6 +13,7 @@ from emsl_dist.io.files import atomic_output, check_output
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import Layout, read_predictions, write_predictions
+from emsl_dist.store.location import Location
 
 AWKWARD = ["=1+1", "'=quoted", "@x", "-2+3", "-1", "<script>", 'a,"b"', "a;=1", "007", "NA", "'tis"]
 
@@ -143,3 +144,17 @@ def test_unusable_outputs_are_refused(tmp_path):
             check_output(output, [None, labels])
     check_output(tmp_path / "p.csv", [labels])
     assert {path.name for path in tmp_path.iterdir()} == {"labels.csv", "link.csv"}
+
+
+def test_a_rerun_removes_the_probe_that_a_failing_object_store_kept(monkeypatch, tmp_path):
+    folder = Location(f"memory://{tmp_path.name}")
+
+    def refuse(*_):
+        raise PermissionError("AccessDenied")
+
+    with monkeypatch.context() as failing, pytest.raises(InputError, match="AccessDenied"):
+        failing.setattr(type(folder.filesystem), "rm_file", refuse)
+        check_output(f"{folder}/p.csv")
+    assert len(folder.names()) == 1
+    check_output(f"{folder}/p.csv")
+    assert folder.names() == []

@@ -86,10 +86,12 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
     for source in inputs:
         if source is not None and _is_same_file(path, source):
             raise InputError(f"{path}: this is also the input {source}. Choose another output.")
-    probe = target.parent / _draft_name(target)
+    # An object store is not searched for leftovers, so there the next probe takes this one's name.
+    probe = target.parent / _draft_name(target, "" if target.is_local else "probe")
     try:
         probe.write(b"")
-        probe.filesystem.rm_file(probe.path)
+        with suppress(FileNotFoundError):  # another command has cleared up
+            probe.filesystem.rm_file(probe.path)
     except (OSError, NotImplementedError) as error:
         reason = getattr(error, "strerror", None) or str(error) or "a read-only kind of URL"
         raise InputError(f"{path}: cannot be written ({reason}). Choose another output.") from error
