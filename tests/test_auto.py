@@ -108,6 +108,15 @@ def test_one_label_a_class_gives_fixed_weights(digits):
     assert error(model.transduction_, truth[:600], y) < 0.2
 
 
+def test_held_out_labels_of_one_class_do_not_move_the_weights(digits):
+    X, truth = digits[0][:600], digits[1][:600] < 3
+    y = draw_labels(truth.astype(int), 1, 0)
+    fixed = AutoLabeller().fit(X, y).trust_
+    y[np.flatnonzero(~truth)[:9]] = 0
+    model = AutoLabeller().fit(X, y)
+    assert model.trust_ == fixed and "fixed" in model.report_.note
+
+
 def test_workers_give_the_same_bits(faint, graph, model, client):
     shared = AutoLabeller(client).fit(graph, faint[2])
     np.testing.assert_array_equal(shared.label_distributions_, model.label_distributions_)

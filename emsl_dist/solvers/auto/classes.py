@@ -81,6 +81,7 @@ class ClassPanel:
 
     def weigh(self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Blend:
         own = np.arange(len(values)), values
+        weights = weights * can_weigh(values, weights > 0)
 
         def loss(odds: np.ndarray) -> tuple[float, np.ndarray]:
             logs = log_softmax(odds, axis=1)
@@ -208,6 +209,11 @@ class ClassPanel:
         self.wide.spread(smoothed, *_SPREADS[name])
         self.team.each(lambda block: normalise(smoothed[block]))
         return smoothed
+
+
+def can_weigh(classes: np.ndarray, judged: np.ndarray) -> bool:
+    """Held-out labels of one class would reward whichever source gives that class to every row."""
+    return len(np.unique(classes[judged])) > 1
 
 
 def second_moments(rows: np.ndarray) -> np.ndarray:

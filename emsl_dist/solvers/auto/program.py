@@ -10,7 +10,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l
-from emsl_dist.solvers.auto.classes import ClassPanel
+from emsl_dist.solvers.auto.classes import ClassPanel, can_weigh
 from emsl_dist.solvers.auto.shortlisted import ShortlistPanel
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
@@ -104,7 +104,8 @@ def _weigh_classes(
     odds, _, blend, judged = stack.stack(team, panel, held, n_done, save)
     held_out, doubt = stack.report_held_out(team, panel, held, blend, judged)
     report = replace(report, method="auto", held_out=held_out, model=panel.own_view(blend))
-    report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), judged)
+    weighed = judged & can_weigh(seeds.values, judged)
+    report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), weighed)
     return odds, doubt, report
 
 
