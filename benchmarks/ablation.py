@@ -22,6 +22,7 @@ from emsl_dist.graph import reduction
 from emsl_dist.solvers import blend, sizes, start
 
 SETS = ("cifar10", "words", "shuttle", "vowel", "glass", "sonar", "pima", "blobs")
+SETS += ("fashion-embedded", "rare")  # chosen to show the failures that two rules guard against
 AMOUNTS = (1, 5, 0.1)
 _MOST_ROWS = 6000
 _fit_dense, _prepared, _pool_sizes = reduction._fit_dense, reduction._prepared, sizes.pool_sizes
@@ -94,6 +95,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     rows = [trial for name in args.sets for trial in trials(name, args.data, args.draws)]
     results = pd.DataFrame(rows, columns=["set", "rule", "labels", "error", "error by class"])
+    print("# What each rule is worth\n\nWritten by `python -m benchmarks.ablation --data DIR`.\n")
     for measure in ("error", "error by class"):
         print(f"## Points of {measure} that a rule saves, over 1 and 5 labels a class and 10 %\n")
         table = results[results["rule"] != ""].pivot_table(measure, "rule", "set", sort=False)

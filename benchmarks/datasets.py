@@ -38,7 +38,8 @@ _TABLES = {
     "ionosphere": ("Ionosphere", "Class"),
 }
 EMBEDDINGS = (*_TEXTS, *_PICTURES)
-NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", "words", "blobs", *_TABLES)
+_DERIVED = ("longtail", "words", "blobs", "rare")
+NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", *_DERIVED, *_TABLES)
 # The other tables, and the word counts, are for tuning and for the ablation.
 UNTUNED_TABLES = ("letter", "satellite", "vehicle", "dna", "ionosphere")
 REPORTED = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", *UNTUNED_TABLES)
@@ -61,6 +62,8 @@ def load(name: str, data_dir: str | Path | None = None) -> tuple[np.ndarray, np.
         X, y = _BUNDLED[name](return_X_y=True)
     elif name == "blobs":  # generated: unequal clusters that just touch
         X, y = sklearn.datasets.make_blobs([60, 200, 600], centers=np.eye(3, 2) * 5, random_state=0)
+    elif name == "rare":  # generated: two rare classes that overlap two common ones
+        X, y = sklearn.datasets.make_blobs([1500, 800, 30, 12], 5, cluster_std=3, random_state=0)
     elif data_dir is None:
         raise ValueError(f"{name} is read from a folder: pass --data DIR")
     elif name == "longtail":
