@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.special import entr
 
 from emsl_dist import EMS1L, LGC, ActiveLearner, Graph, InputError, build_graph
@@ -54,14 +55,31 @@ def test_scores_equal_a_refit_for_each_candidate_and_class(small, strategy, loss
     T = dense_propagator(W, form.get("alpha", 0.5), form.get("hops", 4))
     far = dense_propagator(W, 0.99) @ Y
     guide = normalised((far / far.sum(axis=0)) ** form.get("guidance", 5))
-    even = form.get("exploration", 0.2)
-    pseudo_counts = form.get("prior", 2) / 60 * (3 * (1 - even) * guide + even)
+    pseudo_counts = form.get("prior", 2) / 60 * 3 * guide  # few labels, and no row is remote
     rows = np.flatnonzero(y == -1)
     expected = [refit_gain(T, Y, pseudo_counts, np.eye(60)[row], loss) for row in rows]
 
     learner = ActiveLearner(graph, y, strategy, n_candidates=None, **form)
     np.testing.assert_allclose(learner.score_rows(rows), expected, rtol=1e-3, atol=3e-4)
     assert learner.query(1) == rows[np.argmax(expected)]
+
+
+@pytest.mark.parametrize(("n_labels", "everywhere"), [(20, 0), (75, 0.5), (110, 1)])
+def test_exploration_reaches_remote_rows_first_and_then_all(n_labels, everywhere):
+    n = 200  # a path, whose labels are all at one end
+    W = sp.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1], format="csr")
+    y = np.where(np.arange(n) < n_labels, np.arange(n) >= 10, -1)
+    Y, T = (y[:, None] == np.arange(2)).astype(float), dense_propagator(W, 0.5, 4)
+    far = dense_propagator(W, 0.99) @ Y
+    far /= far.sum(axis=0)
+    reach = far.sum(axis=1, keepdims=True)
+    even = 0.2 * np.maximum(1 - 8 * reach / reach.mean(), everywhere)
+    pseudo_counts = 2 / n * (2 * (1 - even) * normalised(far**5) + even)
+    rows = n_labels + np.arange(0, 30, 3)
+    expected = [refit_gain(T, Y, pseudo_counts, np.eye(n)[row], entropy) for row in rows]
+
+    learner = ActiveLearner(Graph.from_scipy(W, n_blocks=3), y)
+    np.testing.assert_allclose(learner.score_rows(rows), expected, rtol=0.01, atol=1e-3)
 
 
 def test_multilabel_scores_add_up_the_findings(small):

@@ -83,7 +83,9 @@ def test_a_pending_row_turns_the_choice_elsewhere(islands):
     learner = ActiveLearner(islands[0], y, n_candidates=None)
     first, second = learner.query(2)
     assert learner.query(1, pending=[first]) == second
-    assert learner.query(1, skip=[first]) != second
+    beside = islands[0].to_scipy()[[first]].argmax()
+    assert learner.query(1, skip=[beside]) == first
+    assert learner.query(1, pending=[beside]) != first
 
 
 @pytest.mark.parametrize("cell", ["Effusion", "No Finding"])

@@ -25,6 +25,9 @@ from emsl_dist.solvers.shortlist.resolve import resolve
 
 Nodes = np.ndarray | slice
 
+_REMOTE = 1 / 8  # of the mean far score
+_LABELS_TO_EXPLORE = 50, 100  # over which exploration spreads from remote rows to all
+
 
 @dataclass(frozen=True)
 class Model:
@@ -34,6 +37,7 @@ class Model:
     guidance: float  # the pseudo-counts follow the far scores to this power
     class_balance: bool
     exploration: float = 0.0  # the share of the pseudo-counts that is even, whatever "far" says
+    n_labels: int = 0
 
 
 def table_shape(seeds: Seeds) -> tuple[int, int]:
@@ -129,14 +133,21 @@ def weigh_evidence(team: Team, model: Model) -> BlockArray:
 
     Out of the labels' short reach, a row is then about as uncertain as the predictor is. The even
     share keeps some doubt there, or a region that is confidently wrong would never be visited.
+    A few dozen labels leave nearly every row out of reach, and even pseudo-counts everywhere would
+    only seek dense regions: then only rows that the far scores hardly reach get them.
     """
     scores, factor = team.kept(Scores), _balance(team, model)
     # A rare finding's small chance is already calibrated, and a lone class says nothing.
     power = min(model.guidance, 1) if len(factor) > 1 else model.guidance * (factor > 0).all()
-    even = np.float32(model.exploration if len(factor) == 1 else 0)
+    exploration = np.float32(model.exploration if len(factor) == 1 else 0)
+    everywhere = np.float32(np.interp(model.n_labels, _LABELS_TO_EXPLORE, [0, 1]))
+    total = team.sum(lambda block: np.sum(scores.far[block] * factor, dtype=np.float64))
+    remote = np.float32(_REMOTE * total / team.n_rows + 1e-30)
 
     def combine(block: Block) -> np.ndarray:
-        far = distributions(scores.far[block] * factor)
+        far = scores.far[block] * factor
+        even = exploration * np.clip(1 - far.sum(axis=2, keepdims=True) / remote, everywhere, 1)
+        far = distributions(far)
         guide = distributions((far * far.shape[2]) ** np.float32(power))
         guide = (1 - even) * guide + even / far.shape[2]
         return scores.near[block] + np.float32(model.prior * far.shape[2]) * guide

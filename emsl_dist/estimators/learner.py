@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from functools import wraps
+from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
@@ -271,6 +272,7 @@ class ActiveLearner:
 
     def _adopt(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._model = replace(self._model, n_labels=len(ledger.seeds.rows))
         self._cached: tuple[np.ndarray, Any] | None = None
         self._in_lanes = needs_lanes(self.graph.n_samples, ledger.seeds)
         self._session.n_columns = N_LANES if self._in_lanes else int(np.prod(ledger.shape))
