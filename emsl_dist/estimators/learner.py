@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from functools import wraps
 from dataclasses import replace
+from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
