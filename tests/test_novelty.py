@@ -34,7 +34,7 @@ def graph(digits):
     return build_graph(digits[0], n_blocks=3)
 
 
-@pytest.mark.parametrize("kind", ["features", "matrix", "findings", "few cells"])
+@pytest.mark.parametrize("kind", ["features", "matrix", "findings", 100, 150, 200])
 def test_withheld_digits_are_ranked_first_and_form_the_largest_groups(
     kind, graph, digits, monkeypatch
 ):
@@ -44,8 +44,8 @@ def test_withheld_digits_are_ranked_first_and_form_the_largest_groups(
         graph = Graph.from_scipy(graph.to_scipy(), n_blocks=2)
     elif kind == "findings":
         y = np.where(y[:, None] < 0, -1, y[:, None] == np.arange(7))
-    elif kind == "few cells":
-        monkeypatch.setattr(groups, "_MOST_CELLS", 150)
+    elif isinstance(kind, int):  # fewer cells than novel rows, as in a large job
+        monkeypatch.setattr(groups, "_MOST_CELLS", kind)
     scores, is_novel, found = survey(graph, y)
     assert roc_auc_score(truth >= 8, scores) > 0.97
     assert is_novel[truth >= 8].mean() > 0.8 and (truth[is_novel] >= 8).mean() > 0.7

@@ -5,6 +5,7 @@ graph of those cells leaves the blocks, and it is clustered by merging.
 """
 
 import heapq
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from emsl_dist.solvers.seeds import Seeds
 _KNOWN, _FREE = -2, -1
 _MOST_CELLS = 3000
 _MOST_ROUNDS = 100
+# Cells take a row's heavy edges first: one that crosses a light edge can join two classes.
+_STRENGTHS = 0.5, 0.0
 _LEAST_TIE = 0.06
 _LEAST_BORDER = 0.45
 _LEAST_COHESION = 0.5  # of a group's edge weight, which must stay within it
@@ -97,10 +100,12 @@ def _grow_cells(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[Values, int
         chosen = np.random.default_rng(block.index).permutation(nodes)[: quotas[block.index]]
         cells[block][chosen] = quotas[: block.index].sum() + np.arange(len(chosen))
 
-    def grow(block: Block) -> int:
+    def grow(block: Block, strength: float) -> int:
         cell = so_far(block)
         tails, heads, weights = _edges(block, cell == _FREE)
-        offers = np.flatnonzero(cell[heads] >= 0)
+        heaviest = np.zeros(block.n_rows, weights.dtype)
+        np.maximum.at(heaviest, tails, weights)
+        offers = np.flatnonzero((cell[heads] >= 0) & (weights >= strength * heaviest[tails]))
         offers = offers[np.argsort(-weights[offers], kind="stable")]
         nodes, strongest = np.unique(tails[offers], return_index=True)
         cells[block][nodes] = cell[heads[offers[strongest]]]
@@ -111,10 +116,11 @@ def _grow_cells(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[Values, int
     quotas = np.ceil(counts * min(_MOST_CELLS / max(counts.sum(), 1), 1)).astype(int)
     team.each(plant)
     so_far = team.with_halo(cells)
-    for _ in range(_MOST_ROUNDS):
-        if not team.sum(grow):
-            break
-        so_far = team.with_halo(cells)
+    for strength in _STRENGTHS:
+        for _ in range(_MOST_ROUNDS):
+            if not team.sum(partial(grow, strength=strength)):
+                break
+            so_far = team.with_halo(cells)
     return so_far, int(quotas.sum())
 
 
