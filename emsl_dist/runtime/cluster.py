@@ -108,10 +108,16 @@ def join_cluster(address: str) -> Iterator[Client]:
     except OSError as error:
         raise ClusterError(f"No scheduler answers at {address}: {error}") from error
     # Dask logs a long traceback when it loses its scheduler, and a ClusterError says it better.
-    log, is_brief = logging.getLogger("distributed.client"), lambda record: not record.exc_info
-    log.addFilter(is_brief)
+    logs = [logging.getLogger(f"distributed.{name}") for name in ("client", "batched")]
+    for log in logs:
+        log.addFilter(_is_brief)
     try:
         with client:
             yield client
     finally:
-        log.removeFilter(is_brief)
+        for log in logs:
+            log.removeFilter(_is_brief)
+
+
+def _is_brief(record: logging.LogRecord) -> bool:
+    return not record.exc_info
