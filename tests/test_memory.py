@@ -4,7 +4,7 @@ import pytest
 
 from emsl_dist import EMS1L, ActiveLearner, InputError, build_graph
 from emsl_dist.graph.partition import Capacity, choose_n_blocks
-from emsl_dist.runtime import executors
+from emsl_dist.runtime import executors, layout
 from emsl_dist.runtime.cluster import embedded_cluster
 from emsl_dist.runtime.memory import Allocator, evict
 
@@ -58,6 +58,24 @@ def test_a_job_that_cannot_fit_is_refused_with_what_it_needs(digits, monkeypatch
         EMS1L().fit(graph, digits[2])
     with pytest.raises(InputError, match="needs a memory limit"):
         choose_n_blocks(10**6, 10, 1024, Capacity(2, 10**8, 1))
+
+
+def test_a_plan_counts_the_halo_that_a_worker_really_reads(monkeypatch):
+    graph = build_graph(np.random.default_rng(0).random((6000, 4)), n_blocks=32)
+    store, W = graph.store, graph.to_scipy()
+    seat = layout.assign_blocks(store.blocks, [1, 1])[0]
+    held = np.flatnonzero(np.array(seat.owners) == 0).tolist()
+    own = np.concatenate([store.read("rows", block) for block in held])
+    listed = np.concatenate([store.read_candidates(block).rows.ravel() for block in held])
+    read = {*W[own].indices, *listed} - {*own, -1}
+    assert layout.count_foreign(store, seat) == len(read) > 0
+
+    def budget(worth_counting):
+        monkeypatch.setattr(layout, "_WORTH_COUNTING", worth_counting)
+        return layout.plan_memory(store, seat, 2000, 2**36, None)[1]
+
+    # Counting frees the room of over 500 rows of scores, which the bound would hold back.
+    assert budget(0) - budget(1) > 500 * 4 * 4 * 2000
 
 
 def test_workers_too_small_to_start_are_refused():

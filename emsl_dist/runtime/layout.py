@@ -21,6 +21,7 @@ _LIST_BYTES = 400
 _FIELDS_PER_NODE = 6
 _SHARED_FIELDS = 2  # in use at once
 _TEMPORARIES_PER_NODE = 6
+_WORTH_COUNTING = 0.1  # of the limit: a smaller bound on the halo saves reading all the lists
 
 
 @dataclass(frozen=True)
@@ -67,23 +68,41 @@ def _feature_bytes(store: GraphStore) -> int:
     return min(4 * store.manifest["model"]["offset"][0], _MOST_FEATURE_BYTES) + _LIST_BYTES
 
 
-def _shared_bytes(store: GraphStore, blocks: Sequence[BlockSummary], n_columns: int) -> int:
+def count_foreign(store: GraphStore, seat: Seat) -> int:
+    """How many rows of other members are neighbours of this one's, in W or in the longer lists."""
+    is_foreign, is_read = np.asarray(seat.owners) != seat.rank, np.zeros(store.n_rows, bool)
+    for kind in ("halo", "candidate") if store.has("candidate_rows") else ("halo",):
+        for index in np.flatnonzero(~is_foreign).tolist():
+            rows, blocks = store.read(f"{kind}_rows", index), store.read(f"{kind}_blocks", index)
+            is_read[rows[(rows >= 0) & is_foreign[blocks]]] = True
+    return int(is_read.sum())
+
+
+def _shared_bytes(store: GraphStore, seat: Seat, n_columns: int, limit: int) -> int:
     """The tables that all of a member's blocks read, which cannot spill, and the messages."""
+    blocks = _blocks_of(store, seat)
     n_own = sum(block.n_rows for block in blocks)
     others = 1 - n_own / store.n_rows  # of a halo, no more than this share is likely to be theirs
     n_foreign = min(others * sum(block.n_halo for block in blocks), store.n_rows - n_own)
-    row = 4 * padded_width(n_columns)
-    return int((n_own + n_foreign) * (_SHARED_FIELDS * row + 8) + n_foreign * 2 * 4 * n_columns)
+    per_own = _SHARED_FIELDS * 4 * padded_width(n_columns) + 8
+    per_foreign = per_own + 2 * 4 * n_columns
+    if n_foreign * per_foreign > _WORTH_COUNTING * limit:
+        n_foreign = min(n_foreign, count_foreign(store, seat))
+    return int(n_own * per_own + n_foreign * per_foreign)
+
+
+def _blocks_of(store: GraphStore, seat: Seat) -> list[BlockSummary]:
+    return [b for b, owner in zip(store.blocks, seat.owners, strict=True) if owner == seat.rank]
 
 
 def plan_memory(
     store: GraphStore, seat: Seat, n_columns: int, limit: int, folder: str | None
 ) -> tuple[Seat, int]:
     """The seat with as many threads as fit in memory, and the bytes that may stay resident."""
-    blocks = [b for b, owner in zip(store.blocks, seat.owners, strict=True) if owner == seat.rank]
+    blocks = _blocks_of(store, seat)
     per_thread = max(working_bytes(*block[:3], n_columns) for block in blocks)
     fixed = psutil.Process().memory_info().rss + _COMPILER_BYTES
-    fixed += _shared_bytes(store, blocks, n_columns)
+    fixed += _shared_bytes(store, seat, n_columns, limit)
     room = int(limit * _USABLE_SHARE) - fixed
     if room < per_thread:
         raise InputError(
