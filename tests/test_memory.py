@@ -1,10 +1,12 @@
+import dask
 import numpy as np
 import psutil
 import pytest
 
-from emsl_dist import EMS1L, ActiveLearner, InputError, build_graph
+from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, InputError, build_graph
 from emsl_dist.graph.partition import Capacity, choose_n_blocks
 from emsl_dist.runtime import executors, layout
+from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.cluster import embedded_cluster
 from emsl_dist.runtime.memory import Allocator, evict
 
@@ -49,6 +51,24 @@ def test_a_job_streamed_from_disk_gives_the_same_answer(digits, monkeypatch):
     monkeypatch.setattr(executors, "Allocator", no_room)
     np.testing.assert_equal(answers(), expected)
     assert all(allocator.spilled_bytes for allocator in allocators)
+
+
+@pytest.mark.parametrize("kind", [AutoLabeller, EMS1L, LGC])
+def test_a_thread_fills_the_arrays_of_one_block_at_a_time(kind, digits, monkeypatch, tmp_path):
+    """Spilled pages stay in memory until their block rests."""
+    graph, awake, counts = build_graph(digits[0], n_blocks=4), set(), []
+    zeros, rest = Block.zeros, Block.rest
+
+    def waking(block, *args, **options):
+        awake.add(block.index)
+        counts.append(len(awake))
+        return zeros(block, *args, **options)
+
+    monkeypatch.setattr(Block, "zeros", waking)
+    monkeypatch.setattr(Block, "rest", lambda block: (awake.discard(block.index), rest(block)))
+    with dask.config.set(num_workers=1):
+        kind().fit(graph, digits[2], checkpoint=tmp_path / "saves")
+    assert max(counts) == 1
 
 
 def test_a_job_that_cannot_fit_is_refused_with_what_it_needs(digits, monkeypatch):

@@ -47,7 +47,8 @@ class Saver:
         if not (checkpoint := self.checkpoint):
             return
         team, start = self.team, time.monotonic()
-        size = sum(array[block].nbytes for block in team.blocks for array in arrays.values())
+        # A field is made when first asked for, and only a visit gives its spilled pages back.
+        size = sum(team.each(lambda block: sum(array[block].nbytes for array in arrays.values())))
         is_due = (start - self._last) * self._share >= size * self._seconds_per_byte
         # A run whose driver has died must not write over the work of the run that resumes it.
         is_wanted = team.rank == 0 and is_due and team.is_attended()
