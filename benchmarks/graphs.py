@@ -1,4 +1,4 @@
-"""Adding rows against rebuilding, and the memory of a sparse build. docs/graphs.md reports these.
+"""Adding rows against rebuilding, and the memory of a sparse build. docs/speed.md reports these.
 
 python -m benchmarks.graphs --data DIR few      3 % more rows of Fashion-MNIST
 python -m benchmarks.graphs million             1,000 rows more than a million generated ones

@@ -1,6 +1,6 @@
-"""The cost of a row as graphs grow, and the build beside FAISS. docs/graphs.md reports these.
+"""The cost of a row as graphs grow, and the build beside FAISS. docs/speed.md reports these.
 
-python -m benchmarks.scale runs --rows 400000 4000000 10000000    `emsl run` on generated rows
+python -m benchmarks.scale runs --rows 400000 10000000            `emsl run` on generated rows
 python -m benchmarks.scale faiss                                  400,000 generated rows
 python -m benchmarks.scale faiss --data DIR                       sentence embeddings, all columns
 
@@ -104,7 +104,7 @@ def runs(sizes: list[int], repeats: int, method: str, folder: Path) -> None:
             some = [run_job(job, truth, client, method) for _ in range(1 if measured else repeats)]
             measured[n_rows] = {key: np.median([run[key] for run in some]) for key in some[0]}
             shutil.rmtree(job)
-            with results(f"scale-runs-{method}"):  # so that a run that is cut short leaves these
+            with results(f"scale-runs-{method}-{sizes[-1]}"):  # in case the next size is cut short
                 report_runs(measured)
 
 
