@@ -204,3 +204,22 @@ def test_a_store_of_every_format_opens_whole(version, tmp_path):
     for name in ("new.csv", "p.csv"):
         predicted = pd.read_csv(tmp_path / name)
         assert (predicted["label"] == predicted["id"].str[:3]).all()
+
+
+def test_a_commit_removes_the_shards_that_killed_workers_left_half_written(tmp_path, monkeypatch):
+    def write_after_a_kill(location, part, values):
+        draft = Path(location.url, "c", str(part), "0.killed.partial")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+        drafts.append(draft)
+        return parts.write_part(location, part, values)
+
+    drafts, store = [], tmp_path / "g.zarr"
+    for module in "graph_store", "solution":
+        monkeypatch.setattr(f"emsl_dist.store.{module}.write_part", write_after_a_kill)
+    build_graph(X, store)
+    n_of_graph = len(drafts)
+    (labels := tmp_path / "labels.csv").write_text("id,label\n0,a\n1,b\n")
+    assert main(["propagate", str(store), str(labels), "-o", str(tmp_path / "p.csv")]) == 0
+    assert 0 < n_of_graph < len(drafts) and not any(draft.exists() for draft in drafts)
+    assert Graph.open(store).verify() == []

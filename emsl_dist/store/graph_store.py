@@ -381,6 +381,7 @@ class StoreWriter:
             "generation": self.generation,
         }
         metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}}, indent=1)
+        self.data.remove_drafts()
         self._may_be_committed = True
         try:
             self.pointer.advance(metadata.encode(), self.generation)

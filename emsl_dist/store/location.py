@@ -120,6 +120,12 @@ class Location:
             with suppress(OSError):
                 os.rmdir(self.url)
 
+    def remove_drafts(self) -> None:
+        """Delete what writers that were killed left half written, anywhere in this folder."""
+        if self.is_local:
+            for draft in list(Path(self.url).rglob("*.partial")):
+                draft.unlink(missing_ok=True)
+
     def read(self) -> bytes:
         return self.filesystem.cat_file(self.path)
 

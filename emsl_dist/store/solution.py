@@ -150,6 +150,8 @@ class Solution:
                 receipt = write_whole(self._beside(f"model_{key}"), np.ravel(values))
                 self.model_receipts[key] = receipt
                 model[key] = {"shape": np.shape(values), "receipt": receipt}
+            self.scores.remove_drafts()
+            self._beside("classes").remove_drafts()
             self._check_graph(draft.root)
         saved = {
             "scores": self.scores.name,
