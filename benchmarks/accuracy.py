@@ -1,7 +1,9 @@
 """Error and calibration of the default and its peers, on the same graphs and the same labels.
 
-    python -m benchmarks.accuracy --data DIR --cache DIR > benchmarks/results/accuracy.md
+    python -m benchmarks.accuracy --data DIR --cache DIR --regimes 1/class 5/class 10%
+    python -m benchmarks.accuracy --data DIR --cache DIR --regimes MEGU
 
+These print accuracy.md and accuracy-megu.md of benchmarks/results/.
 The cache keeps each set's graph and every finished trial, so the same command resumes. Empty it
 after changing the code. Seeds from 1000 on are for tuning; reported figures use those from 0.
 """
