@@ -150,7 +150,7 @@ def auc(args: argparse.Namespace, folder: Path) -> None:
         settings = argparse.Namespace(data=args.data, features=features, **protocol)
         (table,) = xray.run(settings, str(folder / f"{number}.zarr")).values()
         tables.append(table.mean(axis=0))
-    rows = zip(["float32", "auto", "Difference"], [*tables, tables[1] - tables[0]], strict=True)
+    rows = zip(["Exact", "Default", "Difference"], [*tables, tables[1] - tables[0]], strict=True)
     header = ["Mean AUC over 5 draws", *(f"{share} % of patients labelled" for share in shares)]
     print_table(header, ([name, *(f"{x:.4f}" for x in row)] for name, row in rows))
 
@@ -243,7 +243,7 @@ def main() -> None:
     for run in (images, archives):
         parsers[run].add_argument("--baseline", type=Path, required=True, metavar="CHECKOUT")
     parsers[auc].add_argument("--data", type=Path, required=True)
-    parsers[auc].add_argument("--exact", required=True, help="the features in float32")
+    parsers[auc].add_argument("--exact", required=True, help="features in float32, by any version")
     parsers[texts].add_argument("--model", default=text.DEFAULT_MODEL)
     parsers[models].add_argument("names", nargs="+")
     args = parser.parse_args()
