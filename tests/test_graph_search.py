@@ -11,6 +11,7 @@ from emsl_dist import ClusterError, StoreError, build_graph
 from emsl_dist.graph import build, descent, search
 from emsl_dist.graph import recall as recalls
 from emsl_dist.graph.search import ByCell, Search
+from emsl_dist.kernels.bounds import tilings
 from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.location import Location
 from emsl_dist.store.shuffle import Inbox, inboxes, send
@@ -28,16 +29,20 @@ def listed_recall(graph, X):
     return (lists[:1000, :, None] == true[:, None]).any(axis=2).mean()
 
 
-@pytest.mark.parametrize("lanes", [8, 32])
+@pytest.mark.parametrize("way", tilings(), ids=lambda way: f"{way.term.__name__}-{way.width}")
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 1200), st.integers(1, 40), st.integers(1, 70), st.sampled_from([0, 2**20]))
-def test_a_search_by_cells_equals_brute_force_with_ties_and_far_points(lanes, n, n_axes, k, offset):
+def test_a_search_by_cells_equals_brute_force_with_ties_and_far_points(way, n, n_axes, k, offset):
     rng = np.random.default_rng(n)
     points = rng.integers(4, size=(n, n_axes)) + offset * rng.integers(2, size=(n, 1))
-    cells, keys, asking = rng.integers(-1, 3, n), rng.permutation(n), rng.integers(n, size=19)
+    cells, keys, asking = (
+        rng.integers(-1, 3, n),
+        rng.permutation(n) << 32 | 7,
+        rng.integers(n, size=19),
+    )
     probes = np.where(rng.random((19, 3)) < 0.7, [0, 1, 2], -1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "lane_count", lambda: lanes)
+        patch.setattr(search, "tilings", lambda: [way])
         searching = Search(points[asking], k, keys[asking])
     searching.offer_by_cell(points, keys, ByCell.of(cells, 3), ByCell.of(probes, 3))
     for query, probed, *found in zip(asking, probes, *searching.found(), strict=True):

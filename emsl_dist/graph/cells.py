@@ -41,11 +41,11 @@ class Cells:
 
     def probes(self, points: np.ndarray, n_cells: int) -> np.ndarray:
         """`nearest`, without the distances."""
-        return np.concatenate([s.keys.astype(np.int32) for s in self._in_slabs(points, n_cells)])
+        return np.concatenate([s.keys for s in self._in_slabs(points, n_cells)])
 
     def _in_slabs(self, points: np.ndarray, n_cells: int) -> Iterator[Neighbours]:
-        n_groups, n_probed = len(self.group_sizes), _LEAST_PROBED_GROUPS + n_cells // 4
-        members, numbers = ByCell.in_runs(self.group_sizes), np.arange(len(self))
+        n_groups, n_probed = len(self.group_sizes), _LEAST_PROBED_GROUPS + n_cells // 8
+        members, numbers = ByCell.in_runs(self.group_sizes), np.arange(len(self)) << 32
         step = _LISTED_AT_ONCE // max(n_cells, 32)
         for start in range(0, max(len(points), 1), step):
             search = Search(points[start : start + step], n_cells)
@@ -53,9 +53,9 @@ class Cells:
                 search.offer(self.centres, numbers)
             else:
                 groups = nearest(points[start : start + step], self._group_centres, n_probed).keys
-                for some in np.hsplit(groups, [1]):  # the nearest first, to set tight limits
+                for some in np.hsplit(groups, [1, 2, 4]):  # the nearest first, to set tight limits
                     search.offer_by_cell(self.centres, numbers, members, ByCell.of(some, n_groups))
-            yield search.found()
+            yield search.found_ids()
 
     @cached_property
     def _group_centres(self) -> np.ndarray:

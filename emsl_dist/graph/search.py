@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emsl_dist.kernels.nearest import group_rows, merge_lists
-from emsl_dist.kernels.probing import PIECE, lane_count, room_for, search_cells
-from emsl_dist.kernels.simd import aligned_zeros, lanes_of
+from emsl_dist.kernels.bounds import Room, tilings
+from emsl_dist.kernels.nearest import group_rows, merge_lists, positions_in
+from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells
+from emsl_dist.kernels.simd import aligned_zeros
 
 
 class Neighbours(NamedTuple):
@@ -54,7 +55,8 @@ class ByCell(NamedTuple):
 class Search:
     """The k nearest of the points that have been offered to each query, except its own key.
 
-    Each pair may be offered once. With `limits`, only points nearer than these are kept.
+    The upper half of a key must tell its point from all others, and breaks ties. Each pair may be
+    offered once. With `limits`, only points nearer than these are kept.
     """
 
     def __init__(
@@ -65,19 +67,19 @@ class Search:
         limits: np.ndarray | None = None,
     ) -> None:
         self.k = k
-        self._queries = _plain(queries, np.float32)
-        self._own_keys = (
-            np.full(len(queries), -1) if own_keys is None else _plain(own_keys, np.int64)
-        )
-        self._limits = np.full(len(queries), np.inf if limits is None else limits, np.float32)
-        shape = len(queries), -(-k // PIECE) * PIECE
-        self._lists = Neighbours(aligned_zeros(shape), aligned_zeros(shape, np.int64))
-        self._lists.distances[:], self._lists.keys[:] = self._limits[:, None], -1
-        self._room = tuple(map(aligned_zeros, room_for(queries.shape[1], lane_count())))
+        own_ids = np.full(len(queries), -1 if own_keys is None else own_keys >> 32, np.int32)
+        limits = np.full(len(queries), np.inf if limits is None else limits, np.float32)
+        lists = aligned_zeros((len(queries), -(-k // PIECE) * PIECE), np.int64)
+        lists[:] = limits.view(np.int32)[:, None].astype(np.int64) << 32
+        self._asking = Asking(_plain(queries, np.float32), own_ids, lists, limits)
+        self._tiling = tilings()[0]
+        self._room = Room.of(queries.shape[1], self._tiling)
+        self._hits = Hits.of(self._room)
+        self._met_keys = [np.array([-1])]
 
     def offer(self, points: np.ndarray, keys: np.ndarray) -> None:
         """Offer every point to every query."""
-        everyone = ByCell.in_runs([len(self._queries)])
+        everyone = ByCell.in_runs([len(self._asking.queries)])
         self.offer_by_cell(points, keys, ByCell.in_runs([len(points)]), everyone)
 
     def offer_by_cell(
@@ -91,27 +93,34 @@ class Search:
         """Offer each cell's members to its askers. `members` may be of only some `cells`."""
         cells = np.arange(len(members.starts) - 1) if cells is None else cells
         bounds = members.starts[:-1], members.starts[1:], *askers.starts[[cells, cells + 1]]
+        ids, is_met = (keys >> 32).astype(np.int32), np.zeros(len(keys), bool)
         search_cells(
-            lanes_of(self._room[0]),
+            *(np.empty(0, f"S{count}") for count in (self._tiling.width, self._tiling.batch)),
             np.column_stack(bounds),
-            (_plain(points, np.float32), _plain(keys, np.int64), members.positions),
-            (self._queries, self._own_keys, askers.positions),
-            (*self._lists, self._limits),
+            Offered(_plain(points, np.float32), ids, members.positions, is_met),
+            askers.positions,
+            self._asking,
             self.k,
             self._room,
+            self._hits,
         )
+        self._met_keys.append(keys[is_met])
+
+    def found_ids(self) -> Neighbours:
+        """`found`, with only the upper half of each key."""
+        ids, distances = np.moveaxis(self._asking.lists[:, : self.k, None].view("<i4"), 2, 0)
+        return Neighbours(np.where(ids, distances.view("<f4"), np.inf), ids - 1)
 
     def found(self) -> Neighbours:
-        distances, keys = (values[:, : self.k].copy() for values in self._lists)
-        distances[keys < 0] = np.inf
-        return Neighbours(distances, keys)
+        (distances, ids), keys = self.found_ids(), np.concatenate(self._met_keys)
+        return Neighbours(distances, keys[positions_in(keys >> 32, ids.ravel())].reshape(ids.shape))
 
 
 def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
     """Each query's k nearest points, with their positions as keys."""
     search = Search(queries, k)
-    search.offer(points, np.arange(len(points)))
-    return search.found()
+    search.offer(points, np.arange(len(points)) << 32)
+    return search.found_ids()
 
 
 def _plain(values: np.ndarray, dtype: type) -> np.ndarray:

@@ -10,7 +10,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
 from emsl_dist.kernels import rounding
 from emsl_dist.kernels.simd import (
@@ -23,9 +22,9 @@ from emsl_dist.kernels.simd import (
     store,
     zeros,
 )
+from emsl_dist.kernels.words import FEATURES, in_every_lane, sum_products, vector_at
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-BITS = 8 if "+avx512vnni" in _FEATURES else 16
+BITS = 8 if "+avx512vnni" in FEATURES else 16
 # VNNI takes the bytes of x as unsigned, so _ZERO stands for 0 there.
 _ROUNDED, _ZERO = (np.int8, 128) if BITS == 8 else (np.int16, 0)
 _round = rounding.round_to_8_bits if BITS == 8 else rounding.round_to_16_bits
@@ -57,12 +56,12 @@ class Weights(NamedTuple):
 
 def is_available() -> bool:
     """Whether numba compiles for a processor with AVX2."""
-    return "+avx2" in _FEATURES
+    return "+avx2" in FEATURES
 
 
 def is_quicker() -> bool:
     """With AVX-512 and no VNNI, float32 is as wide as the AVX2 kernel's int16."""
-    return BITS == 8 or (is_available() and "+avx512f" not in _FEATURES)
+    return BITS == 8 or (is_available() and "+avx512f" not in FEATURES)
 
 
 def can_pack(n_outputs: int, n_inputs: int) -> bool:
@@ -137,66 +136,25 @@ def _tile(_: Any, block: Any, weights: Any, row: Any, panel: Any) -> Any:
         rows = [builder.add(row, index(offset)) for offset in range(_TILE_ROWS)]
         words = builder.bitcast(x.data, _WORDS.element.as_pointer())
         start = builder.mul(panel, index(_TILE_COLUMNS))
-        sums = _sum_products(
+        sums = sum_products(
             builder,
+            BITS,
             [builder.gep(words, [builder.mul(at, index(_PITCH * BITS // 32))]) for at in rows],
             builder.gep(w.data, [builder.mul(start, n_words)]),
             n_words,
+            [_WORDS(None)] * 2,
         )
         for half in range(2):
             column = builder.add(start, index(half * _LANES))
             excess, step, shift = (
-                builder.load(_vector_at(builder, array.data, column, vector), align=4)
+                builder.load(vector_at(builder, array.data, column, vector), align=4)
                 for array, vector in zip(by_output, (_WORDS, _FLOATS, _FLOATS), strict=True)
             )
             for at, row_sums in zip(rows, sums, strict=True):
-                x_step = _in_every_lane(builder, builder.gep(x_steps.data, [at]), _FLOATS)
+                x_step = in_every_lane(builder, builder.gep(x_steps.data, [at]), _FLOATS)
                 value = builder.sitofp(builder.sub(row_sums[half], excess), _FLOATS)
                 value = builder.fadd(builder.fmul(builder.fmul(value, step), x_step), shift)
                 place = builder.add(builder.mul(at, width), column)
-                builder.store(value, _vector_at(builder, out.data, place, _FLOATS), align=4)
+                builder.store(value, vector_at(builder, out.data, place, _FLOATS), align=4)
 
     return types.void(block, weights, row, panel), generate
-
-
-def _sum_products(builder: Any, rows: list[Any], panel: Any, n_words: Any) -> list[list[Any]]:
-    """The inner loop: for each row, two registers of sums over all its words."""
-    sums = [[cgutils.alloca_once_value(builder, _WORDS(None)) for _ in range(2)] for _ in rows]
-    with cgutils.for_range(builder, n_words) as loop:
-        body, index = builder.block, n_words.type
-        columns = builder.gep(panel, [builder.mul(loop.index, index(_TILE_COLUMNS))])
-        halves = [
-            builder.load(_vector_at(builder, columns, index(offset), _WORDS), align=4)
-            for offset in (0, _LANES)
-        ]
-        for row, row_sums in zip(rows, sums, strict=True):
-            word = _in_every_lane(builder, builder.gep(row, [loop.index]), _WORDS)
-            for half, total in zip(halves, row_sums, strict=True):
-                builder.store(_add_products(builder, builder.load(total), word, half), total)
-    # Unrolled, the sums spill out of the registers. LLVM wants a loop's hints to name themselves.
-    no_unrolling = builder.module.add_metadata(["llvm.loop.unroll.disable"])
-    hints = builder.module.add_metadata(["tile", no_unrolling])
-    hints.operands = (hints, no_unrolling)
-    body.terminator.set_metadata("llvm.loop", hints)
-    return [[builder.load(total) for total in row_sums] for row_sums in sums]
-
-
-def _add_products(builder: Any, total: Any, x: Any, w: Any) -> Any:
-    def call(name: str, *args: Any) -> Any:
-        kind = ir.FunctionType(_WORDS, [arg.type for arg in args])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    if BITS == 8:
-        return call("llvm.x86.avx512.vpdpbusd.512", total, x, w)
-    shorts = [builder.bitcast(words, ir.VectorType(ir.IntType(16), 2 * _LANES)) for words in (x, w)]
-    return builder.add(total, call("llvm.x86.avx2.pmadd.wd", *shorts))
-
-
-def _vector_at(builder: Any, data: Any, offset: Any, vector: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-
-
-def _in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
-    empty = vector(ir.Undefined)
-    first = builder.insert_element(empty, builder.load(pointer), _WORDS.element(0))
-    return builder.shuffle_vector(first, empty, _WORDS(None))

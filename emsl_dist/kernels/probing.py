@@ -1,32 +1,79 @@
 """Compare queries with the points of the cells that they probe, and keep each one's nearest few.
 
-Products in SIMD registers give a lower bound of each squared distance. Only a point that may enter
-a list is then measured, by differences, so the result is exact and the same in any order.
+Only a point whose lower bound lets it enter a list is measured, by differences. So the result is
+exact, and the same in any order and on any processor. Those points are noted, measured and listed
+in three loops with few branches, since nothing foretells which they are.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from emsl_dist.kernels.bounds import (
+    LOWER,
+    MARGIN,
+    MOST_PACKED,
+    Room,
+    inlined,
+    multiply,
+    pack,
+    round_rows,
+)
 from emsl_dist.kernels.compiling import compiled
 from emsl_dist.kernels.nearest import squared_distance
-from emsl_dist.kernels.simd import intrinsic, lanes_at_most, load, store
+from emsl_dist.kernels.simd import (
+    count_bits,
+    intrinsic,
+    lane_max,
+    lanes_at_most,
+    load,
+    maximum,
+    minimum,
+    zeros,
+)
+from emsl_dist.kernels.words import vector_at
 
 PIECE = 8  # a list's length is a multiple of this
-_BATCH = 8  # queries at a time
-MOST_PACKED = 512  # points at a time
+_NOTED_AT_ONCE = 96
+_MOST_HALVINGS = 12
+_NEVER = 2**63 - 1
 _INT = ir.IntType(32)
 
 
-def lane_count() -> int:
-    """Points at a time, such that a batch's sums fit the processor's registers."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    return 32 if "+avx512f" in features else 8
+class Offered(NamedTuple):
+    points: np.ndarray  # columns that the queries lack are ignored
+    ids: np.ndarray
+    members: np.ndarray  # positions in those, by cell
+    is_met: np.ndarray  # set for each point that may have entered a list
+
+
+class Asking(NamedTuple):
+    """A list's entries hold the bits of a squared distance, and then an id + 1 or, for a gap, 0.
+
+    As integers they sort by distance, and a tie goes to the lower id.
+    """
+
+    queries: np.ndarray
+    own_ids: np.ndarray  # which their lists skip
+    lists: np.ndarray
+    limits: np.ndarray  # the k-th distances
+
+
+class Hits(NamedTuple):
+    """Points that may enter a list, on their way there."""
+
+    noted: np.ndarray  # a query, the start of a panel, and a bit for each of its lanes
+    measured: np.ndarray  # a query and an entry
+
+    @classmethod
+    def of(cls, room: Room) -> Self:
+        n_noted = _NOTED_AT_ONCE + len(room.tile)
+        n_measured = n_noted * room.tile.shape[1]
+        return cls(np.empty((n_noted, 3), np.uint32), np.empty((n_measured, 2), np.int64))
 
 
 @intrinsic
@@ -47,147 +94,128 @@ def _fetch(_: Any, table: Any, row: Any) -> Any:
 
 
 @intrinsic
-def _insert(_: Any, distances: Any, keys: Any, row: Any, distance: Any, key: Any) -> Any:
-    """Put an entry into a row's sorted list, with no branch. A tie goes to the lower key."""
+def _insert(_: Any, lists: Any, row: Any, entry: Any) -> Any:
+    """Put an entry into a row's sorted list, with no branch."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def vector(value: Any) -> Any:
-            empty = ir.Constant(ir.VectorType(value.type, PIECE), ir.Undefined)
-            first = builder.insert_element(empty, value, _INT(0))
-            return builder.shuffle_vector(first, empty, ir.Constant(order.type, None))
+        def pick(relation: str, a: Any, b: Any) -> Any:
+            return builder.select(builder.icmp_signed(relation, a, b), a, b)
 
-        def shifted(name: int, piece: Any) -> Any:
-            """The piece moved up one place, behind the last entry of the piece before."""
-            moved = builder.shuffle_vector(builder.load(carried[name]), piece, order)
-            builder.store(piece, carried[name])
-            return moved
+        table, index = context.make_array(lists)(context, builder, args[0]), args[1].type
+        piece, places = ir.VectorType(args[2].type, PIECE), ir.VectorType(_INT, PIECE)
+        new = builder.insert_element(piece(None), args[2], _INT(0))
+        new = builder.shuffle_vector(new, new, places(None))
+        before = cgutils.alloca_once_value(builder, piece(None))
+        width = builder.extract_value(table.shape, 1)
+        with cgutils.for_range(builder, builder.udiv(width, index(PIECE))) as loop:
+            at = builder.add(builder.mul(args[1], width), builder.mul(loop.index, index(PIECE)))
+            place = vector_at(builder, table.data, at, piece)
+            old = builder.load(place, align=8)
+            order = places(list(range(PIECE - 1, 2 * PIECE - 1)))
+            moved_up = builder.shuffle_vector(builder.load(before), old, order)
+            builder.store(pick(">", moved_up, pick("<", old, new)), place, align=8)
+            builder.store(old, before)
 
-        order = ir.Constant(ir.VectorType(_INT, PIECE), list(range(PIECE - 1, 2 * PIECE - 1)))
-        tables = [context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 1)]
-        new = [vector(args[3]), vector(args[4])]
-        always = vector(cgutils.true_bit)
-        carried = [cgutils.alloca_once_value(builder, value) for value in (*new, always)]
-        width = builder.extract_value(tables[0].shape, 1)
-        with cgutils.for_range(builder, builder.udiv(width, width.type(PIECE))) as loop:
-            at = builder.add(
-                builder.mul(args[2], width), builder.mul(loop.index, width.type(PIECE))
-            )
-            places = [
-                builder.bitcast(builder.gep(table.data, [at]), value.type.as_pointer())
-                for table, value in zip(tables, new, strict=True)
-            ]
-            old = [builder.load(place, align=4) for place in places]
-            wins_tie = builder.and_(
-                builder.fcmp_ordered("==", old[0], new[0]), builder.icmp_signed("<", old[1], new[1])
-            )
-            stays = builder.or_(builder.fcmp_ordered("<", old[0], new[0]), wins_tie)
-            follows_one_that_stays = shifted(2, stays)
-            for name in (0, 1):
-                arriving = builder.select(
-                    follows_one_that_stays, new[name], shifted(name, old[name])
-                )
-                builder.store(builder.select(stays, old[name], arriving), places[name], align=4)
-
-    return types.none(distances, keys, types.intp, types.float32, types.int64), generate
-
-
-@compiled(fastmath={"reassoc"}, forceinline=True, _nrt=False)
-def _centre(row: np.ndarray, origin: np.ndarray, centred: np.ndarray) -> np.float32:
-    """Returns the squared length, less more than what rounding could add to a distance."""
-    total = np.float32(0)
-    for axis in range(len(centred)):
-        centred[axis] = row[axis] - origin[axis]
-        total += centred[axis] * centred[axis]
-    return total * (np.float32(1) - np.float32(2e-6) * np.sqrt(np.float32(len(centred) + 16)))
+    return types.none(lists, types.intp, types.int64), generate
 
 
 @compiled(_nrt=False)
-def _pack(points: np.ndarray, members: np.ndarray, panels: np.ndarray, spare: np.ndarray) -> None:
-    """A point to a lane: a row for each axis of −2 p, then one of ‖p‖². The first point is 0."""
-    width, n_axes = panels.shape[1], len(spare)
-    for first in range(0, len(members), width):
-        panel = panels[first // width * (n_axes + 1) :]
-        panel[n_axes] = np.nan  # which passes no limit
-        for lane in range(min(width, len(members) - first)):
-            panel[n_axes, lane] = _centre(points[members[first + lane]], points[members[0]], spare)
-            for axis in range(n_axes):
-                panel[axis, lane] = np.float32(-2) * spare[axis]
+def _bound_of_nearest(lanes: np.ndarray, tile: np.ndarray, n: int) -> np.float32:
+    """A value that n of these values are at most, and not many more. There must be n."""
+    lows, highs = zeros(lanes) + np.inf, zeros(lanes) - np.inf
+    for row in range(len(tile)):
+        lows, highs = minimum(load(tile, row, lanes), lows), maximum(load(tile, row, lanes), highs)
+    low, high = -lane_max(zeros(lanes) - lows), lane_max(highs)
+    for _ in range(_MOST_HALVINGS if n > 1 else 0):
+        middle, count = (low + high) / np.float32(2), 0
+        for row in range(len(tile)):
+            count += count_bits(lanes_at_most(load(tile, row, lanes), middle))
+        if n <= count <= n + n // 8:
+            return middle
+        low, high = (middle, high) if count < n else (low, middle)
+    return high if n > 1 else low
+
+
+@inlined
+def _note(
+    lanes: np.ndarray, tile: np.ndarray, limit: float, query: int, noted: Any, at: int
+) -> tuple[int, int]:
+    """Note the lanes within the limit, from `at` on. Returns where that ends, and their number."""
+    first, count = 0, 0
+    for row in range(len(tile)):
+        bits, place = lanes_at_most(load(tile, row, lanes), limit), np.uint64(at)
+        noted[place, 0], noted[place, 1], noted[place, 2] = query, first, bits
+        at, first, count = at + (bits != 0), first + tile.shape[1], count + count_bits(bits)
+    return at, count
 
 
 @compiled(_nrt=False)
-def _multiply(
-    lanes: np.ndarray, panels: np.ndarray, n_panels: int, batch: np.ndarray, tile: np.ndarray
-) -> None:
-    """Row 8 j + i of the tile becomes ‖p‖² − 2 q·p, for query i and the points of panel j."""
-    n_axes = batch.shape[1]
-    for panel in range(n_panels):
-        first = panel * (n_axes + 1)
-        a = b = c = d = e = f = g = h = load(panels, first + n_axes, lanes)
-        for axis in range(n_axes):
-            p = load(panels, first + axis, lanes)
-            a, b = a + p * batch[0, axis], b + p * batch[1, axis]
-            c, d = c + p * batch[2, axis], d + p * batch[3, axis]
-            e, f = e + p * batch[4, axis], f + p * batch[5, axis]
-            g, h = g + p * batch[6, axis], h + p * batch[7, axis]
-        store(tile, _BATCH * panel, a)
-        store(tile, _BATCH * panel + 1, b)
-        store(tile, _BATCH * panel + 2, c)
-        store(tile, _BATCH * panel + 3, d)
-        store(tile, _BATCH * panel + 4, e)
-        store(tile, _BATCH * panel + 5, f)
-        store(tile, _BATCH * panel + 6, g)
-        store(tile, _BATCH * panel + 7, h)
+def _settle(hits: Hits, n_noted: int, offered: Offered, asking: Asking, k: int) -> None:
+    """Measure the noted points, and list those that are near enough."""
+    (noted, measured), at, n_hits = hits, np.uint64(0), np.uint64(0)
+    while at < np.uint64(n_noted):
+        query, bits = noted[at, 0], noted[at, 2]
+        place = noted[at, 1] + trailing_zeros(bits)  # type: ignore[call-arg]
+        noted[at, 2] = rest = bits & (bits - np.uint32(1))
+        measured[n_hits, 0], measured[n_hits, 1] = query, offered.members[place]
+        at, n_hits = at + np.uint64(rest == 0), n_hits + np.uint64(1)
+    for hit in range(n_hits):
+        query, point = np.uint64(measured[hit, 0]), np.uint64(measured[hit, 1])
+        distance = np.float32(squared_distance(asking.queries[query], offered.points[point]))
+        entry = np.int64(distance.view(np.int32)) << 32 | offered.ids[point] + 1
+        measured[hit, 1] = _NEVER if offered.ids[point] == asking.own_ids[query] else entry
+        offered.is_met[point] = True
+        _fetch(asking.lists, query)
+    for hit in range(n_hits):
+        query = np.uint64(measured[hit, 0])
+        _insert(asking.lists, query, measured[hit, 1])
+        asking.limits[query] = np.int32(asking.lists[query, np.uint64(k - 1)] >> 32).view(
+            np.float32
+        )
 
 
 @compiled(_nrt=False)
 def search_cells(
     lanes: np.ndarray,
+    batch: np.ndarray,
     spans: np.ndarray,
-    offered: tuple[np.ndarray, np.ndarray, np.ndarray],
-    asking: tuple[np.ndarray, np.ndarray, np.ndarray],
-    lists: tuple[np.ndarray, np.ndarray, np.ndarray],
+    offered: Offered,
+    askers: np.ndarray,
+    asking: Asking,
     k: int,
-    room: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    room: Room,
+    hits: Hits,
 ) -> None:
     """Offer each cell's points to the lists of its askers. No pair may be offered twice.
 
-    `offered` and `asking` each hold vectors, their keys, and positions in them by cell. A row of
-    `spans` bounds one cell's positions in each. A point with a query's own key is skipped, and
-    columns that the queries lack are ignored. `lists` holds distances, keys and k-th distances.
+    A row of `spans` bounds one cell's positions in the members and in the askers.
     """
-    (points, keys, members), (queries, own_keys, askers) = offered, asking
-    (distances, found, limits), (panels, tile, batch, lengths) = lists, room
-    width = panels.shape[1]
+    (points, ids, members, is_met), (queries, own_ids, _, limits) = offered, asking
+    tile, width = room.tile, room.tile.shape[1]
+    size = len(tile) // len(room.panels)
     for cell in range(len(spans)):
         start, stop = spans[cell, 2], spans[cell, 3]
         for first in range(spans[cell, 0], spans[cell, 1] if stop > start else 0, MOST_PACKED):
             some = members[first : min(first + MOST_PACKED, spans[cell, 1])]
-            n_panels = (len(some) + width - 1) // width
-            _pack(points, some, panels, batch[0])
-            for at in range(start, stop, _BATCH):
-                count = min(_BATCH, stop - at)
-                for i in range(count):
-                    lengths[i] = _centre(queries[askers[at + i]], points[some[0]], batch[i])
-                    _fetch(queries, askers[min(at + i + _BATCH, stop - 1)])
-                _multiply(lanes, panels, n_panels, batch, tile)
-                for i in range(count):
-                    query = askers[at + i]
-                    limit = limits[query]
-                    for panel in range(n_panels):
-                        row = _BATCH * panel + i
-                        hits = lanes_at_most(load(tile, row, lanes), limit - lengths[i])
-                        while hits:
-                            lane = np.int64(trailing_zeros(hits))  # type: ignore[call-arg]
-                            hits &= hits - np.uint64(1)
-                            point = some[panel * width + lane]
-                            if keys[point] != own_keys[query]:
-                                distance = squared_distance(queries[query], points[point])
-                                _insert(distances, found, query, distance, keys[point])
-                                limit = distances[query, k - 1]
-                    limits[query] = limit
-
-
-def room_for(n_axes: int, width: int) -> tuple[tuple[int, ...], ...]:
-    """The shapes of `search_cells`'s float32 buffers."""
-    n_panels = MOST_PACKED // width
-    return (n_panels * (n_axes + 1), width), (n_panels * _BATCH, width), (_BATCH, n_axes), (_BATCH,)
+            n_panels, n_noted = (len(some) + width - 1) // width, 0
+            widest = pack(points, some, queries.shape[1], room)
+            for at in range(start, stop, size):
+                these = askers[at : min(at + size, stop)]
+                round_rows(queries, these, queries.shape[1], room, room.rounding[3])
+                for later in range(at + size, min(at + 2 * size, stop)):
+                    _fetch(queries, askers[later])
+                for panel in range(n_panels):
+                    multiply(room, panel, batch, lanes)
+                for i in range(len(these)):
+                    query, rows = np.uint32(these[i]), i * len(room.panels)
+                    bounds = tile[rows : rows + n_panels]
+                    limit = limits[query] - room.batch[LOWER, i]
+                    end, n_hits = _note(lanes, bounds, limit, query, hits.noted, n_noted)
+                    if n_hits > k + k // 2 + 2:  # as where a list is still empty
+                        bound = _bound_of_nearest(lanes, bounds, k + (own_ids[query] >= 0))
+                        limit = min(limit, bound + np.float32(2) * (room.batch[MARGIN, i] + widest))
+                        end, _ = _note(lanes, bounds, limit, query, hits.noted, n_noted)
+                    n_noted = end
+                if n_noted >= _NOTED_AT_ONCE or at + size >= stop:
+                    _settle(hits, n_noted, Offered(points, ids, some, is_met), asking, k)
+                    n_noted = 0

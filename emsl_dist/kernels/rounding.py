@@ -13,6 +13,7 @@ from numba.core.cgutils import get_item_pointer, pack_array, unpack_tuple
 from emsl_dist.kernels.simd import (
     intrinsic,
     kernel,
+    lane_max,
     lane_sum,
     lanes_of,
     load,
@@ -44,7 +45,7 @@ def round_to_16_bits(rows: np.ndarray, target: np.ndarray, steps: np.ndarray, ze
         steps[row] = (np.sqrt(lane_sum(squares)) + _TINY) / LENGTH
         scale = np.float32(1) / steps[row]
         for piece in range(len(pieces)):
-            _put(target, row, piece, rounded(load(pieces, piece, LANES) * scale) + zero)
+            put(target, row, piece, rounded(load(pieces, piece, LANES) * scale) + zero)
 
 
 @kernel
@@ -66,12 +67,12 @@ def round_to_8_bits(rows: np.ndarray, target: np.ndarray, steps: np.ndarray, zer
         steps[row] = (np.sqrt(lane_max(squares)) + lane_sum(nans) + _TINY) / 127
         scale = np.float32(1) / steps[row]
         for piece in range(n_pieces):
-            _put(target, row, piece, rounded(load(turned, piece, LANES) * scale) + zero)
+            put(target, row, piece, rounded(load(turned, piece, LANES) * scale) + zero)
 
 
 @intrinsic
-def _put(_: Any, table: Any, row: Any, piece: Any, value: Any) -> Any:
-    """Write 16 whole numbers into a row of a table of integers, keeping their low bits."""
+def put(_: Any, table: Any, row: Any, piece: Any, value: Any) -> Any:
+    """Write 16 whole numbers into a row of a table. Integers keep their low bits."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array, (x,) = (
@@ -80,23 +81,12 @@ def _put(_: Any, table: Any, row: Any, piece: Any, value: Any) -> Any:
         )
         column = builder.mul(args[2], args[2].type(PIECE))
         place = get_item_pointer(context, builder, table, array, [args[1], column])
-        whole = builder.fptosi(x, value.piece_of(_INT))
-        small = builder.trunc(whole, value.piece_of(context.get_data_type(table.dtype)))
-        builder.store(small, builder.bitcast(place, small.type.as_pointer()), align=1)
+        if table.dtype != types.float32:
+            whole = builder.fptosi(x, value.piece_of(_INT))
+            x = builder.trunc(whole, value.piece_of(context.get_data_type(table.dtype)))
+        builder.store(x, builder.bitcast(place, x.type.as_pointer()), align=1)
 
     return types.void(table, row, piece, value), generate
-
-
-@intrinsic
-def lane_max(_: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (x,) = unpack_tuple(builder, args[0])
-        for bit in _BITS_OF_A_LANE:
-            partner = _partners(builder, x, bit)
-            x = builder.select(builder.fcmp_ordered(">", x, partner), x, partner)
-        return builder.extract_element(x, _INT(0))
-
-    return types.float32(value), generate
 
 
 @intrinsic

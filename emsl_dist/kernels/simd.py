@@ -7,7 +7,7 @@ maps them to whatever the processor has. numba's cache does not notice edits to 
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,32 @@ def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> A
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def values_from(_: Any, values: Any, start: Any, stop: Any) -> Any:
+    """16 of a contiguous array's float32 values. Any from `stop` on are not read, and give 0."""
+    row = Vector(_PIECE_LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(values)(context, builder, args[0]).data
+        place = builder.bitcast(builder.gep(data, [args[1]]), row.piece.as_pointer())
+        if stop == types.none:
+            return pack_array(builder, [builder.load(place, align=4)])
+        words = row.piece_of(_INT)
+        count = builder.trunc(builder.sub(args[2], args[1]), _INT)
+        count = builder.insert_element(words(None), count, _INT(0))
+        count = builder.shuffle_vector(count, count, words(None))
+        is_read = builder.icmp_signed("<", words(list(range(words.count))), count)
+        operands = place, _INT(4), is_read, row.piece(None)
+        return pack_array(builder, [_call(builder, "masked.load", row.piece, *operands)])
+
+    kinds = values, types.intp, stop if stop == types.none else types.intp
+    return (row(*kinds), generate) if values.layout == "C" else None
+
+
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Row `index` of a float32 or int16 table. Bounds are not checked."""
@@ -169,6 +195,26 @@ def lane_sum(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def lane_max(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, lanes = (
+            reduce(partial(_larger, builder), unpack_tuple(builder, args[0])),
+            value.piece.count,
+        )
+        for bit in range(lanes.bit_length() - 1):
+            partners = value.piece_of(_INT)([lane ^ 1 << bit for lane in range(lanes)])
+            x = _larger(builder, x, builder.shuffle_vector(x, x, partners))
+        return builder.extract_element(x, _INT(0))
+
+    return types.float32(value), generate
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def lanes_at_most(_: Any, value: Any, limit: Any) -> Any:
     """A bit for each of up to 64 lanes, set where the value is at most the limit."""
 
@@ -239,7 +285,7 @@ def _indicator(relation: str) -> Any:
 
 exceeds, reaches = _indicator(">"), _indicator(">=")
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+maximum = _lanewise(_larger)
 _define_operator((operator.add, operator.iadd), "fadd")
 _define_operator((operator.sub, operator.isub), "fsub")
 _define_operator((operator.mul,), "fmul")
