@@ -7,7 +7,7 @@ from numba import njit
 
 from emsl_dist.kernels.simd import kernel, prefetch
 
-_EDGES_AHEAD = 16
+_EDGES_AHEAD = 32
 
 
 class Edges(NamedTuple):

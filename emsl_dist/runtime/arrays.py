@@ -4,11 +4,12 @@
 a step's arguments say what it needs, its result what it makes, and all else ends with its scope.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
 
-from emsl_dist.kernels.simd import padded_width
+from emsl_dist.kernels.simd import aligned_zeros, padded_width
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.halo import Halo
 
@@ -62,6 +63,20 @@ class EdgeField(Field):
 
 class ScatterField(Field):
     """A field that kernels add to along edges. A spare row takes what leaves the block."""
+
+    def __init__(self, n_columns: int) -> None:
+        super().__init__(n_columns)
+        self._lent: dict[int, np.ndarray] = {}
+
+    def borrow(self, block: Block) -> np.ndarray:
+        """Zeros and a spare row, for a pass that leaves them 0.
+
+        All of a thread's blocks get the same ones, which stay in the cache and never spill.
+        """
+        thread = threading.get_ident()
+        if len(self._lent.get(thread, ())) <= block.n_rows:
+            self._lent[thread] = aligned_zeros((block.n_rows + 1, self.width))
+        return self._lent[thread][-block.n_rows - 1 :]
 
     def padded(self, block: Block) -> np.ndarray:
         return self.with_spare(block)[:-1]

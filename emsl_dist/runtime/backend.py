@@ -148,12 +148,15 @@ class Iterate(NamedTuple):
 
     def advance(self, proximal: Proximal, step: float, block: Block, start: int, stop: int) -> None:
         """Update some nodes and their edges, with τ = step d and σ = w / (2 step)."""
+        if start == stop:
+            return
+        is_whole = stop - start == block.n_rows  # so nothing is carried over to another call
         state = primal_dual.Iterate(
             self.u.padded(block),
             self.v_bar.table,
             self.next_v_bar.padded(block),
             self.dual.padded(block),
-            self.divergence.with_spare(block),
+            self.divergence.borrow(block) if is_whole else self.divergence.with_spare(block),
         )
         primal_dual.primal_dual_pass(
             lanes_of(state.u), start, stop, block.edges, state, proximal.on(block), step

@@ -9,6 +9,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.post import Post
 
+_GATHERED_BYTES = 2**15  # at a time, which malloc serves without asking the system
 _SPARSEST_INDEX = 32  # rows of the graph for each slot, up to which all rows are indexed
 
 
@@ -63,7 +64,7 @@ class Halo:
         columns = table.reshape(len(table), -1)[:, :n_columns]
         rows = columns.view(f"V{columns.shape[1] * columns.itemsize}")[:, 0]  # quick to copy
         with self._post.timed("exchange"):
-            sent = {peer: rows[slots].view(np.uint8).data for peer, slots in self._exports.items()}
+            sent = {peer: self._gather(rows, peer) for peer in self._exports}
         replies = self._post.swap(sent)
 
         def receive() -> None:
@@ -72,6 +73,13 @@ class Halo:
                     rows[self._imports[peer]] = np.frombuffer(content, rows.dtype)
 
         return receive
+
+    def _gather(self, rows: np.ndarray, peer: int) -> memoryview:
+        slots, step = self._exports[peer], _GATHERED_BYTES // rows.itemsize + 1
+        message = self._post.envelope(peer, len(slots) * rows.itemsize)
+        for start in range(0, len(slots), step):
+            message.view(rows.dtype)[start : start + step] = rows[slots[start : start + step]]
+        return message.data
 
 
 def _index(rows: np.ndarray, n_rows: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -17,6 +17,7 @@ from typing import Protocol
 from emsl_dist.runtime.internals import Comm
 
 _HEADER_BYTES = 8
+_JOINED_BYTES = 2**15  # beyond this, a copy costs more than sending the length apart
 _CHECK_SECONDS = 0.2  # how soon a waiting program notices that its run was closed
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -29,7 +30,10 @@ class Stopped(Exception):
 
 class Links(Protocol):
     def swap(self, messages: Messages) -> Callable[[], Messages]:
-        """Start to send. Call the result for the replies, which hold until the next swap."""
+        """Start to send. Call the result for the replies, which hold until the next swap.
+
+        The messages must stay as they are until then.
+        """
 
     def close(self) -> None: ...
 
@@ -96,19 +100,23 @@ class _Line:
         self._header = bytearray(_HEADER_BYTES)
         self._buffer = bytearray()
         self._has_length = False
-        self.unsent = self._unread = self.message = memoryview(b"")
+        self.unsent: list[memoryview] = []
+        self._unread = self.message = memoryview(b"")
 
     @property
     def events(self) -> int:
         return selectors.EVENT_WRITE * bool(self.unsent) | selectors.EVENT_READ * bool(self._unread)
 
     def begin(self, message: memoryview) -> None:
-        self.unsent = memoryview(message.nbytes.to_bytes(_HEADER_BYTES) + message)
+        header = message.nbytes.to_bytes(_HEADER_BYTES)
+        is_short = message.nbytes <= _JOINED_BYTES
+        self.unsent = [memoryview(header + message)] if is_short else [memoryview(header), message]
         self._unread, self._has_length = memoryview(self._header), False
 
     def write(self) -> None:
         while self.unsent:
-            self.unsent = self.unsent[self.connection.send(self.unsent) :]
+            rest = self.unsent[0][self.connection.send(self.unsent[0]) :]
+            self.unsent[:1] = [rest] if rest else []
 
     def read(self) -> None:
         while self._unread:
