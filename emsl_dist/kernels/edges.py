@@ -7,7 +7,7 @@ from numba import njit
 
 from emsl_dist.kernels.simd import kernel, prefetch
 
-_EDGES_AHEAD = 32
+_EDGES_AHEAD = 64
 
 
 class Edges(NamedTuple):

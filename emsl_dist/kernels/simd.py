@@ -154,7 +154,10 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny."""
+    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny.
+
+    It goes to the second level, which can wait for several times as many rows as the first.
+    """
     row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -163,7 +166,7 @@ def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         pointers = _row_pointers(context, builder, signature, args, row)
         for pointer in pointers if row.width > 4 else ():
             address = builder.bitcast(pointer, cgutils.voidptr_t)
-            builder.call(fetch, [address, _INT(0), _INT(3), _INT(1)])
+            builder.call(fetch, [address, _INT(0), _INT(2), _INT(1)])
 
     return types.none(array, index, lanes), generate
 

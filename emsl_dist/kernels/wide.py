@@ -6,7 +6,7 @@ import numpy as np
 
 from emsl_dist.kernels.simd import kernel, lane_sum, load, prefetch, store
 
-_ENTRIES_AHEAD = 32
+_ENTRIES_AHEAD = 128
 
 
 class Lists(NamedTuple):
