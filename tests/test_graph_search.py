@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from emsl_dist import ClusterError, StoreError, build_graph
 from emsl_dist.graph import build, descent, search
 from emsl_dist.graph import recall as recalls
-from emsl_dist.graph.search import ByCell, Search
+from emsl_dist.graph.search import ByCell, Search, nearest
 from emsl_dist.kernels.bounds import tilings
 from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.location import Location
@@ -53,6 +53,24 @@ def test_a_search_by_cells_equals_brute_force_with_ties_and_far_points(way, n, n
         np.testing.assert_allclose(found[0][: len(best)], squares[best], 1e-6)
         np.testing.assert_array_equal(found[1][: len(best)][near], keys[met][best][near])
         assert np.isinf(found[0][len(best) :]).all() and (found[1][len(best) :] == -1).all()
+
+
+@pytest.mark.parametrize("way", tilings(), ids=lambda way: f"{way.term.__name__}-{way.width}")
+@pytest.mark.parametrize("n_axes", [2, 50, 3000])
+@pytest.mark.parametrize("kind", ["signs", "heavy tails", "many scales", "one wild row"])
+def test_rounding_never_hides_a_neighbour(way, n_axes, kind, monkeypatch):
+    rng, shape = np.random.default_rng(n_axes), (700, n_axes)
+    noisy = rng.normal(size=shape)
+    points = {
+        "signs": rng.choice([-1, 1], (700, 1)) + 1e-3 * noisy,  # the largest sums of products
+        "heavy tails": rng.standard_cauchy(shape),
+        "many scales": noisy * 10.0 ** rng.uniform(-9, 9, (700, 1)),
+        "one wild row": noisy + 1e12 * (np.arange(700) == 0)[:, None],
+    }[kind].astype(np.float32)
+    monkeypatch.setattr(search, "tilings", lambda: [way])
+    found, squares = nearest(points[:60], points, 12), cdist(points[:60], points, "sqeuclidean")
+    np.testing.assert_allclose(found.distances, np.sort(squares)[:, :12], 1e-5)
+    np.testing.assert_allclose(found.distances, np.take_along_axis(squares, found.keys, 1), 1e-5)
 
 
 @pytest.mark.parametrize("n", [0, 1, 5000])

@@ -21,20 +21,20 @@ def assemble(
     Repeated entries add up, and old edges of weight 0 are dropped.
     """
     n_old, rows = len(old.rows), np.concatenate([old.rows, rows])
-    is_cut = entries["other_block"] != block
-    outside, first = np.unique(entries["other"][is_cut], return_index=True)
-    is_new = ~np.isin(outside, old.halo_rows)
+    outside = np.sort(entries["other"][entries["other_block"] != block])
+    is_new = (np.diff(outside, prepend=-1) > 0) & (positions_in(old.halo_rows, outside) < 0)
     halo_rows = np.concatenate([old.halo_rows, outside[is_new]])
-    halo_blocks = np.concatenate([old.halo_blocks, entries["other_block"][is_cut][first[is_new]]])
 
     columns = np.concatenate([rows, halo_rows])
     tails, heads = positions_in(rows, entries["row"]), positions_in(columns, entries["other"])
+    blocks = np.pad(old.halo_blocks, (len(rows), len(halo_rows) - len(old.halo_rows)))
+    blocks[heads] = entries["other_block"]
     matrix = sp.csr_array((entries["weight"], (tails, heads)), shape=(len(rows), len(columns)))
     if n_old:
         indices = old.indices + (old.indices >= n_old) * np.int32(len(rows) - n_old)
         indptr = np.pad(old.indptr, (0, len(rows) - n_old), "edge")
         matrix += sp.csr_array((old.weights, indices, indptr), matrix.shape)
-    return _arranged(matrix, rows, halo_rows, halo_blocks)
+    return _arranged(matrix, rows, halo_rows, blocks[len(rows) :])
 
 
 def _arranged(
@@ -51,9 +51,11 @@ def _arranged(
     order = order[np.argsort(is_interior[order], kind="stable")]
     matrix = matrix[order]
     # The halo is numbered as it is first met.
-    met, where = np.unique(matrix.indices[matrix.indices >= n_rows], return_index=True)
-    halo = met[np.argsort(where)]
-    numbers = np.zeros(matrix.shape[1], np.int32)
+    met, numbers = matrix.indices[matrix.indices >= n_rows], np.zeros(matrix.shape[1], np.int32)
+    turns = np.arange(len(met), dtype=np.int32)
+    first_turns = np.full(matrix.shape[1], len(met), np.int32)
+    np.minimum.at(first_turns, met, turns)
+    halo = met[first_turns[met] == turns]
     numbers[np.concatenate([order, halo])] = np.arange(n_rows + len(halo))
     matrix = sp.csr_array((matrix.data, numbers[matrix.indices], matrix.indptr), matrix.shape)
     matrix.sort_indices()

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from emsl_dist.graph.search import ByCell, Neighbours, Search, nearest
+from emsl_dist.graph.search import ByCell, Neighbours, Search, nearest, position_keys
 
 ROWS_PER_CELL = 140
 CELLS_PER_GROUP = 128
@@ -44,8 +44,8 @@ class Cells:
         return np.concatenate([s.keys for s in self._in_slabs(points, n_cells)])
 
     def _in_slabs(self, points: np.ndarray, n_cells: int) -> Iterator[Neighbours]:
-        n_groups, n_probed = len(self.group_sizes), _LEAST_PROBED_GROUPS + n_cells // 8
-        members, numbers = ByCell.in_runs(self.group_sizes), np.arange(len(self)) << 32
+        n_groups, n_probed = len(self.group_sizes), _LEAST_PROBED_GROUPS + n_cells // 6
+        members, numbers = ByCell.in_runs(self.group_sizes), position_keys(len(self))
         step = _LISTED_AT_ONCE // max(n_cells, 32)
         for start in range(0, max(len(points), 1), step):
             search = Search(points[start : start + step], n_cells)

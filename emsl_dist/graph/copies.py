@@ -68,7 +68,8 @@ def lots(digests: np.ndarray, seed: int) -> np.ndarray:
 
 def sketch(digests: np.ndarray) -> np.ndarray:
     """The smallest digests, from which `count_distinct` works. Sketches can be joined."""
-    return np.unique(digests)[:_SKETCH_LENGTH]
+    digests = np.sort(digests)  # np.unique takes many times as long
+    return np.delete(digests, np.flatnonzero(digests[1:] == digests[:-1]))[:_SKETCH_LENGTH]
 
 
 def count_distinct(sketches: list[np.ndarray]) -> int:

@@ -14,7 +14,7 @@ TARGET = 0.98
 SAMPLE_ROWS = 1024
 EVERY_CELL = 0
 # Fewer would save little, and would cost the far end of the lists of candidates.
-_PROBES = (28, 32, 36, 42, 48, 56, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512)
+_PROBES = (28, 32, 36, 42, 48, 56, 64, 72, 80, 88, 96, 112, 128, 160, 192, 256, 320, 384, 512)
 # Probing a quarter of the cells costs about as much as comparing every pair.
 _LEAST_CELLS_PER_PROBE = 4
 _STANDARD_ERRORS = 2.5

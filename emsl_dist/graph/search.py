@@ -8,7 +8,7 @@ import numpy as np
 from emsl_dist.kernels.bounds import Room, tilings
 from emsl_dist.kernels.nearest import group_rows, merge_lists, positions_in
 from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells
-from emsl_dist.kernels.simd import aligned_zeros
+from emsl_dist.kernels.simd import aligned_zeros, count_token
 
 
 class Neighbours(NamedTuple):
@@ -95,7 +95,8 @@ class Search:
         bounds = members.starts[:-1], members.starts[1:], *askers.starts[[cells, cells + 1]]
         ids, is_met = (keys >> 32).astype(np.int32), np.zeros(len(keys), bool)
         search_cells(
-            *(np.empty(0, f"S{count}") for count in (self._tiling.width, self._tiling.batch)),
+            count_token(self._tiling.width),
+            count_token(self._tiling.batch),
             np.column_stack(bounds),
             Offered(_plain(points, np.float32), ids, members.positions, is_met),
             askers.positions,
@@ -116,10 +117,15 @@ class Search:
         return Neighbours(distances, keys[positions_in(keys >> 32, ids.ravel())].reshape(ids.shape))
 
 
+def position_keys(n_points: int) -> np.ndarray:
+    """Keys that `Search.found_ids` turns into the points' positions."""
+    return np.arange(n_points, dtype=np.int64) << 32
+
+
 def nearest(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
     """Each query's k nearest points, with their positions as keys."""
     search = Search(queries, k)
-    search.offer(points, np.arange(len(points)) << 32)
+    search.offer(points, position_keys(len(points)))
     return search.found_ids()
 
 

@@ -1,6 +1,6 @@
 """Bounds on the squared distances between a batch of queries and a cell's points.
 
-Each vector x, less a point amid the cell, is rounded to whole steps, which leaves an error e. Rounding
+Each vector x, less a point amid the cell, is rounded to whole steps, which leaves an error e. That
 moves ‖q − p‖² by at most m(q) + m(p), where the margin m(x) is λ ‖x‖² + (1 + 1 / λ) ‖e‖² for any
 λ > 0. So products of small integers rule out most points, and never one that is near.
 """
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from emsl_dist.kernels.compiling import compiled
+from emsl_dist.kernels.compiling import inner
 from emsl_dist.kernels.rounding import LANES, PIECE, put
 from emsl_dist.kernels.simd import (
     Vector,
@@ -28,10 +28,11 @@ from emsl_dist.kernels.simd import (
 from emsl_dist.kernels.words import FEATURES, in_every_lane, sum_products, vector_at
 
 MOST_PACKED = 512  # points at a time
-STEP, LOWER, MARGIN, TOTAL = range(4)
-_ROUNDED_AT_ONCE, _AVERAGED = 8, 16
+_ROUNDED_AT_ONCE = 8
+_AVERAGED = 16  # points, for a cell's origin
+_STEP, LOWER, MARGIN, _SCALE, _TOTAL = range(5)  # rows of `Room.batch`
+_SQUARES, _MARGINS, _TERMS = range(0, 24, _ROUNDED_AT_ONCE)  # first rows in `Room.partial`
 _INT = ir.IntType(32)
-inlined: Any = compiled(forceinline=True, _nrt=False, error_model="numpy")
 
 
 class Tiling(NamedTuple):
@@ -57,11 +58,11 @@ class Room(NamedTuple):
 
     origin: np.ndarray  # in pieces, as is `centred`
     centred: np.ndarray
-    partial: np.ndarray  # sums on their way
+    partial: np.ndarray  # sums, before their lanes are added
     rounding: np.ndarray  # the most steps, the margin's two factors, and what stands for 0
     terms: np.ndarray  # a batch's queries, rounded
     words: np.ndarray  # the same memory
-    batch: np.ndarray  # their steps, ‖q‖² − m(q), m(q), and a spare row
+    batch: np.ndarray  # a column for each: its step, ‖q‖² − m(q), m(q), 1 / step, its terms' sum
     panels: np.ndarray  # a point to a lane: a row for each word
     excess: np.ndarray  # the points' products with a query of zeros, negated
     points: np.ndarray  # −2 times their steps, and ‖p‖² − m(p)
@@ -70,11 +71,8 @@ class Room(NamedTuple):
     @classmethod
     def of(cls, n_axes: int, tiling: Tiling) -> Self:
         term, width, batch = tiling
-        n_pieces, n_panels, size = (
-            -(-n_axes // PIECE),
-            MOST_PACKED // width,
-            np.dtype(term).itemsize,
-        )
+        n_pieces, n_panels = -(-n_axes // PIECE), MOST_PACKED // width
+        size = np.dtype(term).itemsize
         # No sum of products may leave int32.
         most = 2**20 if size == 4 else min(2 ** (8 * size - 1), int((2**31 / n_axes) ** 0.5)) - 1
         share = 0.9 / most  # the usual ‖e‖ / ‖x‖, which as λ makes the margin least
@@ -88,7 +86,7 @@ class Room(NamedTuple):
             np.array(rounding, np.float32),
             terms,
             terms.view(np.int32),
-            aligned_zeros((4, PIECE)),
+            aligned_zeros((5, PIECE)),
             aligned_zeros((n_panels, -(-n_axes * size // 4), width), np.int32),
             aligned_zeros((MOST_PACKED,), np.int32),
             aligned_zeros((2, MOST_PACKED)),
@@ -123,7 +121,7 @@ def _fold(_: Any, table: Any, first: Any, by_maximum: Any) -> Any:
     return (row(table, types.intp, by_maximum), generate) if is_known else None
 
 
-@inlined
+@inner
 def round_rows(table: np.ndarray, rows: np.ndarray, n_axes: int, room: Room, zero: float) -> None:
     """Up to 8 rows become the `terms` and the `batch`. `zero` stands for 0 in the terms."""
     n_pieces, centred, partial = len(room.origin), room.centred, room.partial
@@ -139,15 +137,11 @@ def round_rows(table: np.ndarray, rows: np.ndarray, n_axes: int, room: Room, zer
             largest = maximum(largest, maximum(x, zeros(LANES) - x))
         store(partial, i, largest)
     steps = _fold(partial, 0, True) / room.rounding[0] + 1e-36
-    store(room.batch, STEP, steps)
-    store(room.batch, TOTAL, (zeros(LANES) + 1) / steps)
+    store(room.batch, _STEP, steps)
+    store(room.batch, _SCALE, (zeros(LANES) + 1) / steps)
     for i in range(len(rows)):
-        squares, errors, total, scale = (
-            zeros(LANES),
-            zeros(LANES),
-            zeros(LANES),
-            room.batch[TOTAL, i],
-        )
+        squares = errors = total = zeros(LANES)
+        scale = room.batch[_SCALE, i]
         for piece in range(n_pieces):
             x = load(centred, i * n_pieces + piece, LANES) * scale
             whole = rounded(x)
@@ -155,15 +149,15 @@ def round_rows(table: np.ndarray, rows: np.ndarray, n_axes: int, room: Room, zer
             squares += x * x
             errors += (x - whole) * (x - whole)
             total += whole
-        store(partial, i, squares)
-        store(partial, _ROUNDED_AT_ONCE + i, squares * room.rounding[1] + errors * room.rounding[2])
-        store(partial, 2 * _ROUNDED_AT_ONCE + i, total)
-    margins = _fold(partial, _ROUNDED_AT_ONCE, False) * steps * steps
+        store(partial, _SQUARES + i, squares)
+        store(partial, _MARGINS + i, squares * room.rounding[1] + errors * room.rounding[2])
+        store(partial, _TERMS + i, total)
+    margins = _fold(partial, _MARGINS, False) * steps * steps
     store(room.batch, MARGIN, margins)
-    store(room.batch, LOWER, _fold(partial, 0, False) * steps * steps - margins)
+    store(room.batch, LOWER, _fold(partial, _SQUARES, False) * steps * steps - margins)
 
 
-@compiled(_nrt=False, error_model="numpy")
+@inner
 def pack(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> np.float32:
     """Lay out up to `MOST_PACKED` points. Returns their greatest margin."""
     width, widest, batch = room.panels.shape[2], np.float32(0), room.batch
@@ -175,16 +169,14 @@ def pack(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> np
         store(room.origin, piece, total / len(sample))
     for first in range(0, len(members), _ROUNDED_AT_ONCE):
         some = members[first : first + _ROUNDED_AT_ONCE]
-        round_rows(points, some, n_axes, room, 0)
-        store(batch, TOTAL, _fold(room.partial, 2 * _ROUNDED_AT_ONCE, False))
+        round_rows(points, some, n_axes, room, np.float32(0))
+        store(batch, _TOTAL, _fold(room.partial, _TERMS, False))
         panel, lane = room.panels[first // width], first % width
         for i in range(len(some)):
-            at, widest = np.uint32(first + i), max(widest, batch[MARGIN, i])
-            room.points[0, at], room.points[1, at] = (
-                np.float32(-2) * batch[STEP, i],
-                batch[LOWER, i],
-            )
-            room.excess[at] = -room.rounding[3] * batch[TOTAL, i]
+            place, widest = np.uint32(first + i), max(widest, batch[MARGIN, i])
+            room.points[0, place] = np.float32(-2) * batch[_STEP, i]
+            room.points[1, place] = batch[LOWER, i]
+            room.excess[place] = -room.rounding[3] * batch[_TOTAL, i]
         for word in range(len(panel)):
             for i in range(_ROUNDED_AT_ONCE):
                 panel[word, np.uint32(lane + i)] = room.words[i, word]
@@ -196,7 +188,8 @@ def pack(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> np
 @intrinsic
 def multiply(_: Any, room: Any, panel: Any, batch: Any, lanes: Any) -> Any:
     """Fill one panel's rows of the tile. The types of the last two carry the tiling."""
-    bits, n_queries, width = room[4].dtype.bitwidth, batch.dtype.count, lanes.dtype.count
+    bits = room[Room._fields.index("terms")].dtype.bitwidth
+    n_queries, width = batch.dtype.count, lanes.dtype.count
     floats = ir.VectorType(ir.FloatType(), width // 2)
     sums_as = floats if bits == 32 else ir.VectorType(_INT, floats.count)
 
@@ -212,17 +205,11 @@ def multiply(_: Any, room: Any, panel: Any, batch: Any, lanes: Any) -> Any:
 
         pitch = builder.extract_value(arrays.words.shape, 1)
         n_words = builder.extract_value(arrays.panels.shape, 1)
-        sums = sum_products(
-            builder,
-            bits,
-            [
-                builder.gep(arrays.words.data, [builder.mul(pitch, index(i))])
-                for i in range(n_queries)
-            ],
-            builder.gep(arrays.panels.data, [builder.mul(first, n_words)]),
-            n_words,
-            of_points(arrays.excess, 0, sums_as),
-        )
+        starts = (builder.mul(pitch, index(i)) for i in range(n_queries))
+        queries = [builder.gep(arrays.words.data, [start]) for start in starts]
+        words = builder.gep(arrays.panels.data, [builder.mul(first, n_words)])
+        excess = of_points(arrays.excess, 0, sums_as)
+        sums = sum_products(builder, bits, queries, words, n_words, excess)
         steps, lowers = (of_points(arrays.points, row, floats) for row in (0, 1))
         tile = builder.gep(arrays.tile.data, [first])
         for i, own in enumerate(sums):

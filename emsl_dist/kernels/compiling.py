@@ -33,6 +33,10 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+# For a part of a kernel that allocates nothing. Python cannot call it, so it compiles sooner.
+inner: Any = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def _cache_in_temporary_folder() -> None:
     """The setting also serves pynndescent, whose import fails without a cache, and any workers."""
     folder = os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(prefix="emsl-numba-")

@@ -122,7 +122,7 @@ def group_rows(codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray
 
 
 def positions_in(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where each wanted value stands among distinct `rows`, or -1. All are 32-bit row numbers."""
+    """Where each wanted value stands last among `rows`, or -1. All are 32-bit row numbers."""
     return _look_up(*(np.require(values, np.int32, ["C", "W"]) for values in (rows, wanted)))
 
 

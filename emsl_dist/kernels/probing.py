@@ -18,12 +18,11 @@ from emsl_dist.kernels.bounds import (
     MARGIN,
     MOST_PACKED,
     Room,
-    inlined,
     multiply,
     pack,
     round_rows,
 )
-from emsl_dist.kernels.compiling import compiled
+from emsl_dist.kernels.compiling import compiled, inner
 from emsl_dist.kernels.nearest import squared_distance
 from emsl_dist.kernels.simd import (
     count_bits,
@@ -119,9 +118,9 @@ def _insert(_: Any, lists: Any, row: Any, entry: Any) -> Any:
     return types.none(lists, types.intp, types.int64), generate
 
 
-@compiled(_nrt=False)
+@inner
 def _bound_of_nearest(lanes: np.ndarray, tile: np.ndarray, n: int) -> np.float32:
-    """A value that n of these values are at most, and not many more. There must be n."""
+    """A bound that n of the values are within, and not many more. There must be n."""
     lows, highs = zeros(lanes) + np.inf, zeros(lanes) - np.inf
     for row in range(len(tile)):
         lows, highs = minimum(load(tile, row, lanes), lows), maximum(load(tile, row, lanes), highs)
@@ -136,7 +135,7 @@ def _bound_of_nearest(lanes: np.ndarray, tile: np.ndarray, n: int) -> np.float32
     return high if n > 1 else low
 
 
-@inlined
+@inner
 def _note(
     lanes: np.ndarray, tile: np.ndarray, limit: float, query: int, noted: Any, at: int
 ) -> tuple[int, int]:
@@ -149,7 +148,7 @@ def _note(
     return at, count
 
 
-@compiled(_nrt=False)
+@inner
 def _settle(hits: Hits, n_noted: int, offered: Offered, asking: Asking, k: int) -> None:
     """Measure the noted points, and list those that are near enough."""
     (noted, measured), at, n_hits = hits, np.uint64(0), np.uint64(0)
@@ -169,9 +168,8 @@ def _settle(hits: Hits, n_noted: int, offered: Offered, asking: Asking, k: int) 
     for hit in range(n_hits):
         query = np.uint64(measured[hit, 0])
         _insert(asking.lists, query, measured[hit, 1])
-        asking.limits[query] = np.int32(asking.lists[query, np.uint64(k - 1)] >> 32).view(
-            np.float32
-        )
+        kth = np.int32(asking.lists[query, np.uint64(k - 1)] >> 32)
+        asking.limits[query] = kth.view(np.float32)
 
 
 @compiled(_nrt=False)
@@ -197,7 +195,7 @@ def search_cells(
         start, stop = spans[cell, 2], spans[cell, 3]
         for first in range(spans[cell, 0], spans[cell, 1] if stop > start else 0, MOST_PACKED):
             some = members[first : min(first + MOST_PACKED, spans[cell, 1])]
-            n_panels, n_noted = (len(some) + width - 1) // width, 0
+            n_panels, n_noted = (len(some) + width - 1) // width, np.int64(0)
             widest = pack(points, some, queries.shape[1], room)
             for at in range(start, stop, size):
                 these = askers[at : min(at + size, stop)]
@@ -218,4 +216,4 @@ def search_cells(
                     n_noted = end
                 if n_noted >= _NOTED_AT_ONCE or at + size >= stop:
                     _settle(hits, n_noted, Offered(points, ids, some, is_met), asking, k)
-                    n_noted = 0
+                    n_noted = np.int64(0)

@@ -33,9 +33,14 @@ def padded_width(n_columns: int) -> int:
     return 1 << (n_columns - 1).bit_length() if n_columns <= 16 else -(-n_columns // 16) * 16
 
 
+def count_token(count: int) -> np.ndarray:
+    """A value whose type carries the count, so that numba compiles once for each."""
+    return np.empty(0, dtype=f"S{count}")
+
+
 def lanes_of(field: np.ndarray) -> np.ndarray:
-    """A token whose type carries the row length, so that numba compiles once per length."""
-    return np.empty(0, dtype=f"S{field.shape[1]}")
+    """The token of a table's row length."""
+    return count_token(field.shape[1])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
