@@ -53,7 +53,7 @@ class Cells:
                 search.offer(self.centres, numbers)
             else:
                 groups = nearest(points[start : start + step], self._group_centres, n_probed).keys
-                for some in np.hsplit(groups, [1, 2, 4]):  # the nearest first, to set tight limits
+                for some in np.hsplit(groups, [1, 3]):  # the nearest first, to set tight limits
                     search.offer_by_cell(self.centres, numbers, members, ByCell.of(some, n_groups))
             yield search.found_ids()
 
