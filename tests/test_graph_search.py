@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from emsl_dist import ClusterError, StoreError, build_graph
 from emsl_dist.graph import build, descent, search
 from emsl_dist.graph import recall as recalls
+from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.search import ByCell, Search, nearest
 from emsl_dist.kernels.bounds import tilings
 from emsl_dist.kernels.nearest import positions_in
@@ -71,6 +72,17 @@ def test_rounding_never_hides_a_neighbour(way, n_axes, kind, monkeypatch):
     found, squares = nearest(points[:60], points, 12), cdist(points[:60], points, "sqeuclidean")
     np.testing.assert_allclose(found.distances, np.sort(squares)[:, :12], 1e-5)
     np.testing.assert_allclose(found.distances, np.take_along_axis(squares, found.keys, 1), 1e-5)
+
+
+@pytest.mark.parametrize("n_cells", [30, 700])
+def test_guessed_limits_do_not_change_the_nearest_cells(n_cells):
+    rng = np.random.default_rng(0)
+    centres = (rng.normal(size=(600, 6)) * rng.lognormal(size=(600, 1))).astype(np.float32)
+    points = np.vstack([centres, rng.standard_cauchy((2500, 6)).astype(np.float32)])
+    found = Cells(centres, np.full(6, 100)).nearest(points, n_cells)
+    true = np.sort(cdist(points, centres, "sqeuclidean"))[:, :n_cells]
+    np.testing.assert_allclose(found.distances[:, :600], true, 1e-5)
+    assert (found.keys[:, 600:] == -1).all()
 
 
 @pytest.mark.parametrize("n", [0, 1, 5000])

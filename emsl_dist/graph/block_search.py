@@ -17,6 +17,7 @@ from emsl_dist.store.shuffle import Inbox, send
 
 _PROBES_AT_ONCE = 2**23
 _LEAST_ROWS_PER_CANDIDATE = 4  # for NN-descent
+_Fetched = tuple[np.ndarray, np.ndarray, ByCell]
 
 
 def write_leaders(block: int, nodes: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
@@ -49,8 +50,8 @@ def search_leaders(block: int, plan: Plan) -> tuple[np.ndarray, Neighbours]:
 
     if plan.n_probes == EVERY_CELL:
         search = Search(features, plan.n_candidates, keys)
-        for some in _by_block(pieces):
-            search.offer(*_fetch(pieces[some], plan)[:2])
+        for _, fetched in _fetch_by_block(pieces, plan):
+            search.offer(*fetched[:2])
         found = search.found()
     else:
         all_cells, slabs = read_cells(plan.scratch), []
@@ -64,10 +65,8 @@ def search_leaders(block: int, plan: Plan) -> tuple[np.ndarray, Neighbours]:
                 probes[probes == homes[slab, None]] = -1
             askers = ByCell.of(probes, len(all_cells))
             wanted = np.flatnonzero(askers.sizes[cells])
-            for some in _by_block(pieces[wanted]):
-                search.offer_by_cell(
-                    *_fetch(pieces[wanted[some]], plan), askers, cells[wanted[some]]
-                )
+            for some, fetched in _fetch_by_block(pieces[wanted], plan):
+                search.offer_by_cell(*fetched, askers, cells[wanted[some]])
             slabs.append(search.found())
         found = Neighbours.joined(slabs)
 
@@ -79,14 +78,18 @@ def search_leaders(block: int, plan: Plan) -> tuple[np.ndarray, Neighbours]:
     return row_and_block(keys)[0], found
 
 
-def _by_block(pieces: np.ndarray) -> Iterator[np.ndarray]:
-    """The positions of each block's pieces."""
-    return filter(len, np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces[:, 0])) + 1))
+def _fetch_by_block(pieces: np.ndarray, plan: Plan) -> Iterator[tuple[np.ndarray, _Fetched]]:
+    """The positions of each block's pieces, and their content, which holds until the next."""
+    sizes = np.bincount(pieces[:, 0], pieces[:, 2] - pieces[:, 1])
+    room = np.empty(int(sizes.max(initial=0)), np.uint8)
+    for some in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces[:, 0])) + 1):
+        if len(some):
+            yield some, _fetch(pieces[some], plan, room)
 
 
-def _fetch(pieces: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray, ByCell]:
+def _fetch(pieces: np.ndarray, plan: Plan, room: np.ndarray | None = None) -> _Fetched:
     """Some cells' features and keys. The features keep two more columns, to spare a copy."""
-    leaders = Inbox(plan.scratch / "leaders", pieces).read(plan.leader)
+    leaders = Inbox(plan.scratch / "leaders", pieces).read(plan.leader, room)
     points = leaders.view(np.float32).reshape(len(leaders), plan.n_searched + 2)
     sizes = (pieces[:, 2] - pieces[:, 1]) // plan.leader.itemsize
     return points, leaders["key"].copy(), ByCell.in_runs(sizes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from emsl_dist.kernels.bounds import Room, tilings
 from emsl_dist.kernels.nearest import group_rows, merge_lists, positions_in
-from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells
+from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells, unpack_lists
 from emsl_dist.kernels.simd import aligned_zeros, count_token
 
 
@@ -109,8 +109,7 @@ class Search:
 
     def found_ids(self) -> Neighbours:
         """`found`, with only the upper half of each key."""
-        ids, distances = np.moveaxis(self._asking.lists[:, : self.k, None].view("<i4"), 2, 0)
-        return Neighbours(np.where(ids, distances.view("<f4"), np.inf), ids - 1)
+        return Neighbours(*unpack_lists(self._asking.lists, self.k))
 
     def found(self) -> Neighbours:
         (distances, ids), keys = self.found_ids(), np.concatenate(self._met_keys)

@@ -39,7 +39,7 @@ from emsl_dist.kernels.words import vector_at
 PIECE = 8  # a list's length is a multiple of this
 _NOTED_AT_ONCE = 96
 _MOST_HALVINGS = 12
-_NEVER = 2**63 - 1
+_NEVER, _BITS_OF_INFINITY = 2**63 - 1, 0x7F800000
 _INT = ir.IntType(32)
 
 
@@ -217,3 +217,15 @@ def search_cells(
                 if n_noted >= _NOTED_AT_ONCE or at + size >= stop:
                     _settle(hits, n_noted, Offered(points, ids, some, is_met), asking, k)
                     n_noted = np.int64(0)
+
+
+@compiled()
+def unpack_lists(lists: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first k distances and ids of each list. A gap has distance ∞ and id -1."""
+    bits, ids = np.empty((len(lists), k), np.int32), np.empty((len(lists), k), np.int32)
+    for row in range(len(lists)):
+        for place in range(k):
+            entry = lists[row, place]
+            ids[row, place] = np.int32(entry) - 1
+            bits[row, place] = entry >> 32 if np.int32(entry) else _BITS_OF_INFINITY
+    return bits.view(np.float32), ids

@@ -186,8 +186,13 @@ class Location:
         self.write(pack_arrays(arrays))
 
 
-def read_ranges(files: Sequence[Location], starts: list[int], stops: list[int]) -> np.ndarray:
-    """The bytes of some ranges, end to end. An object store is asked for all of them at once."""
+def read_ranges(
+    files: Sequence[Location], starts: list[int], stops: list[int], room: np.ndarray | None = None
+) -> np.ndarray:
+    """The bytes of some ranges, end to end. An object store is asked for all of them at once.
+
+    They may be put into `room`, which spares a run of reads the page faults of new memory.
+    """
     if files and not files[0].is_local:
         paths = {file: file.path for file in set(files)}
         asked = [paths[file] for file in files], starts, stops
@@ -196,7 +201,7 @@ def read_ranges(files: Sequence[Location], starts: list[int], stops: list[int]) 
         ranges = zip(parts, starts, stops, strict=True)
         parts = [part if len(part) <= b - a else part[a:b] for part, a, b in ranges]
         return np.frombuffer(bytearray().join(parts), np.uint8)
-    content, filled = np.empty(sum(stops) - sum(starts), np.uint8), 0
+    content, filled = np.empty(sum(stops) - sum(starts), np.uint8) if room is None else room, 0
     for location, own in groupby(zip(files, starts, stops, strict=True), itemgetter(0)):
         with open(location.url, "rb") as file:
             for _, start, stop in own:

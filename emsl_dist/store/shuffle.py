@@ -17,7 +17,7 @@ class Inbox(NamedTuple):
     folder: Location
     pieces: np.ndarray  # for each: its sender, first byte, last byte + 1, and the sum of its words
 
-    def read(self, dtype: np.dtype) -> np.ndarray:
+    def read(self, dtype: np.dtype, room: np.ndarray | None = None) -> np.ndarray:
         senders, starts, stops, sums = self.pieces[self.pieces[:, 2] > self.pieces[:, 1]].T
         is_first = np.ones(len(senders), bool)  # pieces that lie end to end are read as one
         is_first[1:] = (senders[1:] != senders[:-1]) | (starts[1:] != stops[:-1])
@@ -27,6 +27,7 @@ class Inbox(NamedTuple):
                 [files[sender] for sender in senders[is_first].tolist()],
                 starts[is_first].tolist(),
                 stops[np.roll(is_first, -1)].tolist(),
+                room,
             )
             is_whole = len(content) == self.n_bytes and _sum(content) == int(sums.sum()) % 2**32
         except FileNotFoundError:
