@@ -33,8 +33,10 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-# For a part of a kernel that allocates nothing. Python cannot call it, so it compiles sooner.
-inner: Any = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of a kernel that allocates nothing. Python cannot call it, so it compiles sooner."""
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return njit(error_model="numpy", **options)(function)
 
 
 def _cache_in_temporary_folder() -> None:
