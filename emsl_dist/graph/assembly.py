@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from emsl_dist.kernels.nearest import positions_in
+from emsl_dist.kernels.nearest import positions_in, sorted_distinct
 from emsl_dist.store.graph_store import Adjacency
 
 # One entry of W: `row` lies in the receiving block, and `other` in `other_block`.
@@ -21,8 +21,8 @@ def assemble(
     Repeated entries add up, and old edges of weight 0 are dropped.
     """
     n_old, rows = len(old.rows), np.concatenate([old.rows, rows])
-    outside = np.sort(entries["other"][entries["other_block"] != block])
-    is_new = (np.diff(outside, prepend=-1) > 0) & (positions_in(old.halo_rows, outside) < 0)
+    outside = sorted_distinct(entries["other"][entries["other_block"] != block])
+    is_new = positions_in(old.halo_rows, outside) < 0
     halo_rows = np.concatenate([old.halo_rows, outside[is_new]])
 
     columns = np.concatenate([rows, halo_rows])

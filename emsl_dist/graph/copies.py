@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from emsl_dist.graph.cells import Cells
 from emsl_dist.kernels.near_copies import lead_groups
+from emsl_dist.kernels.nearest import sorted_distinct
 
 _VALUES_IN_CACHE = 2**15
 _SKETCH_LENGTH = 1024
@@ -68,8 +69,7 @@ def lots(digests: np.ndarray, seed: int) -> np.ndarray:
 
 def sketch(digests: np.ndarray) -> np.ndarray:
     """The smallest digests, from which `count_distinct` works. Sketches can be joined."""
-    digests = np.sort(digests)  # np.unique takes many times as long
-    return np.delete(digests, np.flatnonzero(digests[1:] == digests[:-1]))[:_SKETCH_LENGTH]
+    return sorted_distinct(digests)[:_SKETCH_LENGTH]
 
 
 def count_distinct(sketches: list[np.ndarray]) -> int:

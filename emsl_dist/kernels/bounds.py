@@ -18,6 +18,7 @@ from emsl_dist.kernels.simd import (
     Vector,
     aligned_zeros,
     intrinsic,
+    larger,
     load,
     maximum,
     rounded,
@@ -105,9 +106,7 @@ def _fold(_: Any, table: Any, first: Any, by_maximum: Any) -> Any:
         def halve(a: Any, b: Any) -> Any:
             orders = (row.piece_of(_INT)(list(range(odd, 2 * PIECE, 2))) for odd in (0, 1))
             a, b = (builder.shuffle_vector(a, b, order) for order in orders)
-            if by_maximum.literal_value:
-                return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-            return builder.fadd(a, b)
+            return larger(builder, a, b) if by_maximum.literal_value else builder.fadd(a, b)
 
         data = context.make_array(table)(context, builder, args[0]).data
         starts = (builder.add(args[1], args[1].type(i)) for i in range(_ROUNDED_AT_ONCE))

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from emsl_dist.kernels.compiling import compiled
-from emsl_dist.kernels.simd import intrinsic, kernel
+from emsl_dist.kernels.simd import broadcast, intrinsic, kernel
 
 _LANES = 16
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(ir.IntType(32), _LANES)
@@ -31,8 +31,7 @@ def _wide_squared_distance(_: Any, a: Any, b: Any) -> Any:
         n_whole = builder.udiv(builder.sub(length, length.type(1)), lanes)
         last = builder.sub(length, lanes)
         n_repeated = builder.trunc(builder.sub(builder.mul(n_whole, lanes), last), _INTS.element)
-        bound = builder.insert_element(ir.Constant(_INTS, None), n_repeated, _INTS.element(0))
-        bound = builder.shuffle_vector(bound, bound, ir.Constant(_INTS, None))
+        bound = broadcast(builder, n_repeated, _LANES)
         is_new = builder.icmp_signed(">=", ir.Constant(_INTS, list(range(_LANES))), bound)
         tail = builder.select(is_new, gap(last), ir.Constant(_FLOATS, None))
         total = cgutils.alloca_once_value(builder, builder.fmul(tail, tail))
@@ -119,6 +118,13 @@ def group_rows(codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray
                 rows[free[code]] = row
                 free[code] += 1
     return rows, starts
+
+
+def sorted_distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, which takes many times as long."""
+    values, is_first = np.sort(values), np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
 
 
 def positions_in(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:

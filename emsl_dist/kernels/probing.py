@@ -25,7 +25,10 @@ from emsl_dist.kernels.bounds import (
 from emsl_dist.kernels.compiling import compiled, inner
 from emsl_dist.kernels.nearest import squared_distance
 from emsl_dist.kernels.simd import (
+    CACHE_LINE,
+    broadcast,
     count_bits,
+    fetch_line,
     intrinsic,
     lane_max,
     lanes_at_most,
@@ -84,10 +87,8 @@ def _fetch(_: Any, table: Any, row: Any) -> Any:
         number = context.cast(builder, args[1], row, types.intp)
         offset = builder.mul(number, builder.extract_value(array.strides, 0))
         start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for line in range(4):
-            builder.call(fetch, [builder.gep(start, [_INT(64 * line)]), _INT(0), _INT(2), _INT(1)])
+            fetch_line(builder, builder.gep(start, [_INT(CACHE_LINE * line)]))
 
     return types.none(table, row), generate
 
@@ -102,8 +103,7 @@ def _insert(_: Any, lists: Any, row: Any, entry: Any) -> Any:
 
         table, index = context.make_array(lists)(context, builder, args[0]), args[1].type
         piece, places = ir.VectorType(args[2].type, PIECE), ir.VectorType(_INT, PIECE)
-        new = builder.insert_element(piece(None), args[2], _INT(0))
-        new = builder.shuffle_vector(new, new, places(None))
+        new = broadcast(builder, args[2], PIECE)
         before = cgutils.alloca_once_value(builder, piece(None))
         width = builder.extract_value(table.shape, 1)
         with cgutils.for_range(builder, builder.udiv(width, index(PIECE))) as loop:

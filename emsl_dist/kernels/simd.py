@@ -64,11 +64,8 @@ class Vector(types.Type):
         """The pieces of a vector, or of a scalar in every lane."""
         if isinstance(kind, Vector):
             return unpack_tuple(builder, value)
-        empty = ir.Constant(self.piece, ir.Undefined)
         scalar = context.cast(builder, value, kind, types.float32)
-        first = builder.insert_element(empty, scalar, _INT(0))
-        piece = builder.shuffle_vector(first, empty, ir.Constant(self.piece_of(_INT), None))
-        return [piece] * self.held_as.count
+        return [broadcast(builder, scalar, self.piece.count)] * self.held_as.count
 
     def piece_of(self, element: Any) -> Any:
         return ir.VectorType(element, self.piece.count)
@@ -101,7 +98,19 @@ def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> A
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
 
 
-def _larger(builder: Any, a: Any, b: Any) -> Any:
+def broadcast(builder: Any, scalar: Any, n_lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, n_lanes)(None), scalar, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, n_lanes)(None))
+
+
+def fetch_line(builder: Any, pointer: Any) -> None:
+    """Into the second-level cache, which can wait for several times as many lines as the first."""
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+    fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(fetch, [builder.bitcast(pointer, cgutils.voidptr_t), _INT(0), _INT(2), _INT(1)])
+
+
+def larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
@@ -117,8 +126,7 @@ def values_from(_: Any, values: Any, start: Any, stop: Any) -> Any:
             return pack_array(builder, [builder.load(place, align=4)])
         words = row.piece_of(_INT)
         count = builder.trunc(builder.sub(args[2], args[1]), _INT)
-        count = builder.insert_element(words(None), count, _INT(0))
-        count = builder.shuffle_vector(count, count, words(None))
+        count = broadcast(builder, count, words.count)
         is_read = builder.icmp_signed("<", words(list(range(words.count))), count)
         operands = place, _INT(4), is_read, row.piece(None)
         return pack_array(builder, [_call(builder, "masked.load", row.piece, *operands)])
@@ -159,19 +167,13 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny.
-
-    It goes to the second level, which can wait for several times as many rows as the first.
-    """
+    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny."""
     row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         pointers = _row_pointers(context, builder, signature, args, row)
         for pointer in pointers if row.width > 4 else ():
-            address = builder.bitcast(pointer, cgutils.voidptr_t)
-            builder.call(fetch, [address, _INT(0), _INT(2), _INT(1)])
+            fetch_line(builder, pointer)
 
     return types.none(array, index, lanes), generate
 
@@ -205,13 +207,11 @@ def lane_sum(_: Any, value: Any) -> Any:
 @intrinsic
 def lane_max(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x, lanes = (
-            reduce(partial(_larger, builder), unpack_tuple(builder, args[0])),
-            value.piece.count,
-        )
+        x = reduce(partial(larger, builder), unpack_tuple(builder, args[0]))
+        lanes = value.piece.count
         for bit in range(lanes.bit_length() - 1):
             partners = value.piece_of(_INT)([lane ^ 1 << bit for lane in range(lanes)])
-            x = _larger(builder, x, builder.shuffle_vector(x, x, partners))
+            x = larger(builder, x, builder.shuffle_vector(x, x, partners))
         return builder.extract_element(x, _INT(0))
 
     return types.float32(value), generate
@@ -293,7 +293,7 @@ def _indicator(relation: str) -> Any:
 
 exceeds, reaches = _indicator(">"), _indicator(">=")
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-maximum = _lanewise(_larger)
+maximum = _lanewise(larger)
 _define_operator((operator.add, operator.iadd), "fadd")
 _define_operator((operator.sub, operator.isub), "fsub")
 _define_operator((operator.mul,), "fmul")

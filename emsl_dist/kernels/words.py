@@ -10,8 +10,9 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
+from emsl_dist.kernels.simd import broadcast
+
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-_INT = ir.IntType(32)
 
 
 def sum_products(
@@ -61,5 +62,4 @@ def vector_at(builder: Any, data: Any, offset: Any, vector: Any) -> Any:
 
 def in_every_lane(builder: Any, pointer: Any, vector: Any) -> Any:
     value = builder.load(builder.bitcast(pointer, vector.element.as_pointer()))
-    first = builder.insert_element(vector(ir.Undefined), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, vector.count)(None))
+    return broadcast(builder, value, vector.count)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from emsl_dist.kernels.nearest import sorted_distinct
 from emsl_dist.runtime.arrays import BlockArray, SharedField
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.halo import Halo
@@ -65,10 +66,12 @@ class Team:
         def sort_out(block: Block) -> list[np.ndarray]:
             rows, blocks = foreign(block)
             holders = self.owners[blocks] if self.peers else None
-            return [_distinct(rows[holders == peer]) for peer in self.peers]
+            return [sorted_distinct(rows[holders == peer]) for peer in self.peers]
 
         pieces = zip(*self.each(sort_out), strict=True)
-        wanted = dict(zip(self.peers, (_distinct(np.concatenate(p)) for p in pieces), strict=True))
+        wanted = dict(
+            zip(self.peers, (sorted_distinct(np.concatenate(p)) for p in pieces), strict=True)
+        )
         halo = Halo(self.blocks, wanted, self.post, self._allocator)
         self.each(lambda block: None)  # their rows were read, so spilled blocks rest again
         return halo
@@ -182,11 +185,6 @@ class Team:
             return function(item)
 
         return list(self._pool.map(run, items) if self._pool and items[1:] else map(run, items))
-
-
-def _distinct(rows: np.ndarray) -> np.ndarray:
-    rows = np.sort(rows)  # np.unique takes many times as long
-    return rows[np.diff(rows, prepend=-1) > 0]
 
 
 def _visit(function: Callable[[Block], T], block: Block) -> T:
