@@ -24,13 +24,13 @@ from benchmarks.report import print_table
 from benchmarks.steps import Steps, add_cache_option, open_steps
 from benchmarks.watch import watch
 from emsl_dist import AutoLabeller
-from emsl_dist.evaluation.audit import draw_audit
-from emsl_dist.evaluation.guarantee import certify
+from emsl_dist.checking.evaluation.audit import draw_audit
+from emsl_dist.checking.evaluation.guarantee import certify
+from emsl_dist.checking.review import review, review_fit
 from emsl_dist.io.features import read_features
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
-from emsl_dist.review import review, review_fit
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.novelty import survey_novelty

@@ -34,10 +34,9 @@ import zarr
 from PIL import Image
 
 from benchmarks.report import print_table, results
-from emsl_dist import text, vision
-from emsl_dist.embedding import Compute
-from emsl_dist.vision.decode import decode, resize
-from emsl_dist.vision.images import open_images
+from emsl_dist.embedding import Compute, text, vision
+from emsl_dist.embedding.vision.decode import decode, resize
+from emsl_dist.embedding.vision.images import open_images
 
 ROOT = Path(__file__).parents[1]
 N_PAIRS = 3
@@ -157,8 +156,8 @@ def auc(args: argparse.Namespace, folder: Path) -> None:
 
 def profile(args: argparse.Namespace, folder: Path) -> None:
     """One core's time for an image of NIH's kind."""
-    from emsl_dist.vision.files import _read_bytes
-    from emsl_dist.vision.models import find_model, load_encoder
+    from emsl_dist.embedding.vision.files import _read_bytes
+    from emsl_dist.embedding.vision.models import find_model, load_encoder
 
     write_tar(args.images, args.count, folder / "images.tar.gz", as_nih=True)
     rows = []
@@ -209,7 +208,7 @@ def texts(args: argparse.Namespace, folder: Path) -> None:
 
 def models(args: argparse.Namespace, folder: Path) -> None:
     """How often a text's nearest neighbour has another label, and what each model costs."""
-    from emsl_dist.text.models import find_text_model, load_text_encoder
+    from emsl_dist.embedding.text.models import find_text_model, load_text_encoder
 
     table = pd.read_csv(args.table).drop_duplicates("text").sample(args.count, random_state=0)
     labels, rows = table["label"].to_numpy(), []

@@ -19,8 +19,8 @@ from benchmarks import peers
 from benchmarks.datasets import draw_labels, load, shifted_mnist
 from benchmarks.report import print_table, results
 from emsl_dist import EMS1L, ActiveLearner, AutoLabeller, build_graph
-from emsl_dist.bench.measure import scoring_rate
 from emsl_dist.runtime.cluster import embedded_cluster
+from emsl_dist.scaling.measure import scoring_rate
 
 XRAY_ROWS = 112_120
 

@@ -1,10 +1,8 @@
 """Graph 1-Laplacian classification and active learning on Dask."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
-from emsl_dist.moved import Forwarder
 from emsl_dist.version import __version__
 
 if TYPE_CHECKING:
@@ -32,7 +30,6 @@ __all__ = [
     "build_graph",
 ]
 
-sys.meta_path.append(Forwarder())
 
 # Loaded on first use, so that `emsl --help` and idle workers import no numerical library.
 _HOMES = {

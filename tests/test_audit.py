@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest, chisquare
 
+from emsl_dist.checking.evaluation.audit import draw_audit
+from emsl_dist.checking.evaluation.guarantee import certify
+from emsl_dist.checking.evaluation.intervals import share_interval
 from emsl_dist.cli.main import main
-from emsl_dist.evaluation.audit import draw_audit
-from emsl_dist.evaluation.guarantee import certify
-from emsl_dist.evaluation.intervals import share_interval
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import write_predictions
 

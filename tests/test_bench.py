@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from emsl_dist import build_graph
-from emsl_dist.bench import cost_model
-from emsl_dist.bench.cost_model import Run, judge, ladder
-from emsl_dist.bench.simulation import run_in_turns, simulate
 from emsl_dist.cli.main import main
+from emsl_dist.scaling import cost_model
+from emsl_dist.scaling.cost_model import Run, judge, ladder
+from emsl_dist.scaling.simulation import run_in_turns, simulate
 
 
 def judged(graph, iteration):
@@ -71,7 +71,7 @@ def test_the_command(tmp_path, client, capsys, monkeypatch, is_large_enough):
     options = ["--counts", "1"] if is_large_enough else []
     if is_large_enough:
         monkeypatch.setattr(cost_model, "least_rows", lambda threads: 1000)
-        monkeypatch.setattr("emsl_dist.bench.sweep.MOST_CHECKED_ROWS", 10_000)
+        monkeypatch.setattr("emsl_dist.scaling.sweep.MOST_CHECKED_ROWS", 10_000)
     assert main(["bench", "--rows", "4000", "-o", f"{tmp_path}/b.json", *options]) == 0
     assert sorted(os.listdir(tmp_path)) == ["b.json", "b.png"]
     result, printed = json.loads((tmp_path / "b.json").read_text()), capsys.readouterr().out

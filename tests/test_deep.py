@@ -25,7 +25,7 @@ from emsl_dist.deep.loop import draw_batches  # noqa: E402
 from emsl_dist.deep.pseudolabels import PseudoLabels, weigh  # noqa: E402
 from emsl_dist.deep.trainer import Trainer  # noqa: E402
 from emsl_dist.deep.views import appearance, relevance  # noqa: E402
-from emsl_dist.vision.networks import ImageClassifier, load_classifier  # noqa: E402
+from emsl_dist.embedding.vision.networks import ImageClassifier, load_classifier  # noqa: E402
 
 DIGITS = load_digits()
 IMAGES, TRUTH = DIGITS.images.astype(np.uint8) * 15, DIGITS.target

@@ -10,9 +10,9 @@ from scipy.stats import norm
 from sklearn import metrics as oracle
 
 from emsl_dist import build_graph
+from emsl_dist.checking.evaluation.intervals import auc_bounds
+from emsl_dist.checking.evaluation.ranking import Ranking
 from emsl_dist.cli.main import main
-from emsl_dist.evaluation.intervals import auc_bounds
-from emsl_dist.evaluation.ranking import Ranking
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import write_predictions
 

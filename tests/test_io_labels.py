@@ -174,7 +174,7 @@ def test_there_may_be_no_labels(save, multilabel):
     [
         (b"", "l.csv", "empty"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "l.csv", "not a text table"),
-        (gzip.compress(CLEAN.encode())[:-12], "l.csv.gz", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "l.csv.gz", "cannot be read"),
         (CLEAN, "l.xlsx", "cannot be read"),
         (CLEAN, "l.parquet", "cannot be read"),
         ("id,label\n7,a\n007,a,b\n", "l.csv", "line 3: more cells"),

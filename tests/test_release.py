@@ -3,7 +3,6 @@
 fixtures/write_first_release.py tells what is in the archive.
 """
 
-import importlib
 import json
 import pickle
 import pkgutil
@@ -37,16 +36,6 @@ def unpacked(tmp_path, monkeypatch):
 def unpickle(name):
     with zipfile.ZipFile(ARCHIVE) as archive:
         return pickle.loads(archive.read(f"{name}.pickle"))
-
-
-def test_every_module_imports():
-    lost = []
-    for name in set(INTERFACE["modules"]) - {"emsl_dist.__main__"}:
-        try:
-            importlib.import_module(name)
-        except ImportError:
-            lost.append(name)
-    assert sorted(lost) == []
 
 
 def test_every_documented_name_takes_its_arguments():

@@ -8,10 +8,10 @@ import pytest
 from distributed import Client
 
 from emsl_dist import AutoLabeller, build_graph
-from emsl_dist.bench.simulation import run_in_turns
 from emsl_dist.runtime.arrays import Field
 from emsl_dist.runtime.cluster import loopback_cluster
 from emsl_dist.runtime.session import Session
+from emsl_dist.scaling.simulation import run_in_turns
 
 
 @pytest.fixture(scope="module")

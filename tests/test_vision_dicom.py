@@ -5,8 +5,8 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from emsl_dist.vision.decode import decode
-from emsl_dist.vision.images import open_images
+from emsl_dist.embedding.vision.decode import decode
+from emsl_dist.embedding.vision.images import open_images
 
 pydicom = pytest.importorskip("pydicom")
 

@@ -12,9 +12,9 @@ import pytest
 import zarr
 from PIL import Image, TiffImagePlugin
 
+from emsl_dist.embedding.vision.decode import decode
+from emsl_dist.embedding.vision.images import Unreadable, open_images
 from emsl_dist.errors import InputError
-from emsl_dist.vision.decode import decode
-from emsl_dist.vision.images import Unreadable, open_images
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (7, 12, 10), dtype=np.uint8)
 GREY = PICTURES[0]

@@ -11,8 +11,8 @@ import pytest
 import zarr
 from PIL import Image
 
+from emsl_dist.embedding.vision import batch_keys
 from emsl_dist.errors import InputError, MissingExtraError
-from emsl_dist.vision import batch_keys
 from emsl_dist.vision.embed import EmbedJob
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -20,8 +20,8 @@ torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transfo
 from safetensors.torch import save_file  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from emsl_dist.vision.networks import ImageClassifier, save_classifier  # noqa: E402
-from emsl_dist.vision.pretrained import load_pretrained  # noqa: E402
+from emsl_dist.embedding.vision.networks import ImageClassifier, save_classifier  # noqa: E402
+from emsl_dist.embedding.vision.pretrained import load_pretrained  # noqa: E402
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (10, 16, 16), dtype=np.uint8)
 RGB = torch.tensor(PICTURES)[:, None].expand(-1, 3, -1, -1).float()

@@ -189,6 +189,3 @@ def _as_seeds(sources: Impulses) -> Seeds:
 
 def _flat(table: np.ndarray) -> np.ndarray:
     return table.reshape(len(table), -1)
-
-
-publish = publish_guesses  # its name in the first release

@@ -132,6 +132,3 @@ def _grouped(entries: list[_Entries], n_columns: int) -> Columns:
     order = np.argsort(columns, kind="stable")
     indptr = np.concatenate([[0], np.cumsum(np.bincount(columns, minlength=n_columns))])
     return Columns(indptr, nodes[order], values[order])
-
-
-Sources = Impulses  # its name in the first release

@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 
 from emsl_dist.annotate.answers import Answer, checked_name
 from emsl_dist.annotate.label_file import LabelFile, Reader
+from emsl_dist.checking.evaluation.audit import AuditRecord, draw_audit, fingerprint
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.audit import AuditRecord, draw_audit, fingerprint
 from emsl_dist.io.files import atomic_output, locate
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import natural_order

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.embedding.vision.images import Unreadable, open_images
 from emsl_dist.errors import InputError
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.tables import some
 from emsl_dist.io.texts import read_texts
-from emsl_dist.vision.images import Unreadable, open_images
 
 _MOST_CHARACTERS = 50_000
 _LARGEST_SIDE, _THUMBNAIL_SIDE = 4096, 256

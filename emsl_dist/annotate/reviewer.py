@@ -13,10 +13,10 @@ from emsl_dist.annotate.answers import Answer, answer_in, answer_of, seeds_of
 from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NOVEL
 from emsl_dist.annotate.background import Background
 from emsl_dist.annotate.desk import Desk, Lead
+from emsl_dist.checking.evaluation.intervals import share_interval
+from emsl_dist.checking.review import Review, review_fit
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.intervals import share_interval
 from emsl_dist.graph.graph import Graph
-from emsl_dist.review import Review, review_fit
 from emsl_dist.solvers.methods import settings_for
 from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.steps import solve

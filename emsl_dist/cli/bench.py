@@ -37,12 +37,12 @@ def register(commands: Commands) -> None:
 def _bench(args: argparse.Namespace) -> None:
     from dask.system import CPU_COUNT
 
-    from emsl_dist.bench.display import lines, plot
-    from emsl_dist.bench.measure import generated_features
-    from emsl_dist.bench.sweep import MOST_CHECKED_ROWS, sweep
     from emsl_dist.io.files import atomic_output, check_output
     from emsl_dist.limits import MAX_DENSE_CLASSES, MAX_ROWS, check_count
     from emsl_dist.runtime.cluster import resolve_client
+    from emsl_dist.scaling.display import lines, plot
+    from emsl_dist.scaling.measure import generated_features
+    from emsl_dist.scaling.sweep import MOST_CHECKED_ROWS, sweep
     from emsl_dist.steps.build import open_source
     from emsl_dist.store.location import Location
 

@@ -98,10 +98,10 @@ def deep(args: argparse.Namespace) -> None:
 
     from emsl_dist.deep import DeepEMS1L
     from emsl_dist.deep.images import choose_shape, read_pixels
+    from emsl_dist.embedding.vision.images import open_images
     from emsl_dist.io.files import check_output, filesystem, locate
     from emsl_dist.io.predictions import write_predictions
     from emsl_dist.io.records import write_record
-    from emsl_dist.vision.images import open_images
 
     source = open_images(args.images, args.key)
     ids = np.array(source.ids, np.dtypes.StringDType())
@@ -151,8 +151,8 @@ def deep(args: argparse.Namespace) -> None:
 
 def _check_model_folder(folder: str) -> None:
     """Other libraries keep their models under the same two file names."""
+    from emsl_dist.embedding.vision.networks import MODEL_TYPE
     from emsl_dist.io.files import filesystem
-    from emsl_dist.vision.networks import MODEL_TYPE
 
     fs, config = filesystem(f"{folder}/config.json")
     if fs.exists(config) and json.dumps(MODEL_TYPE).encode() not in fs.cat_file(config):

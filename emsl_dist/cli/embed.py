@@ -3,9 +3,8 @@
 import argparse
 import logging
 
-from emsl_dist import text, vision
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
-from emsl_dist.embedding import PRECISIONS
+from emsl_dist.embedding import PRECISIONS, text, vision
 from emsl_dist.errors import InputError
 
 logger = logging.getLogger("emsl_dist")

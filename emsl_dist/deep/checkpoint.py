@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from emsl_dist.embedding.vision.networks import pack_tensors
 from emsl_dist.errors import StoreError
 from emsl_dist.io.files import PathLike, atomic_output, check_output, filesystem
-from emsl_dist.vision.networks import pack_tensors
 
 
 class TrainingCheckpoint:
@@ -55,6 +55,3 @@ def _checksum(state: dict[str, Tensor]) -> Tensor:
 
 def _as_tensor(digest: bytes) -> Tensor:
     return torch.tensor(list(digest), dtype=torch.uint8)
-
-
-Checkpoint = TrainingCheckpoint  # its name in the first release

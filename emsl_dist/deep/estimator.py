@@ -17,11 +17,11 @@ from emsl_dist.deep.loop import sample_rows, seeded, train
 from emsl_dist.deep.pseudolabels import PseudoLabeller
 from emsl_dist.deep.recipe import Recipe
 from emsl_dist.deep.trainer import Trainer, choose_device, probabilities
+from emsl_dist.embedding.vision.networks import ImageClassifier, save_classifier
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.targets import encode
 from emsl_dist.io.files import PathLike
 from emsl_dist.store.location import Location
-from emsl_dist.vision.networks import ImageClassifier, save_classifier
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.embedding.vision.decode import from_pixels, resize
+from emsl_dist.embedding.vision.images import ImageSource, Unreadable
+from emsl_dist.embedding.vision.models import PIXELS, ImageShape, find_model
 from emsl_dist.errors import InputError
 from emsl_dist.progress import progress
 from emsl_dist.runtime.tasks import run_tasks
-from emsl_dist.vision.decode import from_pixels, resize
-from emsl_dist.vision.images import ImageSource, Unreadable
-from emsl_dist.vision.models import PIXELS, ImageShape, find_model
 
 logger = logging.getLogger("emsl_dist")
 

@@ -68,6 +68,3 @@ def weigh(distributions: np.ndarray, codes: np.ndarray, ranked: bool) -> np.ndar
         merit = rankdata(certainty[members]) if ranked else certainty[members]
         weights[members] = merit / merit.sum()
     return weights
-
-
-Propagator = PseudoLabeller  # its name in the first release

@@ -13,7 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from emsl_dist.deep.augment import augment
 from emsl_dist.deep.recipe import Recipe
 from emsl_dist.embedding.devices import has_fast_bfloat16, usable_device
-from emsl_dist.vision.networks import CUSTOM, ImageClassifier, to_unit_range
+from emsl_dist.embedding.vision.networks import CUSTOM, ImageClassifier, to_unit_range
 
 MOMENTUM = 0.9
 LABEL_SMOOTHING = 0.1

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import FORMULA_START
 from emsl_dist.io.files import PathLike, atomic_output
-from emsl_dist.io.parts import PARQUET_SUFFIXES
+from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES
 from emsl_dist.io.tables import FRAME_CELLS
 
 MAX_SHEET_ROWS = 1_048_576

@@ -25,7 +25,7 @@ from fsspec.utils import infer_compression
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text, padded, tidy, value_text
 from emsl_dist.io.files import PathLike, file_name, is_folder, open_input
-from emsl_dist.io.parts import (
+from emsl_dist.io.parquet_folders import (
     PARQUET_SUFFIXES,
     UNNAMED_INDEX,
     index_names,

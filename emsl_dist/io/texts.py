@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.io.files import PathLike
-from emsl_dist.io.parts import UNNAMED_INDEX
+from emsl_dist.io.parquet_folders import UNNAMED_INDEX
 from emsl_dist.io.tables import ID_NAMES, TEXT_NAMES, Header, Table, open_table
 
 

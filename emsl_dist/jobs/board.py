@@ -86,6 +86,3 @@ class JobBoard:
 
 def _dataset(job: Job) -> str:
     return f"emsl-job-{job.id}"
-
-
-Ledger = JobBoard  # its name in the first release

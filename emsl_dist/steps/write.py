@@ -21,7 +21,7 @@ from emsl_dist.runtime.recoveries import recoveries
 from emsl_dist.solvers.auto.carry import carrier_for
 from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.outcome import confidence, decide
-from emsl_dist.steps.parts import Order, make_parts, shortlist_length
+from emsl_dist.steps.encoding import Order, make_parts, shortlist_length
 from emsl_dist.steps.solve import Fit
 from emsl_dist.store.commit import ConflictError
 from emsl_dist.store.graph_store import GraphStore

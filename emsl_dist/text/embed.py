@@ -23,6 +23,8 @@ from emsl_dist.embedding.batches import (
     split_evenly,
 )
 from emsl_dist.embedding.output import FeaturesOutput
+from emsl_dist.embedding.text import DEFAULT_MODEL
+from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, locate
 from emsl_dist.io.ids import check_ids, to_numpy
@@ -33,8 +35,6 @@ from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.location import Location
-from emsl_dist.text import DEFAULT_MODEL
-from emsl_dist.text.models import TextModel, find_text_model, load_text_encoder
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -1,5 +1,1 @@
-"""From images to features. Only the modules that hold a neural network import torch."""
-
-DEFAULT_MODEL = "facebook/dinov2-small"
-
-ImageShape = tuple[int, int, int]  # height, width, channels
+"""The public names for images: `embed.EmbedJob` and `networks.load_classifier`."""

@@ -23,6 +23,13 @@ from emsl_dist.embedding.batches import (
     split_evenly,
 )
 from emsl_dist.embedding.output import FeaturesOutput
+from emsl_dist.embedding.vision import DEFAULT_MODEL
+from emsl_dist.embedding.vision.arrays import ArrayImages
+from emsl_dist.embedding.vision.batch_keys import rows_with_batch_keys
+from emsl_dist.embedding.vision.decode import resize
+from emsl_dist.embedding.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
+from emsl_dist.embedding.vision.models import PIXELS, ImageModel, find_model, load_encoder
+from emsl_dist.embedding.vision.source import read_ahead
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.ids import TEXT
@@ -31,13 +38,6 @@ from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.location import Location
-from emsl_dist.vision import DEFAULT_MODEL
-from emsl_dist.vision.arrays import ArrayImages
-from emsl_dist.vision.batch_keys import rows_with_batch_keys
-from emsl_dist.vision.decode import resize
-from emsl_dist.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
-from emsl_dist.vision.models import PIXELS, ImageModel, find_model, load_encoder
-from emsl_dist.vision.source import read_ahead
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.checking.evaluation import guarantee
+from emsl_dist.checking.evaluation.audit import AuditRecord, draw_audit, fingerprint
+from emsl_dist.checking.evaluation.comparison import Comparison
+from emsl_dist.checking.evaluation.metrics import measure
+from emsl_dist.checking.evaluation.summary import as_text
 from emsl_dist.cli.handlers.comparison import compare_with, given_to_run
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation import guarantee
-from emsl_dist.evaluation.audit import AuditRecord, draw_audit, fingerprint
-from emsl_dist.evaluation.comparison import Comparison
-from emsl_dist.evaluation.metrics import measure
-from emsl_dist.evaluation.summary import as_text
 from emsl_dist.io.extending import extend_predictions
 from emsl_dist.io.files import check_output, filesystem, locate
 from emsl_dist.io.ids import find_rows

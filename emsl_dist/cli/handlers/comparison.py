@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.checking.evaluation.comparison import Comparison, compare, is_labelled
 from emsl_dist.cli.label_options import labels_from_args
-from emsl_dist.evaluation.comparison import Comparison, compare, is_labelled
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import SEPARATOR, class_key, encode_labels
 from emsl_dist.io.predictions import Predictions

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.checking.evaluation.comparison import Comparison
+from emsl_dist.checking.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
+from emsl_dist.checking.evaluation.summary import as_text, cautions
 from emsl_dist.cli.handlers.comparison import compare_with, given_to_run
 from emsl_dist.cli.handlers.pictures import image_finder
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.comparison import Comparison
-from emsl_dist.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
-from emsl_dist.evaluation.summary import as_text, cautions
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import atomic_output, check_output
 from emsl_dist.io.ids import find_rows
@@ -37,7 +37,7 @@ def evaluate(args: argparse.Namespace) -> None:
     metrics = measure(comparison, args.bootstrap, args.seed)
     scope = _scope(comparison, metrics, n_given)
     if args.report:
-        from emsl_dist.evaluation.report import render_report
+        from emsl_dist.checking.evaluation.report import render_report
 
         sample = _graph_sample(args.store or record.get("store"), predictions)
         page = render_report(
@@ -84,7 +84,7 @@ def _graph_sample(
     store: str | None, predictions: Predictions
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Some rows of the predictions, and their features in the graph."""
-    from emsl_dist.evaluation.report import MAP_POINTS
+    from emsl_dist.checking.evaluation.report import MAP_POINTS
 
     if not store:
         logger.info("The report has no map of the graph, as the run kept no store.")

@@ -8,7 +8,7 @@ from emsl_dist.io.ids import find_rows
 
 
 def image_finder(locations: Sequence[str]) -> Callable[[Sequence[str]], dict[str, Any]]:
-    from emsl_dist.vision.images import Unreadable, open_images
+    from emsl_dist.embedding.vision.images import Unreadable, open_images
 
     source = open_images(locations)
 

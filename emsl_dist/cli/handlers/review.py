@@ -7,18 +7,18 @@ import logging
 import warnings
 from collections.abc import Callable, Sequence
 
+from emsl_dist.checking.evaluation.summary import aligned
+from emsl_dist.checking.review import Review, review_fit
+from emsl_dist.checking.review.doubts import write_doubtful
 from emsl_dist.cli.handlers.pictures import image_finder
 from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
 from emsl_dist.errors import InputError
-from emsl_dist.evaluation.summary import aligned
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import atomic_output, check_output, locate
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.tables import some
 from emsl_dist.io.texts import read_texts, stream_texts
-from emsl_dist.review import Review, review_fit
-from emsl_dist.review.doubts import write_doubtful
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import check_seeds, fit
@@ -48,7 +48,7 @@ def review(args: argparse.Namespace) -> None:
         write_doubtful(args.doubtful, figures.doubtful)
         logger.info("Wrote %s", args.doubtful)
     if args.output:
-        from emsl_dist.review.page import render_review
+        from emsl_dist.checking.review.page import render_review
 
         page = render_review(args.store, figures, find_images, find_texts)
         with atomic_output(args.output) as file:

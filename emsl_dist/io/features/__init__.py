@@ -13,7 +13,7 @@ from emsl_dist.io.features.parquet import open_parquet
 from emsl_dist.io.features.text import open_text
 from emsl_dist.io.files import PathLike, file_name, fingerprint, is_folder
 from emsl_dist.io.ids import check_ids
-from emsl_dist.io.parts import PARQUET_SUFFIXES, files_below, parquet_among
+from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES, files_below, parquet_among
 
 __all__ = ["Features", "Precedent", "Request", "frame_features", "read_features"]
 

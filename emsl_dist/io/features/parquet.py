@@ -14,7 +14,7 @@ from emsl_dist.io.features.columns import Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
 from emsl_dist.io.files import PathLike, locate, open_input
 from emsl_dist.io.ids import BATCH_IDS, TEXT, to_numpy
-from emsl_dist.io.parts import (
+from emsl_dist.io.parquet_folders import (
     UNNAMED_INDEX,
     index_names,
     parquet_parts,

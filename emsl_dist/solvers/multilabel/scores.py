@@ -39,6 +39,3 @@ def publish_findings(team: Team, seeds: Seeds, probabilities: Values, report: Re
     prevalence = seeds.counts / np.maximum((seeds.values != UNLABELLED).sum(axis=0), 1)
     report.caution = scarcity_warning(n_found, prevalence @ n_guessed) or ""
     return outcome
-
-
-publish = publish_findings  # its name in the first release

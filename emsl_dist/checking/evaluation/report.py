@@ -1,0 +1,113 @@
+"""One self-contained HTML page about a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emsl_dist.checking.evaluation import plots
+from emsl_dist.checking.evaluation.comparison import Comparison
+from emsl_dist.checking.evaluation.metrics import Metrics
+from emsl_dist.checking.evaluation.pages import FindImages, render_page, thumbnail
+from emsl_dist.io.labels import SEPARATOR
+from emsl_dist.io.predictions import Predictions, label_text
+
+MAP_POINTS = 1500
+_EXAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    label: str
+    truth: str
+    confidence: float
+    image: str | None
+
+
+def render_report(
+    title: str,
+    scope: Sequence[str],
+    predictions: Predictions,
+    comparison: Comparison,
+    metrics: Metrics,
+    record: Mapping[str, Any],
+    sample: tuple[np.ndarray, np.ndarray] | None = None,
+    find_images: FindImages | None = None,
+) -> str:
+    """`sample` holds some rows of the predictions and their features, for the map."""
+    largest = np.argsort([-figures.n_positive for figures in metrics.classes], kind="stable")
+    codes = sorted(largest[: plots.MOST_CLASSES].tolist())
+    ranked = [code for code in codes if metrics.classes[code].auc.value is not None]
+    history = record.get("history")
+    return render_page(
+        "evaluation/report.jinja",
+        title=title,
+        scope=scope,
+        metrics=metrics,
+        n_shown=len(codes),
+        roc=plots.roc_curves(comparison, metrics, ranked) if ranked else None,
+        confusion=None if comparison.multilabel else _confusion(comparison, codes),
+        convergence=plots.convergence(history) if history else None,
+        map=_map(predictions, comparison, *sample) if sample and len(sample[0]) > 4 else None,
+        examples=_examples(predictions, comparison, find_images),
+        run={
+            part: record[part]
+            for part in ("settings", "graph", "seconds", "versions")
+            if record.get(part)
+        },
+    )
+
+
+def _confusion(comparison: Comparison, codes: list[int]) -> dict[str, Any]:
+    """Counts for the chosen classes, with a last column for any other prediction, if needed."""
+    position = np.full(len(comparison.classes) + 1, len(codes))
+    position[codes] = range(len(codes))
+    counts = np.zeros((len(codes) + 1, len(codes) + 1), int)
+    np.add.at(counts, (position[comparison.truth], position[comparison.predicted]), 1)
+    names = [comparison.classes[code] for code in codes]
+    columns = [*names, "other or none"] if counts[:-1, -1].any() else names
+    return {
+        "columns": columns,
+        "rows": zip(names, counts[:-1, : len(columns)].tolist(), strict=True),
+    }
+
+
+def _map(
+    predictions: Predictions, comparison: Comparison, rows: np.ndarray, features: np.ndarray
+) -> str:
+    labels = predictions.labels.iloc[rows].tolist()
+    if comparison.multilabel:
+        for at, (row, cell) in enumerate(zip(rows, labels, strict=True)):
+            scores = dict(zip(predictions.classes, predictions.scores[row], strict=True))
+            labels[at] = max(cell.split(SEPARATOR), key=lambda name: scores.get(name, 0))
+    return plots.sample_map(features, np.array(labels), comparison.classes)
+
+
+def _examples(
+    predictions: Predictions, comparison: Comparison, find_images: FindImages | None
+) -> dict[str, list[Example]]:
+    if predictions.confidence is None:
+        return {}
+    order = np.argsort(predictions.confidence[comparison.rows], kind="stable")
+    chosen = {"Most certain": order[::-1][:_EXAMPLES], "Least certain": order[:_EXAMPLES]}
+    wanted = predictions.ids[comparison.rows[np.concatenate(list(chosen.values()))]].tolist()
+    images = find_images(wanted) if find_images else {}
+    return {
+        heading: [
+            Example(
+                id=predictions.ids[row],
+                label=predictions.labels.iloc[row],
+                truth=truth,
+                confidence=float(predictions.confidence[row]),
+                image=thumbnail(images.get(predictions.ids[row])),
+            )
+            for row, truth in zip(
+                comparison.rows[positions],
+                label_text(comparison.classes, comparison.truth[positions]).to_pylist(),
+                strict=True,
+            )
+        ]
+        for heading, positions in chosen.items()
+    }

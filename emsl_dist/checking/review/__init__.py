@@ -1,0 +1,6 @@
+"""How good a result is, from the graph and the labels alone. See docs/checking.md."""
+
+from emsl_dist.checking.review.assembly import review, review_fit
+from emsl_dist.checking.review.figures import Review
+
+__all__ = ["Review", "review", "review_fit"]

@@ -1,0 +1,112 @@
+"""Whether the labelled rows look like a random sample of all rows.
+
+Each sign must be both significant and large, because with many labels any flaw of the solver is
+significant. Labels that show no sign may still not be random.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, pdtr, pdtrc
+
+from emsl_dist.checking.review.held_out import Judgement
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.consensus import gather_rows, is_sampled
+from emsl_dist.solvers.seeds import Seeds
+
+_SAMPLED_ROWS = 5000
+_LEVEL, _Z = 0.001, 3.29
+
+
+class Census(NamedTuple):
+    """What the blocks hold after a fit. Arrays of rows are samples."""
+
+    n_predicted: np.ndarray  # unlabelled rows of each class
+    confidence: np.ndarray  # of unlabelled rows
+    degree: np.ndarray  # of unlabelled rows
+    labelled_degree: np.ndarray
+    n_edges: int  # from labelled rows, and out of their group
+    n_edges_to_labels: int
+
+
+def take_census(team: Team, seeds: Seeds) -> Census:
+    """A program to run after a fit."""
+
+    def is_labelled(block: Block) -> np.ndarray:
+        return np.isin(block.rows, seeds.rows)
+
+    def predicted(block: Block) -> np.ndarray:
+        labels = team.results["label"][block][~is_labelled(block)]
+        if seeds.multilabel:
+            return (labels == 1).sum(axis=0)
+        return np.bincount(labels[labels >= 0], minlength=seeds.n_classes)
+
+    def edges(block: Block) -> np.ndarray:
+        adjacency, labelled = block.adjacency, is_labelled(block)
+        counts = np.diff(adjacency.indptr)
+        rows = np.concatenate([block.rows, adjacency.halo_rows])
+        heads = rows[adjacency.indices[np.repeat(labelled, counts)]]
+        if seeds.groups is not None:
+            tails = np.repeat(block.rows[labelled], counts[labelled])
+            heads = heads[seeds.groups[heads] != seeds.groups[tails]]
+        return np.array([len(heads), np.isin(heads, seeds.rows).sum()])
+
+    def some_unlabelled(block: Block) -> np.ndarray:
+        rate = _SAMPLED_ROWS / max(team.n_rows - len(seeds.rows), 1)
+        return ~is_labelled(block) & is_sampled(block, rate)
+
+    def some_labelled(block: Block) -> np.ndarray:
+        return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / len(seeds.rows))
+
+    return Census(
+        team.sum(predicted),
+        gather_rows(team, some_unlabelled, lambda block: team.results["scores"][block].max(axis=1)),
+        gather_rows(team, some_unlabelled, lambda block: block.degree),
+        gather_rows(team, some_labelled, lambda block: block.degree),
+        *team.sum(edges).tolist(),
+    )
+
+
+def signs_of_choice(
+    census: Census, seeds: Seeds, n_rows: int, judgement: Judgement | None
+) -> list[str]:
+    """The ways in which the labelled rows differ from the others, as clauses."""
+    if not len(census.degree):
+        return []
+    # Rows of one group are alike, so at worst the sample is only as large as Kish's count.
+    units = seeds.rows if seeds.groups is None else seeds.groups[seeds.rows]
+    sizes = np.unique(units, return_counts=True)[1]
+    independence = len(units) / float(sizes @ sizes)
+    signs = []
+    if shift := _shift(census.labelled_degree, census.degree, independence, least=0.05):
+        signs.append(f"they are {'more central' if shift > 0 else 'more outlying'} than other rows")
+
+    expected = census.n_edges * (len(seeds.rows) - 1) / (n_rows - 1)
+    seen, due = (count * independence / 2 for count in (census.n_edges_to_labels, expected))
+    if seen > 1.5 * due and seen >= 1 and pdtrc(seen - 1, due) < _LEVEL:
+        signs.append("they lie close together")
+    elif seen < due / 1.5 and pdtr(seen, due) < _LEVEL:
+        signs.append("they are spread more evenly than chance would")
+
+    if not seeds.multilabel:
+        given = seeds.counts / len(seeds.rows)
+        shares = (census.n_predicted + seeds.counts) / (census.n_predicted + seeds.counts).sum()
+        n = len(seeds.rows) * independence
+        distance = np.sum((given - shares) ** 2 / np.maximum((given + shares) / 2, 1e-12))
+        if chdtrc(len(given) - 1, n * distance) < _LEVEL and distance - len(given) / n > 0.1:
+            signs.append("their classes have other shares than the predicted ones")
+    if judgement and not seeds.multilabel:
+        held_out = judgement.probabilities.max(axis=1)
+        if shift := _shift(held_out, census.confidence, independence, least=0.15):
+            signs.append(f"they are {'easier' if shift > 0 else 'harder'} than other rows")
+    return signs
+
+
+def _shift(sample: np.ndarray, others: np.ndarray, independence: float, least: float) -> float:
+    """Mann and Whitney's chance that a sampled value is the greater, less a half; 0 if unclear."""
+    others = np.sort(others)
+    ranks = np.searchsorted(others, sample) + np.searchsorted(others, sample, side="right")
+    shift = float(ranks.mean() / (2 * len(others)) - 0.5)
+    deviation = np.sqrt((1 / (len(sample) * independence) + 1 / len(others)) / 12)
+    return shift if abs(shift) > max(least, _Z * deviation) else 0.0

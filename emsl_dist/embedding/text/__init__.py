@@ -1,0 +1,3 @@
+"""From a table of texts to features. Only the module that holds the model imports torch."""
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

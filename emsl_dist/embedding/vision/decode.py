@@ -1,0 +1,114 @@
+"""Turn one image file or pixel array into an 8-bit grey or RGB picture, with black as 0."""
+
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+
+from emsl_dist.embedding.vision.dicom import brightness_of, is_dicom, read_dataset
+
+MAX_PIXELS = 80_000_000
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
+_SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
+
+
+def check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise ValueError(f"{width:,} x {height:,} pixels is outside the limit of {MAX_PIXELS:,}")
+
+
+def decode(data: bytes, least_side: int | None = None) -> Image.Image:
+    """The picture in a file's bytes. Its size is checked before any pixel is unpacked.
+
+    With `least_side`, a large JPEG is decoded at down to an eighth of its size, but no smaller
+    than that.
+    """
+    if is_dicom(data):
+        dataset = read_dataset(data)
+        check_size(dataset.Rows, dataset.Columns)
+        return _opaque(Image.fromarray(_to_bytes(brightness_of(dataset))))
+    try:
+        image: Image.Image = Image.open(BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError(f"not a {', '.join(FORMATS)} or DICOM file") from None
+    _seek_only_page(image)
+    check_size(image.height, image.width)
+    if least_side:
+        image.draft(None, (least_side, least_side))
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips deep grey at 255, which leaves a white page.
+        return from_pixels(np.asarray(image))
+    return _opaque(image)
+
+
+def from_pixels(pixels: np.ndarray) -> Image.Image:
+    """The picture in a (height, width) array, or one with up to 4 channels first or last."""
+    if pixels.ndim == 3 and pixels.shape[-1] > 4:
+        pixels = np.moveaxis(pixels, 0, -1)
+    if pixels.ndim == 3 and pixels.shape[-1] == 1:
+        pixels = pixels[..., 0]
+    if pixels.dtype != np.uint8:
+        pixels = _to_bytes(_brightness(pixels))
+    return _opaque(Image.fromarray(pixels))
+
+
+def resize(
+    image: Image.Image, shape: tuple[int, int, int], margin: int | None = None
+) -> np.ndarray:
+    """The whole picture as bytes of shape (height, width, 1 or 3).
+
+    It is squeezed and never cropped: a finding can lie at the very edge. With `margin`, a
+    large picture is first averaged down to no less than that many times the size, which is quicker.
+    """
+    height, width, channels = shape
+    resized = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=margin)
+    return np.asarray(resized.convert("L" if channels == 1 else "RGB")).reshape(shape)
+
+
+def _seek_only_page(image: Image.Image) -> None:
+    """A TIFF's previews are not pages, and neither are the extra pictures in a phone's JPEG."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return
+    if image.format != "TIFF":
+        raise ValueError(f"it holds {image.n_frames} frames; save one file for each")  # type: ignore[attr-defined]
+    pages = [
+        page.tell()
+        for page in ImageSequence.Iterator(image)
+        if not page.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK  # type: ignore[attr-defined]
+    ]
+    if len(pages) > 1:
+        raise ValueError(f"it holds {len(pages)} pages; save one file for each")
+    image.seek(pages[0] if pages else 0)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _brightness(pixels: np.ndarray) -> np.ndarray:
+    """Pixels on a scale from 0 to 1. Scanners put 10, 12 or 14 bits into 16 without saying so."""
+    values = pixels.astype(np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("some pixels are NaN or infinite")
+    low, high = values.min(), values.max()
+    if low >= 0:
+        if high <= 1 and pixels.dtype.kind in "fb":
+            return values
+        for bits in _BIT_DEPTHS:
+            if high < 2**bits:
+                return values / (2**bits - 1)
+    return _stretch(values)
+
+
+def _stretch(values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float32)
+    return (values - values.min()) / (np.ptp(values) or 1)
+
+
+def _to_bytes(brightness: np.ndarray) -> np.ndarray:
+    return np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)

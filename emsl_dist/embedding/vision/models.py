@@ -1,0 +1,153 @@
+"""Name a model on the driver, and load it once in each process that embeds."""
+
+import copy
+import functools
+import json
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.model_files import folder_version, hub_commit
+from emsl_dist.embedding.vision import ImageShape
+from emsl_dist.embedding.vision.source import ImageSource
+from emsl_dist.errors import InputError, require
+from emsl_dist.io.files import filesystem
+
+PIXELS = "pixels"
+PIXELS_MAX_SIDE = 32
+MAX_SIDE = 2048
+PIXELS_PER_PASS = 2 * 224 * 224  # on one core
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """All that a worker needs to load the same model as every other."""
+
+    location: str  # PIXELS, a Hugging Face name, or the URL of a folder
+    version: str = ""  # the hub's commit, or a digest of the folder's listing
+    image_shape: ImageShape | None = None  # None: the model's own
+    trained_here: bool = False  # saved by `emsl deep`
+    network: str | None = None
+
+    @property
+    def is_pretrained(self) -> bool:
+        """The others are cheap, and always run in float32."""
+        return self.location != PIXELS and not self.trained_here
+
+
+@dataclass(frozen=True)
+class Encoder:
+    image_shape: ImageShape
+    embed: Callable[[np.ndarray], np.ndarray]  # (n, *image_shape) uint8 to (n, d) float32
+    batch_size: Callable[[], int] = lambda: 256  # which falls if memory runs out
+    at_work: Callable[[], AbstractContextManager[Any]] = nullcontext  # goes around a task
+
+
+def find_model(
+    name: str, images: ImageSource, size: int | None = None, network: str | None = None
+) -> ImageModel:
+    """Check that the model exists and pin its version, without loading it."""
+    if size is not None and not 1 <= size <= MAX_SIDE:
+        raise InputError(f"size must be between 1 and {MAX_SIDE}, not {size}.")
+    if name == PIXELS:
+        return ImageModel(PIXELS, image_shape=_pixels_shape(images, size))
+    require("torch", "vision")
+    shape = None if size is None else (size, size, 3)
+    fs, path = filesystem(name)
+    if not fs.isdir(path):
+        return ImageModel(name, hub_commit(name, "vision"), shape)
+    try:
+        config = json.loads(fs.cat_file(f"{path}/config.json"))
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(
+            f"The folder {name} holds no readable config.json. Give a folder written by "
+            "save_pretrained or by `emsl deep`."
+        ) from error
+    trained_here = config.get("model_type") == "emsl_deep"
+    if trained_here and size is not None:
+        raise InputError(f"{name} works at the size it was trained at: leave out --size.")
+    has_settings = any(fs.exists(f"{path}/{file}") for file in PROCESSOR_FILES)
+    if not (trained_here or has_settings or "pretrained_cfg" in config):
+        warnings.warn(
+            f"The folder {name} holds no image processor, so ImageNet's mean and deviation are "
+            "assumed. Save the model's processor there too.",
+            stacklevel=2,
+        )
+    return ImageModel(fs.unstrip_protocol(path), folder_version(name), shape, trained_here, network)
+
+
+_loading = threading.Lock()
+
+
+def load_encoder(model: ImageModel, compute: Compute | None = None) -> Encoder:
+    """A process's threads share one copy."""
+    with _loading:
+        return _load(model, compute or Compute(precision="float32"))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(model: ImageModel, compute: Compute) -> Encoder:
+    if model.location == PIXELS and model.image_shape:
+        return Encoder(model.image_shape, lambda x: x.reshape(len(x), -1) / np.float32(255))
+    torch = require("torch", "vision")
+    from emsl_dist.embedding.runner import Runner, one_core
+
+    network: Any
+    with one_core():
+        if model.trained_here:
+            from emsl_dist.embedding.vision.networks import load_classifier
+
+            network = load_classifier(model.location, model.network)
+            runner = Runner(network, torch.from_numpy, _copy_for_each_thread(network), compute, [])
+        else:
+            from emsl_dist.embedding.vision.pretrained import load_pretrained
+
+            side = model.image_shape[0] if model.image_shape else None
+            network = load_pretrained(model.location, model.version, side)
+            runner = Runner(network, network.prepare, network, compute, network.probe())
+            if runner.arithmetic == "integers":
+                from emsl_dist.embedding.vision.attention import use_own_attention
+
+                use_own_attention(network.backbone)
+    height, width, _ = network.image_shape
+
+    def batch_size() -> int:
+        return max(PIXELS_PER_PASS * runner.batch_scale // (height * width), 1)
+
+    return Encoder(network.image_shape, runner, batch_size, one_core)
+
+
+def _copy_for_each_thread(network: Any) -> Callable[[Any], Any]:
+    """A user's module may keep state during a pass. The copies share their weights."""
+    own = threading.local()
+
+    def embed(pixels: Any) -> Any:
+        if not hasattr(own, "network"):
+            own.network = copy.deepcopy(network, {id(x): x for x in network.parameters()})
+        return own.network.embed(pixels)
+
+    return embed
+
+
+def _pixels_shape(images: ImageSource, size: int | None) -> ImageShape:
+    """Small images keep their size, and grey ones their single channel, judged on a sample."""
+    sample = images.select(range(min(len(images), 64))).read()
+    shapes = [
+        (image.height, image.width, 3 if _has_colour(image) else 1)
+        for image in sample
+        if isinstance(image, Image.Image)
+    ]
+    height, width, channels = np.max(shapes or [(PIXELS_MAX_SIDE,) * 2 + (3,)], axis=0).tolist()
+    return size or min(height, PIXELS_MAX_SIDE), size or min(width, PIXELS_MAX_SIDE), channels
+
+
+def _has_colour(image: Image.Image) -> bool:
+    return image.mode == "RGB" and bool(np.ptp(np.asarray(image), axis=2).any())

@@ -1,6 +1,0 @@
-"""How good a result is, from the graph and the labels alone. See docs/checking.md."""
-
-from emsl_dist.review.assembly import review, review_fit
-from emsl_dist.review.figures import Review
-
-__all__ = ["Review", "review", "review_fit"]
