@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 
 from emsl_dist import LGC, InputError, StoreError, build_graph
 from emsl_dist.estimators.alignment import aligned
-from emsl_dist.steps.build import open_source
+from emsl_dist.graph.reading import open_source
 
 N = 90
 TRUTH = np.arange(N) % 3

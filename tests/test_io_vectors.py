@@ -14,9 +14,9 @@ import pytest
 import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
+from emsl_dist.graph.reading import open_source
 from emsl_dist.io.features import chunks, text
 from emsl_dist.io.labels import read_labels
-from emsl_dist.steps.build import open_source
 
 X = np.random.default_rng(0).normal(size=(60, 20)).round(3)
 IDS = [f"s{row}" for row in range(len(X))]

@@ -37,7 +37,7 @@ def features_from_args(
     args: argparse.Namespace, like: GraphStore | None = None
 ) -> tuple[Source, np.ndarray | None]:
     """New samples are read `like` those of the graph that they are to meet."""
-    from emsl_dist.steps.build import open_source
+    from emsl_dist.graph.reading import open_source
 
     return open_source(
         args.features,

@@ -12,6 +12,7 @@ from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.append import KEPT_VERSIONS, append_rows
 from emsl_dist.graph.matrices import read_matrix, store_matrix
 from emsl_dist.graph.neighbour_lists import weigh_lists
+from emsl_dist.graph.reading import checked_ids, open_source
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.graph_store import GraphStore
@@ -84,8 +85,6 @@ class Graph:
         client : by default the current Dask client, or else threads.
         keep : how many earlier versions of the graph stay readable, of which `self` is the first.
         """
-        from emsl_dist.steps.build import checked_ids, open_source  # which imports this module
-
         source, own_ids = open_source(X, like=self.store, client=client)
         own_ids = own_ids if ids is None else checked_ids(ids, source.n_rows)
         client = resolve_client(client)
