@@ -81,6 +81,18 @@ def fingerprint(path: PathLike) -> str:
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse, before any work, an output that `atomic_output` would refuse."""
+    check_writable(path, inputs)
+
+
+@contextmanager
+def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
+    """Write a command's output, whole or not at all."""
+    with atomic_update(path) as file:
+        yield file
+
+
+def check_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Refuse an output file that cannot be written, or that would replace one of `inputs`."""
     target = _output_target(path)
     for source in inputs:
@@ -98,7 +110,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
 
 
 @contextmanager
-def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
+def atomic_update(path: PathLike) -> Iterator[IO[bytes]]:
     """`Location.replacing`, which also keeps links and permissions, and survives a power cut."""
     target = _output_target(path)
     with target.replacing(_draft_name(target)) as file:
