@@ -1,6 +1,5 @@
 """Who may commit and what may be deleted, on a local disk and on a real S3 server."""
 
-import errno
 import gc
 import sys
 import threading
@@ -16,9 +15,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from emsl_dist import Graph, StoreError, build_graph
 from emsl_dist.graph import stages
-from emsl_dist.store import commit, graph_store
+from emsl_dist.store import graph_store
 from emsl_dist.store.commit import ConflictError, Pointer
 from emsl_dist.store.location import Location
+from emsl_dist.store.ownership import remove_own
 from emsl_dist.store.solution import Solution
 from tests.services import environment, free_port, is_listening, running, wait_until
 from tests.test_store import X, fail
@@ -82,14 +82,6 @@ def test_s3_itself_refuses_a_commit_that_comes_just_after_another(s3, monkeypatc
     assert file.read() == b"rival"
 
 
-def test_a_file_system_without_locks_still_commits(tmp_path, monkeypatch):
-    def no_locks(_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    monkeypatch.setattr(commit.locket, "lock_file", no_locks)
-    assert Graph.from_scipy(W, tmp_path / "g").verify() == []
-
-
 def test_a_build_that_is_overtaken_says_so_and_leaves_nothing(tmp_path, monkeypatch):
     weigh = stages.weigh_block
     monkeypatch.setattr(
@@ -119,7 +111,7 @@ def test_an_interrupt_just_after_the_commit_loses_nothing(tmp_path, monkeypatch)
 
 def test_a_commit_removes_what_killed_writers_left_but_not_later_work(root):
     store = Graph.from_scipy(W, root.url, 1).store
-    for name in ("graph-0123456789abcdef-0/scratch/x", "zarr.json.lock-0", "zarr.json.1a.partial"):
+    for name in ("graph-0123456789abcdef-0/scratch/x.npz", "zarr.json.lock-0"):
         (root / name).write(b"")
     writer = graph_store.StoreWriter(root.url, "f" * 16, overwrite=True)
     writer.begin()
@@ -159,7 +151,7 @@ def test_a_build_is_not_resumed_on_values_that_have_changed(tmp_path, monkeypatc
 def test_no_character_of_an_s3_path_is_a_wildcard(s3, name):
     for folder in (name, "run1", f"{name}2"):
         s3.pipe_file(f"data/glob/{folder}/deep/x", b"x")
-    Location(f"s3://data/glob/{name}").remove()
+    remove_own(Location(f"s3://data/glob/{name}"), ["deep/x"])
     left = s3.find("data/glob")
     assert f"data/glob/{name}/deep/x" not in left
     assert {"data/glob/run1/deep/x", f"data/glob/{name}2/deep/x"} <= set(left)
@@ -170,8 +162,9 @@ def test_an_s3_folder_made_in_the_console_takes_a_graph_and_more_rows(s3):
     root = Location("s3://data/made [1]?")
     graph = build_graph(X[:60], root.url, n_blocks=1).append(X[60:70], keep=0)
     assert len(Graph.open(root.url)) == 70 and graph.verify() == []
-    root.remove()
-    assert s3.call_s3("list_objects_v2", Bucket="data", Prefix="made")["KeyCount"] == 0
+    graph_store.remove_store(root)
+    left = s3.call_s3("list_objects_v2", Bucket="data", Prefix="made")["Contents"]
+    assert [entry["Key"] for entry in left] == ["made [1]?/"]
 
 
 class Server(MemoryFileSystem):
@@ -200,7 +193,7 @@ def test_a_url_may_name_a_host_and_a_login_which_messages_hide():
     assert Graph.open(url).n_edges == 6
     with pytest.raises(StoreError, match=r"ann:\*\*\*@box/graphs/g already holds"):
         Graph.from_scipy(W, url)
-    Location(url).remove()
+    graph_store.remove_store(Location(url))
     assert not Location(url).exists()
 
 
@@ -209,4 +202,4 @@ def test_a_store_in_memory_that_the_user_named_outlives_its_handles():
     Graph.open("memory://mine")
     gc.collect()
     assert Graph.open("memory://mine").n_edges == 6
-    Location("memory://mine").remove()
+    graph_store.remove_store(Location("memory://mine"))

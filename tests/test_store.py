@@ -208,7 +208,7 @@ def test_a_store_of_every_format_opens_whole(version, tmp_path):
 
 def test_a_commit_removes_the_shards_that_killed_workers_left_half_written(tmp_path, monkeypatch):
     def write_after_a_kill(location, part, values):
-        draft = Path(location.url, "c", str(part), "0.killed.partial")
+        draft = Path(location.url, "c", str(part), f"0.{'a' * 32}.partial")
         draft.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
         drafts.append(draft)

@@ -44,6 +44,7 @@ def _bench(args: argparse.Namespace) -> None:
     from emsl_dist.scaling.measure import generated_features
     from emsl_dist.scaling.sweep import MOST_CHECKED_ROWS, sweep
     from emsl_dist.steps.build import open_source
+    from emsl_dist.store.graph_store import remove_store
     from emsl_dist.store.location import Location
 
     picture = args.output.removesuffix(".json") + ".png"
@@ -65,7 +66,7 @@ def _bench(args: argparse.Namespace) -> None:
     # Named after the output, so that a rerun removes what a killed run left.
     digest = hashlib.sha256(Location.of(args.output).url.encode()).hexdigest()
     scratch = folder / f"emsl-bench-{digest[:16]}"
-    scratch.remove()
+    remove_store(scratch)
     with cluster(args) as client:
         assert client is not None
         result = sweep(client, features, n_rows, args.counts, args.classes, scratch)

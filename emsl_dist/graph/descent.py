@@ -4,9 +4,9 @@ It holds the GIL while it imports, compiles and searches, so in a worker it woul
 heartbeats and look frozen. The helper serves one search at a time, and ends with its input.
 """
 
-import io
 import logging
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -14,13 +14,13 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO
 
-import locket
 import numpy as np
 
 from emsl_dist.errors import ClusterError
+from emsl_dist.store.disk import locked
 
+_ENDED = (EOFError, BrokenPipeError, pickle.UnpicklingError)  # the other process has gone
 _lock = threading.Lock()
 logger = logging.getLogger("emsl_dist")
 
@@ -31,14 +31,15 @@ def descend(points: np.ndarray, k: int, seed: int) -> np.ndarray:
         helper = _helper()
         assert helper.stdin and helper.stdout
         try:
-            _write(helper.stdin, np.array([k, seed]))
-            _write(helper.stdin, points)
-            return _read(helper.stdout).astype(np.int64)
+            # Protocol 5 would keep an array read-only, for which pynndescent compiles anew.
+            pickle.dump((points, k, seed), helper.stdin, protocol=4)
+            helper.stdin.flush()
+            return pickle.load(helper.stdout).astype(np.int64)
         except BaseException as error:
             _helper.cache_clear()
             helper.kill()
             helper.communicate()
-            if isinstance(error, EOFError | BrokenPipeError):
+            if isinstance(error, _ENDED):
                 raise ClusterError(
                     f"pynndescent's process ended with status {helper.returncode}, perhaps for "
                     "lack of memory. Use more blocks, or knn='auto'."
@@ -57,31 +58,21 @@ def _helper() -> "subprocess.Popen[bytes]":
     )
 
 
-def _write(pipe: IO[bytes], values: np.ndarray) -> None:
-    buffer = io.BytesIO()
-    np.save(buffer, values)
-    pipe.writelines([buffer.tell().to_bytes(8), buffer.getbuffer()])
-    pipe.flush()
-
-
-def _read(pipe: IO[bytes]) -> np.ndarray:
-    return np.load(io.BytesIO(pipe.read(int.from_bytes(pipe.read(8)))))
-
-
 def _serve() -> None:
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     # One process a host compiles, and the rest find its cache.
-    with locket.lock_file(Path(tempfile.gettempdir(), f"emsl-nndescent-{Path.home().name}.lock")):
+    with locked(Path(tempfile.gettempdir(), f"emsl-nndescent-{Path.home().name}.lock")):
         from pynndescent import NNDescent
 
         NNDescent(np.random.default_rng(0).random((200, 4), np.float32), n_neighbors=5, n_jobs=1)
     while True:
-        k, seed = _read(sys.stdin.buffer).tolist()
+        points, k, seed = pickle.load(sys.stdin.buffer)
         # A seed holds for one number of jobs.
-        index = NNDescent(_read(sys.stdin.buffer), n_neighbors=k, random_state=seed, n_jobs=1)
-        _write(replies, index.neighbor_graph[0])
+        index = NNDescent(points, n_neighbors=k, random_state=seed, n_jobs=1)
+        pickle.dump(index.neighbor_graph[0], replies)
+        replies.flush()
 
 
 if __name__ == "__main__":
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+    with suppress(*_ENDED, KeyboardInterrupt):
         _serve()

@@ -1,7 +1,6 @@
 """Checkpoints from inside a program, spaced so that they take a small share of its time."""
 
 import time
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,7 +51,7 @@ class Saver:
         is_due = (start - self._last) * self._share >= size * self._seconds_per_byte
         # A run whose driver has died must not write over the work of the run that resumes it.
         is_wanted = team.rank == 0 and is_due and team.is_attended()
-        if (save := team.share(uuid.uuid4().hex if is_wanted else None)[0]) is None:
+        if (save := team.share(checkpoint.new_save() if is_wanted else None)[0]) is None:
             return
         team.gather(
             lambda block: checkpoint.write_block(

@@ -23,6 +23,7 @@ from emsl_dist.runtime.roster import Roster
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.primal_dual import PrimalDual
+from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 
 _COLUMNS, _LATENT, _CHUNK_ROWS = 128, 10, 2**14
@@ -141,7 +142,7 @@ def built(
         store = build_store(Source(features), scratch.url, GraphSettings(n_blocks=n_blocks), client)
         yield Graph(store), time.perf_counter() - start
     finally:
-        scratch.remove()
+        remove_store(scratch)
 
 
 def measure(

@@ -1,4 +1,4 @@
-"""The one rule for who may commit and what may be deleted, for graphs and solutions alike.
+"""The one rule for who may commit and what may be deleted, for graphs, solutions and checkpoints.
 
 A *pointer* is a small file that names the folders of one version, and counts versions. A writer
 reads it, fills a new folder whose name ends in the next count, and then replaces the pointer only
@@ -10,19 +10,21 @@ No clock is read and no lock is held during the work, so a killed writer holds n
 import errno
 import re
 import threading
+import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-import locket
-
 from emsl_dist.errors import StoreError
+from emsl_dist.store.disk import locked
 from emsl_dist.store.location import Location
+from emsl_dist.store.ownership import remove_own
 
-# Some cluster file systems have no locks, and some imitations of S3 no conditional writes.
-_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# What follows a pointer's name in the name of its lock, or of a draft of release 0.2.0.
+BESIDE_POINTER = r"\.(lock|partial)-\d+"
+_SECONDS_BEFORE_TRIES = (0, 0, 0.1, 0.1, 0.5, 0.5, 2, 2)
+_COMMITS_REMEMBERED = 100
 _process_lock = threading.Lock()
 
 
@@ -53,50 +55,83 @@ class Pointer:
             )
 
     def advance(self, content: bytes, generation: int) -> None:
-        """Compare and replace in one step, or raise ConflictError."""
+        """Compare and replace in one step, or raise ConflictError.
+
+        After any error the pointer may have moved all the same, as when S3's reply is lost and
+        another writer builds on this commit. So only `sweep` may delete the folders of `content`.
+        """
         try:
             if self.file.is_local:
-                self._advance_locked(content, generation)
+                # The lock's name has the count, so `sweep` takes it only once it guards nothing.
+                with locked(f"{self.file.url}.lock-{generation}") as is_held:
+                    self._replace(content, is_held)
             elif "s3" in self.file.filesystem.protocol:
-                self._advance_conditionally(content)
+                self._replace_conditionally(content)
             else:
-                self._advance_unguarded(content)
-        except OSError as error:
-            if error.errno in _UNSUPPORTED:
-                self._advance_unguarded(content)
-            elif Pointer.read(self.file).seen != content:  # else only the reply was lost
+                self._replace(content)
+        except Exception:
+            if Pointer.read(self.file).seen != content:  # else only the reply was lost
                 self.check()
                 raise
 
-    def _advance_locked(self, content: bytes, generation: int) -> None:
-        # Both files carry the count, so that `sweep` takes them only once they guard nothing.
-        Path(self.file.url).parent.mkdir(parents=True, exist_ok=True)
-        with locket.lock_file(f"{self.file.url}.lock-{generation}"):
-            self.check()
-            self.file.write(content, f"{Path(self.file.url).name}.partial-{generation}")
-
-    def _advance_conditionally(self, content: bytes) -> None:
-        files = self.file.filesystem
-        if self.seen is None:
-            files.pipe_file(self.file.url, content, IfNoneMatch="*")
-            return
-        tag = files.info(self.file.url)["ETag"]
-        self.check()
-        files.pipe_file(self.file.url, content, IfMatch=tag)
-
-    def _advance_unguarded(self, content: bytes) -> None:
-        with _process_lock:
+    def _replace(self, content: bytes, is_guarded: bool = False) -> None:
+        with nullcontext() if is_guarded else _process_lock:
             self.check()
             self.file.write(content)
 
+    def _replace_conditionally(self, content: bytes) -> None:
+        files, conditions = self.file.filesystem, [{"IfNoneMatch": "*"}]
+        if self.seen is not None:
+            tag = files.info(self.file.url)["ETag"]
+            # Ceph and DigitalOcean answer 412 to a tag in its quotes.
+            conditions = [{"IfMatch": tag}, {"IfMatch": tag.strip('"')}]
+        for attempt, seconds in enumerate(_SECONDS_BEFORE_TRIES):
+            time.sleep(seconds)
+            self.check()
+            try:
+                files.pipe_file(self.file.url, content, **conditions[attempt % len(conditions)])
+                return
+            except OSError as error:
+                if error.errno == errno.ENOSYS:  # an imitation of S3 with no conditional writes
+                    return self._replace(content)
+                # S3 answers 409 while another request for the object is under way.
+                if _http_status(error) not in (409, 412):
+                    raise
+                refusal = error
+        raise refusal
 
-def sweep(folder: Location, entries: Iterable[str], named: Collection[str], reached: int) -> None:
+
+def _http_status(error: OSError) -> int | None:
+    """s3fs keeps botocore's error as the cause of its own."""
+    response = getattr(error.__cause__, "response", None) or {}
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def commits_after(previous: dict | None, folder: str) -> list[str]:
+    """Return the value of "commits" for a pointer that follows `previous` and names `folder`.
+
+    It lists the latest commits, so a writer whose reply was lost can tell that its own was applied.
+    """
+    return [*(previous or {}).get("commits", ()), folder][-_COMMITS_REMEMBERED:]
+
+
+def sweep(
+    folder: Location,
+    entries: Iterable[str],
+    named: Collection[str],
+    reached: int,
+    patterns: Collection[str],
+) -> None:
     """Delete those of a pointer's `entries` that it does not name and can no longer come to name.
 
-    What cannot be deleted now, as in a read-only store, is left for the next commit.
+    An entry is a lock, or a folder whose own files match `patterns`. What cannot be deleted now, as
+    in a read-only store, is left for the next commit.
     """
     for entry in entries:
         count = re.search(r"-(\d{1,15})$", entry)
         if entry not in named and (count is None or int(count[1]) <= reached):
             with suppress(OSError):
-                (folder / entry).remove()
+                if re.search(f"{BESIDE_POINTER}$", entry):
+                    (folder / entry).remove()
+                else:
+                    remove_own(folder / entry, patterns)

@@ -12,14 +12,28 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.store.commit import ConflictError, Pointer, sweep
-from emsl_dist.store.location import Location
+from emsl_dist.store.commit import BESIDE_POINTER, ConflictError, Pointer, commits_after, sweep
+from emsl_dist.store.disk import DRAFT
+from emsl_dist.store.location import Location, Scratch
+from emsl_dist.store.ownership import ZARR_ARRAY, inside, remove_drafts, remove_own
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
 from emsl_dist.version import __version__
 
 FORMAT_VERSION = 2
 IDS_PER_PART = 2**16
-_OWN_ENTRY = re.compile(r"zarr\.json\..*|graph-[0-9a-f]{16}-\d+")
+_VERSION, _LOCK = r"graph-[0-9a-f]{16}-\d+", rf"zarr\.json{BESIDE_POINTER}"
+_OWN_ENTRY = re.compile(f"{_VERSION}|{_LOCK}")
+# What is written into a solution's folder, a build's scratch folder, and a version's folder.
+SOLUTION_FILES = (*ZARR_ARRAY, *inside(r"classes|model_.+", ZARR_ARRAY))
+_SCRATCH_FILES = (rf".+\.npz({BESIDE_POINTER})?", r"[\w-]+/\d+", r"[\w-]+/\w+/\d+")
+_VERSION_FILES = (
+    r"zarr\.json",
+    rf"solution-.+\.json({BESIDE_POINTER})?",
+    *inside(r"\w+", ZARR_ARRAY),
+    *inside(r"scores-(.+-[0-9a-f]{16}-\d+|[0-9a-f]{32})", SOLUTION_FILES),
+    *inside("scratch", _SCRATCH_FILES),
+)
+_STORE_FILES = (r"zarr\.json", _LOCK, *inside(_VERSION, _VERSION_FILES))
 _EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -59,7 +73,7 @@ def read_manifest(root: Location) -> dict[str, Any] | None:
 def _manifest_in(pointer: Pointer) -> dict[str, Any] | None:
     try:
         return json.loads(pointer.seen or "{}").get("attributes", {}).get("emsl_dist")
-    except ValueError as error:
+    except (ValueError, AttributeError) as error:
         raise StoreError(f"{pointer.file} is damaged: {error}") from error
 
 
@@ -67,7 +81,7 @@ class _Tenancy:
     """Shared by the handles on a store that was given no path, which goes with the last one."""
 
     def __init__(self, root: Location) -> None:
-        weakref.finalize(self, root.remove)
+        weakref.finalize(self, remove_own, root, _STORE_FILES)
 
 
 _tenancies: weakref.WeakValueDictionary[Location, _Tenancy] = weakref.WeakValueDictionary()
@@ -112,6 +126,10 @@ class GraphStore:
         memory, root = self.root.filesystem, self.root.path
         files = {path[len(root) + 1 :]: memory.cat_file(path) for path in memory.find(root)}
         return _from_files, (files, self.manifest)
+
+    def grew_from(self, fingerprint: str) -> bool:
+        """Return whether this graph has that fingerprint, or had it before rows were added."""
+        return fingerprint in (self.manifest["fingerprint"], *self.manifest.get("grown_from", ()))
 
     def has(self, name: str) -> bool:
         return name in self.blocks[0].receipts
@@ -219,7 +237,7 @@ def _sweep(root: Location) -> None:
         store = GraphStore(root, manifest)
         versions = [store.folders(), *manifest.get("earlier", ())]
         named = {manifest["data"]}.union(*(v["blocks"] + v["ids"] for v in versions))
-        sweep(root, entries, named, manifest["generation"])
+        sweep(root, entries, named, manifest["generation"], _VERSION_FILES)
         # A folder that is named for some blocks may hold others that have been written anew.
         for folder in named if "earlier" in manifest else ():
             live = {
@@ -227,8 +245,18 @@ def _sweep(root: Location) -> None:
             }
             for array in store.blocks[0].receipts if len(live) < len(store.blocks) else ():
                 shards = root / folder / array / "c"
-                sweep(shards, shards.names(), live, 0)
-        sweep(store.data, ["scratch"], (), 0)  # where format 1 kept it
+                sweep(shards, filter(str.isdecimal, shards.names()), live, 0, [r"\d+", r"\d+/\d+"])
+        sweep(store.data, ["scratch"], (), 0, _SCRATCH_FILES)  # where format 1 kept it
+
+
+def remove_store(root: Location) -> None:
+    """Delete a graph store, whole or unfinished. Any other file in its folder stays."""
+    pointer = Pointer.read(root / "zarr.json")
+    if _manifest_in(pointer):
+        pointer.file.remove()  # first, so that a kill leaves no store with holes
+    elif pointer.seen is not None:
+        return
+    remove_own(root, _STORE_FILES)
 
 
 def _memory_root() -> Location:
@@ -249,7 +277,9 @@ def check_target(path: str | os.PathLike[str], overwrite: bool) -> dict[str, Any
 
 def _check_target(pointer: Pointer, overwrite: bool) -> dict[str, Any] | None:
     root, previous = pointer.file.parent, _manifest_in(pointer)
-    if previous is None and not all(map(_OWN_ENTRY.fullmatch, root.names())):
+    names = [name for name in root.names() if not re.fullmatch(DRAFT, name)]
+    is_begun = pointer.seen is None and any(map(_OWN_ENTRY.fullmatch, names))
+    if previous is None and names and not is_begun:
         pointer.check()
         raise StoreError(f"{root} exists and is not a graph store. Choose another path.")
     if previous is not None and not overwrite:
@@ -286,7 +316,7 @@ class StoreWriter:
 
     def use_scratch(self, key: str) -> Location:
         """Attempts with the same key share their scratch files, which lets a later one resume."""
-        self.scratch = self.root / f"graph-{key[:16]}-{self.generation}" / "scratch"
+        self.scratch = Scratch(self.root.url) / f"graph-{key[:16]}-{self.generation}" / "scratch"
         return self.scratch
 
     @contextmanager
@@ -363,7 +393,8 @@ class StoreWriter:
     ) -> GraphStore:
         """Commit `store` with `changes` to its manifest and more `ids`, and keep older versions."""
         earlier = [store.folders(), *store.manifest.get("earlier", ())][:keep]
-        contents = store.manifest | changes | {"earlier": earlier}
+        grown_from = [*store.manifest.get("grown_from", ()), store.manifest["fingerprint"]]
+        contents = store.manifest | changes | {"earlier": earlier, "grown_from": grown_from}
         if ids is not None:
             first = min(len(store.id_folders), store.n_rows // IDS_PER_PART)
             rest = store.read_ids(first * IDS_PER_PART, store.n_rows).astype(ids.dtype)
@@ -379,27 +410,29 @@ class StoreWriter:
             "written_by": __version__,
             "fingerprint": self.fingerprint,
             "generation": self.generation,
+            "commits": commits_after(self.previous, self.folder),
         }
         metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}}, indent=1)
-        self.data.remove_drafts()
+        remove_drafts(self.data)
+        self.data.sync()
         self._may_be_committed = True
         try:
             self.pointer.advance(metadata.encode(), self.generation)
         except ConflictError:
-            self._may_be_committed = False
-            raise
+            if self.folder not in (read_manifest(self.root) or {}).get("commits", ()):
+                raise
         store = GraphStore(self.root, manifest)
         with suppress(OSError):
             store.tidy()
         return store
 
     def abandon(self, keep_scratch: bool = False) -> None:
-        """Remove what this attempt wrote, unless it may have been committed."""
+        """Remove what this attempt wrote, unless the manifest names it or may come to."""
         with suppress(OSError, StoreError):
             if not self._may_be_committed:
-                self.data.remove()
+                remove_own(self.data, _VERSION_FILES)
             if not keep_scratch:
-                self.scratch.parent.remove()
+                remove_own(self.scratch.parent, _VERSION_FILES)
             _sweep(self.root)
             self.root.remove_if_empty()
 

@@ -7,7 +7,6 @@ import re
 import shutil
 import stat
 import tempfile
-import uuid
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,12 +15,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 import fsspec
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
+from emsl_dist.store import disk
 
 _DELETES_AT_ONCE = 16
 
@@ -31,6 +31,7 @@ class Location:
     """An absolute path or URL, so that it means the same on every worker."""
 
     url: str
+    _is_kept: ClassVar[bool] = True
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
@@ -120,44 +121,37 @@ class Location:
             with suppress(OSError):
                 os.rmdir(self.url)
 
-    def remove_drafts(self) -> None:
-        """Delete what writers that were killed left half written, anywhere in this folder."""
+    def sync(self) -> None:
+        """Make all that a folder holds outlast a power cut, as files that zarr wrote do not."""
         if self.is_local:
-            for draft in list(Path(self.url).rglob("*.partial")):
-                draft.unlink(missing_ok=True)
+            disk.sync_all(Path(self.url))
 
     def read(self) -> bytes:
         return self.filesystem.cat_file(self.path)
 
-    def write(self, content: bytes | memoryview, draft: str = "") -> None:
+    def write(self, content: bytes | memoryview, clear_drafts: bool = True) -> None:
         """Replace the file whole or not at all."""
         if self.is_local:
-            with self.replacing(draft) as file:
+            with self.replacing(clear_drafts) as file:
                 file.write(content)
         else:
             self._make_remote_parent().pipe_file(self.path, bytes(content))
 
     @contextmanager
-    def replacing(self, draft: str = "") -> Iterator[IO[bytes]]:
-        """A local file that takes this one's place only if the block ends without an error.
+    def replacing(self, clear_drafts: bool = True) -> Iterator[IO[bytes]]:
+        """Yield a local file that takes this one's place if the block ends without an error.
 
-        Until then it lies beside it, named `draft`. An object store shows only complete uploads.
+        `disk.replacing` says how, on a disk. An object store shows only complete uploads.
         """
-        if not self.is_local:
-            with tempfile.TemporaryDirectory() as folder:
-                with open(staged := Path(folder, "draft"), "wb") as file:
-                    yield file
-                self._make_remote_parent().put_file(str(staged), self.path)
-            return
-        target = Path(self.url)
-        staged = target.with_name(draft or f"{target.name}.{uuid.uuid4().hex}.partial")
-        staged.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(staged, "wb") as file:
+        if self.is_local:
+            is_kept = self._is_kept
+            with disk.replacing(Path(self.url), is_kept, is_kept and bool(clear_drafts)) as file:
                 yield file
-            staged.replace(target)
-        finally:
-            staged.unlink(missing_ok=True)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            with open(staged := Path(folder, "draft"), "wb") as file:
+                yield file
+            self._make_remote_parent().put_file(str(staged), self.path)
 
     def _make_remote_parent(self) -> fsspec.AbstractFileSystem:
         files = self.filesystem
@@ -186,6 +180,15 @@ class Location:
         self.write(pack_arrays(arrays))
 
 
+class Scratch(Location):
+    """A place for files that can be made again, and that several attempts may write at once.
+
+    They are not synced, so a reader must check them.
+    """
+
+    _is_kept = False
+
+
 def read_ranges(
     files: Sequence[Location], starts: list[int], stops: list[int], room: np.ndarray | None = None
 ) -> np.ndarray:
@@ -211,10 +214,7 @@ def read_ranges(
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
-    """An .npz file. Before numpy 2.2, `savez` takes `allow_pickle` for the name of an array."""
+    """Return the bytes of an .npz file."""
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, values in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, np.asanyarray(values), allow_pickle=False)
+    np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()

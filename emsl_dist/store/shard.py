@@ -44,7 +44,8 @@ class Shard(NamedTuple):
             chunk = values[start : start + length].tobytes().ljust(size, b"\0")
             pieces += chunk, _checksum(chunk)
             index[number] = number * (size + _CHECKSUM_BYTES), size + _CHECKSUM_BYTES
-        self.file.write(b"".join([*pieces, index.tobytes(), _checksum(index.tobytes())]))
+        content = b"".join([*pieces, index.tobytes(), _checksum(index.tobytes())])
+        self.file.write(content, clear_drafts=False)  # a task may be running twice
 
     def read(self, n_rows: int) -> np.ndarray:
         """Raises ValueError if the file is damaged."""

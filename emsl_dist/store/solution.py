@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -11,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.store.commit import ConflictError, Pointer, sweep
-from emsl_dist.store.graph_store import GraphStore, read_manifest
+from emsl_dist.store.commit import BESIDE_POINTER, ConflictError, Pointer, commits_after, sweep
+from emsl_dist.store.graph_store import SOLUTION_FILES, GraphStore, read_manifest
 from emsl_dist.store.location import Location
+from emsl_dist.store.ownership import remove_drafts, remove_own
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
 
 
@@ -22,14 +23,39 @@ def check_name(name: str) -> None:
         raise InputError(f"A solution's name may hold letters, digits, _ . and -; got {name!r}.")
 
 
-def _manifest(store: GraphStore, name: str) -> Location:
+def _pointer(store: GraphStore, name: str) -> Pointer:
     check_name(name)
-    return store.data / f"solution-{name}.json"
+    return Pointer.read(store.data / f"solution-{name}.json")
+
+
+def _saved_in(pointer: Pointer) -> dict[str, Any]:
+    """Return the pointer's content; nothing if it is missing or damaged, so it can be replaced."""
+    try:
+        return json.loads(pointer.seen or "")
+    except ValueError:
+        return {}
 
 
 def solution_names(store: GraphStore) -> list[str]:
-    matches = (re.fullmatch(r"solution-(.*)\.json", entry) for entry in store.data.names())
-    return [match[1] for match in matches if match]
+    matches = (re.fullmatch(r"solution-(\w[\w.-]*)\.json", entry) for entry in store.data.names())
+    names = [match[1] for match in matches if match]
+    return [name for name in names if "deleted" not in _saved_in(_pointer(store, name))]
+
+
+def delete_solution(store: GraphStore, name: str) -> None:
+    """Delete a solution, if there is one. Raises ConflictError if another writer came first.
+
+    Its pointer stays and goes on counting, so a fit that began earlier cannot commit.
+    """
+    pointer = _pointer(store, name)
+    if pointer.seen is None:
+        return
+    saved = _saved_in(pointer)
+    if "deleted" not in saved:
+        generation = saved.get("generation", 0) + 1
+        marker = {"deleted": True, "generation": generation, "commits": saved.get("commits", [])}
+        pointer.advance(json.dumps(marker).encode(), generation)
+    _sweep(store.data, name)
 
 
 @dataclass(frozen=True)
@@ -48,6 +74,8 @@ class Solution:
 
     With `top`, a row holds only its `top` best scores, best first, and the classes of these.
     `model` holds a few small arrays of numbers. Fill it before `commit`.
+    `origin` says what it was made from: "graph" (the fingerprint), "n_rows", and whatever the fit
+    added. It is empty in a solution of release 0.2.0.
     """
 
     manifest: Location
@@ -60,6 +88,7 @@ class Solution:
     top_receipts: list[Receipt] = field(default_factory=list)
     model: dict[str, np.ndarray] = field(default_factory=dict)
     model_receipts: dict[str, Receipt] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
     _draft: _Draft | None = None
 
     @classmethod
@@ -71,15 +100,17 @@ class Solution:
         multilabel: bool,
         part_rows: int,
         top: int | None = None,
+        origin: Mapping[str, Any] | None = None,
     ) -> Self:
         """Start an empty solution. `append` each part, then `commit`, or else `abandon` it."""
-        pointer = Pointer.read(_manifest(store, name))
-        generation = 0
-        with suppress(ValueError):  # a damaged solution may be replaced
-            generation = json.loads(pointer.seen or "").get("generation", 0) + 1
+        pointer = _pointer(store, name)
+        previous = _saved_in(pointer)
+        generation = previous.get("generation", 0) + 1 if previous else 0
         scores = store.data / f"scores-{name}-{uuid.uuid4().hex[:16]}-{generation}"
         top = top and min(top, len(classes))
         solution = cls(pointer.file, scores, list(classes), multilabel, part_rows, top=top)
+        graph = {"graph": store.manifest["fingerprint"], "n_rows": store.n_rows}
+        solution.origin = {**(origin or {}), **graph}
         solution._draft = _Draft(store.root, name, pointer, generation)
         shape = -(-store.n_rows // part_rows), min(part_rows, store.n_rows), top or len(classes)
         with solution._writing():
@@ -90,14 +121,20 @@ class Solution:
 
     @classmethod
     def open(cls, store: GraphStore, name: str) -> Self:
-        manifest = _manifest(store, name)
-        if not manifest.exists():
+        pointer = _pointer(store, name)
+        if pointer.seen is None or "deleted" in _saved_in(pointer):
             raise StoreError(
                 f"{store.root} holds no solution named {name!r}. Run `emsl propagate` on it first."
             )
-        saved = manifest.read_json()
+        saved = pointer.file.read_json()
+        origin = saved.get("origin", {})
+        if origin and not _is_fit_of(store, origin["graph"]):
+            raise StoreError(
+                f"The solution {name!r} in {store.root} was fitted on another graph. Run "
+                "`emsl propagate` on this one."
+            )
         solution = cls(
-            manifest,
+            pointer.file,
             store.data / saved["scores"],
             saved["classes"],
             saved["multilabel"],
@@ -105,6 +142,7 @@ class Solution:
             saved["receipts"],
             saved.get("top"),
             saved.get("top_receipts", []),
+            origin=origin,
         )
         for key, entry in saved.get("model", {}).items():
             values = read_part(solution._beside(f"model_{key}"), 0, entry["receipt"])
@@ -150,8 +188,8 @@ class Solution:
                 receipt = write_whole(self._beside(f"model_{key}"), np.ravel(values))
                 self.model_receipts[key] = receipt
                 model[key] = {"shape": np.shape(values), "receipt": receipt}
-            self.scores.remove_drafts()
-            self._beside("classes").remove_drafts()
+            remove_drafts(self.scores)
+            self.scores.sync()
             self._check_graph(draft.root)
         saved = {
             "scores": self.scores.name,
@@ -163,13 +201,15 @@ class Solution:
             "top": self.top,
             "top_receipts": self.top_receipts,
             "model": model,
+            "origin": self.origin,
+            "commits": commits_after(_saved_in(draft.pointer), self.scores.name),
         }
         self._draft = None  # the pointer may name the scores from here on, even after an error
         try:
             draft.pointer.advance(json.dumps(saved, indent=1).encode(), draft.generation)
         except ConflictError:
-            self.scores.remove()
-            raise
+            if self.scores.name not in _saved_in(Pointer.read(self.manifest)).get("commits", ()):
+                raise
         finally:
             with suppress(OSError, StoreError):
                 _sweep(self.manifest.parent, draft.name)
@@ -178,7 +218,7 @@ class Solution:
         """Remove what was written, unless it may have been committed."""
         if self._draft:
             with suppress(OSError):
-                self.scores.remove()
+                remove_own(self.scores, SOLUTION_FILES)
 
     def shards(self) -> Iterator[tuple[Location, int, Receipt]]:
         for part, receipt in enumerate(self.receipts):
@@ -234,13 +274,23 @@ class Solution:
             raise
 
 
+def _is_fit_of(store: GraphStore, fingerprint: str) -> bool:
+    """Rows may have been added between the fit and the opening of `store`, in either order."""
+    if store.grew_from(fingerprint):
+        return True
+    latest = GraphStore.open(store.root.url)
+    return latest.grew_from(fingerprint) and latest.grew_from(store.manifest["fingerprint"])
+
+
 def _sweep(data: Location, name: str) -> None:
     entries = data.names()
     saved = (data / f"solution-{name}.json").read_json()
-    own = rf"scores-{re.escape(name)}-[0-9a-f]{{16}}-\d+|solution-{re.escape(name)}\.json\.\w+-\d+"
+    name = re.escape(name)
+    own = rf"scores-{name}-[0-9a-f]{{16}}-\d+|solution-{name}\.json{BESIDE_POINTER}"
     stale = [entry for entry in entries if re.fullmatch(own, entry)]
-    sweep(data, stale, {saved["scores"]}, saved["generation"])
+    sweep(data, stale, {saved.get("scores")}, saved.get("generation", 0), SOLUTION_FILES)
     # In format 1 a folder's name does not say which solution it belongs to.
     if stale := [entry for entry in entries if re.fullmatch(r"scores-[0-9a-f]{32}", entry)]:
         pointers = (entry for entry in entries if re.fullmatch(r"solution-.*\.json", entry))
-        sweep(data, stale, {(data / entry).read_json()["scores"] for entry in pointers}, 0)
+        named = {(data / entry).read_json().get("scores") for entry in pointers}
+        sweep(data, stale, named, 0, SOLUTION_FILES)
