@@ -21,8 +21,8 @@ from emsl_dist import EMS1L, AutoLabeller, Graph, UnreachedWarning, build_graph
 from emsl_dist.cli.main import main
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.wide import WideGraph
-from emsl_dist.solvers.auto.linear import fit_discriminant, fit_logistic
 from emsl_dist.solvers.distributions import factors_for
+from emsl_dist.solvers.linear import fit_discriminant, fit_logistic
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds
 from emsl_dist.store.checkpoint import Checkpoint

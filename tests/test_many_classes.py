@@ -13,9 +13,9 @@ from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, Graph, build_grap
 from emsl_dist.cli.main import main
 from emsl_dist.review import review
 from emsl_dist.runtime.session import Session
-from emsl_dist.solvers.seeds import N_LANES, Seeds
+from emsl_dist.solvers.seeds import N_BUCKETS, Seeds
 from emsl_dist.solvers.shortlist import nearest
-from emsl_dist.solvers.shortlist.lanes import colour
+from emsl_dist.solvers.shortlist.buckets import colour
 from tests.oracles import random_graph
 
 N_CLASSES = 80
@@ -36,7 +36,7 @@ def job(tmp_path_factory):
 
 
 @pytest.fixture
-def in_lanes():
+def in_buckets():
     with dask.config.set({"emsl.dense-values": 1}):
         yield
 
@@ -47,7 +47,7 @@ def test_shortlists_are_as_accurate_as_all_the_scores(job, kind):
     dense = kind().fit(graph, y)
     with dask.config.set({"emsl.dense-values": 1}):
         model = pickle.loads(pickle.dumps(kind().fit(graph, y)))
-    assert dense.shortlist_ is None and np.diff(model.shortlist_.indptr).max() <= N_LANES
+    assert dense.shortlist_ is None and np.diff(model.shortlist_.indptr).max() <= N_BUCKETS
     errors = [np.mean(m.transduction_ != truth) for m in (dense, model)]
     assert 0.01 < errors[0] < 0.2 and errors[1] < errors[0] + 0.015
     assert model.score(new, new_truth) > dense.score(new, new_truth) - 0.05
@@ -56,39 +56,41 @@ def test_shortlists_are_as_accurate_as_all_the_scores(job, kind):
     np.testing.assert_array_equal(model.predict_proba(new).argmax(axis=1), model.predict(new))
 
 
-def test_workers_give_the_same_shortlists(job, in_lanes, request):
+def test_workers_give_the_same_shortlists(job, in_buckets, request):
     alone = AutoLabeller().fit(job[0], job[2]).shortlist_
     request.getfixturevalue("client")
     assert (AutoLabeller().fit(job[0], job[2]).shortlist_ != alone).nnz == 0
 
 
-def test_a_shortlist_names_the_nearest_label_of_each_lane(monkeypatch):
+def test_a_shortlist_names_the_nearest_label_of_each_bucket(monkeypatch):
     monkeypatch.setattr(nearest, "_SETTLED", 0)
-    W, lanes = random_graph(300, 0), np.arange(N_CLASSES, dtype=np.int32) % N_LANES
+    W, buckets = random_graph(300, 0), np.arange(N_CLASSES, dtype=np.int32) % N_BUCKETS
     seeds = Seeds(np.arange(N_CLASSES), np.arange(N_CLASSES, dtype=np.int32), N_CLASSES)
 
     def program(team):
-        team.results["listed"] = nearest.find_shortlist(team, seeds.in_lanes(lanes))
+        team.results["listed"] = nearest.find_shortlist(team, seeds.in_buckets(buckets))
 
-    with Session(Graph.from_scipy(W, n_blocks=4).store, N_LANES) as session:
+    with Session(Graph.from_scipy(W, n_blocks=4).store, N_BUCKETS) as session:
         session.run(program)
         (listed,) = session.read(["listed"])
     lengths = sp.csr_matrix(W * (300 / W.sum()))
     lengths.data = np.clip(np.rint(-4 * np.log(lengths.data)), 1, 64)
     far = dijkstra(lengths, indices=seeds.rows)
-    for lane in range(N_LANES):
-        assert set(lanes[listed[:, lane]]) == {lane}
-        np.testing.assert_array_equal(far[listed[:, lane], range(300)], far[lanes == lane].min(0))
+    for bucket in range(N_BUCKETS):
+        assert set(buckets[listed[:, bucket]]) == {bucket}
+        np.testing.assert_array_equal(
+            far[listed[:, bucket], range(300)], far[buckets == bucket].min(0)
+        )
 
 
-def test_classes_that_touch_are_dealt_into_different_lanes():
+def test_classes_that_touch_are_dealt_into_different_buckets():
     borders = sp.csr_array(random_graph(500, 1))
-    lanes = colour(borders)
+    buckets = colour(borders)
     first, second = borders.nonzero()
-    assert np.all(lanes[first] != lanes[second]) and np.bincount(lanes).max() <= 17
+    assert np.all(buckets[first] != buckets[second]) and np.bincount(buckets).max() <= 17
 
 
-def test_a_review_and_a_learner_speak_of_classes(job, in_lanes):
+def test_a_review_and_a_learner_speak_of_classes(job, in_buckets):
     graph, truth, y = job[:3]
     wrong = np.where(np.arange(len(y)) == 7, 70, y)
     found = review(graph, wrong)

@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 from emsl_dist import EMS1L, LGC, AutoLabeller, Graph, UnreachedWarning, build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.solvers.multilabel.blend import fit_blend
 from emsl_dist.solvers.multilabel.joint import SMOOTHING
-from emsl_dist.solvers.multilabel.ridge import LinearModel, Moments, Prior
+from emsl_dist.solvers.ridge import LinearModel, Moments, Prior
+from emsl_dist.solvers.stacking.findings import fit_blend
 
 
 def hide(truth, labelled):

@@ -5,7 +5,7 @@ them. With a long range, the cheapest way to lower the entropy is to let one cla
 
 Both have the shape (nodes, questions, answers). A single label is one question whose answers are
 the classes. Several labels are a question each, answered by no and yes. With many classes, the
-answers are the lanes of `solvers.shortlist`.
+answers are the buckets of `solvers.shortlist`.
 """
 
 from collections.abc import Callable
@@ -19,8 +19,8 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.outcome import Outcome, Report, decide
-from emsl_dist.solvers.seeds import N_LANES, UNLABELLED, Seeds
-from emsl_dist.solvers.shortlist.lanes import deal_lanes
+from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
+from emsl_dist.solvers.shortlist.buckets import deal_buckets
 from emsl_dist.solvers.shortlist.resolve import resolve
 
 Nodes = np.ndarray | slice
@@ -51,14 +51,14 @@ class Scores:
     def __init__(self, team: Team) -> None:
         self.near, self.far = BlockArray(), BlockArray()
         self.shape = (0, 0)
-        self.lanes: np.ndarray | None = None
+        self.buckets: np.ndarray | None = None
 
 
 def fit(
-    team: Team, model: Model, shape: tuple[int, int], sources: Impulses, in_lanes: bool
+    team: Team, model: Model, shape: tuple[int, int], sources: Impulses, in_buckets: bool
 ) -> None:
     """Start again from Y = `sources`."""
-    team.kept(Scores).lanes = deal_lanes(team, _as_seeds(sources)) if in_lanes else None
+    team.kept(Scores).buckets = deal_buckets(team, _as_seeds(sources)) if in_buckets else None
     update(team, model, shape, np.full(sources.n_columns, -1), sources)
 
 
@@ -67,12 +67,12 @@ def update(
 ) -> None:
     """Add T · change. Column j first takes over the old column `kept[j]`; -1 makes it new.
 
-    In lanes, either all columns are new or none has moved.
+    In buckets, either all columns are new or none has moved.
     """
     scores = team.kept(Scores)
-    if scores.lanes is not None:
-        change = change._replace(columns=scores.lanes[change.columns], n_columns=N_LANES)
-        shape, kept = (1, N_LANES), kept[:N_LANES]
+    if scores.buckets is not None:
+        change = change._replace(columns=scores.buckets[change.columns], n_columns=N_BUCKETS)
+        shape, kept = (1, N_BUCKETS), kept[:N_BUCKETS]
 
     def rearrange(block: Block) -> None:
         for array in (scores.near, scores.far):
@@ -121,8 +121,8 @@ def _balance(team: Team, model: Model) -> np.ndarray:
     far = team.kept(Scores).far
     mass = team.sum(lambda block: far[block].sum(axis=0, dtype=np.float64))
     balanced = model.class_balance and len(mass) == 1
-    if (lanes := team.kept(Scores).lanes) is not None:
-        mass /= np.bincount(lanes)
+    if (buckets := team.kept(Scores).buckets) is not None:
+        mass /= np.bincount(buckets)
     return np.where(mass > 0, 1 / np.where(mass > 0, mass, 1) if balanced else 1, 0).astype(
         np.float32
     )
@@ -159,8 +159,8 @@ def publish_guesses(team: Team, model: Model, seeds: Seeds, sources: Impulses) -
     """Make the scores and labels the team's results, as a fit does. `sources` is Y."""
     reached, predicted = reached_from(team, sources.rows), predictor(team, model)
     outcome = Outcome(Report("lgc"), BlockArray(), BlockArray(), reached)
-    if (lanes := team.kept(Scores).lanes) is not None:
-        seeds = seeds.in_lanes(lanes)
+    if (buckets := team.kept(Scores).buckets) is not None:
+        seeds = seeds.in_buckets(buckets)
 
     def finish(block: Block) -> None:
         evidence = predicted(block, slice(None)) * reached[block][:, None, None]
@@ -177,8 +177,8 @@ def publish_guesses(team: Team, model: Model, seeds: Seeds, sources: Impulses) -
         outcome.scores[block], outcome.label[block] = scores, labels
 
     team.each(finish)
-    if lanes is not None:
-        outcome = resolve(team, _as_seeds(sources).in_lanes(lanes), outcome)
+    if buckets is not None:
+        outcome = resolve(team, _as_seeds(sources).in_buckets(buckets), outcome)
     team.results = outcome.arrays()
 
 

@@ -24,8 +24,8 @@ class Belief:
     def __init__(self, team: Team, model: Model) -> None:
         self.team, self.model = team, model
         self.evidence = weigh_evidence(team, model)
-        n_lanes = self.evidence[team.blocks[0]][0].size
-        self.shares, self.inverse_mass = Field(n_lanes), Field(n_lanes)
+        n_columns = self.evidence[team.blocks[0]][0].size
+        self.shares, self.inverse_mass = Field(n_columns), Field(n_columns)
         team.each(lambda block: self._normalise(block, slice(None)))
 
     def odds(self, candidates: Impulses) -> np.ndarray:

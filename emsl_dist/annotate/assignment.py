@@ -13,7 +13,7 @@ from emsl_dist.annotate.answers import Answer, checked_name
 from emsl_dist.annotate.label_file import LabelFile, Reader
 from emsl_dist.checking.evaluation.audit import AuditRecord, draw_audit, fingerprint
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import atomic_output, locate
+from emsl_dist.io.files import atomic_update, locate
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import natural_order
 from emsl_dist.io.predictions import read_predictions
@@ -122,7 +122,7 @@ class Assignment:
         rows = self.passed[queue] | {row} if is_passed else self.passed[queue] - {row}
         passed = self.passed | {queue: rows}
         ids = {name: list(map(self.reader.id_of, sorted(some))) for name, some in passed.items()}
-        with atomic_output(self.folder / "passed.json") as file:
+        with atomic_update(self.folder / "passed.json") as file:
             file.write(json.dumps(ids).encode())
         self.passed = passed
 

@@ -15,7 +15,7 @@ import numpy as np
 from emsl_dist.annotate.answers import Answer, answers_of
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import FORMULA_START
-from emsl_dist.io.files import atomic_output
+from emsl_dist.io.files import atomic_update
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import Labels, class_key
 from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, Table, TextTable, open_table
@@ -200,7 +200,7 @@ class LabelFile:
         return self._delimiter.join(map(_quoted, cells)) + self._newline
 
     def _write(self, content: bytes) -> None:
-        with atomic_output(self.path) as file:
+        with atomic_update(self.path) as file:
             file.write(content)
         with suppress(OSError):  # the new name must outlast a power cut too; Windows has no way
             folder = os.open(self.path.resolve().parent, os.O_RDONLY)

@@ -31,3 +31,8 @@ def factors_for(chances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         factors = sizes / ((1 / (chances @ factors)) @ chances)
         factors = np.maximum(factors / factors.max(), 1e-12).astype(np.float32)
     return factors
+
+
+def sharpness_for(lead: float, n_classes: int) -> float:
+    """Return the factor that gives odds of 90 to 1 to a best score that leads by `lead`."""
+    return float(np.log(90 * (n_classes - 1)) * (1 - 1 / n_classes) / max(lead, 1e-12))

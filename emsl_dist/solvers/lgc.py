@@ -65,7 +65,7 @@ def one_hot(seeds: Seeds, block: Block) -> np.ndarray:
 def balance_classes(
     team: Team, scores: BlockArray, n_classes: int, shortlist: BlockArray | None
 ) -> None:
-    """Give every class a mass of 1. If the columns are lanes, `shortlist` has their classes."""
+    """Give every class a mass of 1. If the columns are buckets, `shortlist` has their classes."""
 
     def mass(block: Block) -> np.ndarray:
         if not shortlist:
@@ -80,8 +80,8 @@ def balance_classes(
     team.each(divide)
 
 
-def _balanced_in_lanes(team: Team, seeds: Seeds) -> Values:
-    """Y with about a mass of 1 for every class, since a lane's mass cannot be split afterwards.
+def _balanced_in_buckets(team: Team, seeds: Seeds) -> Values:
+    """Y with about a mass of 1 for every class, since a bucket's mass cannot be split afterwards.
 
     Spreading keeps ⟨√d, F⟩ as it is, and √d is near 1.
     """
@@ -101,8 +101,8 @@ def _balanced_in_lanes(team: Team, seeds: Seeds) -> Values:
 
 
 def classify(team: Team, seeds: Seeds, settings: LGCSettings, saver: Saver) -> Outcome:
-    balances_first = settings.class_balance and seeds.lanes is not None
-    sources = _balanced_in_lanes(team, seeds) if balances_first else partial(one_hot, seeds)
+    balances_first = settings.class_balance and seeds.buckets is not None
+    sources = _balanced_in_buckets(team, seeds) if balances_first else partial(one_hot, seeds)
     raw, n_iter, converged = spread(team, sources, seeds.n_classes, settings, "LGC", saver)
     if settings.class_balance and not balances_first:
         balance_classes(team, raw, seeds.n_classes, None)

@@ -10,7 +10,7 @@ from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import auto, ems1l, lgc, multilabel
 from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.shortlist.lanes import deal_lanes
+from emsl_dist.solvers.shortlist.buckets import deal_buckets
 from emsl_dist.solvers.shortlist.resolve import resolve
 from emsl_dist.store.checkpoint import Checkpoint
 
@@ -34,21 +34,21 @@ def classify(
     seeds: Seeds,
     settings: Settings,
     checkpoint: Checkpoint | None,
-    in_lanes: bool = False,
+    in_buckets: bool = False,
 ) -> Report:
     """The program of a fit. The arrays of its `Outcome` become the team's results."""
     saver = Saver(team, checkpoint)
     # The blocks have the threads, and BLAS would round differently on each number of its own.
     with threadpool_limits(1, "blas"):
-        program = _in_lanes if in_lanes else _program_for(seeds, settings)
+        program = _in_buckets if in_buckets else _program_for(seeds, settings)
         outcome = program(team, seeds, settings, saver)
     team.results = outcome.arrays()
     outcome.report.seconds["checkpoints"] = saver.seconds
     return outcome.report
 
 
-def _in_lanes(team: Team, seeds: Seeds, settings: Settings, saver: Saver) -> Outcome:
-    folded = seeds.in_lanes(deal_lanes(team, seeds))
+def _in_buckets(team: Team, seeds: Seeds, settings: Settings, saver: Saver) -> Outcome:
+    folded = seeds.in_buckets(deal_buckets(team, seeds))
     outcome = resolve(team, folded, _program_for(seeds, settings)(team, folded, settings, saver))
     outcome.report.shortlisted = True
     return outcome

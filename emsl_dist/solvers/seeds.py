@@ -8,7 +8,7 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 
 UNLABELLED = -1
-N_LANES = 32
+N_BUCKETS = N_LANES = 32
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Seeds:
     values: np.ndarray  # class codes or, if multi-label, a row of 1, 0 and -1 (unknown) for each
     n_classes: int
     groups: np.ndarray | None = None  # a code for every row of the graph, such as its patient
-    # After `in_lanes`, a lane stands in for a class in `values` and `n_classes`.
-    lanes: np.ndarray | None = None  # of each class
+    # After `in_buckets`, a bucket stands in for a class in `values` and `n_classes`.
+    buckets: np.ndarray | None = None  # of each class
     classes: np.ndarray | None = None  # of each label
 
     @classmethod
@@ -42,23 +42,25 @@ class Seeds:
 
     @property
     def own_classes(self) -> np.ndarray:
-        """`values`, but never lanes."""
+        """`values`, but never buckets."""
         return self.values if self.classes is None else self.classes
 
     @property
     def n_own_classes(self) -> int:
-        return self.n_classes if self.lanes is None else len(self.lanes)
+        return self.n_classes if self.buckets is None else len(self.buckets)
 
     def balancing_weights(self) -> np.ndarray:
         """A weight for each label, of about 1, that gives every class the same total."""
         counts = np.bincount(self.own_classes, minlength=self.n_own_classes)
         return counts.mean() / counts[self.own_classes]
 
-    def in_lanes(self, lanes: np.ndarray) -> Self:
-        return type(self)(self.rows, lanes[self.values], N_LANES, self.groups, lanes, self.values)
+    def in_buckets(self, buckets: np.ndarray) -> Self:
+        return type(self)(
+            self.rows, buckets[self.values], N_BUCKETS, self.groups, buckets, self.values
+        )
 
     def unfolded(self) -> Self:
-        """Undo `in_lanes`."""
+        """Undo `in_buckets`."""
         return type(self)(self.rows, self.own_classes, self.n_own_classes, self.groups)
 
     def subset(self, chosen: np.ndarray) -> Self:

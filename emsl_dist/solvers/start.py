@@ -40,9 +40,11 @@ def find_start(
     team: Team, seeds: Seeds, reached: BlockArray, shares: np.ndarray | None, saver: Saver
 ) -> Start:
     potentials, _, converged = find_potentials(team, seeds, reached, _TOL, "Starting point", saver)
-    if seeds.lanes is not None:
+    if seeds.buckets is not None:
         listed = find_shortlist(team, seeds)
-        return Start(*scores_in_lanes(team, seeds, potentials, listed, reached, shares), converged)
+        return Start(
+            *scores_in_buckets(team, seeds, potentials, listed, reached, shares), converged
+        )
     sample = sample_reached(team, potentials, reached)
     natural, chosen = agreed(team, lambda: calibrate(sample, seeds.counts, shares))
 
@@ -58,7 +60,7 @@ def find_start(
     return Start(scores, chosen.shares, converged)
 
 
-def scores_in_lanes(
+def scores_in_buckets(
     team: Team,
     seeds: Seeds,
     potentials: BlockArray,
@@ -66,7 +68,7 @@ def scores_in_lanes(
     reached: BlockArray,
     shares: np.ndarray | None = None,
 ) -> tuple[BlockArray, np.ndarray]:
-    """The start's scores for the lanes, and its shares of the classes."""
+    """The start's scores for the buckets, and its shares of the classes."""
     counts = seeds.unfolded().counts
     samples = [
         sample_reached(team, t, reached, sample_size(len(counts))) for t in (potentials, shortlist)

@@ -19,7 +19,7 @@ from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES, MAX_FINDINGS
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
 from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
-from emsl_dist.solvers.seeds import N_LANES, Seeds
+from emsl_dist.solvers.seeds import N_BUCKETS, Seeds
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
@@ -68,9 +68,9 @@ def normalised_prior(
     return tuple((prior if seeds.multilabel else prior / prior.sum()).tolist())
 
 
-def needs_lanes(n_rows: int, seeds: Seeds) -> bool:
+def needs_shortlists(n_rows: int, seeds: Seeds) -> bool:
     """It follows from the job alone, so that the answer is the same on any workers."""
-    if seeds.multilabel or seeds.n_classes <= 2 * N_LANES:
+    if seeds.multilabel or seeds.n_classes <= 2 * N_BUCKETS:
         return False
     most_values = dask.config.get("emsl.dense-values", 2**25)
     return seeds.n_classes > MAX_DENSE_CLASSES or n_rows * seeds.n_classes > most_values
@@ -82,7 +82,7 @@ def open_checkpoint(
     """Raises StoreError if the folder holds the checkpoint of another job."""
     layout = [tuple(block.receipts["rows"]) for block in store.blocks]
     job = __version__, store.manifest["fingerprint"], layout, seeds.n_classes, settings
-    digest = hashlib.sha256(repr((job, needs_lanes(store.n_rows, seeds))).encode())
+    digest = hashlib.sha256(repr((job, needs_shortlists(store.n_rows, seeds))).encode())
     for array in (seeds.rows, seeds.values, seeds.groups):
         digest.update(b"" if array is None else array.tobytes())
     checkpoint = Checkpoint(Location.of(folder), digest.hexdigest())
@@ -112,9 +112,9 @@ def fit(
 ) -> Iterator[Fit]:
     """Solve. The checkpoint is removed once the caller has taken the results without an error."""
     check_seeds(seeds)
-    in_lanes = needs_lanes(store.n_rows, seeds)
-    program = bind(classify, seeds, settings, checkpoint, in_lanes)
-    with Session(store, N_LANES if in_lanes else seeds.n_classes, client) as session:
+    in_buckets = needs_shortlists(store.n_rows, seeds)
+    program = bind(classify, seeds, settings, checkpoint, in_buckets)
+    with Session(store, N_BUCKETS if in_buckets else seeds.n_classes, client) as session:
         start = time.perf_counter()
         report = session.run(program)
         report.seconds["solve"] = time.perf_counter() - start
@@ -129,7 +129,7 @@ def announce(report: Report) -> None:
     if report.note:
         logger.info("%s", report.note)
     if report.shortlisted:
-        logger.info("With so many classes, each sample keeps scores for %d of them.", N_LANES)
+        logger.info("With so many classes, each sample keeps scores for %d of them.", N_BUCKETS)
     if report.n_unreached:
         warnings.warn(
             f"{report.n_unreached:,} samples have no path to any label, so they get none. "
@@ -164,3 +164,6 @@ def announce(report: Report) -> None:
             ConvergenceWarning,
             stacklevel=2,
         )
+
+
+needs_lanes = needs_shortlists

@@ -21,7 +21,7 @@ from emsl_dist.cli.label_options import labels_from_args
 from emsl_dist.cli.options import cluster
 from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
-from emsl_dist.io.files import check_output
+from emsl_dist.io.files import check_output, check_writable
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.lists import read_groups
 from emsl_dist.limits import check_count
@@ -50,7 +50,7 @@ def running(args: argparse.Namespace) -> Iterator[str]:
         raise InputError("--only would hide new answers. Leave it out.")
     graph, path = Graph.open(args.store), Path(args.labels).expanduser()
     ids, folder = graph.ids, work_folder(path.resolve())
-    check_output(path, [*args.given, args.texts])
+    check_writable(path, [*args.given, args.texts])
     if args.output:
         check_output(args.output, [path, *args.given, args.texts, folder / "audit.csv"])
     output = args.output or str(folder / "predictions.csv")

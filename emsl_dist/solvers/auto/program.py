@@ -10,23 +10,20 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import ems1l
-from emsl_dist.solvers.auto.classes import ClassPanel, can_weigh
-from emsl_dist.solvers.auto.shortlisted import ShortlistPanel
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.distributions import factors_for, softmax
 from emsl_dist.solvers.estimate import estimate_accuracy
 from emsl_dist.solvers.multilabel import joint
-from emsl_dist.solvers.multilabel.evidence import FindingPanel
 from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
 from emsl_dist.solvers.novelty import score_novelty
 from emsl_dist.solvers.outcome import HeldOut, Outcome, Report, publish
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
-from emsl_dist.solvers.shortlist.lanes import deal_lanes
-from emsl_dist.solvers.shortlist.resolve import by_lane
-from emsl_dist.solvers.stacking import stack
-from emsl_dist.solvers.stacking.folds import Folds
+from emsl_dist.solvers.shortlist.buckets import deal_buckets
+from emsl_dist.solvers.shortlist.resolve import by_bucket
+from emsl_dist.solvers.stacking.classes import can_weigh
+from emsl_dist.solvers.stacking.recipes import ClassStack, FindingStack
 from emsl_dist.solvers.start import sample_reached
 
 
@@ -56,17 +53,12 @@ def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> 
 def learning_curve(team: Team, seeds: Seeds) -> list[tuple[int, HeldOut]]:
     """A program to run after a fit: how fits on fewer labels see the others."""
     if seeds.multilabel:
-        return stack.learning_curve(team, FindingPanel(team, seeds))
+        return FindingStack(team, seeds).learning_curve()
     scores = team.results["scores"]
     if classes := team.results.get("classes"):
-        lanes = deal_lanes(team, seeds)
-        seeds, scores = seeds.in_lanes(lanes), by_lane(team, scores, classes, lanes)
-    return stack.learning_curve(team, _panel(team, seeds, scores))
-
-
-def _panel(team: Team, seeds: Seeds, flow: BlockArray) -> ClassPanel:
-    kind = ClassPanel if seeds.lanes is None else ShortlistPanel
-    return kind(team, Folds(seeds, team.store.read_copies()), flow)
+        buckets = deal_buckets(team, seeds)
+        seeds, scores = seeds.in_buckets(buckets), by_bucket(team, scores, classes, buckets)
+    return ClassStack(team, seeds, scores).learning_curve()
 
 
 def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
@@ -74,7 +66,7 @@ def _classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> 
     reached, shift = reached_from(team, seeds.rows), np.zeros(seeds.n_classes, np.float32)
     if settings.class_prior:
         sample, prior = sample_reached(team, odds, reached), np.array(settings.class_prior)
-        prior = prior if seeds.lanes is None else np.bincount(seeds.lanes, prior)
+        prior = prior if seeds.buckets is None else np.bincount(seeds.buckets, prior)
         shift = agreed(team, lambda: np.log(factors_for(softmax(sample), prior)))
     outcome = publish(team, seeds, lambda block: softmax(odds[block] + shift), reached, report)
     assert report.held_out
@@ -91,8 +83,8 @@ def _weigh_classes(
         n_done, report = saved["n_done"], Report(**saved["report"])
     else:
         flow_settings = ems1l.EMS1LSettings(class_prior=settings.class_prior)
-        if seeds.lanes is not None:
-            # The flow balances the lanes and not their classes, so its start is the better source.
+        if seeds.buckets is not None:
+            # The flow balances buckets and not classes, so its start is the better source.
             flow_settings = replace(flow_settings, max_iter=0)
         first = ems1l.classify(team, seeds, flow_settings, saver)
         n_done, report, flow = 0, first.report, first.scores
@@ -100,28 +92,30 @@ def _weigh_classes(
     def save(n_done: int) -> None:
         saver.offer("folds", {"n_done": n_done, "report": vars(report)}, flow=flow, held=held)
 
-    panel = _panel(team, seeds, flow)
-    odds, _, blend, judged = stack.stack(team, panel, held, n_done, save)
-    held_out, doubt = stack.report_held_out(team, panel, held, blend, judged)
-    report = replace(report, method="auto", held_out=held_out, model=panel.own_view(blend))
+    stack = ClassStack(team, seeds, flow)
+    odds, _, blend, judged = stack.fit(held, n_done, save)
+    held_out, doubt = stack.out_of_fold(held, blend, judged)
+    report = replace(
+        report, method="auto", held_out=held_out, model=stack.model_for_new_samples(blend)
+    )
     weighed = judged & can_weigh(seeds.values, judged)
-    report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), weighed)
+    report.tell_trust(stack.trust_by_name(blend), weighed)
     return odds, doubt, report
 
 
 def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
-    panel = FindingPanel(team, seeds)
-    stacked, report = joint.weigh_evidence(team, panel, settings.class_prior, saver)
-    held, doubt = stack.report_held_out(team, panel, stacked.held, stacked.blend, stacked.judged)
+    stack = FindingStack(team, seeds)
+    stacked, report = joint.weigh_evidence(team, stack, settings.class_prior, saver)
+    held, doubt = stack.out_of_fold(stacked.held, stacked.blend, stacked.judged)
     weights = held.weights[:, None] * held.judged
     thresholds = agreed(
         team,
         lambda: choose_thresholds(held.probabilities, held.values, weights, settings.sensitivity),
     )
     report.method, report.thresholds = "auto", thresholds.tolist()
-    report.held_out, report.model = held, panel.own_view(stacked.blend)
+    report.held_out, report.model = held, stack.model_for_new_samples(stacked.blend)
 
     def chances(block: Block) -> np.ndarray:
-        return panel.probabilities(stacked.odds[block])
+        return stack.likelihood.probabilities(stacked.odds[block])
 
     return replace(publish_findings(team, seeds, chances, report), doubt=doubt)

@@ -19,12 +19,13 @@ from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.ems1l import EMS1LSettings
 from emsl_dist.solvers.lgc import LGCSettings
-from emsl_dist.solvers.multilabel.evidence import FindingPanel
 from emsl_dist.solvers.multilabel.scores import publish_findings
 from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.stacking.stack import Stacked, stack
+from emsl_dist.solvers.stacking.recipes import FindingStack
+from emsl_dist.solvers.stacking.stack import Stacked
+from emsl_dist.solvers.stacking.tally import tally
 
 SMOOTHING = 0.2  # γ
 
@@ -39,7 +40,7 @@ def classify(
         diffusion = settings if isinstance(settings, LGCSettings) else None
         class_prior = getattr(settings, "class_prior", None)
         stacked, report = weigh_evidence(
-            team, FindingPanel(team, seeds, diffusion), class_prior, saver
+            team, FindingStack(team, seeds, diffusion), class_prior, saver
         )
         odds = stacked.odds
         saver.offer("odds", vars(report), odds=odds)
@@ -49,20 +50,21 @@ def classify(
 
 
 def weigh_evidence(
-    team: Team, panel: FindingPanel, class_prior: tuple[float, ...] | None, saver: Saver
+    team: Team, stack: FindingStack, class_prior: tuple[float, ...] | None, saver: Saver
 ) -> tuple[Stacked, Report]:
-    """The stack whose odds are f."""
+    """Return the fitted stack, whose odds are f, and its report."""
     held = BlockArray()
     n_done = (saver.restore("folds", held=held) or {"n_done": 0})["n_done"]
-    odds, _, blend, judged = stack(
-        team, panel, held, n_done, lambda n: saver.offer("folds", {"n_done": n}, held=held)
+    odds, _, blend, judged = stack.fit(
+        held, n_done, lambda n: saver.offer("folds", {"n_done": n}, held=held)
     )
-    prevalence = np.array(class_prior or panel.prevalence)
-    shift = (logit(prevalence) - logit(panel.prevalence)).astype(np.float32)
+    observed = tally(stack.labels).prevalence
+    prevalence = np.array(class_prior or observed)
+    shift = (logit(prevalence) - logit(observed)).astype(np.float32)
     team.each(lambda block: np.add(odds[block], shift, out=odds[block]))
-    report = Report("lgc", panel.n_iter, class_prior=prevalence.tolist())
-    report.tell_stop("spreading", panel.converged)
-    report.tell_trust(dict(zip(panel.names, blend.trust.tolist(), strict=True)), judged)
+    report = Report("lgc", stack.diffusion.n_iter, class_prior=prevalence.tolist())
+    report.tell_stop("spreading", stack.diffusion.converged)
+    report.tell_trust(stack.trust_by_name(blend), judged)
     return Stacked(odds, held, blend._replace(offset=blend.offset + shift), judged), report
 
 

@@ -1,4 +1,4 @@
-"""Each row's shortlist: in every lane, the class whose label is nearest along the graph."""
+"""Each row's shortlist: in every bucket, the class whose label is nearest along the graph."""
 
 import numpy as np
 
@@ -8,18 +8,18 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
-# A path is one whole float32: its length times this, plus its class's place in the lane.
-MOST_IN_LANE = 1024
+# A path is one whole float32: its length times this, plus its class's place in the bucket.
+MOST_IN_BUCKET = 1024
 _LONGEST_EDGE, _MOST_ROUNDS = 64, 30
 _SETTLED = 0.02  # the share of paths that a round may still shorten
 
 
 def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
-    """(nodes, lanes) classes, by Bellman and Ford's rounds; -1 where no label is within reach."""
-    assert seeds.lanes is not None
-    by_lane = np.argsort(seeds.lanes, kind="stable")
-    firsts = np.searchsorted(seeds.lanes[by_lane], np.arange(seeds.n_classes))
-    places = np.argsort(by_lane) - firsts[seeds.lanes]
+    """(nodes, buckets) classes, by Bellman and Ford's rounds; -1 where no label is within reach."""
+    assert seeds.buckets is not None
+    by_bucket = np.argsort(seeds.buckets, kind="stable")
+    firsts = np.searchsorted(seeds.buckets[by_bucket], np.arange(seeds.n_classes))
+    places = np.argsort(by_bucket) - firsts[seeds.buckets]
 
     def begin(block: Block) -> np.ndarray:
         which, nodes = block.locate(seeds.rows)
@@ -30,7 +30,7 @@ def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
     def length(block: Block) -> np.ndarray:
         """In quarters of the log of the chance that a walk takes the edge."""
         steps = np.rint(-4 * np.log(np.maximum(block.edges.weights, 1e-30)))
-        return np.clip(steps, 1, _LONGEST_EDGE) * np.float32(MOST_IN_LANE)
+        return np.clip(steps, 1, _LONGEST_EDGE) * np.float32(MOST_IN_BUCKET)
 
     def extend(block: Block) -> np.ndarray:
         shorter[block] = best = relax(block, lengths[block], paths)
@@ -38,8 +38,8 @@ def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
 
     def decode(block: Block) -> np.ndarray:
         is_found = paths[block] < np.inf
-        place = np.where(is_found, paths[block], 0).astype(np.int32) % MOST_IN_LANE
-        return np.where(is_found, by_lane.take(firsts + place, mode="clip"), UNLABELLED).astype(
+        place = np.where(is_found, paths[block], 0).astype(np.int32) % MOST_IN_BUCKET
+        return np.where(is_found, by_bucket.take(firsts + place, mode="clip"), UNLABELLED).astype(
             np.int32
         )
 

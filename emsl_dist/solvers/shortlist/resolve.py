@@ -1,4 +1,4 @@
-"""From scores of lanes to scores of classes."""
+"""From scores of buckets to scores of classes."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 
 def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
-    """Name each row's lanes by its shortlist, and put them in order, best first."""
+    """Name each row's buckets by its shortlist, and put them in order, best first."""
     classes, scores, label, raw = (
         find_shortlist(team, seeds),
         outcome.scores,
@@ -24,15 +24,17 @@ def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
     )
 
     def lacking(block: Block) -> np.ndarray:
-        """On a long graph, the best lane's labels may be too far for the shortlist."""
-        lanes = label[block]
-        return np.flatnonzero((lanes >= 0) & (classes[block][np.arange(len(lanes)), lanes] < 0))
+        """On a long graph, the best bucket's labels may be too far for the shortlist."""
+        buckets = label[block]
+        return np.flatnonzero(
+            (buckets >= 0) & (classes[block][np.arange(len(buckets)), buckets] < 0)
+        )
 
     def fill(block: Block) -> None:
-        assert seeds.lanes is not None
+        assert seeds.buckets is not None
         nodes = lacking(block)
         found = nearest[block][nodes]
-        classes[block][nodes, seeds.lanes[found]], scores[block][nodes, seeds.lanes[found]] = (
+        classes[block][nodes, seeds.buckets[found]], scores[block][nodes, seeds.buckets[found]] = (
             found,
             1,
         )
@@ -54,12 +56,14 @@ def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
     return replace(outcome, classes=classes)
 
 
-def by_lane(team: Team, scores: BlockArray, classes: BlockArray, lanes: np.ndarray) -> BlockArray:
+def by_bucket(
+    team: Team, scores: BlockArray, classes: BlockArray, buckets: np.ndarray
+) -> BlockArray:
     """Undo the order of `resolve`."""
 
     def scatter(block: Block) -> np.ndarray:
         table, (nodes, ranks) = np.zeros_like(scores[block]), np.nonzero(classes[block] >= 0)
-        table[nodes, lanes[classes[block][nodes, ranks]]] = scores[block][nodes, ranks]
+        table[nodes, buckets[classes[block][nodes, ranks]]] = scores[block][nodes, ranks]
         return table
 
     return team.map(scatter)
@@ -73,7 +77,7 @@ def as_sparse(scores: np.ndarray, classes: np.ndarray, n_classes: int) -> sp.csr
 
 
 def as_distributions(scores: sp.csr_array) -> np.ndarray:
-    """A row with no shortlist is uniform, as it is without lanes."""
+    """A row with no shortlist is uniform, as it is without buckets."""
     table = scores.toarray()
     totals = table.sum(axis=1)
     table[totals == 0], totals[totals == 0] = 1, table.shape[1]

@@ -1,4 +1,4 @@
-"""`solvers.sizes` for potentials in lanes: a scale and a shift for each class, not each column."""
+"""`solvers.sizes` for buckets: a scale and a shift for each class, not each column."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,12 @@ import numpy as np
 from emsl_dist.solvers.distributions import softmax
 from emsl_dist.solvers.sizes import MAX_SHIFT, margin_of_doubt, pool_sizes, variance_of_sizes
 
-_CONTENDERS = 4  # a row's best lanes, which alone can win it after a shift
+_CONTENDERS = 4  # a row's best buckets, which alone can win it after a shift
 _SHARPNESS, _ROUNDS = 20.0, 20
 
 
 class ListedCalibration(NamedTuple):
-    level: np.ndarray  # of each lane, far from its labels
+    level: np.ndarray  # of each bucket, far from its labels
     scale: np.ndarray  # of each class, and 0 at the end for class -1
     shift: np.ndarray
     shares: np.ndarray

@@ -1,1 +1,5 @@
-"""Weigh several sources of evidence by labels that they did not see, for any kind of job."""
+"""Stacking: weigh several sources of evidence by their out-of-fold predictions of the labels.
+
+`stack` runs the folds, `classes` and `findings` hold the two likelihoods, and `sources` has a file
+for each source.
+"""

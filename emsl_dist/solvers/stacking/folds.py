@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.seeds import Seeds
 
 N_FOLDS = 5
@@ -51,3 +54,16 @@ def _unit_of(seeds: Seeds, copies: np.ndarray, originals: np.ndarray) -> np.ndar
     units, is_copy = seeds.rows.copy(), np.isin(seeds.rows, copies)
     units[is_copy] = originals[np.searchsorted(copies, units[is_copy])]
     return units
+
+
+def look_up(team: Team, labels: Folds, table: BlockArray, sample: np.ndarray) -> np.ndarray:
+    """Return some labels' rows, in order, of a table with a row for each of a block's labels."""
+    is_wanted = np.zeros(len(labels.rows), bool)
+    is_wanted[sample] = True
+
+    def take(block: Block) -> tuple[np.ndarray, np.ndarray]:
+        which = block.locate(labels.rows)[0]
+        return which[is_wanted[which]], table[block][is_wanted[which]]
+
+    which, rows = map(np.concatenate, zip(*team.gather(take), strict=True))
+    return rows[np.argsort(which)]

@@ -1,6 +1,6 @@
 """Fit every source without each fold, weigh them by the labels left out, then fit them on all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -11,36 +11,35 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.outcome import HeldOut
-from emsl_dist.solvers.seeds import UNLABELLED
-from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut
+from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut, look_up
+from emsl_dist.solvers.stacking.source import Source, Training, predict_all
 from emsl_dist.solvers.stacking.trust import Blend
+from emsl_dist.solvers.stacking.unbucket import by_class
 
 _WEIGHED_VALUES = 500_000  # labels × classes: a sample of this many settles a few weights
 _REPORTED_VALUES = 2**23
 _CURVE = ((1, 2, 3, 4), (2, 3, 4), (3, 4))
 
 
-class Panel(Protocol):
-    """Some sources of evidence, and the likelihood that joins them."""
-
-    labels: Folds
-    names: list[str]
-
-    def consult(self, left_out: LeftOut) -> Iterator[BlockArray]:
-        """Each source's (nodes, classes) table in turn, so that few are in memory at once."""
+class Likelihood(Protocol):
+    """All that the stack needs to know of the kind of task: one label a row, or several."""
 
     def log_odds(self, table: np.ndarray) -> np.ndarray:
-        """Rows of a source's table, as evidence that adds up."""
+        """Return rows of a source's table as evidence that adds up."""
+
+    def probabilities(self, odds: np.ndarray) -> np.ndarray:
+        """Return the (rows, classes) probabilities of added evidence."""
 
     def judged(self, left_out: LeftOut) -> np.ndarray:
-        """The labels, or their findings, by which such a fit can be judged."""
+        """Return a mask of the labels, or of their findings, by which such a fit can be judged."""
 
-    def weigh(self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Blend: ...
+    def doubt(self, chances: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the chance that each label, or the least likely of its findings, is wrong."""
 
-    def probabilities(self, odds: np.ndarray) -> np.ndarray: ...
-
-    def by_class(self, held_out: HeldOut, doubt: BlockArray, left_out: LeftOut = ()) -> HeldOut:
-        """If the columns are lanes, say which classes they stood for, and mend the doubt."""
+    def weigh(
+        self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray, prior_trust: np.ndarray
+    ) -> Blend:
+        """Return the blend of (labels, classes, sources) evidence that makes `values` likeliest."""
 
 
 class Stacked(NamedTuple):
@@ -50,113 +49,98 @@ class Stacked(NamedTuple):
     judged: np.ndarray  # which labels, or which of their findings, the blend was judged by
 
 
-def stack(
-    team: Team, panel: Panel, held: BlockArray, n_done: int, after_fold: Callable[[int], None]
-) -> Stacked:
-    """Fills `held`, which has the first `n_done` folds if a fit resumes."""
-    labels = panel.labels
-    judged = np.logical_or.reduce([panel.judged((fold,)) for fold in range(N_FOLDS)])
-    is_judged = judged.reshape(len(judged), -1).any(axis=1)
-    if not n_done:
-        team.each(partial(_make_room, panel, held))
-    for fold in range(n_done, N_FOLDS):
-        if (chosen := is_judged & (labels.folds == fold)).any():
-            team.report("Held-out fits", fold, N_FOLDS)
-            _hold_out(team, panel, (fold,), chosen, held)
-            after_fold(fold + 1)
-    blend = _weigh(team, panel, held, judged)
-    odds = team.map(lambda block: np.tile(blend.offset.astype(np.float32), (block.n_rows, 1)))
+class Stack:
+    def __init__(
+        self, team: Team, labels: Folds, likelihood: Likelihood, sources: Sequence[Source]
+    ) -> None:
+        self.team, self.labels, self.likelihood, self.sources = team, labels, likelihood, sources
 
-    def add(at: int, table: BlockArray, block: Block) -> None:
-        _hold(panel, ~is_judged, held, at, table, block)
-        odds[block] += np.float32(blend.trust[at]) * panel.log_odds(table[block])
+    def fit(self, held: BlockArray, n_done: int, after_fold: Callable[[int], None]) -> Stacked:
+        """Fill `held` and return the blend. If a fit resumes, `held` has `n_done` folds already."""
+        team, likelihood = self.team, self.likelihood
+        judged = np.logical_or.reduce([likelihood.judged((fold,)) for fold in range(N_FOLDS)])
+        is_judged = judged.reshape(len(judged), -1).any(axis=1)
+        if not n_done:
+            team.each(partial(self._make_room, held))
+        for fold in range(n_done, N_FOLDS):
+            chosen = is_judged & (self.labels.folds == fold)
+            if chosen.any():
+                team.report("Held-out fits", fold, N_FOLDS)
+                self._hold_out((fold,), chosen, held)
+                after_fold(fold + 1)
+        blend = self._weigh(held, judged)
+        odds = team.map(lambda block: np.tile(blend.offset.astype(np.float32), (block.n_rows, 1)))
 
-    for at, table in enumerate(panel.consult(())):
-        team.each(partial(add, at, table))
-    return Stacked(odds, held, blend, judged)
+        def add(at: int, table: BlockArray, block: Block) -> None:
+            self._hold(~is_judged, held, at, table, block)
+            odds[block] += np.float32(blend.trust[at]) * likelihood.log_odds(table[block])
 
+        for at, table in enumerate(self._tables(())):
+            team.each(partial(add, at, table))
+        return Stacked(odds, held, blend, judged)
 
-def report_held_out(
-    team: Team,
-    panel: Panel,
-    held: BlockArray,
-    blend: Blend,
-    judged: np.ndarray,
-    left_out: LeftOut = (),
-) -> tuple[HeldOut, BlockArray]:
-    """Also returns the doubt: the chance that a row's label, or the least likely of its findings,
-    is another than was given. It is NaN in rows with no label."""
-    labels = panel.labels
-    chances = team.map(lambda block: panel.probabilities(held[block] @ blend.trust + blend.offset))
+    def out_of_fold(
+        self, held: BlockArray, blend: Blend, judged: np.ndarray, left_out: LeftOut = ()
+    ) -> tuple[HeldOut, BlockArray]:
+        """Return the blend's view of the labels, and each row's doubt: NaN if it has no label."""
+        team, labels, likelihood = self.team, self.labels, self.likelihood
+        chances = team.map(lambda b: likelihood.probabilities(held[b] @ blend.trust + blend.offset))
 
-    def doubt(block: Block) -> np.ndarray:
-        which, nodes = block.locate(labels.rows)
-        values, against = labels.values[which], np.full(block.n_rows, np.nan, np.float32)
-        if labels.seeds.multilabel:
-            against[nodes] = (np.abs(values - chances[block]) * (values != UNLABELLED)).max(axis=1)
-        else:
-            against[nodes] = 1 - chances[block][np.arange(len(nodes)), values]
-        return against
+        def doubt_of(block: Block) -> np.ndarray:
+            which, nodes = block.locate(labels.rows)
+            against = np.full(block.n_rows, np.nan, np.float32)
+            against[nodes] = likelihood.doubt(chances[block], labels.values[which])
+            return against
 
-    sample = labels.sample(_REPORTED_VALUES // labels.seeds.n_own_classes)
-    probabilities = look_up(team, labels, chances, sample).astype(np.float32)
-    rows, values, weights = labels.rows[sample], labels.values[sample], labels.weights[sample]
-    held_out, doubts = (
-        HeldOut(rows, values, probabilities, judged[sample], weights),
-        team.map(doubt),
-    )
-    return panel.by_class(held_out, doubts, left_out), doubts
+        sample = labels.sample(_REPORTED_VALUES // labels.seeds.n_own_classes)
+        probabilities = look_up(team, labels, chances, sample).astype(np.float32)
+        rows, values, weights = labels.rows[sample], labels.values[sample], labels.weights[sample]
+        held_out = HeldOut(rows, values, probabilities, judged[sample], weights)
+        doubt = team.map(doubt_of)
+        if labels.seeds.buckets is not None:
+            held_out = by_class(team, labels, held_out, doubt, left_out)
+        return held_out, doubt
 
+    def learning_curve(self) -> list[tuple[int, HeldOut]]:
+        """For one to three fifths of the labels, return their number and the view of the rest."""
+        points: list[tuple[int, HeldOut]] = []
+        held = BlockArray()
+        self.team.each(partial(self._make_room, held))
+        for left_out in _CURVE:
+            judged = self.likelihood.judged(left_out)
+            if judged.any():
+                self.team.report("Learning curve", len(points), len(_CURVE))
+                self._hold_out(left_out, np.ones(len(judged), bool), held)
+                held_out = self.out_of_fold(held, self._weigh(held, judged), judged, left_out)[0]
+                points.append((int(self.labels.taught(left_out).sum()), held_out))
+        return points
 
-def learning_curve(team: Team, panel: Panel) -> list[tuple[int, HeldOut]]:
-    """For one, two and three fifths of the labels: their number, and the fit's view of the rest."""
-    points: list[tuple[int, HeldOut]] = []
-    labels, held = panel.labels, BlockArray()
-    team.each(partial(_make_room, panel, held))
-    for left_out in _CURVE:
-        if (judged := panel.judged(left_out)).any():
-            team.report("Learning curve", len(points), len(_CURVE))
-            _hold_out(team, panel, left_out, np.ones(len(judged), bool), held)
-            blend = _weigh(team, panel, held, judged)
-            held_out = report_held_out(team, panel, held, blend, judged, left_out)[0]
-            points.append((int(labels.taught(left_out).sum()), held_out))
-    return points
+    def trust_by_name(self, blend: Blend) -> dict[str, float]:
+        names = [source.name for source in self.sources]
+        return dict(zip(names, blend.trust.tolist(), strict=True))
 
+    def _tables(self, left_out: LeftOut) -> Iterator[BlockArray]:
+        return predict_all(self.sources, Training(self.team, self.labels, left_out))
 
-def look_up(team: Team, labels: Folds, table: BlockArray, sample: np.ndarray) -> np.ndarray:
-    """Some labels' rows, in their order, of a table with a row for each of a block's labels."""
-    is_wanted = np.zeros(len(labels.rows), bool)
-    is_wanted[sample] = True
+    def _make_room(self, held: BlockArray, block: Block) -> None:
+        n_labels = len(block.locate(self.labels.rows)[0])
+        held.zeros(block, (n_labels, self.labels.seeds.n_classes, len(self.sources)))
 
-    def take(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        which = block.locate(labels.rows)[0]
-        return which[is_wanted[which]], table[block][is_wanted[which]]
+    def _hold_out(self, left_out: LeftOut, chosen: np.ndarray, held: BlockArray) -> None:
+        for at, table in enumerate(self._tables(left_out)):
+            self.team.each(partial(self._hold, chosen, held, at, table))
 
-    which, rows = map(np.concatenate, zip(*team.gather(take), strict=True))
-    return rows[np.argsort(which)]
+    def _hold(
+        self, chosen: np.ndarray, held: BlockArray, at: int, table: BlockArray, block: Block
+    ) -> None:
+        which, nodes = block.locate(self.labels.rows)
+        rows = table[block][nodes[chosen[which]]]
+        held[block][chosen[which], :, at] = self.likelihood.log_odds(rows)
 
-
-def _make_room(panel: Panel, held: BlockArray, block: Block) -> None:
-    n_labels = len(block.locate(panel.labels.rows)[0])
-    held.zeros(block, (n_labels, panel.labels.seeds.n_classes, len(panel.names)))
-
-
-def _hold_out(
-    team: Team, panel: Panel, left_out: LeftOut, chosen: np.ndarray, held: BlockArray
-) -> None:
-    for at, table in enumerate(panel.consult(left_out)):
-        team.each(partial(_hold, panel, chosen, held, at, table))
-
-
-def _hold(
-    panel: Panel, chosen: np.ndarray, held: BlockArray, at: int, table: BlockArray, block: Block
-) -> None:
-    which, nodes = block.locate(panel.labels.rows)
-    held[block][chosen[which], :, at] = panel.log_odds(table[block][nodes[chosen[which]]])
-
-
-def _weigh(team: Team, panel: Panel, held: BlockArray, judged: np.ndarray) -> Blend:
-    labels = panel.labels
-    sample = labels.sample(max(_WEIGHED_VALUES // labels.seeds.n_classes, 2000))
-    evidence, weights = look_up(team, labels, held, sample), (labels.weights * judged.T).T[sample]
-    return agreed(team, lambda: panel.weigh(evidence, labels.values[sample], weights))
+    def _weigh(self, held: BlockArray, judged: np.ndarray) -> Blend:
+        team, labels = self.team, self.labels
+        sample = labels.sample(max(_WEIGHED_VALUES // labels.seeds.n_classes, 2000))
+        evidence = look_up(team, labels, held, sample)
+        values, weights = labels.values[sample], (labels.weights * judged.T).T[sample]
+        prior_trust = np.array([source.prior_trust for source in self.sources])
+        return agreed(team, lambda: self.likelihood.weigh(evidence, values, weights, prior_trust))

@@ -4,8 +4,8 @@ import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.auto.linear import Space
 from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled, take_rows
+from emsl_dist.solvers.linear import Space
 
 _SAMPLED_VALUES = 2**21
 

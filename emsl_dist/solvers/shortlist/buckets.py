@@ -1,4 +1,4 @@
-"""Deal the classes into lanes, so that classes which touch on the graph are in different ones."""
+"""Deal the classes into buckets, so that classes which touch on the graph are in different ones."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -7,13 +7,13 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.nearest_label import nearest_classes
-from emsl_dist.solvers.seeds import N_LANES, Seeds
+from emsl_dist.solvers.seeds import N_BUCKETS, Seeds
 
 _ROUNDS = 3
 
 
-def deal_lanes(team: Team, seeds: Seeds) -> np.ndarray:
-    """The lane of each class."""
+def deal_buckets(team: Team, seeds: Seeds) -> np.ndarray:
+    """The bucket of each class."""
     nearest, shape = team.with_halo(nearest_classes(team, seeds)), (seeds.n_classes,) * 2
 
     def borders(block: Block) -> sp.csr_array:
@@ -27,17 +27,17 @@ def deal_lanes(team: Team, seeds: Seeds) -> np.ndarray:
 
 
 def colour(borders: sp.csr_array) -> np.ndarray:
-    """Lanes of nearly equal size, with little weight between the classes within each.
+    """Buckets of nearly equal size, with little weight between the classes within each.
 
-    Each class in turn, the most entangled first, moves to the lane that it touches least.
+    Each class in turn, the most entangled first, moves to the bucket that it touches least.
     """
     n_classes = borders.shape[0]
-    lanes, sizes = np.full(n_classes, N_LANES), np.zeros(N_LANES + 1, int)
-    room = -(-n_classes // N_LANES) * 21 // 20 + 1
+    buckets, sizes = np.full(n_classes, N_BUCKETS), np.zeros(N_BUCKETS + 1, int)
+    room = -(-n_classes // N_BUCKETS) * 21 // 20 + 1
     for code in np.tile(np.argsort(-borders.sum(axis=1), kind="stable"), _ROUNDS):
         entries = slice(*borders.indptr[code : code + 2])
-        sizes[lanes[code]] -= 1
-        touch = np.bincount(lanes[borders.indices[entries]], borders.data[entries], N_LANES + 1)
-        lanes[code] = np.lexsort((sizes[:-1], touch[:-1], sizes[:-1] >= room, sizes[:-1] > 0))[0]
-        sizes[lanes[code]] += 1
-    return lanes.astype(np.int32)
+        sizes[buckets[code]] -= 1
+        touch = np.bincount(buckets[borders.indices[entries]], borders.data[entries], N_BUCKETS + 1)
+        buckets[code] = np.lexsort((sizes[:-1], touch[:-1], sizes[:-1] >= room, sizes[:-1] > 0))[0]
+        sizes[buckets[code]] += 1
+    return buckets.astype(np.int32)

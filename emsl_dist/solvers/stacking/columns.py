@@ -1,0 +1,39 @@
+"""What the columns of a fit's tables stand for: all the classes, or each row's shortlist."""
+
+import numpy as np
+
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.backend import picked_products
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.linear import Linear
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.shortlist.nearest import find_shortlist
+
+
+class Columns:
+    """Each fit makes its own shortlists, or a held-out label would put its class on them."""
+
+    def __init__(self, team: Team, seeds: Seeds) -> None:
+        self.team = team
+        self.shortlist = None if seeds.buckets is None else find_shortlist(team, seeds)
+
+    def classes_at(self, block: Block, columns: np.ndarray) -> np.ndarray:
+        """Return the classes that one column for each of a block's nodes stands for."""
+        if self.shortlist is None:
+            return columns
+        return self.shortlist[block][np.arange(block.n_rows), columns]
+
+    def logits(self, model: Linear, rows: BlockArray) -> BlockArray:
+        """Return a linear model's (nodes, columns) logits for the features `rows`."""
+        shortlist = self.shortlist
+        if shortlist is None:
+            return self.team.map(lambda block: model.logits(rows[block]))
+        vectors = np.ascontiguousarray(model.coefficients.T)
+
+        def score(block: Block) -> np.ndarray:
+            listed = shortlist[block]
+            logits = picked_products(rows[block], vectors, listed) + model.intercept[listed]
+            return np.where(listed >= 0, logits, logits.min(axis=1, keepdims=True))
+
+        return self.team.map(score)

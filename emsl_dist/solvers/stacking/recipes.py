@@ -1,0 +1,97 @@
+"""Which sources each kind of job consults, and what of them a fit keeps for new samples."""
+
+import numpy as np
+
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.team import Team
+from emsl_dist.runtime.wide import WideGraph
+from emsl_dist.solvers.lgc import LGCSettings
+from emsl_dist.solvers.linear import Linear
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.stacking.classes import ClassLikelihood
+from emsl_dist.solvers.stacking.features import LinearFeatures
+from emsl_dist.solvers.stacking.findings import FindingLikelihood
+from emsl_dist.solvers.stacking.folds import Folds
+from emsl_dist.solvers.stacking.source import Source
+from emsl_dist.solvers.stacking.sources.diffusion import Diffusion
+from emsl_dist.solvers.stacking.sources.fisher import Fisher
+from emsl_dist.solvers.stacking.sources.flow import Flow
+from emsl_dist.solvers.stacking.sources.group import GroupMean
+from emsl_dist.solvers.stacking.sources.logistic import Logistic
+from emsl_dist.solvers.stacking.sources.near_labels import NearLabels
+from emsl_dist.solvers.stacking.sources.ridge import Ridge
+from emsl_dist.solvers.stacking.sources.self_taught import SelfTaught
+from emsl_dist.solvers.stacking.sources.spread import Spread
+from emsl_dist.solvers.stacking.stack import Stack
+from emsl_dist.solvers.stacking.trust import Blend
+
+_LOGISTIC_VALUES = 2**21  # labels × classes, which each step of a logistic regression goes through
+_OWN_SHARE = 0.3  # of a spread source's trust, which counts as coming from the row's own features
+
+
+class ClassStack(Stack):
+    """For one label a row. `flow` is EMS-1L's result from all the labels."""
+
+    def __init__(self, team: Team, seeds: Seeds, flow: BlockArray) -> None:
+        labels, wide = Folds(seeds, team.store.read_copies()), WideGraph(team)
+        best: Source = Flow(team, labels, flow)
+        sources = [best, NearLabels(wide)]
+        self._features = LinearFeatures(team) if team.store.has("features") else None
+        if self._features:
+            wide.reweigh(self._features.rows)
+            is_large = len(seeds.rows) * seeds.n_own_classes > _LOGISTIC_VALUES
+            linear: Fisher | Logistic
+            if is_large and seeds.buckets is not None:
+                linear = Fisher(self._features)
+            else:
+                linear = Logistic(labels, self._features)
+            # After so many hops, under a fifth of a spread's mass is left.
+            best = Spread(linear, wide, power=2, alpha=0.7, hops=6)
+            taught = SelfTaught(self._features, sources[0], best)
+            sources += [linear, best, taught, Spread(taught, wide, power=1, alpha=0.6, hops=4)]
+            self._linear = linear, taught
+        if seeds.groups is not None:
+            sources.append(GroupMean(best, seeds.groups))
+        super().__init__(team, labels, ClassLikelihood(labels), sources)
+
+    def model_for_new_samples(self, blend: Blend) -> dict[str, np.ndarray]:
+        """Return the linear models of all the labels, and the trust of a row's own features.
+
+        With shortlists there are none: a new sample takes the mean of its neighbours' scores.
+        """
+        if not self._features or self.labels.seeds.buckets is not None:
+            return {}
+        trust = self.trust_by_name(blend)
+        own = [trust[s.name] + _OWN_SHARE * trust[f"{s.name} spread"] for s in self._linear]
+        models = Linear(*map(np.stack, zip(*(s.model for s in self._linear), strict=True)))
+        space = self._features.space
+        return space._asdict() | models._asdict() | {"trust": np.array(own, np.float32)}
+
+
+class FindingStack(Stack):
+    """For several labels a row."""
+
+    def __init__(self, team: Team, seeds: Seeds, settings: LGCSettings | None = None) -> None:
+        labels = Folds(seeds, team.store.read_copies())
+        self.diffusion = Diffusion(settings)
+        self._ridge = Ridge(team, labels) if team.store.has("features") else None
+        sources: list[Source] = [self.diffusion, self._ridge] if self._ridge else [self.diffusion]
+        if seeds.groups is not None:
+            best = sources[-1]  # its mean over the group takes most of its trust
+            sources.append(GroupMean(best, seeds.groups, 0.7 * best.prior_trust))
+            best.prior_trust *= 0.3
+        super().__init__(team, labels, FindingLikelihood(labels), sources)
+
+    def model_for_new_samples(self, blend: Blend) -> dict[str, np.ndarray]:
+        """Return the linear model of all the labels. A new sample is a group of its own."""
+        if not self._ridge:
+            return {}
+        model, trust = self._ridge.model, self.trust_by_name(blend)
+        parts = {
+            "coefficients": model.coefficients,
+            "intercept": -model.mean @ model.coefficients,
+            "deviation": self._ridge.deviation,
+            "offset": blend.offset,
+            "trust": trust[Ridge.name] + trust.get(GroupMean.name, 0),
+        }
+        return {name: np.asarray(part, np.float32) for name, part in parts.items()}

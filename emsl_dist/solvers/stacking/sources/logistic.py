@@ -1,0 +1,46 @@
+"""Logistic regression of the labels on the stored features."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.distributions import softmax
+from emsl_dist.solvers.linear import Linear, fit_logistic
+from emsl_dist.solvers.stacking.features import LinearFeatures
+from emsl_dist.solvers.stacking.folds import Folds
+from emsl_dist.solvers.stacking.source import Source, Training
+
+_FITTED_LABELS = 30_000
+
+
+class Logistic(Source):
+    name = "linear"
+    prior_trust = 0.1
+    model: Linear  # of the latest fit
+
+    def __init__(self, labels: Folds, features: LinearFeatures) -> None:
+        self.rows = features.rows
+        self._positions, self._weights = _capped_by_class(labels, _FITTED_LABELS)
+        self._features = features.at(labels.rows[self._positions])
+        self._classes = labels.seeds.own_classes[self._positions]
+
+    def predict(self, training: Training, inputs: Sequence[BlockArray]) -> BlockArray:
+        team, kept = training.team, training.taught[self._positions]
+        data = self._features[kept], self._classes[kept], self._weights[kept]
+        self.model = agreed(team, partial(fit_logistic, *data, training.seeds.n_own_classes))
+        table = training.columns.logits(self.model, self.rows)
+        team.each(lambda block: np.copyto(table[block], softmax(table[block])))
+        return table
+
+
+def _capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """About `most` labels, taking all of the rare classes', and weights that restore the rest."""
+    counts = labels.seeds.unfolded().counts
+    ascending = np.sort(counts)
+    cap = max(((most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)).max(), 20)
+    chance = np.minimum(cap / counts, 1)[labels.seeds.own_classes]
+    kept = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    return kept, labels.weights[kept] / chance[kept]
