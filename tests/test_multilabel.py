@@ -128,14 +128,14 @@ def test_findings_with_one_answer_or_none_and_rows_out_of_reach(one_against_rest
         model = EMS1L(one_against_rest=one_against_rest).fit(graph, y)
     assert np.isfinite(model.label_distributions_).all()
     assert (model.transduction_[6:] == -1).all()
-    assert (model.transduction_[:6, 1:] == [0, 1, -1]).all()
+    assert (model.transduction_[:6, 1:] == [[0, 1, -1]] * 2 + [[0, -1, -1]] * 4).all()
 
 
 def test_a_single_labelled_row_and_constant_features():
     y = np.full((30, 2), -1)
     y[0] = 1, 0
     graph = build_graph(np.ones((30, 3)), n_neighbors=29)
-    assert (EMS1L().fit(graph, y).transduction_ == [1, 0]).all()
+    assert (EMS1L().fit(graph, y).transduction_ == [1, 0]).all()  # they are its exact copies
 
 
 def test_denoising_against_its_dual_problem():

@@ -134,14 +134,11 @@ def test_rows_with_no_path_to_a_label_get_none(model):
 
 
 @pytest.mark.parametrize("model", [EMS1L(), LGC(), LGC(0.1)], ids=["EMS1L", "LGC", "short LGC"])
-def test_a_long_path_is_reached_or_warned_about(model):
+def test_every_row_of_a_long_path_takes_the_label_at_its_end(model):
     path = sp.diags_array([np.ones(99)] * 2, offsets=[-1, 1])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.fit(Graph.from_scipy(path, n_blocks=3), [0, 1] + [-1] * 98)
-    categories = {warning.category for warning in caught}
-    assert UnreachedWarning not in categories
-    assert (model.transduction_ >= 0).all() or ConvergenceWarning in categories
+    with warnings.catch_warnings(action="error"):
+        model.fit(Graph.from_scipy(path, n_blocks=3), [0] + [-1] * 98 + [1])
+    assert (model.transduction_[:45] == 0).all() and (model.transduction_[55:] == 1).all()
 
 
 def test_stopping_at_the_limit_warns(digits):

@@ -161,14 +161,17 @@ def publish_guesses(team: Team, model: Model, seeds: Seeds, sources: Impulses) -
     outcome = Outcome(Report("lgc"), BlockArray(), BlockArray(), reached)
     if (buckets := team.kept(Scores).buckets) is not None:
         seeds = seeds.in_buckets(buckets)
+    has_negative = _balance(team, model)[:, 0] > 0  # of each finding
 
     def finish(block: Block) -> None:
         evidence = predicted(block, slice(None)) * reached[block][:, None, None]
         nodes, values = seeds.within(block)
         if seeds.multilabel:
-            scores = distributions(evidence)[:, :, 1]
+            is_known = reached[block][:, None] & has_negative
+            scores = np.where(has_negative, distributions(evidence)[:, :, 1], np.float32(0.5))
             scores[nodes] = np.where(values == UNLABELLED, scores[nodes], values)
-            labels = np.where(reached[block][:, None], decide(scores, True), UNLABELLED)
+            is_known[nodes] |= values != UNLABELLED
+            labels = np.where(is_known, decide(scores, True), UNLABELLED)
         else:
             evidence[nodes] = values[:, None, None] == np.arange(evidence.shape[2])
             labels = np.where(evidence[:, 0].max(axis=1) > 0, evidence[:, 0].argmax(1), UNLABELLED)

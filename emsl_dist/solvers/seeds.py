@@ -41,6 +41,11 @@ class Seeds:
         return np.bincount(self.values, minlength=self.n_classes)
 
     @property
+    def prevalence(self) -> np.ndarray:
+        """The share of positives among the rows where each finding is known."""
+        return self.counts / np.maximum((self.values != UNLABELLED).sum(axis=0), 1)
+
+    @property
     def own_classes(self) -> np.ndarray:
         """`values`, but never buckets."""
         return self.values if self.classes is None else self.classes

@@ -18,6 +18,7 @@ from emsl_dist.errors import InputError, UnreachedWarning
 from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES, MAX_FINDINGS
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
+from emsl_dist.solvers.multilabel.support import undecided_findings
 from emsl_dist.solvers.outcome import DRIFTED, HIT_LIMIT, Report
 from emsl_dist.solvers.seeds import N_BUCKETS, Seeds
 from emsl_dist.store.checkpoint import Checkpoint
@@ -44,6 +45,11 @@ def check_seeds(seeds: Seeds, name: str = "y") -> None:
         raise InputError(
             f"{name} has {found}. At least one label for each of two classes is needed; "
             "`emsl suggest` or ActiveLearner says which samples to label."
+        )
+    if seeds.multilabel and undecided_findings(seeds).all():
+        raise InputError(
+            f"{name} has no finding that is marked both present and absent, so none can be "
+            "predicted. Mark some samples that lack a finding (0, not unknown)."
         )
 
 
@@ -140,6 +146,11 @@ def announce(report: Report) -> None:
     if report.n_rejected:
         logger.info(
             "%s samples seem to be of no labelled class, and get none.", f"{report.n_rejected:,}"
+        )
+    if report.undecided:
+        logger.info(
+            "%d of the findings stay unknown until labels show them both present and absent.",
+            len(report.undecided),
         )
     if report.caution:
         warnings.warn(report.caution, stacklevel=2)

@@ -16,7 +16,7 @@ from emsl_dist.solvers.distributions import factors_for, softmax
 from emsl_dist.solvers.estimate import estimate_accuracy
 from emsl_dist.solvers.multilabel import joint
 from emsl_dist.solvers.multilabel.scores import publish_findings
-from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
+from emsl_dist.solvers.multilabel.thresholds import choose_thresholds, thresholds_at_prevalence
 from emsl_dist.solvers.novelty import score_novelty
 from emsl_dist.solvers.outcome import HeldOut, Outcome, Report, publish
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
@@ -118,4 +118,11 @@ def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) ->
     def chances(block: Block) -> np.ndarray:
         return stack.likelihood.probabilities(stacked.odds[block])
 
-    return replace(publish_findings(team, seeds, chances, report), doubt=doubt)
+    outcome = publish_findings(team, seeds, chances, report)
+    if report.caution and settings.sensitivity is None:
+        # The thresholds find almost nothing, as when no positive could be held out.
+        assert outcome.raw
+        sample = sample_reached(team, outcome.raw, outcome.reached)
+        report.thresholds = thresholds_at_prevalence(sample, seeds.prevalence).tolist()
+        outcome = publish_findings(team, seeds, chances, report)
+    return replace(outcome, doubt=doubt)

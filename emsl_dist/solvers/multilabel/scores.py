@@ -7,20 +7,21 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team, Values
 from emsl_dist.solvers.components import reached_from
 from emsl_dist.solvers.copies import make_copies_agree
+from emsl_dist.solvers.multilabel.support import supported_findings, undecided_findings
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 from emsl_dist.solvers.outcome import Outcome, Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
 def publish_findings(team: Team, seeds: Seeds, probabilities: Values, report: Report) -> Outcome:
-    """Put the known labels into the scores, and decide each finding.
+    """Put the known labels into the scores, and decide each finding that the labels support.
 
-    A row with no path to a label is given none, nor is a finding that no row is labelled for.
-    The row keeps its scores: a flat 0.5 would rank it above most cases of a rare finding.
+    An undecided finding has the score 0.5. A row with no path to a label keeps its scores, since a
+    flat 0.5 would rank it above most cases of a rare finding.
     """
-    reached = reached_from(team, seeds.rows)
-    never_known = (seeds.values == UNLABELLED).all(axis=0)
-    raw = team.map(lambda block: probabilities(block).astype(np.float32))
+    reached, supported = reached_from(team, seeds.rows), supported_findings(team, seeds)
+    is_undecided = undecided_findings(seeds)
+    raw = team.map(lambda b: np.where(is_undecided, 0.5, probabilities(b)).astype(np.float32))
     outcome = Outcome(report, BlockArray(), team.map(raw.__getitem__), reached, raw)
 
     def finish(block: Block) -> np.ndarray:
@@ -29,13 +30,15 @@ def publish_findings(team: Team, seeds: Seeds, probabilities: Values, report: Re
         is_given[nodes] = values != UNLABELLED
         scores[nodes] = np.where(is_given[nodes], values, scores[nodes])
         make_copies_agree(block, scores, is_given)
+        is_told = is_given.astype(np.float32)  # by the row's own label or by a copy's
+        make_copies_agree(block, is_told, is_given)
         label = decide(scores, True, report.thresholds)
-        label[~reached[block][:, None] | never_known] = UNLABELLED
+        label[~supported[block] & (is_told == 0)] = UNLABELLED
         outcome.label[block] = label
-        guessed = ~is_given & (label != UNLABELLED)
+        guessed = ~is_given & supported[block]
         return np.array([np.sum(~reached[block]), np.sum(label[guessed]), *guessed.sum(axis=0)])
 
     report.n_unreached, n_found, *n_guessed = team.sum(finish).tolist()
-    prevalence = seeds.counts / np.maximum((seeds.values != UNLABELLED).sum(axis=0), 1)
-    report.caution = scarcity_warning(n_found, prevalence @ n_guessed) or ""
+    report.undecided = np.flatnonzero(is_undecided).tolist()
+    report.caution = scarcity_warning(n_found, seeds.prevalence @ n_guessed) or ""
     return outcome

@@ -48,6 +48,13 @@ def choose_thresholds(
     return thresholds.clip(_EDGE, 1 - _EDGE).astype(np.float32)
 
 
+def thresholds_at_prevalence(probabilities: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
+    """Return thresholds that each finding exceeds on at most its `prevalence` of these rows."""
+    ranks = (prevalence * len(probabilities)).astype(int).clip(max=len(probabilities) - 1)
+    thresholds = -np.sort(-probabilities, axis=0)[ranks, np.arange(len(ranks))]
+    return np.where(prevalence > 0, thresholds, DEFAULT_THRESHOLD).clip(_EDGE, 1 - _EDGE)
+
+
 def scarcity_warning(n_found: float, n_expected: float) -> str | None:
     """For a run that reports `n_found` findings where the labels' prevalence means `n_expected`."""
     if n_found >= _ALMOST_NOTHING * n_expected:
