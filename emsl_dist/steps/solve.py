@@ -147,10 +147,11 @@ def announce(report: Report) -> None:
         logger.info(
             "%s samples seem to be of no labelled class, and get none.", f"{report.n_rejected:,}"
         )
-    if report.undecided:
+    n_undecided = np.sum(report.model.get("undecided", 0))
+    if n_undecided:
         logger.info(
             "%d of the findings stay unknown until labels show them both present and absent.",
-            len(report.undecided),
+            n_undecided,
         )
     if report.caution:
         warnings.warn(report.caution, stacklevel=2)
