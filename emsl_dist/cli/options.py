@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeAlias
 
 from emsl_dist.errors import InputError
+from emsl_dist.limits import MAX_ROWS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -19,8 +20,9 @@ logger = logging.getLogger("emsl_dist")
 
 
 def positive_int(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_ROWS:
+        message = f"must be a whole number from 1 to {MAX_ROWS:,}, not {text!r}"
+        raise argparse.ArgumentTypeError(message)
     return int(text)
 
 

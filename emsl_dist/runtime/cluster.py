@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 
 import dask
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
+from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, get_client, get_worker
+from distributed.system import MEMORY_LIMIT
 
 from emsl_dist.errors import ClusterError, InputError, require
 
@@ -54,9 +55,15 @@ def loopback_cluster(
     """Worker processes on this machine that share its cores and listen on loopback only."""
     if dashboard:
         require("bokeh", "dashboard")
+    most = max(1, MEMORY_LIMIT // _LEAST_MEMORY)
+    if n_workers > most:
+        raise InputError(
+            f"This machine's {format_bytes(MEMORY_LIMIT)} of memory can hold the libraries of "
+            f"{most:,} workers, not {n_workers:,}. Ask for fewer --workers."
+        )
     try:
         limit = parse_bytes(memory_limit) if memory_limit else "auto"
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise InputError(f"The memory limit {memory_limit!r} is not a size such as 2GB.") from error
     if isinstance(limit, int) and limit < _LEAST_MEMORY:
         raise InputError(
