@@ -143,9 +143,10 @@ def test_a_solution_keeps_its_best_scores_and_its_model(path, top):
     store = Graph.open(path).store
     scores = np.random.default_rng(0).random((200, 5), np.float32)
     model = {"coef": X[:3], "bias": np.float32(2), "none": np.zeros((0, 3)), "zeros": np.zeros(4)}
-    solution = Solution.create(store, "a", list("vwxyz"), False, 64, top)
-    for start in range(0, 200, 64):
-        solution.append(scores[start : start + 64])
+    per_row = {"novelty": scores[:, 0], "label": (scores > 0.5).astype(np.int8)}
+    solution = Solution.create(store, "a", list("vwxyz"), False, 64, top, per_row=per_row)
+    for part in (slice(start, start + 64) for start in range(0, 200, 64)):
+        solution.append(scores[part], None, {key: values[part] for key, values in per_row.items()})
     solution.model = model
     solution.commit()
 
@@ -153,6 +154,8 @@ def test_a_solution_keeps_its_best_scores_and_its_model(path, top):
     kept = np.where(scores >= np.sort(scores)[:, [-2 if top == 2 else 0]], scores, 0)
     np.testing.assert_array_equal(solution.take(rows), kept[rows])
     assert solution.n_rows == 200 and solution.model.keys() == model.keys()
+    for name, values in per_row.items():
+        np.testing.assert_array_equal(solution.take_per_row(name, rows), values[rows], strict=True)
     for name, values in model.items():
         np.testing.assert_array_equal(solution.model[name], values, strict=True)
     assert Graph.open(path).verify() == []

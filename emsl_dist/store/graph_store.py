@@ -24,7 +24,7 @@ IDS_PER_PART = 2**16
 _VERSION, _LOCK = r"graph-[0-9a-f]{16}-\d+", rf"zarr\.json{BESIDE_POINTER}"
 _OWN_ENTRY = re.compile(f"{_VERSION}|{_LOCK}")
 # What is written into a solution's folder, a build's scratch folder, and a version's folder.
-SOLUTION_FILES = (*ZARR_ARRAY, *inside(r"classes|model_.+", ZARR_ARRAY))
+SOLUTION_FILES = (*ZARR_ARRAY, *inside(r"classes|(model|row)_.+", ZARR_ARRAY))
 _SCRATCH_FILES = (rf".+\.npz({BESIDE_POINTER})?", r"[\w-]+/\d+", r"[\w-]+/\w+/\d+")
 _VERSION_FILES = (
     r"zarr\.json",

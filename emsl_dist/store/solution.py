@@ -89,6 +89,7 @@ class Solution:
     model: dict[str, np.ndarray] = field(default_factory=dict)
     model_receipts: dict[str, Receipt] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
+    per_row_receipts: dict[str, list[Receipt]] = field(default_factory=dict)
     _draft: _Draft | None = None
 
     @classmethod
@@ -101,8 +102,12 @@ class Solution:
         part_rows: int,
         top: int | None = None,
         origin: Mapping[str, Any] | None = None,
+        per_row: Mapping[str, np.ndarray] | None = None,
     ) -> Self:
-        """Start an empty solution. `append` each part, then `commit`, or else `abandon` it."""
+        """Start an empty solution. `append` each part, then `commit`, or else `abandon` it.
+
+        `per_row` names other values to keep for each row, each by an array of such rows.
+        """
         pointer = _pointer(store, name)
         previous = _saved_in(pointer)
         generation = previous.get("generation", 0) + 1 if previous else 0
@@ -117,6 +122,10 @@ class Solution:
             create_parts(scores, shape, np.float32)
             if top:
                 create_parts(solution._beside("classes"), shape, np.int32)
+            for key, example in (per_row or {}).items():
+                rows_shape = *shape[:2], *example.shape[1:]
+                create_parts(solution._beside(f"row_{key}"), rows_shape, example.dtype)
+                solution.per_row_receipts[key] = []
         return solution
 
     @classmethod
@@ -143,6 +152,7 @@ class Solution:
             saved.get("top"),
             saved.get("top_receipts", []),
             origin=origin,
+            per_row_receipts=saved.get("per_row_receipts", {}),
         )
         for key, entry in saved.get("model", {}).items():
             values = read_part(solution._beside(f"model_{key}"), 0, entry["receipt"])
@@ -156,7 +166,11 @@ class Solution:
         return sum(receipt[0] for receipt in self.receipts)
 
     def write(
-        self, part: int, scores: np.ndarray, classes: np.ndarray | None = None
+        self,
+        part: int,
+        scores: np.ndarray,
+        classes: np.ndarray | None = None,
+        per_row: Mapping[str, np.ndarray] | None = None,
     ) -> tuple[Receipt, ...]:
         """Every class's scores or, with their `classes`, each row's `top` best. -1 is no class.
 
@@ -166,17 +180,26 @@ class Solution:
             classes = np.argsort(-scores, axis=1, kind="stable")[:, : self.top]
             scores = np.take_along_axis(scores, classes, axis=1)
         with self._writing():
-            receipt = write_part(self.scores, part, scores)
-            if classes is None:
-                return (receipt,)
-            return receipt, write_part(self._beside("classes"), part, classes)
+            receipts = [write_part(self.scores, part, scores)]
+            if classes is not None:
+                receipts.append(write_part(self._beside("classes"), part, classes))
+            for key in self.per_row_receipts:
+                receipts.append(write_part(self._beside(f"row_{key}"), part, (per_row or {})[key]))
+        return tuple(receipts)
 
     def accept(self, receipts: tuple[Receipt, ...]) -> None:
-        self.receipts.append(receipts[0])
-        self.top_receipts += receipts[1:]
+        top = [self.top_receipts] if self.top else []
+        lists = self.receipts, *top, *self.per_row_receipts.values()
+        for kept, receipt in zip(lists, receipts, strict=True):
+            kept.append(receipt)
 
-    def append(self, scores: np.ndarray, classes: np.ndarray | None = None) -> None:
-        self.accept(self.write(len(self.receipts), scores, classes))
+    def append(
+        self,
+        scores: np.ndarray,
+        classes: np.ndarray | None = None,
+        per_row: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.accept(self.write(len(self.receipts), scores, classes, per_row))
 
     def commit(self) -> None:
         """Take the place of the solution of the same name. Of two that race, one is refused."""
@@ -200,6 +223,7 @@ class Solution:
             "receipts": self.receipts,
             "top": self.top,
             "top_receipts": self.top_receipts,
+            "per_row_receipts": self.per_row_receipts,
             "model": model,
             "origin": self.origin,
             "commits": commits_after(_saved_in(draft.pointer), self.scores.name),
@@ -225,28 +249,32 @@ class Solution:
             yield self.scores, part, receipt
         for part, receipt in enumerate(self.top_receipts):
             yield self._beside("classes"), part, receipt
+        for key, receipts in self.per_row_receipts.items():
+            for part, receipt in enumerate(receipts):
+                yield self._beside(f"row_{key}"), part, receipt
         for key, receipt in self.model_receipts.items():
             yield self._beside(f"model_{key}"), 0, receipt
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Every class's scores for the given rows. A score that was not kept is 0."""
         if not self.top:
-            return self._take(self.scores, self.receipts, rows, np.float32)
+            return self._take(self.scores, self.receipts, rows)
         result = np.zeros((len(rows), len(self.classes) + 1), np.float32)  # the last is for -1
         np.put_along_axis(result, *self.take_top(rows), axis=1)
         return result[:, :-1]
 
     def take_top(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best classes of the given rows and their scores, from a solution that has `top`."""
-        return (
-            self._take(self._beside("classes"), self.top_receipts, rows, np.int32),
-            self._take(self.scores, self.receipts, rows, np.float32),
-        )
+        classes = self._take(self._beside("classes"), self.top_receipts, rows)
+        return classes, self._take(self.scores, self.receipts, rows)
 
-    def _take(
-        self, array: Location, receipts: list[Receipt], rows: np.ndarray, dtype: Any
-    ) -> np.ndarray:
-        result = np.empty((len(rows), self.top or len(self.classes)), dtype)
+    def take_per_row(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return the given rows' values of one of the names in `per_row_receipts`."""
+        return self._take(self._beside(f"row_{name}"), self.per_row_receipts[name], rows)
+
+    def _take(self, array: Location, receipts: list[Receipt], rows: np.ndarray) -> np.ndarray:
+        no_rows = read_part(array, 0, Receipt(0, 0))
+        result = np.empty((len(rows), *no_rows.shape[1:]), no_rows.dtype)
         parts, offsets = np.divmod(rows, self.rows_per_part)
         for part in np.unique(parts).tolist():
             wanted = parts == part
