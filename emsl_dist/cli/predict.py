@@ -19,21 +19,22 @@ def register(commands: Commands) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from emsl_dist.graph.induction import check_attachable
+    from emsl_dist.graph.compatibility import check_compatible
     from emsl_dist.io.files import check_output
+    from emsl_dist.io.output import write_table
+    from emsl_dist.prediction import predict_columns
     from emsl_dist.runtime.preflight import preflight
-    from emsl_dist.steps.write import write_induction
+    from emsl_dist.steps.write import _layout_for
     from emsl_dist.store.graph_store import GraphStore
     from emsl_dist.store.solution import Solution
 
     store = GraphStore.open(args.store)
     source, ids = features_from_args(args, like=store)
-    check_attachable(store, source)
+    check_compatible(store, source)
     solution = Solution.open(store, args.solution)
     check_output(args.output, [args.features])
     with cluster(args) as client:
         if client:
             preflight(client, [solution.manifest])
-        write_induction(
-            store, solution, source, ids, args.output, client, layout_from_args(args, ids)
-        )
+        layout = _layout_for(layout_from_args(args, ids), solution.top)
+        write_table(args.output, predict_columns(store, solution, source, ids, client, layout))

@@ -4,20 +4,18 @@ import os
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from emsl_dist.estimators.base import GraphClassifier
-from emsl_dist.graph.induction import place
 from emsl_dist.solvers.auto import AutoSettings
-from emsl_dist.solvers.auto.carry import carrier_for
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import Fit, normalised_prior
 
 
 class AutoLabeller(GraphClassifier):
-    """Label every row by what labels that they did not see say of several methods.
+    """Semi-supervised classifier that stacks graph and linear models.
 
     They are the EMS-1L flow, short walks on a wider graph, and linear models of the features.
+    Their weights are chosen by cross-validation on the given labels.
     This is what `emsl run` does by default. docs/method.md gives the model.
 
     Parameters
@@ -28,7 +26,7 @@ class AutoLabeller(GraphClassifier):
         order of `classes_`. By default they are estimated.
     sensitivity : for a multi-label y, the share of each finding's cases that its threshold should
         find. By default the thresholds aim at the best F1.
-    reject_novel : give no label to the graph's rows that seem to belong to no labelled class.
+    reject_novel : give no label to rows and new samples that seem to belong to no labelled class.
     n_neighbors, metric, store : for the graph, as for `EMS1L`.
 
     Attributes
@@ -64,15 +62,6 @@ class AutoLabeller(GraphClassifier):
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.store = store
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """For new samples: their neighbours' probabilities, corrected by their own features."""
-        check_is_fitted(self, "transduction_")
-        if self.shortlist_ is not None:
-            return super().predict_proba(X)
-        carrier = carrier_for(self.report_.model, self.transduction_.ndim == 2)
-        chunks = place(self.graph_.store, self._new_source(X), carrier, self.client)
-        return np.concatenate([c.scores(self.label_distributions_.__getitem__) for c in chunks])
 
     def _uses_groups(self, seeds: Seeds) -> bool:
         return True

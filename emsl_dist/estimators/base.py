@@ -3,6 +3,7 @@
 import inspect
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,20 +19,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
-from emsl_dist.estimators.scores import predictions_for, probabilities_for
 from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
-from emsl_dist.graph.induction import attach
+from emsl_dist.graph.reading import open_source
 from emsl_dist.graph.source import Source
 from emsl_dist.io.features.frames import is_frame, to_pandas
+from emsl_dist.prediction import FitInMemory, Predicted, predict
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.methods import Settings
-from emsl_dist.solvers.outcome import Report, decide
+from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
 from emsl_dist.steps import solve
-from emsl_dist.steps.build import graph_of, graph_settings, open_source, stored_graph_of
+from emsl_dist.steps.build import graph_of, graph_settings, stored_graph_of
 from emsl_dist.store.location import Location
 
 
@@ -94,9 +95,6 @@ class GraphEstimator(BaseEstimator):
         for name in names:
             if name in parameters and getattr(self, name) != parameters[name].default:
                 warnings.warn(f"{name} is ignored, as {reason}.", stacklevel=4)
-
-    def _new_source(self, X: Any) -> Source:
-        return self._open_new(X)[0]
 
     def _open_new(self, X: Any) -> tuple[Source, np.ndarray | None]:
         store, X = self.graph_.store, to_pandas(X)
@@ -203,19 +201,26 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
-        check_is_fitted(self, "transduction_")
-        chunks = attach(self.graph_.store, self._new_source(X), self.client)
-        known = self.label_distributions_ if self.shortlist_ is None else self.shortlist_
-        return probabilities_for(chunks, known)
+        """Return new samples' probabilities, of shape (samples, classes).
+
+        They are the weighted mean of the nearest rows' `label_distributions_`, which `AutoLabeller`
+        corrects by the sample's own features. A copy of rows of the graph gets theirs.
+        """
+        return np.concatenate([chunk.probabilities() for chunk in self._predict(X)])
 
     def predict(self, X: Any) -> np.ndarray:
-        """The classes of new samples; -1 for one whose neighbours all have none."""
-        if self.shortlist_ is not None:
-            chunks = attach(self.graph_.store, self._new_source(X), self.client)
-            return decode(self.classes_, predictions_for(chunks, self.shortlist_))
-        scores, thresholds = self.predict_proba(X), getattr(self, "thresholds_", None)
-        return decode(self.classes_, decide(scores, self.transduction_.ndim == 2, thresholds))
+        """Return new samples' classes or findings, with -1 where they are unknown or rejected."""
+        codes = np.concatenate([chunk.labels for chunk in self._predict(X)])
+        return decode(self.classes_, codes)
+
+    def _predict(self, X: Any) -> Iterator[Predicted]:
+        check_is_fitted(self, "transduction_")
+        scores = self.label_distributions_ if self.shortlist_ is None else self.shortlist_
+        model, thresholds = dict(self.report_.model), getattr(self, "thresholds_", None)
+        if thresholds is not None:
+            model["thresholds"] = thresholds
+        fitted = FitInMemory(self.transduction_, scores, model, getattr(self, "novelty_", None))
+        return predict(self.graph_.store, fitted, self._open_new(X)[0], self.client)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label. With several, all known ones must match."""

@@ -1,7 +1,7 @@
 """The active learner."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import wraps
 from typing import Any, Self, TypeVar, cast
@@ -19,18 +19,18 @@ from emsl_dist.active.strategies import LOOKING_AHEAD, STRATEGIES, score
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.ledger import Ledger
-from emsl_dist.estimators.scores import predictions_for, probabilities_for
 from emsl_dist.estimators.targets import decode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import Attachment, attach
+from emsl_dist.graph.reading import open_source
 from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.prediction import FitInMemory, Predicted, predict
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.outcome import decide
-from emsl_dist.solvers.seeds import N_LANES, UNLABELLED
+from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED
 from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
-from emsl_dist.steps.build import build_graph, open_source
-from emsl_dist.steps.solve import needs_lanes
+from emsl_dist.steps.build import build_graph
+from emsl_dist.steps.solve import needs_shortlists
 
 DEFAULT_CANDIDATES = enough_candidates(1)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -183,16 +183,12 @@ class ActiveLearner:
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """For new samples, the weighted mean of their nearest rows' `label_distributions_`."""
-        return probabilities_for([self._attach(X)], self._results()[1])
+        return np.concatenate([chunk.probabilities() for chunk in self._predict(X)])
 
     @_exclusive
     def predict(self, X: Any) -> np.ndarray:
-        if self._in_lanes:
-            return decode(self.classes_, predictions_for([self._attach(X)], self._results()[1]))
-        scores = self.predict_proba(X)
-        if not len(self.classes_):
-            return np.full(len(scores), UNLABELLED)
-        return decode(self.classes_, decide(scores, self._ledger.seeds.multilabel))
+        """Return new samples' classes or findings, with -1 where they are unknown."""
+        return decode(self.classes_, np.concatenate([chunk.labels for chunk in self._predict(X)]))
 
     @_exclusive
     def guess(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -274,16 +270,18 @@ class ActiveLearner:
         self._ledger = ledger
         self._model = replace(self._model, n_labels=len(ledger.seeds.rows))
         self._cached: tuple[np.ndarray, Any] | None = None
-        self._in_lanes = needs_lanes(self.graph.n_samples, ledger.seeds)
-        self._session.n_columns = N_LANES if self._in_lanes else int(np.prod(ledger.shape))
-        self._session.restore = bind(_fit, self._model, ledger, self._in_lanes)
+        self._is_shortlisted = needs_shortlists(self.graph.n_samples, ledger.seeds)
+        self._session.n_columns = N_BUCKETS if self._is_shortlisted else int(np.prod(ledger.shape))
+        self._session.restore = bind(_fit, self._model, ledger, self._is_shortlisted)
 
     def _learn(self, ledger: Ledger, rows: np.ndarray) -> None:
         if self._session.is_open:
-            in_lanes = needs_lanes(self.graph.n_samples, ledger.seeds)
+            is_shortlisted = needs_shortlists(self.graph.n_samples, ledger.seeds)
             same_classes = np.array_equal(ledger.classes, self.classes_)
-            if in_lanes != self._in_lanes or (in_lanes and not same_classes):
-                self._session.run(_fit, self._model, ledger, in_lanes)  # lanes are dealt anew
+            if is_shortlisted != self._is_shortlisted or (is_shortlisted and not same_classes):
+                self._session.run(
+                    _fit, self._model, ledger, is_shortlisted
+                )  # buckets are dealt anew
             else:
                 change = ledger.change_from(self._ledger, rows)
                 self._session.run(update, self._model, ledger.shape, *change)
@@ -292,7 +290,7 @@ class ActiveLearner:
     def _fetch(self, read: Callable[[Session, list[str]], list[Any]]) -> tuple[np.ndarray, Any]:
         """Labels, and scores, which are sparse if they are shortlisted."""
         self._session.run(_publish, self._model, self._ledger)
-        names = ["label", "scores", "classes"] if self._in_lanes else ["label", "scores"]
+        names = ["label", "scores", "classes"] if self._is_shortlisted else ["label", "scores"]
         labels, scores, *classes = read(self._session, names)
         return labels, as_sparse(scores, classes[0], len(self.classes_)) if classes else scores
 
@@ -307,6 +305,10 @@ class ActiveLearner:
         if self.strategy == "random":
             return self._rng.random(candidates.n_columns)
         return self._session.run(score, self._model, self.strategy, candidates)
+
+    def _predict(self, X: Any) -> Iterator[Predicted]:
+        source = open_source(X, like=self.graph.store, client=self.client)[0]
+        return predict(self.graph.store, FitInMemory(*self._results()), source, self.client)
 
     def _attach(self, X: Any) -> Attachment:
         source = open_source(X, like=self.graph.store, client=self.client)[0]
@@ -326,8 +328,8 @@ def _dense(scores: np.ndarray | sp.csr_array) -> np.ndarray:
     return as_distributions(scores) if sp.issparse(scores) else scores
 
 
-def _fit(team: Team, model: Model, ledger: Ledger, in_lanes: bool) -> None:
-    fit(team, model, ledger.shape, ledger.sources(), in_lanes)
+def _fit(team: Team, model: Model, ledger: Ledger, is_shortlisted: bool) -> None:
+    fit(team, model, ledger.shape, ledger.sources(), is_shortlisted)
     _publish(team, model, ledger)  # a lost worker may have been in the middle of a read
 
 

@@ -10,12 +10,18 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.graph import append_stages, chunk_stages, stages
+from emsl_dist.graph import append_stages, stages
 from emsl_dist.graph.assembly import ENTRY
 from emsl_dist.graph.build import choose_search
 from emsl_dist.graph.cells import Cells
+from emsl_dist.graph.compatibility import (
+    REBUILD,
+    check_compatible,
+    check_unseen,
+    column_order,
+    n_built,
+)
 from emsl_dist.graph.copies import Scales
-from emsl_dist.graph.induction import check_attachable
 from emsl_dist.graph.pipeline import Arrays, Pipeline
 from emsl_dist.graph.plan import Arrivals, Plan
 from emsl_dist.graph.recall import EVERY_CELL
@@ -36,7 +42,6 @@ _NOTABLE_GROWTH = 4
 _MORE_PROBES, _USUAL_PROBES = 1.5, 48
 # Of the rows that a graph was built from, 5 % lie beyond the reach of their cells.
 _NOTABLE_SHARE, _NOTABLE_ROWS = 0.3, 10
-_REBUILD = "Build a new graph from all the features, with `emsl graph` or build_graph."
 
 
 def append_rows(
@@ -49,7 +54,9 @@ def append_rows(
     """The store's next version. Its `keep` latest earlier versions stay readable."""
     check_count("keep", keep, 0)
     check_appendable(store, source, ids)
-    source = _in_graphs_order(store, source)
+    order = column_order(store, source)
+    if order is not None:
+        source = Source(source.array[:, order], source.name)
     with claim(client):
         if client:
             preflight(client, [store.data / "zarr.json"])
@@ -58,7 +65,7 @@ def append_rows(
 
 def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) -> None:
     """Refuse all that can be refused without reading the features."""
-    check_attachable(store, source)
+    check_compatible(store, source)
     if not store.has("candidate_rows"):
         raise StoreError(
             f"{store.root} has format 1, which lacks the lists of candidates that adding rows "
@@ -66,13 +73,11 @@ def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) 
             "NEW_STORE`, or build_graph. The old store goes on working for everything else."
         )
     store.tidy()  # a run that was killed just after its commit is refused below
-    _check_origin(store, source)
-    _in_graphs_order(store, source)
-    n_built, n_rows = _n_built(store), store.n_rows + source.n_rows
-    if n_rows > (most := min(MAX_ROWS, max(_MOST_GROWTH * n_built, _ALWAYS_ALLOWED_ROWS))):
+    n_first, n_rows = n_built(store), store.n_rows + source.n_rows
+    if n_rows > (most := min(MAX_ROWS, max(_MOST_GROWTH * n_first, _ALWAYS_ALLOWED_ROWS))):
         raise InputError(
-            f"This graph was built from {n_built:,} rows and can grow to {most:,}, but would have "
-            f"{n_rows:,}. {_REBUILD}"
+            f"This graph was built from {n_first:,} rows and can grow to {most:,}, but would have "
+            f"{n_rows:,}. {REBUILD}"
         )
     if ids is not None:
         _check_ids(store, source, ids)
@@ -81,21 +86,6 @@ def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) 
             f"The graph's rows have ids, and those of {source.name} have none. Give it a column "
             "of ids (or pass ids= in Python)."
         )
-
-
-def _n_built(store: GraphStore) -> int:
-    return store.n_rows - sum(added["n_rows"] for added in store.manifest.get("additions", ()))
-
-
-def _check_origin(store: GraphStore, source: Source) -> None:
-    ours = store.manifest["settings"].get("reading", {}).get("origin", {})
-    theirs = source.reading.get("origin", {})
-    for key in sorted(ours.keys() & theirs.keys()):
-        if ours[key] != theirs[key]:
-            raise InputError(
-                f"{source.name} comes from another model than the graph's features: its {key} is "
-                f"{theirs[key]!r}, and theirs is {ours[key]!r}. Embed it in the same way."
-            )
 
 
 def _check_ids(store: GraphStore, source: Source, ids: np.ndarray) -> None:
@@ -109,18 +99,6 @@ def _check_ids(store: GraphStore, source: Source, ids: np.ndarray) -> None:
             f"such as {min(repeated)!r}. "
             + ("Were they added before?" if len(repeated) == len(ids) else "Leave those rows out.")
         )
-
-
-def _in_graphs_order(store: GraphStore, source: Source) -> Source:
-    expected = store.manifest["settings"]["column_names"]
-    positions = {name: position for position, name in enumerate(source.column_names)}
-    if not expected or not positions or expected == source.column_names:
-        return source
-    if missing := [name for name in expected if name not in positions]:
-        raise InputError(
-            f"{source.name} has no column {missing[0]!r}, as the graph's features had."
-        )
-    return Source(source.array[:, [positions[name] for name in expected]], source.name)
 
 
 class _Append(Pipeline):
@@ -163,8 +141,10 @@ class _Append(Pipeline):
 
     def _read(self) -> str:
         """Check every value, and return a hash of them."""
-        tasks = repeat((np.empty(0, int), self.source.name, True))
-        checksums = [crc for _, crc in self.map_source("Reading", chunk_stages.sample_chunk, tasks)]
+        tasks = repeat((self.source.name, self.reduction, n_built(self.store)))
+        reports = list(self.map_source("Reading", append_stages.check_chunk, tasks))
+        check_unseen(sum(counts for _, counts in reports), self.source.name, fewest_lost=1)
+        checksums = [checksum for checksum, _ in reports]
         return hashlib.sha256(repr((self.source.bounds, checksums)).encode()).hexdigest()[:16]
 
     def _reduce(self) -> Arrays:
@@ -178,11 +158,11 @@ class _Append(Pipeline):
                 f"The new rows have drifted: {min(n_beyond / n_distinct, 1):.0%} of them lie "
                 "where the graph had few, and its reduction and cells may not suit them."
             )
-        elif self.n_rows > _NOTABLE_GROWTH * (n_built := _n_built(self.store)):
-            cause = f"The graph has outgrown the {n_built:,} rows that its cells were made for."
+        elif self.n_rows > _NOTABLE_GROWTH * (n_first := n_built(self.store)):
+            cause = f"The graph has outgrown the {n_first:,} rows that its cells were made for."
         else:
             return
-        warnings.warn(f"{cause} They are added, but a rebuild is better. {_REBUILD}", stacklevel=5)
+        warnings.warn(f"{cause} They are added, but a rebuild is better. {REBUILD}", stacklevel=5)
 
     def _plan(self) -> Plan:
         settings = self.store.manifest["settings"]

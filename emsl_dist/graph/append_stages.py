@@ -1,20 +1,35 @@
-"""The tasks that add rows to a graph, in the order they run. Each holds one block.
+"""The tasks that add rows to a graph, in the order they run. Most hold one block.
 
 A new row is compared with the rows of the cells that it probes, and each may gain the other. A row
 is *dirty* if it is new or its first k candidates change. Only their edges are weighed again.
 """
 
+import zlib
+from typing import Any
+
 import numpy as np
 
 from emsl_dist.graph.assembly import ENTRY, assemble
-from emsl_dist.graph.copies import Scales
+from emsl_dist.graph.compatibility import Unseen, check_lengths
+from emsl_dist.graph.copies import Scales, row_digests
 from emsl_dist.graph.plan import Arrivals, Plan, key_of, read_cells, records_of, row_and_block
 from emsl_dist.graph.recall import EVERY_CELL
+from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import ByCell, Neighbours, Search
+from emsl_dist.graph.source import finite_rows
 from emsl_dist.graph.stages import choices_of, settle_copies, settle_lists, stored_columns
 from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.graph_store import BlockSummary, GraphStore, StoreWriter
 from emsl_dist.store.shuffle import Inbox
+
+
+def check_chunk(
+    chunk: Any, first_row: int, name: str, reduction: Reduction, n_built: int
+) -> tuple[int, np.ndarray]:
+    """Check a chunk of new rows. Returns its checksum and its `Unseen.counts`."""
+    rows = finite_rows(chunk, first_row, name)
+    check_lengths(rows, reduction, name)
+    return zlib.crc32(row_digests(rows).data), Unseen.among(rows, reduction, n_built).counts()
 
 
 def admit_block(

@@ -38,6 +38,7 @@ from emsl_dist.version import __version__
 SEARCHES = ("auto", "nndescent", "exact")
 # Each row's stored list is this long, or n_neighbors if that is more.
 LEAST_CANDIDATES = 30
+MAX_COMPONENTS = 2**12
 _ALWAYS_EXACT_ROWS = 20_000
 _SAMPLE_VALUES = 2**24
 _SAMPLES_PER_GROUP = 200
@@ -60,9 +61,11 @@ class GraphSettings:
         check_choice("knn", self.knn, SEARCHES)
         check_count("random_state", self.random_state, 0, 2**32 - 1)
         if self.n_components not in ("auto", None):
-            check_count("n_components, if not 'auto' or None,", self.n_components)
+            check_count(
+                "n_components, if not 'auto' or None,", self.n_components, most=MAX_COMPONENTS
+            )
         if self.n_blocks is not None:
-            check_count("n_blocks", self.n_blocks)
+            check_count("n_blocks", self.n_blocks, most=partition.MAX_BLOCKS)
 
     def as_json(self) -> dict[str, Any]:
         return {k: int(v) if isinstance(v, np.integer) else v for k, v in asdict(self).items()}

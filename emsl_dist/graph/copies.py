@@ -153,6 +153,20 @@ def earlier_members(leaders: np.ndarray, followers: np.ndarray, length: int) -> 
     return np.where(ranks >= 0, members[starts[:, None] + np.maximum(ranks, 0)], -1)
 
 
+def members_of(wanted: np.ndarray, sets: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return which of the `wanted` values are in `sets`, and a row of their positions for each.
+
+    A large set gives `most` positions, evenly spread. A gap is -1.
+    """
+    order = np.argsort(sets, kind="stable")
+    starts, stops = (np.searchsorted(sets[order], wanted, side) for side in ("left", "right"))
+    found = np.flatnonzero(stops > starts)
+    starts, sizes = starts[found, None], (stops - starts)[found, None]
+    ranks = np.arange(min(sizes.max(initial=1), most))
+    slots = starts + np.where(sizes > most, ranks * sizes // most, np.minimum(ranks, sizes - 1))
+    return found, np.where(ranks < sizes, order[slots], -1)
+
+
 def _roots(parents: np.ndarray) -> np.ndarray:
     while not np.array_equal(parents, grandparents := parents[parents]):
         parents = grandparents

@@ -20,6 +20,7 @@ from emsl_dist.runtime.layout import working_bytes
 from emsl_dist.runtime.roster import Roster
 
 LINKED_CELLS = 5
+MAX_BLOCKS = 2**14
 _LINKING_ROWS, _LINKING_ROWS_PER_CELL = 2**17, 12
 _LEAST_CELLS_PER_BLOCK = 16
 _CACHE_FRIENDLY_ROWS = 36_000
@@ -60,7 +61,7 @@ def choose_n_blocks(n_rows: int, k: int, row_bytes: int, capacity: Capacity) -> 
     # Building holds a few copies of a block's features; solving, the state of the classes.
     per_row = max(6 * row_bytes + 120 * k, working_bytes(1, 2 * k, 1, _PLANNED_CLASSES))
     room = (0.75 * capacity.limit - _IDLE_PROCESS_BYTES) / capacity.threads_there
-    least = min(n_rows, max(_LEAST_USEFUL_ROWS, n_rows // 2**14))
+    least = min(n_rows, max(_LEAST_USEFUL_ROWS, n_rows // MAX_BLOCKS))
     if room < least * per_row:
         needed = (least * per_row * capacity.threads_there + _IDLE_PROCESS_BYTES) / 0.75
         raise InputError(

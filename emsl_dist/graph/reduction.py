@@ -43,6 +43,7 @@ class Reduction:
     knees: np.ndarray = field(default_factory=_unused)  # positive where the logarithm is taken
     columns: np.ndarray = field(default_factory=_unused)  # the sparse columns that are projected
     shift: np.ndarray = field(default_factory=_unused)  # their mean, once they are projected
+    lengths: np.ndarray = field(default_factory=_unused)  # of the shortest and longest sampled row
 
     @property
     def n_columns(self) -> int:
@@ -69,6 +70,15 @@ class Reduction:
         if not self.reach.size or sp.issparse(rows):
             return np.empty(0, int)
         return np.unique(wild_cells(rows, self.medians, self.reach)[0])
+
+    def dropped_columns(self) -> np.ndarray:
+        """Return the columns that the sample hardly used, and that no distance depends on."""
+        if self.columns.size:
+            return np.setdiff1d(np.arange(self.n_columns), self.columns, assume_unique=True)
+        if not self.components.size:
+            return np.empty(0, int)
+        loadings = np.abs(self.components[:, : self.n_searched]).max(axis=1)
+        return np.flatnonzero((self.offset == 0) & (loadings < 1e-4 * loadings.max()))
 
     def _weighted(self, rows: Any) -> sp.csr_array:
         """Sparse rows, still sparse, up to the projection."""
@@ -124,7 +134,10 @@ def fit_reduction(sample: Any, metric: str, n_components: int | str | None, seed
         sample[rows, columns] = medians[columns]
     elif len(rows):
         sample = np.delete(sample, rows, axis=0)
-    return replace(_fit_dense(sample, metric, n_components, seed), medians=medians, reach=reach)
+    lengths = row_lengths(sample)
+    extremes = np.array([lengths.min(), lengths.max()]) if lengths.size else _unused()
+    reduction = _fit_dense(sample, metric, n_components, seed)
+    return replace(reduction, medians=medians, reach=reach, lengths=extremes)
 
 
 def _fit_dense(
@@ -243,9 +256,22 @@ def _lengths(rows: np.ndarray) -> np.ndarray:
     return np.where(lengths > 0, lengths, 1).astype(rows.dtype)[:, None]
 
 
+def row_lengths(rows: Any) -> np.ndarray:
+    """Return the length of each row that is not blank."""
+    if sp.issparse(rows):
+        squares = rows.astype(np.float64).power(2).sum(axis=1)
+    else:
+        squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+    return np.sqrt(squares[squares > 0])
+
+
+def is_unit(lengths: np.ndarray) -> bool:
+    return bool(np.allclose(lengths, 1, atol=2e-3))
+
+
 def _is_normalised(rows: np.ndarray) -> bool:
     """Rows of length 1, such as most embeddings, have their columns in one unit."""
-    return bool(np.allclose(_lengths(_prepared(rows, False, False)), 1, atol=2e-3))
+    return is_unit(row_lengths(rows))
 
 
 def _column_scale(rows: np.ndarray, spans: np.ndarray) -> np.ndarray | None:

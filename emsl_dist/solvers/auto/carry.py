@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from emsl_dist.solvers.auto.linear import Linear, Space
 from emsl_dist.solvers.distributions import log_evidence, softmax
-from emsl_dist.solvers.multilabel.ridge import tamed
+from emsl_dist.solvers.linear import Linear, Space
+from emsl_dist.solvers.ridge import tamed
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import reached_from
+from emsl_dist.solvers.copies import make_copies_agree
 from emsl_dist.solvers.novelty import signs
 from emsl_dist.solvers.novelty.signs import References
 from emsl_dist.solvers.seeds import Seeds
@@ -21,6 +22,7 @@ from emsl_dist.solvers.seeds import Seeds
 # Near a logistic regression's on CLINC150, Banking77, CIFAR-10 and USPS.
 _WEIGHTS = np.array([0.75, 1.0, 0.4])
 _UNREACHED = 100.0  # added where there is no path to a label
+_LABEL_MARGIN = 0.01  # below the threshold, so that no rounding of a mean passes it
 _SPREAD_ROWS = 4096
 _FEWEST_KNOWN = 10
 _FALSE_SHARES = 0.25, 0.5
@@ -37,16 +39,17 @@ class Novelty(NamedTuple):
     threshold: float
     group_threshold: float
     n_novel: int
+    model: dict[str, np.ndarray]  # what a new sample's score needs besides its neighbours' scores
 
 
 def score_novelty(team: Team, seeds: Seeds) -> Novelty:
     """Score every row, and say which pass the threshold.
 
-    Labelled rows are never novel. Where too few labels can be held out to tell what known classes
-    score, only rows with no path to a label are.
+    Labelled rows and their exact copies are never novel. Where too few labels can be held out to
+    tell what known classes score, only rows with no path to a label are.
     """
     reached, references = reached_from(team, seeds.rows), References(team, seeds)
-    table, known = signs.measure(team, seeds, references)
+    table, known, centres = signs.measure(team, seeds, references)
     stride = -(-team.n_rows // _SPREAD_ROWS)
     sample = np.concatenate(team.gather(lambda block: table[block][::stride]))
     low, middle, high = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
@@ -59,9 +62,21 @@ def score_novelty(team: Team, seeds: Seeds) -> Novelty:
 
     scores, known = team.map(combine), np.sort((known[references.is_judged] - middle) @ weights)
     threshold, group_threshold = _thresholds(team, seeds, scores, known)
-    is_novel = team.map(lambda block: (scores[block] > threshold) & _is_unlabelled(block, seeds))
+    threshold = float(np.float32(threshold))
+
+    def settle(block: Block) -> np.ndarray:
+        is_given = ~_is_unlabelled(block, seeds)
+        scores[block][is_given] = np.minimum(scores[block][is_given], threshold - _LABEL_MARGIN)
+        make_copies_agree(block, scores[block][:, None], is_given[:, None])
+        return scores[block] > threshold
+
+    is_novel = team.map(settle)
     n_novel = int(team.sum(lambda block: is_novel[block].sum()))
-    return Novelty(scores, is_novel, threshold, group_threshold, n_novel)
+    model = {"novelty_threshold": np.array([threshold], np.float32)}
+    if centres is not None:
+        model["novelty_centres"] = centres.astype(np.float32)
+        model["novelty_weights"] = weights[1:].astype(np.float32)
+    return Novelty(scores, is_novel, threshold, group_threshold, n_novel, model)
 
 
 def _is_unlabelled(block: Block, seeds: Seeds) -> np.ndarray:

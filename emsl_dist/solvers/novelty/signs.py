@@ -43,16 +43,33 @@ class References:
         self.is_judged = counts.sum(axis=1)[self.kinds] > counts[self.kinds, self.folds]
 
 
-def measure(team: Team, seeds: Seeds, references: References) -> tuple[BlockArray, np.ndarray]:
-    """Each node's remoteness and, if there are features, its distances.
+def measure(
+    team: Team, seeds: Seeds, references: References
+) -> tuple[BlockArray, np.ndarray, np.ndarray | None]:
+    """Return each node's remoteness and, if there are features, its distances.
 
-    Also returns the same columns for the references, each measured without its own fold.
+    Also returns the same columns for the references, each measured without its own fold, and the
+    classes' centres.
     """
-    signs = [_remoteness(team, seeds, references)]
+    signs, centres = [_remoteness(team, seeds, references)], None
     if team.store.has("features"):
-        signs.append(_distances(team, references))
+        table, held_out, centres = _distances(team, references)
+        signs.append((table, held_out))
     of_nodes = team.map(lambda block: np.column_stack([table[block] for table, _ in signs]))
-    return of_nodes, np.column_stack([held_out for _, held_out in signs])
+    return of_nodes, np.column_stack([held_out for _, held_out in signs]), centres
+
+
+def distances_of(
+    features: np.ndarray, radii: np.ndarray, centres: np.ndarray, on_sphere: bool
+) -> np.ndarray:
+    """Return each row's distances to the nearest centre of a class and to its k-th neighbour."""
+    return np.column_stack([_nearest(_placed(features, on_sphere), centres), radii])
+
+
+def _placed(points: np.ndarray, on_sphere: bool) -> np.ndarray:
+    if not on_sphere:
+        return points
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
 
 
 def _rarest_finding(seeds: Seeds) -> np.ndarray:
@@ -87,29 +104,24 @@ def _remoteness(team: Team, seeds: Seeds, references: References) -> tuple[Block
     return team.map(lambda block: remoteness[block][:, _N_FOLDS]), held_out
 
 
-def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarray]:
-    """To the nearest centre of a class, and to the k-th neighbour."""
+def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarray, np.ndarray]:
+    """Return the `distances_of` the nodes and of the references, and the centres."""
     on_sphere = bool(team.store.read_model()["unit_output"].item())
-
-    def placed(points: np.ndarray) -> np.ndarray:
-        if not on_sphere:
-            return points
-        return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
 
     def look_up(block: Block) -> tuple[np.ndarray, np.ndarray]:
         which, nodes = block.locate(references.rows)
         radii = team.store.read("radii", block.index)[nodes]
-        return which, np.column_stack([placed(block.features()[nodes]), radii])
+        return which, np.column_stack([_placed(block.features()[nodes], on_sphere), radii])
 
     def centres_of(chosen: np.ndarray) -> np.ndarray:
         kinds = np.unique(references.kinds[chosen], return_inverse=True)[1]
         shares = (1 / np.bincount(kinds)[kinds]).astype(np.float32)
         means = sp.csr_array((shares, (kinds, np.flatnonzero(chosen))), (kinds.max() + 1, n))
-        return placed(means @ points)
+        return _placed(means @ points, on_sphere)
 
     def compare(block: Block) -> np.ndarray:
-        nearest = _nearest(placed(block.features()), centres)
-        return np.column_stack([nearest, team.store.read("radii", block.index)])
+        radii = team.store.read("radii", block.index)
+        return distances_of(block.features(), radii, centres, on_sphere)
 
     table, n = _in_order(team.gather(look_up)), len(references.rows)
     points, held_out = table[:, :-1], np.zeros((n, 2), np.float32)
@@ -117,7 +129,7 @@ def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarr
     for fold in np.unique(references.folds[references.is_judged]):
         inside = references.folds == fold
         held_out[inside, 0] = _nearest(points[inside], centres_of(~inside))
-    return team.map(compare), held_out
+    return team.map(compare), held_out, centres
 
 
 def _nearest(points: np.ndarray, marks: np.ndarray) -> np.ndarray:

@@ -1,0 +1,102 @@
+"""Scores, labels and novelty of new samples, from the rows of the graph that they are placed by."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from distributed import Client
+
+from emsl_dist.graph.compatibility import check_compatible
+from emsl_dist.graph.placement import Placement, largest, place
+from emsl_dist.graph.source import Source
+from emsl_dist.prediction.carry import ClassCarrier, FindingCarrier, NoveltyCarrier
+from emsl_dist.prediction.fitted import Fitted, RowResults, StoredFit
+from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.solvers.shortlist.resolve import as_distributions
+from emsl_dist.store.graph_store import GraphStore
+
+
+class Predicted(NamedTuple):
+    """The results for a chunk of new samples."""
+
+    labels: np.ndarray  # codes of classes, or 1 and 0 for each finding; -1 is unknown
+    scores: np.ndarray | sp.csr_array  # (samples, classes); sparse if the fit has shortlists
+    novel: np.ndarray | None  # whether each seems to be of no labelled class, if the fit can tell
+
+    def probabilities(self) -> np.ndarray:
+        """Return the scores as a dense table."""
+        return as_distributions(self.scores) if sp.issparse(self.scores) else self.scores
+
+
+def predict(
+    store: GraphStore, fitted: Fitted, source: Source, client: Client | None
+) -> Iterator[Predicted]:
+    """Return the results for each chunk of the source, in order.
+
+    Features that are not of the graph's kind raise InputError: at once where their description
+    shows it, and otherwise when their chunk is read.
+    """
+    check_compatible(store, source)
+    labeller = _Labeller(store, fitted)
+    views = {name: carrier.view for name, carrier in labeller.carriers.items()}
+    if isinstance(fitted, StoredFit):
+        return place(store, source, client, views, fitted.n_rows, then=labeller)
+    return map(labeller, place(store, source, client, views, fitted.n_rows))
+
+
+class _Labeller:
+    def __init__(self, store: GraphStore, fitted: Fitted) -> None:
+        self.fitted, model = fitted, fitted.model
+        self.carriers: dict[str, ClassCarrier | FindingCarrier | NoveltyCarrier] = {}
+        if "coefficients" in model:
+            self.carriers["scores"] = (FindingCarrier if fitted.multilabel else ClassCarrier)(model)
+        if "novelty_centres" in model:
+            on_sphere = bool(store.read_model()["unit_output"].item())
+            self.carriers["novelty"] = NoveltyCarrier(model, on_sphere)
+
+    def __call__(self, placement: Placement) -> Predicted:
+        known, model = self.fitted.take(placement.rows), self.fitted.model
+        scores = self._without_lost(self._mean("scores", placement, known.scores), placement)
+        labels, novel = self._decide(scores), self._novel(placement, known)
+        labels[placement.is_lost] = UNLABELLED
+        if known.label is not None:
+            is_unknown = placement.weights @ (known.label == UNLABELLED) > 0.5
+            labels[is_unknown] = UNLABELLED
+            scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
+        if novel is not None and np.any(model.get("rejects_novel")):
+            labels[novel] = UNLABELLED
+        return Predicted(labels, scores, novel)
+
+    def _mean(self, name: str, placement: Placement, values: np.ndarray) -> np.ndarray:
+        """F_x = Σ w_xi F_i, corrected by the sample's own features unless it is a copy."""
+        mean = placement.weights @ values
+        if name in self.carriers:
+            carried = self.carriers[name].combine(placement.weights, values, *placement.views[name])
+            mean[~placement.is_copy] = carried[~placement.is_copy]
+        if name == "scores" and not sp.issparse(mean):
+            np.minimum(mean, 1, out=mean)  # the weights' sum may be rounded up
+        return mean
+
+    def _without_lost(self, scores: np.ndarray, placement: Placement) -> np.ndarray:
+        """A sample that the graph cannot place favours no class."""
+        if sp.issparse(scores):
+            scores = sp.csr_array(scores * ~placement.is_lost[:, None])
+            scores.eliminate_zeros()
+        elif scores.size:
+            scores[placement.is_lost] = 0.5 if self.fitted.multilabel else 1 / scores.shape[1]
+        return scores
+
+    def _decide(self, scores: np.ndarray) -> np.ndarray:
+        if sp.issparse(scores):
+            return largest(scores, 1)[0][:, 0]
+        if not scores.size:  # a learner that knows of no class yet
+            return np.full(len(scores), UNLABELLED)
+        return decide(scores, self.fitted.multilabel, self.fitted.model.get("thresholds"))
+
+    def _novel(self, placement: Placement, known: RowResults) -> np.ndarray | None:
+        if known.novelty is None or "novelty" not in self.carriers:
+            return None
+        novelty = self._mean("novelty", placement, known.novelty)
+        return (novelty > self.fitted.model["novelty_threshold"]) | placement.is_lost
