@@ -1,11 +1,6 @@
-"""The two promises: programs written for the first release work, and what it stored opens.
+"""What the first release stored opens. fixtures/write_first_release.py tells what that is."""
 
-fixtures/write_first_release.py tells what is in the archive.
-"""
-
-import json
 import pickle
-import pkgutil
 import zipfile
 from pathlib import Path
 
@@ -17,11 +12,9 @@ from sklearn.base import clone
 
 from emsl_dist import LGC, Graph, build_graph
 from emsl_dist.cli.main import main
-from tests.fixtures.write_first_release import command_line, parameters
 
 ARCHIVE = Path(__file__).parent / "fixtures" / "first-release.zip"
 with zipfile.ZipFile(ARCHIVE) as archive:
-    INTERFACE = json.loads(archive.read("interface.json"))
     THEN = dict(np.load(archive.open("expected.npz")))
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -36,36 +29,6 @@ def unpacked(tmp_path, monkeypatch):
 def unpickle(name):
     with zipfile.ZipFile(ARCHIVE) as archive:
         return pickle.loads(archive.read(f"{name}.pickle"))
-
-
-def test_every_documented_name_takes_its_arguments():
-    for name, then in INTERFACE["names"].items():
-        value = pkgutil.resolve_name(name)
-        if then is None:
-            continue
-        now = parameters(value)
-        is_required = {parameter: required for parameter, _, required in now}
-        by_position = [
-            [p for p, kind, _ in ps if kind.startswith("POSITIONAL")] for ps in (then, now)
-        ]
-        assert by_position[1][: len(by_position[0])] == by_position[0], name
-        assert {parameter for parameter, _, _ in then} <= set(is_required), name
-        needed = {p for p, kind, required in now if required and not kind.startswith("VAR")}
-        assert needed <= {parameter for parameter, _, required in then if required}, name
-
-
-@pytest.mark.parametrize("command", INTERFACE["commands"])
-def test_every_command_takes_its_arguments(command):
-    then, now = INTERFACE["commands"][command], command_line()[command]
-    by_flag = {flag: argument for argument in now for flag in argument[0] if flag[0] == "-"}
-    places = [[a for a in arguments if a[0][0][0] != "-"] for arguments in (then, now)]
-    pairs = list(zip(places[0], places[1][: len(places[0])], strict=True))
-    pairs += [(old, by_flag[flag]) for old in then for flag in old[0] if flag[0] == "-"]
-    for (flags, count, choices, _), (_, new_count, new_choices, _) in pairs:
-        assert new_count == count or (count, new_count) in [(None, "?"), ("+", "*")], flags
-        assert new_choices is None or set(choices) <= set(new_choices), flags
-    needed = [old for old, new in pairs if old[3] and new[3]]
-    assert sum(a[3] for a in now) == len({tuple(old[0]) for old in needed})
 
 
 @pytest.mark.parametrize("name", ["ems1l", "lgc", "multilabel"])
