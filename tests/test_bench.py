@@ -2,15 +2,16 @@
 
 import json
 import os
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from emsl_dist import build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.scaling import cost_model
+from emsl_dist.scaling import cost_model, simulation
 from emsl_dist.scaling.cost_model import Run, judge, ladder
-from emsl_dist.scaling.simulation import run_in_turns, simulate
+from emsl_dist.scaling.simulation import TurnLinks, run_in_turns, simulate
 
 
 def judged(graph, iteration):
@@ -39,15 +40,34 @@ def store(digits):
     return build_graph(digits[0], n_blocks=8).store
 
 
-def test_the_simulation_counts_the_rows_that_cross_between_workers(store):
-    one, eight = simulate(store, [1, 8], 10)
+def test_the_simulation_counts_the_messages_that_cross_between_workers(store, monkeypatch):
+    def swap(links, messages):
+        rounds[links._rank].append([len(bytes(message)) for message in messages.values()])
+        return real_swap(links, messages)
+
+    def run_flow(solver, priors, settings, report, after_step):
+        own, steps[solver.team.rank] = rounds[solver.team.rank], []
+
+        def note_step():
+            steps[solver.team.rank].append([size for sizes in own for size in sizes])
+            own.clear()
+            after_step()
+
+        real_run_flow(solver, priors, settings, report, note_step)
+
+    (one,) = simulate(store, [1], 10)
     assert one["messages"] == one["bytes"] == 0
     assert one["seconds_with_network"] == one["slowest_share_seconds"] > 0
-    # A step has an exchange for each of its 30 iterations, one before them, and some sums.
-    halos = 31 * 10 * 4 * sum(block.n_halo for block in store.blocks)
-    assert halos < eight["bytes"]
-    pairs = sum(len(set(store.read("halo_blocks", block))) for block in range(8))
-    assert eight["messages"] == 31 * pairs + 8 * (eight["rounds"] - 31)
+
+    # What passes through the links is tallied here, apart from the counters that are reported.
+    rounds, steps = defaultdict(list), {}
+    real_swap, real_run_flow = TurnLinks.swap, simulation.run_flow
+    monkeypatch.setattr(TurnLinks, "swap", swap)
+    monkeypatch.setattr(simulation, "run_flow", run_flow)
+    (eight,) = simulate(store, [8], 10)
+    timed = [own[1:] for own in steps.values()]  # the first step warms up
+    assert eight["messages"] == sum(np.median(list(map(len, own))) for own in timed) > 0
+    assert eight["bytes"] == sum(np.median(list(map(sum, own))) for own in timed) > 0
 
 
 def test_simulated_members_take_turns_and_stop_together(store):

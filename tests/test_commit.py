@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 import s3fs
 import zarr
+from botocore.exceptions import ClientError
 from fsspec.implementations.memory import MemoryFileSystem
 
 from emsl_dist import Graph, StoreError, build_graph
 from emsl_dist.graph import stages
 from emsl_dist.store import graph_store
+from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.commit import ConflictError, Pointer
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import remove_own
@@ -80,6 +82,66 @@ def test_s3_itself_refuses_a_commit_that_comes_just_after_another(s3, monkeypatc
     with pytest.raises(ConflictError):
         pointer.advance(b"late", 1)
     assert file.read() == b"rival"
+
+
+def refusal(status, code):
+    """The error that s3fs raises for this answer."""
+    reply = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return s3fs.errors.translate_boto_error(ClientError(reply, "PutObject"))
+
+
+@pytest.mark.parametrize("server", ["Ceph", "busy", "no conditions"])
+def test_every_kind_of_s3_takes_a_second_commit(s3, monkeypatch, server):
+    def put(path, content, **condition):
+        tries.append(condition)
+        if server == "Ceph" and '"' in condition["IfMatch"]:
+            raise refusal(412, "PreconditionFailed")
+        if server == "busy" and len(tries) < 3:
+            raise refusal(409, "ConditionalRequestConflict")
+        if server == "no conditions" and condition:
+            raise refusal(501, "NotImplemented")
+        pipe_file(path, content)
+
+    file = Location("s3://data/pointer")
+    file.write(b"old")
+    tries, pipe_file = [], file.filesystem.pipe_file
+    monkeypatch.setattr(file.filesystem, "pipe_file", put)
+    Pointer.read(file).advance(b"new", 1)
+    assert file.read() == b"new"
+    assert all(tries) == (server != "no conditions")
+
+
+@pytest.mark.parametrize("work", ["append", "solution", "checkpoint"])
+def test_a_commit_whose_reply_is_lost_succeeds_though_another_follows(s3, monkeypatch, work):
+    def lose_reply(pointer, content):
+        replace(pointer, content)
+        if "scratch" not in pointer.file.url and rivals:
+            rivals.pop()()
+            replace(pointer, content)  # as botocore sends the request again
+
+    def save():
+        checkpoint.write_block(name := checkpoint.new_save(), 0, {"u": X})
+        checkpoint.commit(name, "flow", {})
+
+    root, replace = Location(f"s3://data/lost-{work}"), Pointer._replace_conditionally
+    checkpoint, rivals = Checkpoint(root, "job"), []
+    monkeypatch.setattr(Pointer, "_replace_conditionally", lose_reply)
+    if work == "append":
+        graph = build_graph(X[:30], root.url, n_blocks=1)
+        rivals.append(lambda: Graph.open(root.url).append(X[35:37]))
+        assert graph.append(X[30:35]).verify() == []
+        assert len(Graph.open(root.url)) == 37 and Graph.open(root.url).verify() == []
+    elif work == "solution":
+        store = Graph.from_scipy(W, root.url, 1).store
+        rivals.append(lambda: draft(store, 2).commit())
+        draft(store, 1).commit()
+        assert Solution.open(store, "a").take(np.array([3])) == 2
+    else:
+        rivals.append(save)
+        save()
+        latest = checkpoint.latest()
+        assert latest["generation"] == 2 and checkpoint.read_block(latest["save"], 0)
+    assert not rivals
 
 
 def test_a_build_that_is_overtaken_says_so_and_leaves_nothing(tmp_path, monkeypatch):

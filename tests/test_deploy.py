@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
 import ssl
 import subprocess
 import sys
+import tomllib
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
@@ -201,6 +203,14 @@ def test_an_embedded_cluster_listens_on_loopback_only():
         listening = {s.laddr for s in sockets if s.status == psutil.CONN_LISTEN}
         assert ("127.0.0.1", client.cluster.scheduler.http_server.port) in listening
     assert {address.ip for address in listening} == {"127.0.0.1"}
+
+
+def test_the_slurm_extra_brings_what_its_script_imports():
+    """The script asks for a temporary certificate, which Dask makes with `cryptography`."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extra = {re.match(r"[\w-]+", line)[0] for line in project["optional-dependencies"]["slurm"]}
+    assert "security=True" in (DEPLOY / "slurm/emsl_on_slurm.py").read_text()
+    assert {"cryptography", "dask-jobqueue"} <= extra
 
 
 @pytest.mark.skipif(
