@@ -12,7 +12,7 @@ FINDINGS = [["Mass", "Lung Opacity"], ["Mass"], [], ["Lung Opacity"], ["Ödem", 
 CLASSES = ["Lung Opacity", "Mass", "Ödem"]
 Y = [[int(name in row) for name in CLASSES] for row in FINDINGS]
 IDS = list("abcde")
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*no column named label")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture
@@ -64,8 +64,10 @@ def test_lists_in_parquet_and_json_lines(read):
 @pytest.mark.parametrize("mark", [";", ", "])
 def test_a_list_without_brackets(read, mark):
     cells = [mark.join(row) or "No Finding" for row in FINDINGS]
-    with pytest.warns(UserWarning, match="read as several labels"):
-        assert read(cells) == (CLASSES, Y)
+    with pytest.raises(InputError, match=f"--label-separator '{mark.strip()}'"):
+        read(cells)
+    classes, y = read([*cells[:2], "Ödem", *cells[3:]])  # now every part also stands alone
+    assert (classes, y) == (CLASSES, [*Y[:2], [0, 0, 1], *Y[3:]])
     assert read(cells, separator=mark.strip()) == (CLASSES, Y)
     assert read(cells, multilabel=False)[0] == sorted(cells)
 
@@ -75,16 +77,31 @@ def test_a_list_without_brackets(read, mark):
     [(["A;B", "B;C", "A;C"], "ABC"), (["6 0", "7 1 0", "5"], "01567"), (["6,1", "7,1,2"], "1267")],
 )
 def test_a_list_whose_parts_never_stand_alone(read, cells, classes):
-    with pytest.warns(UserWarning, match="read as several labels"):
-        assert read(cells)[0] == list(classes)
+    sign = cells[0][1]
+    with pytest.raises(InputError, match=f"--label-separator '{sign}'"):
+        read(cells)
+    assert read(cells, separator=sign)[0] == list(classes)
 
 
 @pytest.mark.parametrize(
-    "cells", [["haze primary", "clear primary water", "clear primary", "primary"], ["a;b", "a;c"]]
+    "cells",
+    [
+        ["haze primary", "clear primary water", "clear primary", "primary"],
+        ["a;b", "a;c"],
+        ["Paris, France", "France", "Spain"],
+        ["cat + dog", "cat", "dog"],
+        ["cat/dog", "dog/fox", "fox/cat"],
+        ["cat and dog", "cat", "dog"],
+        ["cat#dog", "cat", "dog"],
+        ["1,5", "1", "5"],
+    ],
 )
-def test_what_may_be_a_list_is_named(read, cells):
-    with pytest.warns(UserWarning, match="read as one label.*--label-separator"):
-        assert read(cells)[0] == sorted(cells)
+def test_what_may_be_a_list_is_refused_until_settled(read, cells):
+    with pytest.raises(InputError, match=r"one label or several.*--label-separator '\|'"):
+        read(cells)
+    for settled in {"separator": "|"}, {"multilabel": False}, {"keep_labels": cells}:
+        classes, y = read(cells, **settled)
+        assert [classes[code] for code in y[: len(cells)]] == cells
 
 
 def test_a_json_object_of_labels_by_id(read):
@@ -94,8 +111,7 @@ def test_a_json_object_of_labels_by_id(read):
 def test_a_name_may_hold_a_comma_or_brackets(read):
     for cells in ["tench, Tinca tinca", "goldfish, Carassius"], ["(0, 10]", "[other]", "(a)"]:
         assert read(cells)[0] == sorted(cells)
-    with pytest.warns(UserWarning, match="'tumour, benign' is read as one label"):
-        assert len(read(["tumour, benign", "tumour, malign"])[0]) == 2
+    assert len(read(["tumour, benign", "tumour, malign"])[0]) == 2
     assert read(["[1, 2]", "[3, 4]"], separator="|")[0] == ["[1, 2]", "[3, 4]"]
 
 
@@ -155,9 +171,8 @@ def test_a_column_for_each_finding(read, uncertain, blank, first, fourth):
     assert [y[0], y[1], y[3]] == [first, [0, 0, 0], fourth]
 
 
-def test_what_is_assumed_of_such_columns_is_said(read, tmp_path):
-    with pytest.warns(UserWarning, match=r"unknown \(--uncertain\) .* absent \(--blank\)"):
-        assert read(WIDE)[1] == [[1, 0, -1], [0, 0, 0], [0, 0, 1], [-1] * 3, [-1] * 3]
+def test_a_table_like_chexpert_needs_no_option(read, tmp_path):
+    assert read(WIDE)[1] == [[1, 0, -1], [0, 0, 0], [0, 0, 1], [-1] * 3, [-1] * 3]
     assert read_groups([tmp_path / "l.csv"], IDS, 5).tolist() == [1, 1, 2, 2, 0]
     assert read(WIDE, finding_columns=["ede*"], blank="unknown") == (
         ["Edema"],
@@ -167,14 +182,26 @@ def test_what_is_assumed_of_such_columns_is_said(read, tmp_path):
         read("id,A,B\n" + "a,1,0\n" * 5 + "b,0,2\n")
 
 
-def test_the_columns_that_are_no_findings_are_named(read):
-    with pytest.warns(UserWarning, match="'diagnosis' left out.*--label-column"):
-        read("id,diagnosis,smoker,insured\na,flu,1,0\nb,cold,0,0\n")
+def test_ones_and_zeros_beside_what_may_be_the_labels_are_refused(read):
+    table = "id,diagnosis,smoker,insured\na,flu,1,0\nb,cold,0,0\n"
+    with pytest.raises(InputError, match=r"may be in 'diagnosis'.*--label-column"):
+        read(table)
+    assert read(table, label_column="diagnosis")[0] == ["cold", "flu"]
+    assert read(table.replace("diagnosis", "comment_text"))[0] == ["insured", "smoker"]
+
+
+def test_marks_that_have_two_meanings_are_refused(read):
+    with pytest.raises(InputError, match="--blank absent or --blank unknown"):
+        read("id,A,B\na,1,\nb,0,1\n")
+    assert read("id,A,B\na,1,\nb,0,1\n", blank="unknown")[1][:2] == [[1, -1], [0, 1]]
+    assert read("id,A,B\na,x,\nb,,x\n")[1][:2] == [[1, 0], [0, 1]]
+    with pytest.raises(InputError, match="--uncertain absent"):
+        read("id,A,B\na,1,-1\nb,-1,1\n")
+    assert read("id,A,B\na,1,-1\nb,-1,1\n", uncertain="absent")[1][:2] == [[1, 0], [0, 1]]
 
 
 def test_totals_and_exponents(read):
-    with pytest.warns(UserWarning, match="last row, named 'Total'"):
-        assert read("id,A,B\n" + "a,1.0E+00,0\n" * 5 + "Total,5,0\n")[1][0] == [1, 0]
+    assert read("id,A,B\n" + "a,1.0E+00,0\n" * 5 + "Total,5,0\n")[1][0] == [1, 0]
     assert read(["1.000000e+01", "2.000000e+00"]) == (["2", "10"], [1, 0, -1, -1, -1])
 
 
@@ -187,8 +214,14 @@ def test_such_columns_say_nothing_of_other_findings(tmp_path):
 
 @pytest.mark.parametrize("marker", ["-1", "-1.0", "NA", "Unknown", "?", "nan", "-999"])
 def test_a_marker_of_no_label(read, marker):
-    with pytest.warns(UserWarning, match="read as a class.*--unlabelled"):
-        assert marker in read(["2", "1", marker])[0]
+    with pytest.raises(InputError, match=r"--unlabelled=.*--keep-label="):
+        read(["2", "1", marker])
+    for settled in (
+        {"keep_labels": [marker]},
+        {"earlier": [([marker], False)]},
+        {"unlabelled": [""]},
+    ):
+        assert marker in read(["2", "1", marker], **settled)[0]
     assert read(["2", "1", marker], unlabelled=[marker.lower().removesuffix(".0")]) == (
         ["1", "2"],
         [1, 0, -1, -1, -1],
@@ -204,10 +237,12 @@ def test_a_marker_of_no_label(read, marker):
         ("Efusion", "Effusion"),
     ],
 )
-def test_classes_that_look_alike_are_named(read, pair):
-    with pytest.warns(UserWarning, match="look alike") as caught:
-        assert len(read([*pair, "other"])[0]) == 3
-    assert all(repr(name) in str(caught[0].message) for name in pair)
+def test_classes_that_look_alike_are_refused_until_settled(read, pair):
+    cells = [pair[0], *[pair[1]] * 3, "other"]
+    with pytest.raises(InputError, match=r"look alike.*--keep-label") as caught:
+        read(cells)
+    assert all(repr(name) in str(caught.value) for name in pair)
+    assert len(read(cells, keep_labels=pair)[0]) == 3
 
 
 @pytest.mark.parametrize(
@@ -221,6 +256,16 @@ def test_classes_that_look_alike_are_named(read, pair):
         ["stage II", "stage III"],
         ["typical", "atypical"],
         ["class_1", "class_11"],
+        ["desert", "dessert"],
+        ["A*", "A", "1-2", "12"],
+        ["spam", "not spam"],
+        ["very good", "good", "bad", "very bad"],
+        ["Paris, France", "Lyon, France", "Rome, Italy"],
+        ["Sci/Tech", "Sports", "Arts & Crafts"],
+        ["animal/cat", "animal/dog", "animal"],
+        ["todo_list", "todo_list_update", "update_playlist", "no", "yes"],
+        ["<=50K", ">50K"],
+        ["No Finding", "Pneumonia"],
     ],
 )
 def test_classes_that_differ_on_purpose_pass_quietly(read, cells):
@@ -244,7 +289,7 @@ def test_ids_in_an_unnamed_column(read, table):
 
 
 def test_an_index_in_parquet(tmp_path):
-    for index, ids in (["b", "c"], IDS), (range(1, 3), list("01234")):
+    for index, ids in (["b", "c"], IDS), (range(2, 4), list("12345")):
         pd.DataFrame({"label": ["x", "y"]}, index).to_parquet(tmp_path / "l.parquet")
         assert read_labels(tmp_path / "l.parquet", ids, 5).y.tolist() == [-1, 0, 1, -1, -1]
 
@@ -254,16 +299,24 @@ def test_an_index_that_only_counts_is_not_trusted(read):
     with pytest.raises(InputError, match="--id-column 'row' or --id-column 1"):
         read(table, ids=None)
     assert read(table, ids=None, id_column="1")[1] == [0, 1, -1, -1, -1]
-    with pytest.warns(UserWarning, match="counts 1, 2, .* start at 0"):
+    with pytest.raises(InputError, match=r"counts 1, 2, .* start at 0"):
         read('"","label"\n"1","x"\n"2","y"\n', ids=None)
+    texts = ",text,label\n" + "".join(f"{row},word {row},x\n" for row in range(5))
+    assert read(texts, ids=None)[1] == [0] * 5
+    with pytest.raises(InputError, match="may only number this table's rows"):
+        read(texts.removesuffix("4,word 4,x\n"), ids=None)
 
 
 def test_a_batch_with_one_finding_each_keeps_the_kind_of_job(read):
     cells = ["Mass", "No Finding"]
-    with pytest.warns(UserWarning, match="This job is multi-label"):
-        assert read(cells, earlier=[(CLASSES, True)])[1][:2] == [[1], [0]]
-    with pytest.warns(UserWarning, match="this job is single-label"):
-        assert read(cells, earlier=[(["cat"], True)])[0] == cells
-    with pytest.warns(UserWarning, match="same classes is single-label"):
-        read(["Mass|Edema"], earlier=[(CLASSES, False)])
+    assert read(cells, earlier=[(CLASSES, True)])[1][:2] == [[1], [0]]
+    assert read(cells, earlier=[(["cat"], True)])[0] == cells
+    assert read(["Mass|Edema"], earlier=[(CLASSES, False)])[1][0] == [1, 1]
+    for doubtful, earlier in (
+        ([*cells, "Edema"], []),
+        (["['Mass']", "[]"], []),
+        (["0", "1"], [(["0", "1"], True)]),
+    ):
+        with pytest.raises(InputError, match=r"--multilabel.*--no-multilabel"):
+            read(doubtful, earlier=earlier)
     assert read("id,guess,label\na,Mass|Edema,Mass\n")[1][0] == [1]

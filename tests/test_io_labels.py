@@ -15,7 +15,7 @@ from emsl_dist.limits import MAX_CLASSES
 IDS = np.array(["007", "7", "a.jpg", "b.jpg", "é"], dtype=np.dtypes.StringDType())
 CLEAN = "id,label\n007,Ödem\na.jpg,NA\né,Größe\n"
 EXPECTED = ["Ödem", None, "NA", None, "Größe"]
-pytestmark = pytest.mark.filterwarnings("ignore:.*is read as a class")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def save(tmp_path):
 
 
 def names(paths, ids=IDS, **options):
-    labels = read_labels(paths, ids, 5, **options)
+    labels = read_labels(paths, ids, 5, **{"keep_labels": ["NA"]} | options)
     return [labels.classes[code] if code >= 0 else None for code in labels.y]
 
 
@@ -79,7 +79,7 @@ def test_accents_may_first_appear_late_in_a_file(save, monkeypatch):
 
 def test_no_label_becomes_a_missing_value(save):
     path = save("id,label\n0,NA\n1,None\n2,1.0\n3,nan\n4.0,NULL\n")
-    assert names(path, ids=None) == ["NA", "None", "1.0", "nan", "NULL"]
+    assert names(path, ids=None, keep_labels=["*"]) == ["NA", "None", "1.0", "nan", "NULL"]
 
 
 def test_numbers_are_ordered_by_value(save):
@@ -90,8 +90,7 @@ def test_numbers_are_ordered_by_value(save):
 
 def test_spellings_are_one_class_unless_asked_otherwise(save):
     path = save("id,label\n0,Effusion\n1,effusion \n")
-    with pytest.warns(UserWarning, match="'Effusion', 'effusion'"):
-        assert names(path, ids=None)[:2] == ["Effusion", "Effusion"]
+    assert names(path, ids=None)[:2] == ["Effusion", "Effusion"]
     assert names(path, ids=None, case_sensitive=True)[:2] == ["Effusion", "effusion"]
 
 
@@ -108,12 +107,13 @@ def test_files_merge_and_later_ones_may_correct(save):
     assert (labels.classes.tolist(), labels.y.tolist()) == (["a", "b"], [0, 1, 0, -1])
 
 
-def test_unknown_ids_are_named_or_skipped(save):
+def test_unknown_ids_are_named_or_skipped(save, caplog):
     path = save(CLEAN + "x,a\n07,b\n")
     with pytest.raises(InputError, match=r"line 5: 2 of 5 .* 'x', '07'.*--skip-unknown"):
         names(path)
-    with pytest.warns(UserWarning, match="2 of 5"):
+    with caplog.at_level("INFO", "emsl_dist"):
         assert names(path, skip_unknown=True) == EXPECTED
+    assert "2 of 5" in caplog.text
     with pytest.raises(InputError, match=r"'5', '-1'.*from 0 to 4"):
         names(save("id,label\n5,a\n-1,a\n"), ids=None)
 
@@ -153,8 +153,7 @@ def test_nih_table_with_a_split_list(save):
         "Image Index,Finding Labels,Follow-up #,OriginalImage[Width,Height],\n"
         "a.png,Mass,0,2682,2749,\nb.png,No Finding,1,2500,2048,\nc.png,Hernia,0,2500,2048,\n"
     )
-    with pytest.warns(UserWarning, match="skipped"):
-        labels = read_labels(table, IDS, 5, skip_unknown=True)
+    labels = read_labels(table, IDS, 5, skip_unknown=True)
     assert labels.y[:, 0].tolist() == [-1, -1, 1, 0, -1]
     labels = read_labels(table, IDS, 5, only=[save("a.png\n", "train_val_list.txt")])
     assert labels.y[:, 0].tolist() == [-1, -1, 1, -1, -1]
@@ -180,6 +179,7 @@ def test_there_may_be_no_labels(save, multilabel):
         ("id,label\n7,a\n007,a,b\n", "l.csv", "line 3: more cells"),
         ('id,label\n7,"a\n007,b\n', "l.csv", "cannot be read"),
     ],
+    ids=["empty", "picture", "cut off", "no workbook", "no parquet", "long row", "open quote"],
 )
 def test_broken_files_are_named(save, content, name, message):
     with pytest.raises(InputError, match=rf"{name}.*{message}"):

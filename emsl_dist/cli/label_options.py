@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from emsl_dist.errors import StoreError
-
 if TYPE_CHECKING:
+    from emsl_dist.io.label_options import LabelOptions
     from emsl_dist.io.labels import Labels
 
 
@@ -48,6 +46,19 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
         help="a label that means no label, such as -1 or NA (may be repeated)",
     )
     group.add_argument(
+        "--keep-label",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a label that is a class though it looks like no label or a slip, such as Unknown; "
+        "'*' for all (may be repeated)",
+    )
+    group.add_argument(
+        "--verdict-column",
+        metavar="NAME",
+        help="the column that accepts or rejects each label; '' if no column does",
+    )
+    group.add_argument(
         "--label-separator", metavar="SIGN", help="what joins several labels in a cell, such as ';'"
     )
     group.add_argument(
@@ -60,53 +71,50 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--uncertain",
         choices=("unknown", "present", "absent"),
-        help="what -1 means in a finding's column (default: unknown)",
+        help="what -1 means in a finding's column",
     )
     group.add_argument(
         "--blank",
         choices=("absent", "unknown"),
-        help="what an empty cell means in a finding's column (default: absent)",
+        help="what an empty cell means in a finding's column",
+    )
+
+
+def label_options_from_args(args: argparse.Namespace) -> LabelOptions:
+    """Return the options of `add_label_options`, and of `add_group_options` if they were added."""
+    from emsl_dist.io.label_options import LabelOptions
+
+    return LabelOptions(
+        id_column=args.id_column,
+        label_column=args.label_column,
+        skip_unknown=args.skip_unknown,
+        only=tuple(args.only),
+        later_wins=args.later_wins,
+        multilabel=args.multilabel,
+        case_sensitive=args.case_sensitive,
+        unlabelled=tuple(args.unlabelled),
+        separator=args.label_separator or None,
+        finding_columns=tuple(args.finding_columns),
+        uncertain=args.uncertain,
+        blank=args.blank,
+        group_column=getattr(args, "group_column", None),
+        no_groups=getattr(args, "no_groups", False),
+        verdict_column=args.verdict_column,
+        keep_labels=tuple(args.keep_label),
     )
 
 
 def labels_from_args(
     args: argparse.Namespace, paths: str | Sequence[str], ids: Any, n_samples: int
 ) -> Labels:
+    """Return the labels in `paths`, read with the command's options and what its store knows."""
     from emsl_dist.io.labels import read_labels
+    from emsl_dist.steps.labels import options_for_store
 
-    return read_labels(
-        paths,
-        ids,
-        n_samples,
-        id_column=args.id_column,
-        label_column=args.label_column,
-        skip_unknown=args.skip_unknown,
-        only=args.only,
-        later_wins=args.later_wins,
-        multilabel=args.multilabel,
-        case_sensitive=args.case_sensitive,
-        unlabelled=args.unlabelled,
-        separator=args.label_separator,
-        finding_columns=args.finding_columns,
-        uncertain=args.uncertain,
-        blank=args.blank,
-        earlier=_earlier_jobs(args) if args.multilabel is None else (),
-    )
-
-
-def _earlier_jobs(args: argparse.Namespace) -> list[tuple[list[str], bool]]:
-    """The classes and the kind of the fits in the command's store, its own solution first."""
-    from emsl_dist.store.graph_store import GraphStore
-    from emsl_dist.store.solution import Solution, solution_names
-
-    jobs = []
+    options = label_options_from_args(args)
     if getattr(args, "store", None) and not getattr(args, "overwrite", False):
-        with suppress(StoreError):  # it may not be built yet, and others say if it is damaged
-            store, own = GraphStore.open(args.store), getattr(args, "solution", "latest")
-            for name in sorted(solution_names(store), key=lambda name: name != own):
-                solution = Solution.open(store, name)
-                jobs.append((solution.classes, solution.multilabel))
-    return jobs
+        options = options_for_store(options, args.store, getattr(args, "solution", "latest"))
+    return read_labels(paths, ids, n_samples, options)
 
 
 def add_group_options(parser: argparse.ArgumentParser) -> None:

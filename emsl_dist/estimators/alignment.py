@@ -1,6 +1,5 @@
 """Line up a pandas `y` with the samples, by id where both have ids."""
 
-import warnings
 from typing import Any
 
 import dask
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.errors import InputError
+from emsl_dist.estimators.targets import with_gaps
 from emsl_dist.io.features.frames import index_text, is_frame, only_counts
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.tables import ID_NAMES, Header, some
@@ -19,10 +19,11 @@ def is_indexed(values: Any) -> bool:
 
 
 def aligned(values: Any, ids: Any, n_samples: int, X: Any = None, name: str = "y") -> Any:
-    """`values` in the samples' order, with NaN for a sample that it leaves out.
+    """Return `values` in the samples' order, with NaN for a sample that it leaves out.
 
     Only a Series or a data frame with ids is reordered. One that shares the index of a data frame
-    `X` is in order already, whatever that index is.
+    `X` is in order already, whatever that index is. An index that contradicts the order of the
+    samples, and does not name them either, is refused.
     """
     if not is_indexed(values):
         return values
@@ -32,30 +33,40 @@ def aligned(values: Any, ids: Any, n_samples: int, X: Any = None, name: str = "y
         values = values.set_index(values.columns[id_at])
         values = values.iloc[:, 0] if values.shape[1] == 1 else values
     index, fits = values.index, len(values) == n_samples
-    shares_index = isinstance(X, pd.DataFrame) and id_at is None and X.index.equals(index)
     is_named = Header(0, [str(index.name)]).find(*ID_NAMES) is not None
-    if index.nlevels > 1 or (shares_index and not (is_named and X.index.name != index.name)):
+    beside = X.index if isinstance(X, pd.DataFrame) and id_at is None else None
+    if beside is not None and beside.equals(index) and (not is_named or beside.name == index.name):
         return values
-    if not is_named and (ids is None or (only_counts(index) and not fits)):
+    if only_counts(index) and (ids is None or not fits):
+        return values
+    if index.nlevels > 1 or (ids is None and not is_named):
+        if fits and (ids is not None or beside is not None):
+            raise _in_doubt(name, "differs from that of X")
         return values
 
     rows = find_rows(index_text(index), ids, n_samples)
     is_matched = (rows >= 0).all() and len(np.unique(rows)) == len(rows)
     if fits and np.array_equal(rows, np.arange(n_samples)):
         return values
-    if is_matched and not (fits and (ids is None or only_counts(index))):
-        return values.set_axis(rows).reindex(range(n_samples))
-    cause = "holds the samples' ids or numbers in another order"
-    if (rows < 0).any():
-        cause = f"holds {some(index[rows < 0], 3)}, which no sample is named"
-    elif not is_matched:
-        cause = f"repeats {some(index[pd.Index(rows).duplicated()], 3)}"
-    if not fits:
-        raise InputError(f"The index of {name} {cause}. Give each labelled sample's id once.")
-    if is_matched or not only_counts(index):
-        warnings.warn(
-            f"{name} is taken by position, though its index {cause}. To match by id, give X ids "
-            f"and name that index 'id'. If the order is right, pass {name}.to_numpy().",
-            stacklevel=3,
-        )
-    return values
+    if not is_matched:
+        if fits and (only_counts(index) or (ids is None and beside is None)):
+            return values  # nothing says that the order is wrong
+        if (rows < 0).any():
+            raise _in_doubt(name, f"holds {some(index[rows < 0], 3)}, which no sample is named")
+        raise _in_doubt(name, f"repeats {some(index[pd.Index(rows).duplicated()], 3)}")
+    if fits and (ids is None or only_counts(index)):
+        raise _in_doubt(name, "holds the samples' ids or numbers in another order")
+    if beside is not None and beside.is_unique and not is_named:
+        places = beside.get_indexer(index)
+        if (places >= 0).all() and not np.array_equal(places, rows):
+            raise _in_doubt(name, "may hold the samples' ids, or the index of X")
+    values = with_gaps(values) if name == "y" else values  # before gaps change the type
+    return values.set_axis(rows).reindex(range(n_samples))
+
+
+def _in_doubt(name: str, cause: str) -> InputError:
+    return InputError(
+        f"The index of {name} {cause}. To match by id, give the samples ids, and give each "
+        f"labelled one's id once in an index named 'id'. To match by position, give a value for "
+        f"every sample and pass {name}.to_numpy()."
+    )

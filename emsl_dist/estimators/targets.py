@@ -10,11 +10,15 @@ from sklearn.exceptions import DataConversionWarning
 from emsl_dist.errors import InputError
 from emsl_dist.solvers.seeds import UNLABELLED
 
+# With what astype(str) makes of the marks.
+_GAPS = [UNLABELLED, "-1", "-1.0", "nan", "<NA>", "", b"-1", b""]
+
 
 def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and y as codes or as a multi-label matrix."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    y = with_gaps(y)
     columns = getattr(y, "columns", None)
     # Through objects, a list's -1 among text stays a number.
     values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
@@ -38,11 +42,51 @@ def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, encoded
 
 
+def with_gaps(y: Any) -> Any:
+    """Return `y` with -1 under a mask, and where an unsigned type has wrapped -1 around."""
+    if isinstance(y, np.ma.MaskedArray):
+        is_masked = np.ma.getmaskarray(y)
+        values = np.asarray(with_gaps(y.compressed() if y.ndim == 1 else y.data[None, ~is_masked]))
+        kind = {"i": values.dtype, "f": values.dtype, "u": np.int64}.get(values.dtype.kind, object)
+        filled = np.full(y.shape, UNLABELLED, kind)
+        filled[~is_masked] = values.ravel()
+        return filled
+    if isinstance(y, list | tuple) and y and isinstance(y[0], np.unsignedinteger):
+        y = np.array(y) if len(set(map(type, y))) == 1 else y
+    if isinstance(y, pd.DataFrame):
+        is_unsigned = any(dtype.kind == "u" for dtype in y.dtypes)
+        return y.apply(_unwrapped, is_matrix=y.shape[1] > 1) if is_unsigned else y
+    if getattr(getattr(y, "dtype", None), "kind", None) != "u":
+        return y
+    y = y if isinstance(y, pd.Series) else np.asarray(y)
+    return _unwrapped(y, is_matrix=y.ndim == 2 and y.shape[1] > 1)
+
+
+def _unwrapped(y: Any, is_matrix: bool) -> Any:
+    if y.dtype.kind != "u":
+        return y
+    top = 256**y.dtype.itemsize - 1
+    labels = y.dropna().to_numpy() if isinstance(y, pd.Series) else y
+    if not (labels == top).any():
+        return y
+    others = np.unique(labels[labels != top])
+    # Masks use 0 and 255, and codes may fill a byte.
+    if top == 255 and not is_matrix and len(others) and (len(others) < 2 or others[-1] > 126):
+        raise InputError(
+            "y is uint8 and holds 255, which may be a class, or -1 wrapped around. If it is a "
+            "class, pass y.astype(int); if not, convert to int before you write the -1."
+        )
+    if isinstance(y, pd.Series):
+        is_wrapped = y.isna() | (y == top)
+        return y.mask(is_wrapped, 0).astype(np.int64).mask(is_wrapped, UNLABELLED)
+    return np.where(y == top, UNLABELLED, y.astype(np.int64))
+
+
 def is_unlabelled(values: np.ndarray) -> np.ndarray:
-    """-1, None and NaN mark a missing label; among text, so do "-1" and ""."""
+    """Return where labels are missing: -1, None and NaN, also as text, and empty text."""
     missing = np.array(pd.isna(values))
-    if values.dtype.kind in "OUT":
-        return missing | pd.Series(values, dtype=object).isin([UNLABELLED, "-1", ""]).to_numpy()
+    if values.dtype.kind in "OUTS":
+        return missing | pd.Series(values, dtype=object).isin(_GAPS).to_numpy()
     return missing | (values == UNLABELLED) if values.dtype.kind in "if" else missing
 
 

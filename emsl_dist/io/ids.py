@@ -1,7 +1,9 @@
 """Samples' ids: keep them compactly, check that they are unique, and find their rows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ TEXT = np.dtypes.StringDType()
 NOT_FOUND = -1
 # Python strings take several times the memory of either compact form, so few exist at a time.
 BATCH_IDS = 2**18
-IMAGE_SUFFIX = r"(?i)\.(png|jpe?g|dcm|dicom|tiff?|bmp|gif|webp)$"
+IMAGE_SUFFIX = r"(?i)\.(png|jpe?g|dcm|dicom|tiff?|bmp|gif|webp|avif|hei[cf])$"
 
 
 def to_numpy(text: pd.Series) -> np.ndarray:
@@ -77,51 +79,106 @@ def _hashes(ids: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def find_rows(wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
-    """The row of each wanted id, or -1. With `ids=None`, an id is a row number.
+def take_ids(ids: Any, rows: np.ndarray) -> np.ndarray:
+    """Return the ids of some rows, from any sliceable sequence."""
+    taken = np.empty(len(rows), object)
+    for start in np.unique(rows - rows % BATCH_IDS).tolist():
+        is_here = (start <= rows) & (rows < start + BATCH_IDS)
+        taken[is_here] = np.asarray(ids[start : start + BATCH_IDS], TEXT)[rows[is_here] - start]
+    return taken
 
-    An image's name also matches with another extension, or with or without its folders.
+
+def find_rows(wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
+    """Return the row of each wanted id, or -1. With `ids=None`, an id is a row number.
+
+    An image's name also matches with another extension, or with or without its folders, unless
+    that would make one sample of what the ids on either side tell apart.
     """
     codes, names = pd.factorize(pd.Series(wanted, dtype="string[pyarrow]"))
     if ids is None:
-        digits = pd.Series(names).str.extract(r"^0*([0-9]{1,12})(?:\.0+)?$")[0]
+        digits = pd.Series(names).str.extract(r"^0*([0-9]{1,12})(?:[.,]0+)?$")[0]
         rows = digits.fillna(str(NOT_FOUND)).astype(np.int64).to_numpy()
         return np.where(rows < n_samples, rows, NOT_FOUND)[codes]
+    rows = find_exact_rows(names, ids)
+    missed = np.flatnonzero(rows < 0)
+    if missed.size:
+        rows[missed] = _match_stems(pa.array(names.array[missed]).cast(pa.string()), ids)
+        _check_distinct(names, rows)
+    return rows[codes]
+
+
+def find_exact_rows(wanted: Iterable[str], ids: Any) -> np.ndarray:
+    """Return the row of the sample that is spelled as each wanted id, or -1."""
+    codes, names = pd.factorize(pd.Series(wanted, dtype="string[pyarrow]"))
     rows = np.full(len(names), NOT_FOUND, np.int64)
     for start, batch in _batches(ids) if len(names) else ():
         position = names.get_indexer(pd.array(batch, names.dtype))
-        rows[position[position >= 0]] = start + np.flatnonzero(position >= 0)
-    if (missed := np.flatnonzero(rows < 0)).size:
-        rows[missed] = _match_stems(pa.array(names.array[missed]).cast(pa.string()), ids)
+        found, first, counts = np.unique(position, return_index=True, return_counts=True)
+        is_repeated = (found >= 0) & ((counts > 1) | (rows[found] >= 0))
+        if is_repeated.any():
+            raise InputError(f"the id {names[found[is_repeated][0]]!r} could mean several samples.")
+        rows[found[found >= 0]] = start + first[found >= 0]
     return rows[codes]
 
 
 def _match_stems(wanted: pa.Array, ids: Any) -> list[int]:
-    wanted_paths = _without_suffix(wanted)
-    wanted_stems, paths = _last_part(wanted_paths), []
+    # pandas writes whole numbers as 7.0 once their column has a gap.
+    wanted_paths = pc.replace_substring_regex(_without_suffix(wanted), r"^(\d+)\.0+$", r"\1")
+    wanted_stems = _last_part(wanted_paths)
+    folders = {folder for path in wanted_paths.to_pylist() for folder in path.split("/")[:-1]}
+    folder_set, top_folders = pa.array(folders, pa.string()), set()
     known: dict[int, str] = {}
+    whole, endings = defaultdict(list), defaultdict(list)
     for start, batch in _batches(ids):
         bare = _without_suffix(batch)
+        if folders:
+            tops = pc.replace_substring_regex(bare.filter(pc.match_substring(bare, "/")), "/.*", "")
+            top_folders.update(pc.unique(tops.filter(pc.is_in(tops, folder_set))).to_pylist())
         near = np.flatnonzero(pc.is_in(_last_part(bare), value_set=wanted_stems))
         known.update(zip((start + near).tolist(), batch.take(near).to_pylist(), strict=True))
-        paths += bare.take(near).to_pylist()
-    whole, endings = defaultdict(list), defaultdict(list)
-    for row, path in zip(known, paths, strict=True):
-        whole[path].append(row)
-        for ending in _endings(path):
-            endings[ending].append(row)
+        for row, path in zip((start + near).tolist(), bare.take(near).to_pylist(), strict=True):
+            whole[path].append(row)
+            for ending in _endings(path):
+                endings[ending].append(row)
     rows = []
-    for position, path in enumerate(wanted_paths.to_pylist()):
-        shorter = (whole[ending] for ending in _endings(path) if ending in whole)
-        matches = whole.get(path) or endings.get(path) or next(shorter, [NOT_FOUND])
+    for name, path in zip(wanted.to_pylist(), wanted_paths.to_pylist(), strict=True):
+        # If the samples have a folder val/, then val/a.png is not the a.png that lies beside it.
+        outside = takewhile(lambda folder: folder not in top_folders, path.split("/"))
+        shorter = _endings(path)[: len(list(outside)) + 1]
+        loose = endings.get(path) or next((whole[end] for end in shorter if end in whole), [])
+        matches = whole.get(path) or [r for r in loose if _suffix(name) or _suffix(known[r])]
         if len(matches) > 1:
             first, second = known[matches[0]], known[matches[1]]
             raise InputError(
-                f"the id {wanted[position].as_py()!r} could mean {first!r} or {second!r}. "
-                "Write it in full."
+                f"the id {name!r} could mean {first!r} or {second!r}. Write it in full."
             )
-        rows.append(matches[0])
+        rows.append(matches[0] if matches else NOT_FOUND)
     return rows
+
+
+def _check_distinct(names: pd.Index, rows: np.ndarray) -> None:
+    """Two ids that differ in a folder or in their extension name two pictures."""
+    shared = np.flatnonzero((rows >= 0) & pd.Series(rows).duplicated(keep=False).to_numpy())
+    spellings = names[shared].tolist()
+    paths = _without_suffix(pa.array(spellings, pa.string())).to_pylist()
+    longest: dict[int, tuple[str, str]] = {}
+    suffixes: dict[int, str] = {}
+    entries = zip(rows[shared].tolist(), spellings, paths, strict=True)
+    for row, name, path in sorted(entries, key=lambda entry: -len(entry[2])):
+        other, other_path = longest.setdefault(row, (name, path))
+        is_elsewhere = "/" in path and path not in _endings(other_path)
+        if not is_elsewhere and _suffix(name):
+            other = suffixes.setdefault(row, name)
+        if is_elsewhere or (_suffix(name) and _suffix(name) != _suffix(other)):
+            raise InputError(
+                f"the ids {other!r} and {name!r} differ, but both fit one sample. Write its id "
+                "exactly, and remove the other."
+            )
+
+
+def _suffix(name: str) -> str:
+    match = re.search(IMAGE_SUFFIX, name.strip())
+    return match[1].lower() if match else ""
 
 
 def _without_suffix(names: Any) -> Any:

@@ -4,21 +4,23 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import value_text
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.findings import NO_FINDING, SEPARATOR
-from emsl_dist.io.ids import IMAGE_SUFFIX, find_rows, to_arrow
+from emsl_dist.io.ids import IMAGE_SUFFIX, find_exact_rows, take_ids
+from emsl_dist.io.label_sources import CellTable, Samples
 from emsl_dist.io.tables import (
     GROUP_NAMES,
     ID_NAMES,
@@ -26,7 +28,6 @@ from emsl_dist.io.tables import (
     TEXT_NAMES,
     Header,
     JsonTable,
-    NamedTable,
     Table,
     reading,
     some,
@@ -49,42 +50,50 @@ _BOOKKEEPING = (
 )
 _TASK_PARTS = {"annotations", "completions", "predictions"}
 _USUAL_CONTROLS = (*LABEL_NAMES, "choice", "sentiment", "taxonomy")
-_ADDRESS = r"(/data/|/tasks/|\w+://)"
-_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
+_ADDRESS = r"(/data/|/tasks/|/storage-data/|upload/\d+/|[\w-]+://)"
+_BUCKET = r"(?!https?:)[\w-]+://"  # Label Studio takes what follows as the key, unquoted
+# In a setup, `$50K` is a variable and has no escape, so a sign that looks the same stands in.
+_WIDE_DOLLAR = "\N{FULLWIDTH DOLLAR SIGN}"
+_UPLOAD = re.compile(r"(?:^|[/=])upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
 
 
-class Export(NamedTable):
-    """A row for each annotation that was not cancelled."""
+class Export(CellTable):
+    """A row for each annotation that was not cancelled. A task may have several."""
 
     def __init__(self, source: Table, cells: pd.DataFrame) -> None:
-        self.path, self.line_word = source.path, source.line_word
-        self.names, self.cells = list(cells), cells.set_axis(range(cells.shape[1]), axis=1)
-        self.head = pd.DataFrame([self.names])
+        self.tasks = cells.index.tolist()
+        super().__init__(source.path, source.line_word, cells.reset_index(drop=True))
 
-    def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        yield self.cells[list(columns)].astype("string[pyarrow]")
+    def place(self, line: int) -> str:
+        return super().place(self.tasks[line])
 
 
 def as_labels(
-    table: Table, ids: Any, n_samples: int, id_column: str | None, label_column: str | None
+    table: Table, samples: Samples, id_column: str | None, label_column: str | None
 ) -> Table:
-    """An export as a table of the samples' own ids and their labels. Any other table as it is."""
-    if (export := _read_export(table)) is None:
+    """Return an export as a table of the samples' own ids, labels and annotators.
+
+    Any other table is returned as it is.
+    """
+    export = _read_export(table)
+    if export is None:
         return table
-    cells, controls = export
-    id_name, names = _find_ids(table, cells, ids, n_samples, id_column, controls)
+    cells, controls, annotators = export
+    id_name, names = _find_ids(table, cells, samples, id_column, controls)
     control = _find_control(table, cells.drop(columns=id_name), controls, label_column)
     labels = [_label(cell) for cell in cells[control]] if control else ""
-    columns = {id_column or "id": names, label_column or "label": labels}
+    columns = {id_column or "id": names, label_column or "label": labels, "annotator": annotators}
     return Export(table, pd.DataFrame(columns, cells.index))
 
 
-def with_own_ids(table: Table, ids: Any, n_samples: int, id_column: str | None) -> Table:
-    """An export as a table of its tasks' data, by the samples' own ids. Any other as it is."""
-    if (export := _read_export(table)) is None:
+def with_own_ids(table: Table, samples: Samples, id_column: str | None) -> Table:
+    """Return an export as a table of its tasks' data, by the samples' own ids; else `table`."""
+    export = _read_export(table)
+    if export is None:
         return table
-    names = _find_ids(table, export[0], ids, n_samples, id_column, export[1])[1]
-    return Export(table, export[0].assign(**{id_column or "id": names}))
+    cells, controls, _ = export
+    names = _find_ids(table, cells, samples, id_column, controls)[1]
+    return Export(table, cells.assign(**{id_column or "id": names}))
 
 
 def write_tasks(
@@ -103,15 +112,22 @@ def write_tasks(
     """
     if texts is None and image_url is None and all(re.search(IMAGE_SUFFIX, name) for name in ids):
         image_url = LOCAL_FILES
+        if not all("/" in name for name in ids):
+            raise InputError(
+                "Label Studio serves no image that lies directly in its document root. Say where "
+                f"it finds the images: --image-url '{LOCAL_FILES}FOLDER/', or a bucket or a site."
+            )
     if texts is None and image_url is not None:
-        kind, shown = "image", [image_url + quote(name) for name in ids]
+        is_bucket = re.match(_BUCKET, image_url)
+        kind, shown = "image", [image_url + (name if is_bucket else quote(name)) for name in ids]
     else:
         kind, shown = "text", list(ids if texts is None else texts)
     tasks = []
     for name, sample, guess, score in zip(ids, shown, guesses, confidence, strict=True):
         task: dict[str, Any] = {"data": {_OWN_ID: name, kind: sample}}
         if guess:
-            value = {"choices": guess.split(SEPARATOR) if multilabel else [guess]}
+            choice = guess.replace("$", _WIDE_DOLLAR)
+            value = {"choices": choice.split(SEPARATOR) if multilabel else [choice]}
             result = {"from_name": "label", "to_name": "sample", "type": "choices", "value": value}
             model = {"model_version": f"emsl_dist {__version__}", "score": round(float(score), 3)}
             task["predictions"] = [model | {"result": [result]}]
@@ -135,13 +151,13 @@ def _setup(kind: str, choices: Sequence[str], multilabel: bool) -> bytes:
     choice = "multiple" if multilabel else "single"
     control = ElementTree.SubElement(view, "Choices", name="label", toName="sample", choice=choice)
     for name in choices or [_PLACEHOLDER]:
-        ElementTree.SubElement(control, "Choice", value=name)
+        ElementTree.SubElement(control, "Choice", value=name.replace("$", _WIDE_DOLLAR))
     ElementTree.indent(view)
     return ElementTree.tostring(view, "utf-8") + b"\n"
 
 
-def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None] | None:
-    """The annotations with their tasks' data; and which columns are answers, if the file says."""
+def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None, list[str]] | None:
+    """The annotations with their tasks' data, the columns of answers if known, and who answered."""
     if isinstance(table, JsonTable) and "data" in table.names and {*table.names} & _TASK_PARTS:
         return _read_tasks(table)
     for header in table.headers():
@@ -152,17 +168,18 @@ def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None] | None:
             if "was_cancelled" in cells:
                 cells = cells[cells["was_cancelled"].str.lower() != "true"]
             is_kept = ~cells.columns.isin(_BOOKKEEPING) & ~cells.columns.duplicated()
-            return cells.loc[:, is_kept], None
+            return cells.loc[:, is_kept], None, cells["annotator"].tolist()
     return None
 
 
-def _read_tasks(table: JsonTable) -> tuple[pd.DataFrame, list[str]]:
-    rows, lines, controls = [], [], dict[str, None]()
+def _read_tasks(table: JsonTable) -> tuple[pd.DataFrame, list[str], list[str]]:
+    rows, lines, annotators, controls = [], [], [], dict[str, None]()
     for line, task in table.records():
         with reading(table.place(line), KeyError, TypeError, AttributeError):
             data = {name: value_text(value).strip() for name, value in task["data"].items()}
             done = task.get("annotations") or task.get("completions") or []
             done = [a for a in done if not (a.get("was_cancelled") or a.get("skipped"))]
+            done = [a for a in done if not _is_rejected(a)]
             for annotation in [a for a in done if a.get("ground_truth")] or done or [{}]:
                 answers: dict[str, list[Any]] = {}
                 for result in annotation.get("result") or []:
@@ -171,11 +188,21 @@ def _read_tasks(table: JsonTable) -> tuple[pd.DataFrame, list[str]]:
                 controls |= dict.fromkeys(answers)
                 rows.append((data, answers))
                 lines.append(line)
+                who = annotation.get("completed_by")
+                who = who.get("email") or who.get("id") if isinstance(who, dict) else who
+                annotators.append(value_text(who))
     # The data may have a field of an answer's name, which is no answer.
     cells = [
         data | {name: value_text(given.get(name)) for name in controls} for data, given in rows
     ]
-    return pd.DataFrame(cells, lines).fillna(""), list(controls)
+    return pd.DataFrame(cells, lines).fillna(""), list(controls), annotators
+
+
+def _is_rejected(annotation: dict[str, Any]) -> bool:
+    """Whether the last reviewer turned it down, in the editions that have reviews."""
+    reviews = sorted(annotation.get("reviews") or [], key=lambda r: str(r.get("created_at")))
+    is_refused = bool(reviews) and reviews[-1].get("accepted") is False
+    return is_refused or annotation.get("last_action") == "rejected"
 
 
 def _class_names(value: Any) -> list[str]:
@@ -194,7 +221,7 @@ def _label(cell: str) -> str:
     if cell.startswith(("{", "[")):
         with suppress(ValueError, TypeError):
             names = list(dict.fromkeys(_class_names(json.loads(cell))))
-    return SEPARATOR.join(names)
+    return SEPARATOR.join(names).replace(_WIDE_DOLLAR, "$")
 
 
 def _find_control(
@@ -229,8 +256,7 @@ def _find_control(
 def _find_ids(
     table: Table,
     cells: pd.DataFrame,
-    ids: Any,
-    n_samples: int,
+    samples: Samples,
     id_column: str | None,
     controls: list[str] | None,
 ) -> tuple[str, list[str]]:
@@ -251,38 +277,51 @@ def _find_ids(
     first = None
     for column in dict.fromkeys(columns):
         with reading(table.path):
-            names = _own_ids(cells[column].tolist(), ids, n_samples)
-        if (find_rows(names, ids, n_samples) >= 0).any():
+            names = _own_ids(table, cells[column].tolist(), samples)
+        if (samples.rows(table.path, names) >= 0).any():
             return column, names
         first = first or (column, names)
     assert first is not None
     return first
 
 
-def _own_ids(addresses: list[str], ids: Any, n_samples: int) -> list[str]:
+def _own_ids(table: Table, addresses: list[str], samples: Samples) -> list[str]:
     names = np.array([_file_name(address) for address in addresses], object)
-    if ids is None:
+    if samples.ids is None:
         return names.tolist()
-    known = to_arrow(ids)
-    is_id = pd.Series(addresses, dtype="string[pyarrow]").isin(known.to_pandas()).to_numpy()
+    is_id = find_exact_rows(addresses, samples.ids) >= 0
     names[is_id] = np.array(addresses, object)[is_id]
-    is_upload = np.array([bool(_UPLOAD.search(address)) for address in addresses], bool)
-    if (missed := np.flatnonzero(is_upload & (find_rows(names, ids, n_samples) < 0))).size:
-        # On upload, spaces become underscores and most other signs are dropped.
-        uploaded = pc.replace_substring_regex(
-            pc.replace_substring(known, " ", "_"), r"[^-\pL\pN_./]", ""
-        )
-        rows = find_rows(names[missed], uploaded.to_pylist(), n_samples)
-        names[missed[rows >= 0]] = known.take(rows[rows >= 0]).to_pylist()
+    is_upload = np.array([bool(_UPLOAD.search(unquote(address))) for address in addresses], bool)
+    uploads = np.flatnonzero(is_upload & ~is_id)
+    # Every sample is compared as it would be uploaded, so `a b.png` cannot pass for `a_b.png`.
+    uploaded = Samples(_Uploaded(samples.ids, samples.count), samples.count)
+    rows = uploaded.rows(table.path, names[uploads])
+    names[uploads[rows >= 0]] = take_ids(samples.ids, rows[rows >= 0])
     return names.tolist()
+
+
+@dataclass(frozen=True)
+class _Uploaded:
+    """The ids as Label Studio renames files: spaces become underscores, and most signs go."""
+
+    ids: Any
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: slice) -> list[str]:
+        names = np.asarray(self.ids[rows]).tolist()
+        return [re.sub(r"[^-\w./]", "", normalize("NFC", str(n)).replace(" ", "_")) for n in names]
 
 
 def _file_name(address: str) -> str:
     """What a file was called before Label Studio gave it an address."""
     if not re.match(_ADDRESS, address):
         return address
-    if re.match(r"(?!http)\w+://", address):  # a bucket's keys are not quoted
-        return address.split("://", 1)[1]
+    if re.match(_BUCKET, address):
+        upload = re.search(r"/upload/\d+/[0-9a-f]{8}-([^/]+)$", address)
+        return upload[1] if upload else address.split("://", 1)[1]
     url = urlsplit(address)
     query = parse_qs(url.query.replace("+", "%2B"))
     if "fileuri" in query:
@@ -290,5 +329,6 @@ def _file_name(address: str) -> str:
         return _file_name(inner if "://" in inner else base64.urlsafe_b64decode(inner).decode())
     if "local-files" in url.path and "d" in query:
         return query["d"][0]
-    path = unquote(url.path)
-    return upload[1] if (upload := _UPLOAD.search(path)) else path.lstrip("/")
+    path = query["filepath"][0] if "filepath" in query else unquote(url.path)
+    upload = _UPLOAD.search(path)
+    return upload[1] if upload else path.lstrip("/")

@@ -1,59 +1,98 @@
 """Lists of samples, such as a split, and groups of samples, such as patients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from emsl_dist.errors import InputError
+from emsl_dist.io.classes import class_key, may_be_missing
 from emsl_dist.io.files import PathLike
-from emsl_dist.io.ids import find_rows
+from emsl_dist.io.label_columns import find_ids
+from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.io.label_sources import Samples, open_labels
 from emsl_dist.io.label_studio import with_own_ids
-from emsl_dist.io.label_tables import find_ids
 from emsl_dist.io.tables import GROUP_NAMES, ID_NAMES, open_table
 
 
-def read_id_list(path: PathLike) -> list[str]:
-    """The ids in a list with one a line, such as NIH's split lists, or in a table's id column."""
+def read_id_list(path: PathLike, id_column: str | None = None) -> list[str]:
+    """Return the ids in a list with one a line, such as NIH's splits, or in a table's id column."""
     table = open_table(path)
     for header in table.headers():
-        if (column := header.find(*ID_NAMES)) is not None:
+        column = header.find(*filter(None, [id_column]), *ID_NAMES)
+        if column is not None:
             return table.read(header, [column])[column].tolist()
-    return table.read(table.no_header(), [0])[0].tolist()
+    used = [column for column, cells in table.head.items() if (cells != "").any()]
+    if len(used) > 1 and not table.head[used[0]].iloc[0]:
+        raise InputError(
+            f"{path}: the ids may be in the column that has no name, or in another. Give one id "
+            "a line, or name their column id."
+        )
+    return table.read(table.no_header(), used[:1])[used[0]].tolist()
 
 
 def read_groups(
-    paths: Sequence[PathLike],
+    sources: Sequence[Any],
     ids: Any,
     n_samples: int,
-    *,
-    id_column: str | None = None,
-    group_column: str | None = None,
+    options: LabelOptions | None = None,
+    **keywords: Any,
 ) -> np.ndarray | None:
-    """A group code for each sample, from the tables' patient column; None if they have none.
+    """Return a group code for each sample, from the tables' patient column; None if they have none.
 
-    A sample that the tables put in no group forms a group of its own.
+    `keywords` override `options`.
     """
-    parts = []
-    for path in paths:
-        table = with_own_ids(open_table(path), ids, n_samples, id_column)
-        for header in table.headers():
-            group_at = header.find(*([group_column] if group_column else GROUP_NAMES))
-            id_at = None if group_at is None else find_ids(table, header, id_column)
-            if id_at is not None and group_at is not None and id_at != group_at:
-                parts.append(
-                    table.read(header, [id_at, group_at]).set_axis(["id", "group"], axis=1)
-                )
-                break
-    if paths and group_column and not parts:
-        raise open_table(paths[0]).missing_columns(
-            f"ids and the column {group_column!r}", "Name the column of patients."
-        )
-    if not parts:
+    options = replace(options or LabelOptions(), **keywords)
+    if options.no_groups:
         return None
-    entries = pd.concat(parts)
-    rows = find_rows(entries["id"], ids, n_samples)
-    is_known = (rows >= 0) & (entries["group"] != "").to_numpy(bool)
+    samples = Samples(ids, n_samples)
+    parts = [_read_memberships(source, samples, options) for source in sources]
+    if sources and options.group_column and all(part is None for part in parts):
+        raise open_labels(sources[0], samples).missing_columns(
+            f"ids and the column {options.group_column!r}", "Name the column of patients."
+        )
+    return group_codes(
+        {row: name for part in parts for row, name in (part or {}).items()}, n_samples
+    )
+
+
+def read_memberships(
+    source: Any, ids: Any, n_samples: int, options: LabelOptions | None = None
+) -> dict[int, str]:
+    """Return the name of the group of each row that a table puts in one, labelled or not."""
+    options, samples = options or LabelOptions(), Samples(ids, n_samples)
+    memberships = {} if options.no_groups else _read_memberships(source, samples, options)
+    if memberships is None and options.group_column:
+        raise open_labels(source, samples).missing_columns(
+            f"ids and the column {options.group_column!r}", "Name the column of patients."
+        )
+    return memberships or {}
+
+
+def group_codes(memberships: Mapping[int, str], n_samples: int) -> np.ndarray | None:
+    """Return a code for each sample, or None with no groups. One in no group forms its own."""
+    if not memberships:
+        return None
     groups = np.arange(n_samples)
-    groups[rows[is_known]] = n_samples + pd.factorize(entries["group"])[0][is_known]
+    codes = pd.factorize(np.array(list(memberships.values()), object))[0]
+    groups[list(memberships)] = n_samples + codes
     return np.unique(groups, return_inverse=True)[1]
+
+
+def _read_memberships(
+    source: Any, samples: Samples, options: LabelOptions
+) -> dict[int, str] | None:
+    table = with_own_ids(open_labels(source, samples), samples, options.id_column)
+    for header in table.headers():
+        group_at = header.find(*([options.group_column] if options.group_column else GROUP_NAMES))
+        id_at = None if group_at is None else find_ids(table, header, options.id_column)
+        if id_at is not None and group_at is not None and id_at != group_at:
+            cells = table.read(header, [id_at, group_at])
+            rows = samples.rows(table.path, cells[id_at])
+            groups = cells[group_at][rows >= 0]
+            names = {c: class_key(c, True) for c in groups.unique() if not may_be_missing(c)}
+            pairs = zip(rows[rows >= 0].tolist(), groups.tolist(), strict=True)
+            return {row: names[cell] for row, cell in pairs if cell in names}
+    return None

@@ -1,0 +1,38 @@
+"""From tables of labels to the seeds of a fit."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from emsl_dist.errors import StoreError
+from emsl_dist.io.files import PathLike
+from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.io.labels import Labels, read_labels
+from emsl_dist.io.lists import read_groups
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.solution import Solution, solution_names
+
+
+def options_for_store(
+    options: LabelOptions, store: GraphStore | PathLike, solution: str = "latest"
+) -> LabelOptions:
+    """Return `options` with the store's feature names and its fits, `solution` first."""
+    earlier, feature_names = [], options.feature_names
+    with suppress(StoreError):  # it may not be built yet, and its users say if it is damaged
+        store = store if isinstance(store, GraphStore) else GraphStore.open(store)
+        feature_names = (store.manifest["settings"] or {}).get("column_names") or feature_names
+        for name in sorted(solution_names(store), key=lambda name: name != solution):
+            fit = Solution.open(store, name)
+            earlier.append((fit.classes, fit.multilabel))
+    return replace(options, earlier=earlier, feature_names=feature_names)
+
+
+def read_seeds(
+    sources: Sequence[Any], ids: Any, n_samples: int, options: LabelOptions
+) -> tuple[Labels, Seeds]:
+    """Return the tables' labels, and the same as seeds with the samples' groups."""
+    labels = read_labels(sources, ids, n_samples, options)
+    groups = read_groups(sources, ids, n_samples, options)
+    return labels, Seeds(labels.rows, labels.values, len(labels.classes), groups)
