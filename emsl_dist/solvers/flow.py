@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.limits import MAX_INNER_ITERATIONS, MAX_ROWS, check_choice, check_count, check_number
 from emsl_dist.runtime import backend
 from emsl_dist.runtime.arrays import BlockArray, Field
 from emsl_dist.runtime.block import Block
@@ -36,8 +36,8 @@ class FlowSettings:
     def __post_init__(self) -> None:
         check_choice("balance", self.balance, BALANCES)
         check_number("dt", self.dt, 0)
-        check_count("max_iter", self.max_iter, 0)
-        check_count("inner_iter", self.inner_iter)
+        check_count("max_iter", self.max_iter, 0, most=MAX_ROWS)
+        check_count("inner_iter", self.inner_iter, most=MAX_INNER_ITERATIONS)
         check_number("tol", self.tol, 0, or_equal=True)
 
 

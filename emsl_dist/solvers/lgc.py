@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from emsl_dist.limits import check_count, check_number
+from emsl_dist.limits import MAX_ROWS, check_count, check_number
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
@@ -27,7 +27,7 @@ class LGCSettings:
     def __post_init__(self) -> None:
         check_number("alpha", self.alpha, 0, 1)
         check_number("tol", self.tol, 0, or_equal=True)
-        check_count("max_iter", self.max_iter)
+        check_count("max_iter", self.max_iter, most=MAX_ROWS)
 
 
 def spread(

@@ -43,6 +43,7 @@ class Report:
     caution: str = ""  # a reason not to rely on the result
     trust: dict[str, float] = field(default_factory=dict)  # the weight of each source of evidence
     thresholds: list[float] | None = None  # for each finding, if not 0.5
+    undecided: list[int] = field(default_factory=list)  # findings that are unknown unless given
     accuracy: float | None = None  # an estimate for the unlabelled rows
     n_rejected: int = 0  # novel rows that were given no label
     shortlisted: bool = False  # whether each row has scores for only its best few classes

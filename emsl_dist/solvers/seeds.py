@@ -8,7 +8,7 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 
 UNLABELLED = -1
-N_BUCKETS = N_LANES = 32
+N_BUCKETS = 32
 
 
 @dataclass(frozen=True)

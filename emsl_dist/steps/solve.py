@@ -147,11 +147,10 @@ def announce(report: Report) -> None:
         logger.info(
             "%s samples seem to be of no labelled class, and get none.", f"{report.n_rejected:,}"
         )
-    n_undecided = np.sum(report.model.get("undecided", 0))
-    if n_undecided:
+    if report.undecided:
         logger.info(
             "%d of the findings stay unknown until labels show them both present and absent.",
-            n_undecided,
+            len(report.undecided),
         )
     if report.caution:
         warnings.warn(report.caution, stacklevel=2)
@@ -176,6 +175,3 @@ def announce(report: Report) -> None:
             ConvergenceWarning,
             stacklevel=2,
         )
-
-
-needs_lanes = needs_shortlists

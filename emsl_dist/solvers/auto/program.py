@@ -44,6 +44,8 @@ def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> 
     if settings.score_novelty or settings.reject_novel:
         novelty = score_novelty(team, seeds.unfolded())
         outcome.novelty = novelty.scores
+        outcome.report.model |= novelty.model
+        outcome.report.model["rejects_novel"] = np.array([settings.reject_novel], np.int8)
         if settings.reject_novel:
             team.each(lambda b: outcome.label[b].__setitem__(novelty.is_novel[b], UNLABELLED))
             outcome.report.n_rejected = novelty.n_novel

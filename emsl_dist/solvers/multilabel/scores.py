@@ -39,6 +39,6 @@ def publish_findings(team: Team, seeds: Seeds, probabilities: Values, report: Re
         return np.array([np.sum(~reached[block]), np.sum(label[guessed]), *guessed.sum(axis=0)])
 
     report.n_unreached, n_found, *n_guessed = team.sum(finish).tolist()
-    report.model["undecided"] = is_undecided.astype(np.int8)
+    report.undecided = np.flatnonzero(is_undecided).tolist()
     report.caution = scarcity_warning(n_found, seeds.prevalence @ n_guessed) or ""
     return outcome

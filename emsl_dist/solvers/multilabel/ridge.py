@@ -1,3 +1,0 @@
-from emsl_dist.solvers.ridge import tamed
-
-__all__ = ["tamed"]
