@@ -23,7 +23,7 @@ from emsl_dist.estimators.targets import decode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.induction import Attachment, attach
 from emsl_dist.graph.reading import open_source
-from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.limits import MAX_HOPS, MAX_ROWS, check_choice, check_count, check_number
 from emsl_dist.prediction import FitInMemory, Predicted, predict
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
@@ -101,9 +101,9 @@ class ActiveLearner:
         check_number("guidance", guidance, 0, 12, or_equal=True)
         check_number("exploration", exploration, 0, 1, or_equal=True)
         if n_candidates not in ("auto", None):
-            check_count('n_candidates, if not "auto" or None,', n_candidates)
+            check_count('n_candidates, if not "auto" or None,', n_candidates, most=MAX_ROWS)
         if hops is not None:
-            check_count("hops, if not None,", hops)
+            check_count("hops, if not None,", hops, most=MAX_HOPS)
         self.graph = graph if isinstance(graph, Graph) else build_graph(graph, client=client)
         self.strategy = strategy
         self.n_candidates = n_candidates
@@ -123,7 +123,7 @@ class ActiveLearner:
         A set of exact copies is asked about once. Rows in `pending` or `skip` are left out, and
         the choice counts on labels for those that are pending, such as another person's questions.
         """
-        check_count("n", n, 0)
+        check_count("n", n, 0, MAX_ROWS)
         n_rows, labelled = self.graph.n_samples, self._ledger.seeds.rows
         pending, skip = (self._checked_rows(rows, n_rows) for rows in (pending, skip))
         copies = self._copies = self._copies or Copies(*self.graph.store.read_copies())
@@ -200,7 +200,7 @@ class ActiveLearner:
     @_exclusive
     def nearest_labelled(self, rows: Any, k: int = 5) -> np.ndarray:
         """For each of a few rows, the k nearest other rows with a label; -1 if there are fewer."""
-        check_count("k", k)
+        check_count("k", k, most=MAX_ROWS)
         rows = self._checked_rows(rows, self.graph.n_samples)
         if not len(rows):
             return np.empty((0, k), np.int64)

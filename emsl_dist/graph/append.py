@@ -52,7 +52,7 @@ def append_rows(
     keep: int = KEPT_VERSIONS,
 ) -> GraphStore:
     """The store's next version. Its `keep` latest earlier versions stay readable."""
-    check_count("keep", keep, 0)
+    check_count("keep", keep, 0, MAX_ROWS)
     check_appendable(store, source, ids)
     order = column_order(store, source)
     if order is not None:

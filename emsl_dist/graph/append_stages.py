@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from emsl_dist.graph.assembly import ENTRY, assemble
-from emsl_dist.graph.compatibility import Unseen, check_lengths
+from emsl_dist.graph.compatibility import Unseen, check_directions, check_lengths
 from emsl_dist.graph.copies import Scales, row_digests
 from emsl_dist.graph.plan import Arrivals, Plan, key_of, read_cells, records_of, row_and_block
 from emsl_dist.graph.recall import EVERY_CELL
@@ -29,6 +29,8 @@ def check_chunk(
     """Check a chunk of new rows. Returns its checksum and its `Unseen.counts`."""
     rows = finite_rows(chunk, first_row, name)
     check_lengths(rows, reduction, name)
+    if first_row == 0:
+        check_directions(rows, reduction, name)
     return zlib.crc32(row_digests(rows).data), Unseen.among(rows, reduction, n_built).counts()
 
 

@@ -28,7 +28,14 @@ from emsl_dist.graph.plan import Arrivals, Plan, row_and_block
 from emsl_dist.graph.reduction import KEPT_COMPONENTS, METRICS, Reduction, fit_reduction
 from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.source import Source
-from emsl_dist.limits import MAX_COLUMNS, MAX_NEIGHBORS, check_choice, check_count
+from emsl_dist.limits import (
+    MAX_BLOCKS,
+    MAX_COLUMNS,
+    MAX_NEIGHBORS,
+    check_blocks,
+    check_choice,
+    check_count,
+)
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.store.graph_store import GraphStore, StoreWriter
@@ -65,7 +72,7 @@ class GraphSettings:
                 "n_components, if not 'auto' or None,", self.n_components, most=MAX_COMPONENTS
             )
         if self.n_blocks is not None:
-            check_count("n_blocks", self.n_blocks, most=partition.MAX_BLOCKS)
+            check_count("n_blocks", self.n_blocks, most=MAX_BLOCKS)
 
     def as_json(self) -> dict[str, Any]:
         return {k: int(v) if isinstance(v, np.integer) else v for k, v in asdict(self).items()}
@@ -86,6 +93,8 @@ def build_store(
     """Build on the client's workers, or on threads if it is None."""
     if source.n_rows < 2:
         raise InputError(f"{source.name} has 1 sample, and a graph needs at least 2.")
+    if settings.n_blocks is not None:
+        check_blocks(settings.n_blocks, source.n_rows)
     if settings.n_components is None and source.n_columns > MAX_COLUMNS:
         raise InputError(
             f"{source.name} has {source.n_columns:,} columns, and at most {MAX_COLUMNS:,} can be "

@@ -6,6 +6,7 @@ _LEAST_VALUES = 20
 _WILD_FACTOR = 20
 # More different values than a row has neighbours may be a rare class, unless they lie absurdly far.
 _MOST_WILD_VALUES, _ABSURD_FACTOR = 10, 10_000
+_SHARED_FACTOR, _LEAST_SHARING = 3, 8  # how alike, and how many, columns of one unit are
 _LEAST_POSITIVE_SHARE = 0.8  # or the logarithm would do little but split the zeros from the rest
 _LEAST_SKEW = 10  # which a log-normal column reaches when its logarithm has a deviation of 1
 
@@ -15,7 +16,8 @@ def usual_ranges(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Usual values end where the next is 20 times as far out, as a fill value is. A long tail has no
     such gap, and a far cluster has many values beyond it. A column that hardly varies is given the
-    widest reach of the others.
+    widest reach of the others. Where most columns share one range, as pixels do, no value within
+    that range is wild, even in a column that is otherwise nearly constant.
     """
     columns = np.sort(sample.T.astype(np.promote_types(sample.dtype, np.float32), order="C"))
     medians = columns[:, len(sample) // 2].copy()
@@ -30,8 +32,18 @@ def usual_ranges(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_end &= np.arange(tail.shape[1])[::-1] <= n_varying[:, None] // 10
     reach = tail[np.arange(len(tail)), is_end.argmax(axis=1)].astype(np.float64)
     is_known = n_varying >= _LEAST_VALUES
-    widest = reach[is_known].max() if is_known.any() else np.inf
-    return medians.astype(np.float64), np.where(is_known, reach, widest)
+    if not is_known.any():
+        return medians.astype(np.float64), np.full(len(reach), np.inf)
+    least = _SHARED_FACTOR * _shared_reach(reach[is_known]) / _WILD_FACTOR
+    reach = np.where(is_known, np.maximum(reach, least), reach[is_known].max())
+    return medians.astype(np.float64), reach
+
+
+def _shared_reach(reach: np.ndarray) -> float:
+    """Return the reach that most columns have, or 0 if they seem to be in different units."""
+    usual = float(np.median(reach))
+    n_alike = np.sum((reach > usual / _SHARED_FACTOR) & (reach < usual * _SHARED_FACTOR))
+    return usual if n_alike >= max(_LEAST_SHARING, len(reach) / 2) else 0.0
 
 
 def wild_cells(rows: np.ndarray, medians: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, ...]:

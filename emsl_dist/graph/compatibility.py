@@ -14,8 +14,11 @@ REBUILD = "Build a new graph from all the features, with `emsl graph` or build_g
 _NEAR_UNIT = 2 / 3, 3 / 2  # lengths that rounding, noise or averaging may give to unit rows
 # A column is new, and not merely rare, if the build's sample should have met it this often.
 _EXPECTED_USES, _LEAST_USES, _MOST_SAMPLED_ROWS = 5, 3, 50_000
-_FOREIGN_WEIGHT = 1 / 3  # of a row's weight, in new columns
+_FOREIGN_COLUMNS, _FOREIGN_WEIGHT = 2, 1 / 3  # a foreign row's new columns, and their share of it
 _FOREIGN_ROWS, _FOREIGN_SHARE = 5, 0.01
+_EXAMINED_ROWS, _EXAMINED_VALUES = 1000, 2**22
+_CLEAR_FACTOR = 3  # times the most variance that noise would give a direction
+_LEAST_EXPLAINED = 0.8
 
 
 def check_compatible(store: GraphStore, source: Source) -> None:
@@ -86,7 +89,7 @@ class Unseen(NamedTuple):
     """Rows that rest on columns which the graph's reduction drops, as unseen words do."""
 
     is_foreign: np.ndarray  # much of the row lies in such columns that are common in the new rows
-    is_lost: np.ndarray  # either that, or nothing else is in it
+    is_lost: np.ndarray  # all of it lies in dropped columns
 
     @classmethod
     def among(cls, rows: Any, reduction: Reduction, n_built: int) -> Self:
@@ -103,8 +106,9 @@ class Unseen(NamedTuple):
         kept_scale[dropped] = 0
         kept, new = weights @ kept_scale, weights[:, dropped] @ (scale[dropped] * is_new)
         unseen = cls(*np.zeros((2, n_rows), bool))
-        unseen.is_foreign[touched] = new > _FOREIGN_WEIGHT * (kept + new)
-        unseen.is_lost[touched] = unseen.is_foreign[touched] | (kept == 0)
+        has_several = (outside[touched] != 0) @ is_new.astype(int) >= _FOREIGN_COLUMNS
+        unseen.is_foreign[touched] = has_several & (new > _FOREIGN_WEIGHT * (kept + new))
+        unseen.is_lost[touched] = kept == 0
         return unseen
 
     def counts(self) -> np.ndarray:
@@ -118,6 +122,33 @@ def check_unseen(counts: np.ndarray, name: str, fewest_lost: int = _FOREIGN_ROWS
     is_new_subject = n_foreign >= max(_FOREIGN_ROWS, _FOREIGN_SHARE * n_rows)
     if is_new_subject or n_lost >= max(fewest_lost, n_rows / 2):
         raise InputError(
-            f"{n_lost:,} of {n_rows:,} rows of {name} rest on words, or other columns, that the "
-            f"graph's features hardly used, so it cannot tell them apart. {REBUILD}"
+            f"{max(n_foreign, n_lost):,} of {n_rows:,} rows of {name} rest on words, or other "
+            f"columns, that the graph's features hardly used, so it cannot tell them apart. "
+            + REBUILD
+        )
+
+
+def check_directions(rows: Any, reduction: Reduction, name: str) -> None:
+    """Refuse dense rows that differ most in a direction which the graph's projection drops."""
+    if sp.issparse(rows) or reduction.columns.size or not reduction.components.size:
+        return
+    most = min(_EXAMINED_ROWS, _EXAMINED_VALUES // rows.shape[1])
+    scaled = reduction.scaled(rows[:: -(-len(rows) // most)]).astype(np.float64)
+    n_rows, n_columns = scaled.shape
+    n_free = n_rows - 1 - reduction.n_searched
+    if n_free < reduction.n_searched // 2 + 1:
+        return
+    scaled -= scaled.mean(axis=0)
+    variances, axes = np.linalg.eigh(scaled @ scaled.T)
+    by_chance = variances.sum() * (n_rows**-0.5 + n_columns**-0.5) ** 2  # Marchenko and Pastur
+    # A direction of a few outlying rows is no structure that labels could follow.
+    is_widespread = np.sum(axes[:, -1] ** 4) < 1 / 10
+    if variances[-1] <= _CLEAR_FACTOR * by_chance or not is_widespread:
+        return
+    searched = scaled @ reduction.components[:, : reduction.n_searched]
+    rest = axes[:, -1] - searched @ np.linalg.lstsq(searched, axes[:, -1], rcond=1e-4)[0]
+    if 1 - (rest @ rest) * (n_rows - 1) / n_free < _LEAST_EXPLAINED:  # the adjusted R²
+        raise InputError(
+            f"The rows of {name} differ most in a way that the graph's features did not, so its "
+            f"reduction cannot tell them apart. {REBUILD}"
         )

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph.assembly import ENTRY, assemble
-from emsl_dist.graph.partition import MAX_BLOCKS, Capacity, choose_n_blocks, cut
-from emsl_dist.limits import check_count
+from emsl_dist.graph.partition import Capacity, choose_n_blocks, cut
+from emsl_dist.limits import check_blocks
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.store.graph_store import GraphStore, StoreWriter
 
@@ -23,7 +23,8 @@ def store_matrix(
     if n_blocks is None:
         capacity = Capacity.of(resolve_client(None))
         n_blocks = choose_n_blocks(n_rows, weights.nnz // n_rows // 2 + 1, 0, capacity)
-    check_count("n_blocks", n_blocks, most=MAX_BLOCKS)
+    else:
+        check_blocks(n_blocks, n_rows)
     digest = hashlib.sha256(str(n_blocks).encode())
     for part in (weights.indptr, weights.indices, weights.data):
         digest.update(part.tobytes())

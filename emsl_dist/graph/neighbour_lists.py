@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph.weights import edge_weights
-from emsl_dist.limits import check_count
+from emsl_dist.limits import MAX_ROWS, check_count
 
 _ROUNDING = 1e-4  # how far below 0, beside the largest distance, rounding may have put one
 
@@ -17,7 +17,7 @@ def weigh_lists(
 ) -> sp.csr_array:
     """The directed weight of each choice."""
     if n_neighbors is not None:
-        check_count("n_neighbors", n_neighbors)
+        check_count("n_neighbors", n_neighbors, most=MAX_ROWS)
     n_rows, rows, others, lengths = _choices(indices, distances)
     if np.isnan(lengths).any() or lengths.min(initial=0) < -_ROUNDING * lengths.max(initial=0):
         raise InputError("distances must be numbers of 0 or more.")

@@ -14,13 +14,13 @@ from distributed import Client
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph.cells import ROWS_PER_CELL
+from emsl_dist.limits import MAX_BLOCKS
 from emsl_dist.runtime.cluster import local_threads
 from emsl_dist.runtime.internals import MEMORY_LIMIT
 from emsl_dist.runtime.layout import working_bytes
 from emsl_dist.runtime.roster import Roster
 
 LINKED_CELLS = 5
-MAX_BLOCKS = 2**14
 _LINKING_ROWS, _LINKING_ROWS_PER_CELL = 2**17, 12
 _LEAST_CELLS_PER_BLOCK = 16
 _CACHE_FRIENDLY_ROWS = 36_000

@@ -134,9 +134,9 @@ def _place_chunk(chunk: Any, first_row: int, placer: _Placer) -> Any:
     for block in blocks if store.has("copies") and is_apart.any() else ():
         in_set[_link_near_copies(links, queries, leaders, placer, block)] = True
     is_copy, others = is_exact | in_set, np.flatnonzero(~is_exact & ~in_set)
-    k = store.manifest["settings"]["n_neighbors"]
-    radius = radii(found.distances[:, :k])
-    is_copy[others] = _link_neighbours(links, others, found, radius, k)
+    radius = radii(found.distances[:, :-1])
+    # In format 1 every copy is searched, and so has a vote of its own.
+    is_copy[others] = _link_neighbours(links, others, found, radius, store.has("copies"))
 
     rows, weights = links.table(len(queries))
     views = _views(placer, features, radius, rows, blocks)
@@ -211,13 +211,15 @@ def _link_near_copies(
 
 
 def _link_neighbours(
-    links: _Links, samples: np.ndarray, found: Neighbours, radius: np.ndarray, k: int
+    links: _Links, samples: np.ndarray, found: Neighbours, radius: np.ndarray, finds_copies: bool
 ) -> np.ndarray:
     """Link samples to their k nearest. Returns which nearly equal some, and take only those."""
+    k = found.keys.shape[1] - 1
     distances, keys = found.distances[samples], found.keys[samples, :k]
     node_radii = keys.astype(np.uint32).view(np.float32)
     weights = edge_weights(distances[:, :k], radius[samples, None], node_radii)
     is_gap = (distances[:, :-1] < distances[:, 1:] / _ROW_GAP) & np.isfinite(distances[:, 1:])
+    is_gap &= finds_copies
     is_beyond = np.cumsum(is_gap, axis=1) > is_gap
     weights[(keys < 0) | is_beyond] = 0
     links.add(samples, keys >> 32, weights)

@@ -93,13 +93,17 @@ class Reduction:
         return rows[:, self.columns].astype(np.float32)
 
     def _project(self, rows: np.ndarray) -> np.ndarray:
+        scaled = self.scaled(rows)
+        return scaled @ self.components if self.components.size else scaled
+
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        """Return dense rows as they are just before the projection."""
         ranges = self.medians, self.reach
         rows = _prepared(rows, self.take_root, self.unit_input, ranges, self.knees)
         rows -= self.offset.astype(rows.dtype)
         rows *= self.scale.astype(rows.dtype)
         # An outlier that the sample missed must not overflow a squared distance.
-        reduced = np.clip(rows, -1e12, 1e12, out=rows).astype(np.float32, copy=False)
-        return reduced @ self.components if self.components.size else reduced
+        return np.clip(rows, -1e12, 1e12, out=rows).astype(np.float32, copy=False)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: np.atleast_1d(value) for name, value in vars(self).items()}

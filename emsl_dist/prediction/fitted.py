@@ -85,6 +85,6 @@ class StoredFit:
         per_row = {
             name: solution.take_per_row(name, rows)
             for name in ("label", "novelty")
-            if name in getattr(solution, "per_row_receipts", ())
+            if name in solution.per_row_receipts
         }
         return RowResults(scores, **per_row)

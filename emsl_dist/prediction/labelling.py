@@ -63,6 +63,7 @@ class _Labeller:
         labels[placement.is_lost] = UNLABELLED
         if known.label is not None:
             is_unknown = placement.weights @ (known.label == UNLABELLED) > 0.5
+            is_unknown |= (model.get("undecided", 0) > 0) & ~placement.is_copy[:, None]
             labels[is_unknown] = UNLABELLED
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
         if novel is not None and np.any(model.get("rejects_novel")):

@@ -4,11 +4,13 @@ import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.copies import copies_of_labels
 from emsl_dist.solvers.outcome import HeldOut, Outcome
 from emsl_dist.solvers.seeds import Seeds
 
 _CORRECTION = 0.5  # confidence tracks accuracy only roughly, so its difference counts in part
 _LEAST_JUDGED = 0.5
+_ASSUMED_AGREEING = 2  # copies of a label share it, until labels that disagree show otherwise
 
 
 def estimate_accuracy(
@@ -17,23 +19,29 @@ def estimate_accuracy(
     """The held-out accuracy, moved by how much more confident the fit is of the unlabelled rows.
 
     A class's only label counts as a miss. In a random sample, the share of such labels estimates
-    that of the rows whose class has none (Good and Turing).
+    that of the rows whose class has none (Good and Turing). Copies of labelled rows are counted
+    apart, by how well the labels within a set agree: the folds hold a set out whole.
     """
     judged = held_out.judged
     if judged.mean() < _LEAST_JUDGED:
         return None
 
     def totals(block: Block) -> np.ndarray:
+        is_copy, is_right = copies_of_labels(block, seeds)
         counted = outcome.reached[block].copy()
         counted[block.locate(seeds.rows)[1]] = False
-        best = outcome.scores[block].max(axis=1)
-        return np.array([best[counted].sum(dtype=np.float64), counted.sum()])
+        best = outcome.scores[block].max(axis=1)[counted & ~is_copy]
+        of_copies = np.sum(counted & is_copy), is_right.sum(), len(is_right)
+        return np.array([best.sum(dtype=np.float64), len(best), *of_copies])
 
     chances = held_out.probabilities[judged]
     accuracy = np.mean(chances.argmax(axis=1) == held_out.values[judged])
-    confidence, n_reached = team.sum(totals)
+    confidence, n_others, n_copies, n_agreeing, n_compared = team.sum(totals)
+    if n_others:
+        accuracy += _CORRECTION * (confidence / n_others - chances.max(axis=1).mean())
+    accuracy = np.clip(accuracy, 0, 1) * judged.mean()
+    agreement = (n_agreeing + _ASSUMED_AGREEING) / (n_compared + _ASSUMED_AGREEING)
     n_unlabelled = team.n_rows - len(seeds.rows)
-    if n_reached:
-        accuracy += _CORRECTION * (confidence / n_reached - chances.max(axis=1).mean())
-    share_reached = n_reached / n_unlabelled if n_unlabelled else 1
-    return float(np.clip(accuracy, 0, 1) * judged.mean() * share_reached)
+    if not n_unlabelled:
+        return float(accuracy)
+    return float((accuracy * n_others + agreement * n_copies) / n_unlabelled)
