@@ -18,7 +18,9 @@ def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATU
     )
     group = parser.add_argument_group("reading features")
     group.add_argument(
-        "--feature-id-column", metavar="NAME", help="the features' column of ids (default: id)"
+        "--feature-id-column",
+        metavar="NAME",
+        help="the features' column of ids, or none for row numbers (default: id)",
     )
     group.add_argument(
         "--feature-columns",
@@ -45,4 +47,5 @@ def features_from_args(
         columns=args.feature_columns,
         impute=args.impute,
         like=like,
+        likely_id=getattr(args, "id_column", None),
     )

@@ -1,7 +1,6 @@
 """Open features in any accepted form, for a new graph or as a stored graph's were read."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,8 +17,12 @@ from emsl_dist.io.features.arrays import origin_of
 from emsl_dist.io.features.frames import NAME, is_frame, to_pandas
 from emsl_dist.io.features.missing import IMPUTATIONS, filled, typical_values
 from emsl_dist.io.ids import TEXT, check_ids
+from emsl_dist.io.parquet_folders import UNNAMED_INDEX
+from emsl_dist.io.tables import ROW_NUMBERS, Header
 from emsl_dist.limits import check_choice
 from emsl_dist.store.graph_store import GraphStore
+
+_MOST_NOTED_COLUMNS = 1000
 
 
 def open_source(
@@ -30,11 +33,12 @@ def open_source(
     impute: str | None = None,
     like: GraphStore | None = None,
     client: Client | None = None,
+    likely_id: str | None = None,
 ) -> tuple[Source, np.ndarray | None]:
     """Features in any accepted form, and the ids that came with them.
 
     New samples are read `like` those of a graph: from the same columns, with the same values in
-    their gaps.
+    their gaps. `likely_id` names the column of ids if the table has it, as the labels' column does.
     """
     if impute is not None:
         check_choice("impute", impute, IMPUTATIONS)
@@ -42,14 +46,24 @@ def open_source(
     earlier = like.manifest["settings"] or {} if like else {}
     fill = earlier.get("reading", {}).get("fill")
     wanted = [columns] if isinstance(columns, str) else () if columns is None else columns
-    request = Request(id_column, tuple(map(str, wanted)), bool(impute or fill), _precedent(like))
+    precedent = _precedent(like) if like else Precedent(likely_id)
+    request = Request(id_column, tuple(map(str, wanted)), bool(impute or fill), precedent)
     if is_frame(X) and _took_every_column(earlier) and len(X.columns) == request.precedent.width:
         X = X.values
     features = _features(X, request, client)
     name = os.fspath(X) if isinstance(X, str | os.PathLike) else NAME
+    used = features.columns
+    lacks_ids = id_column not in (None, ROW_NUMBERS) and features.ids is None
+    if not used.features and (request.columns or lacks_ids):
+        raise InputError(
+            f"{name}: an array's columns have no names. Leave out --feature-id-column and "
+            "--feature-columns (in Python, id_column and feature_columns)."
+        )
+    _check_names(name, used.features, precedent.columns)
     notes = {
-        "id_column": id_column,
-        "columns": features.columns if all(features.columns) and not features.names else None,
+        "id_column": id_column or (used.ids if used.ids != UNNAMED_INDEX else None),
+        "columns": list(used.features) if all(used.features) and not features.names else None,
+        "other_columns": list(used.others[:_MOST_NOTED_COLUMNS]),
         "origin": features.origin,
     }
     reading = {key: value for key, value in notes.items() if value}
@@ -60,6 +74,19 @@ def open_source(
         array = filled(source.array, fill)
         source = Source(array, name, digest, features.names, reading | {"fill": fill})
     return source, features.ids
+
+
+def check_id_column(store: GraphStore, name: str | None) -> None:
+    """Refuse labels that go by a column which the graph's features had, but not as their ids."""
+    settings = store.manifest["settings"] or {}
+    reading = settings.get("reading", {})
+    unused = [*settings.get("column_names", ()), *reading.get("other_columns", ())]
+    if name and not name.isdecimal() and Header(0, unused).find(name) is not None:
+        ids = "other ids" if store.manifest["ids"] else "row numbers"
+        raise InputError(
+            f"The labels go by {name!r}. The graph's features had that column too, but its samples "
+            f"go by {ids}. Build the graph again with --feature-id-column {name!r}."
+        )
 
 
 def checked_ids(ids: Any, n_rows: int) -> np.ndarray:
@@ -77,16 +104,22 @@ def _features(X: Any, request: Request, client: Client | None) -> Features:
         return read_features(X, request)
     if is_frame(X):
         return frame_features(X, request, client)
-    if request.id_column or request.columns:
-        warnings.warn(
-            "An array's columns have no names, so id_column and feature_columns are ignored.",
-            stacklevel=4,
+    return Features(X, None, None, origin=origin_of(X) if isinstance(X, zarr.Array) else {})
+
+
+def _check_names(name: str, found: Sequence[str], expected: Sequence[str]) -> None:
+    """Columns never go by position while their names say otherwise. A lone vector has no order."""
+    names = {column.casefold() for column in found}
+    missing = [column for column in expected if column.casefold() not in names]
+    if missing and len(expected) > 1 and len(found) > 1 and all(found):
+        raise InputError(
+            f"{name} has no column {missing[0]!r}, as the graph's features had. Give its columns "
+            "the same names."
         )
-    return Features(X, None, None, [], origin_of(X) if isinstance(X, zarr.Array) else {})
 
 
-def _precedent(store: GraphStore | None) -> Precedent:
-    if store is None or not (settings := store.manifest["settings"]):
+def _precedent(store: GraphStore) -> Precedent:
+    if not (settings := store.manifest["settings"]):
         return Precedent()
     reading = settings.get("reading", {})
     columns = reading.get("columns") or settings["column_names"]

@@ -1,6 +1,5 @@
 """A table's cells as tidy text."""
 
-import itertools
 import json
 import uuid
 
@@ -19,36 +18,34 @@ def all_cells(frame: pd.DataFrame) -> pa.ChunkedArray:
     return pa.chunked_array(chunks, pa.large_string())
 
 
-def padded(rows: dict[int, list[str]]) -> pd.DataFrame:
-    columns = itertools.zip_longest(*rows.values(), fillvalue="")
-    return pd.DataFrame(dict(enumerate(columns)), index=list(rows))
+def tidy(cells: pa.Array, escaped: bool = True) -> pa.Array:
+    """Strip the cells. If they are `escaped`, as in text files, undo the guard against formulas.
 
-
-def tidy(frame: pd.DataFrame, escaped: bool = True) -> pd.DataFrame:
-    """Strip the cells, undo the guard against formulas, and drop the blank rows."""
-    cells = _stripped(all_cells(frame))
+    There, a database's `\\N` is empty too.
+    """
+    cells = _stripped(cells)
     if escaped and pc.any(pc.starts_with(cells, "'")).as_py():
         cells = pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
-    is_filled = pc.not_equal(cells, "").to_numpy().reshape(frame.shape, order="F").any(axis=1)
-    columns = {
-        column: pd.arrays.ArrowStringArray(cells.slice(at * len(frame), len(frame)))
-        for at, column in enumerate(frame)
-    }
-    result = pd.DataFrame(columns, index=frame.index, copy=False)
-    return result if is_filled.all() else result[is_filled]
+    if escaped and pc.any(is_null := pc.equal(cells, r"\N")).as_py():
+        cells = pc.if_else(is_null, "", cells)
+    return cells
 
 
 def value_text(value: object) -> str:
-    """A list or a record is written as JSON."""
+    """A list or a record is written as JSON. Half an emoji becomes the replacement character."""
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
+        text = json.dumps(value, ensure_ascii=False, default=str)
+    else:
+        text = "" if value is None else str(value)
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def as_text(values: pa.Array | pa.ChunkedArray) -> pd.Series:
     """Arrow values of any type as stripped text, empty where they are missing."""
     kind = getattr(values.type, "storage_type", values.type)
-    values = values.cast(kind)
+    values = values.cast(kind) if kind != values.type else values
     if kind == pa.binary(16):
         values = pa.array([raw and str(uuid.UUID(bytes=raw)) for raw in values.to_pylist()])
     elif pa.types.is_nested(kind):
@@ -60,5 +57,5 @@ def as_text(values: pa.Array | pa.ChunkedArray) -> pd.Series:
 
 
 def _stripped(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Fixed-width exports pad with NUL, which numpy's text would drop only later."""
-    return pc.utf8_trim_whitespace(pc.utf8_rtrim(cells.fill_null(""), "\0"))
+    """Fixed-width exports pad with NUL, and files joined end to end keep their byte-order marks."""
+    return pc.utf8_trim_whitespace(pc.utf8_trim(cells.fill_null(""), "\0\ufeff"))

@@ -12,6 +12,9 @@ from emsl_dist.io.tables import Header, Table
 NUMBER = (
     r"(?i)^[+\-−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+\-]?[0-9]+)?|nan|inf|infinity|true|false)$"
 )
+# With signs of currency or per cent, thousands separators, or an accountant's minus.
+LIKE_A_NUMBER = r"^[+\-−(]?[$€£¥]? ?[0-9][0-9.,'’ " "\u00a0\u202f" r"]*[%)\-$€£]?$"
+_GROUPED = r"[0-9][.,'’ " "\u00a0\u202f" r"][0-9]{3}\b"
 MISSING = r"(?i)^(|nan|na|n/a|#n/a|<na>|null|none|\?|-|\.)$"
 _MAY_BE_THOUSANDS = r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$"
 
@@ -43,10 +46,16 @@ def to_numbers(
         cells = pc.if_else(pc.match_substring_regex(cells, MISSING), "nan", cells)
         is_text = pc.invert(pc.match_substring_regex(cells, NUMBER))
         if pc.any(is_text).as_py():
+            is_grouped = pc.and_(is_text, pc.match_substring_regex(cells, _GROUPED))
+            if pc.any(is_grouped).as_py():
+                problem = "has a thousands separator. Save the numbers without one."
+                raise refuse(is_grouped, problem) from None
             raise refuse(is_text, "is not a plain number. Correct it, or remove the row.") from None
         has_comma = pc.match_substring(cells, ",")
         if pc.any(has_comma).as_py() and _commas_are_in_doubt(table, cells, has_comma):
-            problem = "may hold a decimal comma or a thousands mark. Write it with a point only."
+            problem = (
+                "may hold a decimal comma or a thousands separator. Write it with a point only."
+            )
             raise refuse(has_comma, problem) from None
         cells = pc.utf8_lower(cells)
         for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():

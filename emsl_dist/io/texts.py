@@ -1,57 +1,141 @@
 """The samples' texts, from any table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emsl_dist.io.files import PathLike
+from emsl_dist.errors import InputError
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX
-from emsl_dist.io.tables import ID_NAMES, TEXT_NAMES, Header, Table, open_table
+from emsl_dist.io.samples import Layout, ids_in_doubt, may_hold_ids, wants_row_numbers
+from emsl_dist.io.tables import (
+    ID_NAMES,
+    ROW_NUMBERS,
+    TEXT_NAMES,
+    Column,
+    Header,
+    NamedTable,
+    Table,
+    open_table,
+)
+from emsl_dist.io.tables.arrow import ParquetTable
 
 
 def stream_texts(
-    path: PathLike, text_column: str | None = None, id_column: str | None = None
+    source: Any,
+    text_column: str | Sequence[str] | None = None,
+    id_column: str | None = None,
+    *,
+    likely_id: str | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """Frames of `id` and `text`, both as text, in the file's order. An empty text is kept.
+    """Frames of `id` and `text`, both as text, in the order of a file or a data frame.
 
-    In a table without ids, they are the rows' numbers from 0.
+    An empty text is kept. Several columns of texts are joined by line ends. In a table without
+    ids, they are the rows' numbers from 0. `likely_id` names the ids if the table has that column.
     """
-    table = open_table(path)
-    header, id_at, text_at = _find_columns(table, text_column, id_column)
-    start = 0
-    for frame in table.samples(header, sorted({text_at, text_at if id_at is None else id_at})):
-        ids = np.arange(start, start + len(frame)).astype(str) if id_at is None else frame[id_at]
-        start += len(frame)
-        yield pd.DataFrame({"id": ids, "text": frame[text_at]}, dtype="string[pyarrow]")
+    return _texts(text_layout(open_table(source), text_column, id_column, likely_id))
 
 
 def read_texts(
-    path: PathLike,
+    source: Any,
     ids: Iterable[object] | None = None,
-    text_column: str | None = None,
+    text_column: str | Sequence[str] | None = None,
     id_column: str | None = None,
+    *,
+    likely_id: str | None = None,
 ) -> pd.Series:
     """The texts, indexed by id: of all samples, or of those among `ids` that the table has."""
     wanted = None if ids is None else pd.array([str(name) for name in ids], "string[pyarrow]")
     parts = [pd.DataFrame(columns=["id", "text"], dtype="string[pyarrow]")]
-    for frame in stream_texts(path, text_column, id_column):
+    for frame in stream_texts(source, text_column, id_column, likely_id=likely_id):
         parts.append(frame if wanted is None else frame[frame["id"].isin(wanted)])
     return pd.concat(parts).drop_duplicates("id").set_index("id")["text"]
 
 
-def _find_columns(
-    table: Table, text_column: str | None, id_column: str | None
-) -> tuple[Header, int | None, int]:
+def text_layout(
+    table: Table,
+    text_column: str | Sequence[str] | None,
+    id_column: str | None,
+    likely_id: str | None = None,
+) -> Layout:
+    """The header, and the columns of ids and of texts."""
+    names = (
+        [text_column] if isinstance(text_column, str) else list(dict.fromkeys(text_column or ()))
+    )
+    texts = [Column(TEXT_NAMES, name, "--text-column") for name in names or [_only_other(table)]]
+    chosen = None if id_column == ROW_NUMBERS else id_column
+    ids = Column([*filter(None, [likely_id]), *ID_NAMES], chosen, "--id-column", required=False)
+    header, (id_at, *text_at) = table.find_columns(ids, *texts)
+    if wants_row_numbers(header, id_column):
+        id_at = None
+    elif id_at is None or id_at in text_at:
+        id_at = _other_ids(table, header, text_at)
+    layout = Layout(table, header, id_at, text_at)
+    _check_for_units(layout)
+    return layout
+
+
+def _texts(layout: Layout) -> Iterator[pd.DataFrame]:
+    id_at, start = layout.id_at, 0
+    for frame in layout.frames(sorted({*layout.text_at, *([] if id_at is None else [id_at])})):
+        ids = np.arange(start, start + len(frame)).astype(str) if id_at is None else frame[id_at]
+        start += len(frame)
+        texts = frame[layout.text_at[0]]
+        for column in layout.text_at[1:]:
+            texts = (texts + "\n" + frame[column]).str.strip("\n")
+        yield pd.DataFrame({"id": ids, "text": texts}, dtype="string[pyarrow]")
+
+
+def _only_other(table: Table) -> str | None:
+    """Beside the ids, a lone column holds the texts whatever its name."""
     for header in table.headers():
-        id_at = header.find_chosen(id_column) if id_column else header.find(*ID_NAMES)
-        text_at = header.find(*([text_column] if text_column else TEXT_NAMES))
-        others = [at for at, name in enumerate(header.names) if name and at != id_at]
-        if text_at is None and not text_column and id_at is not None and len(others) == 1:
-            text_at = others[0]
-        if text_at is not None and (id_at is not None or not id_column):
-            # Parts that pandas saved may each count their rows from 0.
-            is_saved = id_at is None and UNNAMED_INDEX not in header.names
-            return header, table.find_index(header) if is_saved else id_at, text_at
-    names = " and ".join(repr(name) for name in (id_column, text_column or "text") if name)
-    raise table.missing_columns(names, "Name the column of texts with --text-column.")
+        if header.find(*TEXT_NAMES) is not None:
+            break
+        if (id_at := header.find(*ID_NAMES)) is not None:
+            others = [header.names[at] for at in header.named() if at != id_at]
+            return others[0] if len(others) == 1 else None
+    return None
+
+
+def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
+    """With no column named id: a saved index, or else row numbers if nothing contradicts them."""
+    index_at = table.find_index(header)
+    others = [at for at in header.named() if at not in text_at]
+    if not others:
+        return index_at
+    if isinstance(table, NamedTable):
+        first = next(table.samples(header, others), pd.DataFrame(columns=others)).head(100)
+    else:
+        first = table.head.loc[table.head.index > header.line].iloc[:-1]
+    # Parts that pandas saved may each count their rows from 0.
+    is_unnamed = index_at is not None and header.names[index_at] == UNNAMED_INDEX
+    if isinstance(table, ParquetTable) and index_at is not None:
+        is_count = is_unnamed and first[index_at].str.isdecimal().all()
+        if is_count or header.names[index_at] in table.counters:
+            others, index_at = [at for at in others if at != index_at], None
+    if index_at is not None:
+        return index_at
+    for at in others:
+        ids = may_hold_ids(header.names[at], first[at], at == 0)
+        if ids == "row numbers":
+            return at
+        if ids:
+            raise ids_in_doubt(table.path, header.names[at], "--id-column")
+    return None
+
+
+def _check_for_units(layout: Layout) -> None:
+    """A row of units would be a sample with no text, and shift the numbers of all others."""
+    head = layout.table.head
+    below = head[head.index > layout.header.line]
+    if isinstance(layout.table, NamedTable) or len(below) < 3:
+        return
+    first, rest = below.iloc[0], below.iloc[1:-1]
+    numeric = [at for at in layout.header.named() if rest[at].str.match(r"-?\d").all()]
+    has_units = first[numeric].ne("").any() and not first[numeric].str.match(r"-?\d").any()
+    if has_units and first[list(layout.text_at)].str.fullmatch(r"\W*").all():
+        raise InputError(
+            f"{layout.table.place(below.index[0])}: looks like a row of units or a second header, "
+            "and is no sample. Remove it."
+        )

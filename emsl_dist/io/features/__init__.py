@@ -1,19 +1,20 @@
 """Open a file of features as a lazy array whose tasks read the file themselves."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from emsl_dist.io.features.arrays import is_zarr, open_npy, open_npy_parts, open_sparse, open_zarr
 from emsl_dist.io.features.chunks import ChunkedFile
-from emsl_dist.io.features.columns import Precedent, Request
+from emsl_dist.io.features.columns import ColumnNames, Precedent, Request
 from emsl_dist.io.features.frames import NAME, open_frame
 from emsl_dist.io.features.parquet import open_parquet
 from emsl_dist.io.features.text import open_text
 from emsl_dist.io.files import PathLike, file_name, fingerprint, is_folder
 from emsl_dist.io.ids import check_ids
 from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES, files_below, parquet_among
+from emsl_dist.io.tables import ID_NAMES, Header, TableFormat
 
 __all__ = ["Features", "Precedent", "Request", "frame_features", "read_features"]
 
@@ -23,19 +24,19 @@ class Features:
     """`array` is a Dask array that is chunked by rows only, or else lies in memory.
 
     `ids` is None when the samples go by row number. `columns` names the columns of the table that
-    the features came from.
+    they came from.
     """
 
     array: Any
     ids: np.ndarray | None
     fingerprint: str | None
-    columns: list[str]
+    columns: ColumnNames = field(default_factory=ColumnNames)
     origin: dict[str, Any] = field(default_factory=dict)  # the model that embedded them
 
     @property
     def names(self) -> list[str]:
         """Of the features; empty unless each has one of its own."""
-        names = [name.casefold() for name in self.columns]
+        names = [name.casefold() for name in self.columns.features]
         are_distinct = names and all(names) and len(set(names)) == len(names)
         return names if are_distinct and len(names) == self.array.shape[1] else []
 
@@ -44,12 +45,16 @@ def read_features(path: PathLike, id_column: str | Request | None = None) -> Fea
     """Open `.npy`, sparse `.npz`, zarr or a table. `id_column` concerns tables only."""
     request = id_column if isinstance(id_column, Request) else Request(id_column)
     if file_name(path).endswith(".npz"):
-        return Features(open_sparse(path), None, fingerprint(path), [])
+        return Features(open_sparse(path), None, fingerprint(path))
     source = _open(path, request)
     if source.ids is not None:
         check_ids(source.ids, path)
-    digest = "/".join(filter(None, [fingerprint(path), request.id_column, *request.columns]))
-    return Features(source.to_dask(), source.ids, digest, list(source.names), source.origin)
+    # A column that the labels named counts as if it had been asked for.
+    is_followed = source.columns.ids and Header(0, [source.columns.ids]).find(*ID_NAMES) is None
+    id_name = request.id_column or (request.precedent.id_column if is_followed else None)
+    given = filter(None, astuple(TableFormat.current()))
+    digest = "/".join(filter(None, [fingerprint(path), id_name, *request.columns, *given]))
+    return Features(source.to_dask(), source.ids, digest, source.columns, source.origin)
 
 
 def frame_features(frame: Any, request: Request, client: Any = None) -> Features:

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.columns import ColumnNames
 from emsl_dist.io.files import PathLike
 from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
 
@@ -24,7 +25,7 @@ class ChunkedFile:
     n_columns: int
     dtype: np.dtype
     ids: np.ndarray | None = None
-    names: Sequence[str] = ()  # of the table's columns that hold the features
+    columns: ColumnNames = field(default_factory=ColumnNames)
     origin: dict[str, Any] = field(default_factory=dict)
 
     def to_dask(self) -> da.Array:

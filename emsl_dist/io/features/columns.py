@@ -7,9 +7,20 @@ from dataclasses import dataclass
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
-from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, TEXT_NAMES, Header, some
+from emsl_dist.io.samples import Ids, ids_in_doubt, wants_row_numbers
+from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, TEXT_NAMES, Column, Header, some
 
 EMBED_FIRST = "Texts and images become features through `emsl embed`."
+EDGES = (
+    "The way in for a graph is Graph.from_scipy(W, store) in Python; `emsl propagate` then takes "
+    "that store."
+)
+_ENDS_OF_EDGES = (
+    *(("source", "target"), ("source id", "target id"), ("source", "destination")),
+    *(("src", "dst"), ("src", "dest"), ("from", "to"), ("from id", "to id")),
+    *(("from node", "to node"), ("from node id", "to node id"), ("node 1", "node 2")),
+    *(("node a", "node b"), ("id 1", "id 2"), ("citing", "cited"), ("head", "tail")),
+)
 _OPTION = "--feature-columns (in Python, build_graph's feature_columns)"
 # A vector this short may be a box or a place, and no embedding.
 _SHORT_VECTOR = 4
@@ -24,6 +35,7 @@ class Content:
     is_vector: bool = False
     is_whole: bool = False
     is_ragged: bool = False
+    ids: Ids | None = None  # what they are, if they may name the samples
 
 
 @dataclass(frozen=True)
@@ -45,32 +57,114 @@ class Request:
     precedent: Precedent = Precedent()
 
 
+@dataclass(frozen=True)
+class ColumnNames:
+    """The columns of a table that gave the features and the ids, and those that gave neither."""
+
+    features: Sequence[str] = ()
+    ids: str | None = None
+    others: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    id_at: int | None
+    features: dict[int, Content]
+    names: ColumnNames
+
+
 def choose_columns(
     path: PathLike,
     header: Header,
     contents: Mapping[int, Content | None],
     request: Request,
     index_at: int | None = None,
-) -> tuple[int | None, list[int]]:
+) -> Choice:
     """The id column and the feature columns. `contents` has None for a column without numbers.
 
     The column at `index_at` is an index that pandas or R saved. It is never a feature.
     """
-    id_at = _id_column(path, header, request, index_at)
+    _refuse_edges(path, header, contents, request)
+    id_at = find_ids(path, header, contents, request, index_at)
     numeric = {at: held for at, held in contents.items() if held and at not in (id_at, index_at)}
+    others = [at for at in contents if at not in (id_at, index_at)]
+    features = {at: numeric[at] for at in _features(path, header, numeric, request, id_at, others)}
+    names = ColumnNames(
+        [header.names[at] for at in features],
+        None if id_at is None else header.names[id_at],
+        [header.names[at] for at in others if at not in features and header.names[at]],
+    )
+    return Choice(id_at, features, names)
+
+
+def find_ids(
+    path: PathLike,
+    header: Header,
+    contents: Mapping[int, Content | None],
+    request: Request,
+    index_at: int | None,
+    option: str = "--feature-id-column",
+) -> int | None:
+    """The column of ids; None for row numbers, unless another column contradicts those."""
+    earlier = request.precedent
+    if wants_row_numbers(header, request.id_column or earlier.id_column):
+        return None
+    usual = [*filter(None, [earlier.id_column]), *ID_NAMES]
+    if (id_at := Column(usual, request.id_column).find(header)) is not None:
+        return id_at
+    if request.id_column:
+        raise InputError(
+            f"{path}: no column is named {request.id_column!r} (found {some(header.names)}). "
+            "Name the column that holds the ids."
+        )
+    # New samples are read as the graph's were, and no label names them.
+    suspects = {at: held.ids for at, held in contents.items() if held and held.ids}
+    if index_at is None and suspects and earlier.width is None:
+        for at, ids in suspects.items():
+            if ids == "row numbers":
+                return at
+        raise ids_in_doubt(path, header.names[min(suspects)], option)
+    if index_at is not None:
+        logger.info("%s has no column named id: the ids are its index.", path)
+    return index_at
+
+
+def _refuse_edges(
+    path: PathLike, header: Header, contents: Mapping[int, Content | None], request: Request
+) -> None:
+    """Beside its two ends, an edge may have a weight, a kind and a time."""
+    has_vectors = any(held and held.is_vector for held in contents.values())
+    if request.columns or request.precedent.width or has_vectors or len(contents) > 5:
+        return
+    for ends in _ENDS_OF_EDGES:
+        if None not in map(header.find, ends):
+            raise InputError(
+                f"{path}: with the columns {some(ends)}, this is a list of edges, and no table of "
+                f"features. {EDGES} If its rows are samples, name the features with {_OPTION}."
+            )
+
+
+def _features(
+    path: PathLike,
+    header: Header,
+    numeric: Mapping[int, Content],
+    request: Request,
+    id_at: int | None,
+    others: list[int],
+) -> list[int]:
     if request.columns:
-        return id_at, header.choose(request.columns, numeric, path, _OPTION)
+        return header.choose(request.columns, numeric, path, _OPTION)
     by_name = {header.names[at].casefold(): at for at in numeric}
     earlier = [name.casefold() for name in request.precedent.columns]
     if earlier and all(name in by_name for name in earlier):
-        return id_at, [by_name[name] for name in earlier]
+        return [by_name[name] for name in earlier]
 
     # A label among the features would leak the answer into the graph.
     labels = {header.find(name) for name in LABEL_NAMES}
     numeric = {at: held for at, held in numeric.items() if at not in labels}
     is_as_wide = sum(held.width for held in numeric.values()) == request.precedent.width
     features = list(numeric) if is_as_wide else _vectors_or_numbers(path, header, numeric)
-    ignored = sorted(set(contents) - {id_at, index_at, *features})
+    ignored = sorted(set(others) - set(features))
     if not features:
         found = f" Its other columns are {_names(header, ignored)}." if ignored else ""
         raise InputError(f"{path}: no column holds features, as numbers.{found} {EMBED_FIRST}")
@@ -82,28 +176,12 @@ def choose_columns(
         if numeric[features[0]].is_vector:
             reason = f"the features are the vectors in {_names(header, features)}"
         message = " ".join([f"{path}: {reason}: left out {_names(header, ignored)}.", *hints])
-        warnings.warn(message, stacklevel=4)
-    return id_at, features
+        warnings.warn(message, stacklevel=5)
+    return features
 
 
 def _names(header: Header, columns: Sequence[int]) -> str:
     return some(header.names[column] or f"column {column + 1}" for column in columns)
-
-
-def _id_column(
-    path: PathLike, header: Header, request: Request, index_at: int | None
-) -> int | None:
-    if request.id_column:
-        if (id_at := header.find_chosen(request.id_column)) is None:
-            raise InputError(
-                f"{path}: no column is named {request.id_column!r} (found {some(header.names)}). "
-                "Name the column that holds the ids."
-            )
-        return id_at
-    id_at = header.find(*filter(None, [request.precedent.id_column, *ID_NAMES]))
-    if id_at is None and index_at is not None:
-        logger.info("%s has no column named id: the ids are its index.", path)
-    return index_at if id_at is None else id_at
 
 
 def _vectors_or_numbers(
@@ -129,9 +207,8 @@ def _vectors_or_numbers(
             f"{len(numbers):,} columns of single numbers. Name them with {_OPTION}."
         )
     if len(vectors) > 1:
-        warnings.warn(
-            f"{path}: the vectors in {_names(header, vectors)} are joined end to end. "
-            f"To use only some, pass {_OPTION}.",
-            stacklevel=5,
+        raise InputError(
+            f"{path}: the features may be any or all of the vectors in {_names(header, vectors)}. "
+            f"Name them with {_OPTION}; several are joined end to end."
         )
     return vectors

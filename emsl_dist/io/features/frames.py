@@ -1,5 +1,6 @@
 """Features in a pandas or Dask data frame, read as the same table in a file is."""
 
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -11,30 +12,23 @@ import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
-from emsl_dist.io.features.columns import Content, Request, choose_columns
+from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, to_rows
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.numbers import MISSING, NUMBER
+from emsl_dist.io.samples import is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, Header
+from emsl_dist.io.tables.arrow import is_frame, is_id_index, only_counts, to_pandas
+
+__all__ = ["NAME", "index_text", "is_frame", "only_counts", "open_frame", "to_pandas"]
 
 NAME = "X"
 
 
-def is_frame(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame) or (
-        dask.is_dask_collection(X) and hasattr(X, "columns") and X.ndim == 2
-    )
-
-
-def to_pandas(X: Any) -> Any:
-    """An Arrow table or a Polars frame as a pandas one. Anything else as it is."""
-    return X.to_pandas() if hasattr(type(X), "schema") and hasattr(type(X), "to_pandas") else X
-
-
 def open_frame(
     frame: Any, request: Request, client: Any = None
-) -> tuple[Any, np.ndarray | None, list[str]]:
-    """The features, lazy if the frame is; the ids; and the names of the features' columns."""
+) -> tuple[Any, np.ndarray | None, ColumnNames]:
+    """The features, lazy if the frame is; the ids; and the columns' names."""
     is_lazy = not isinstance(frame, pd.DataFrame)
     head = _first_rows(frame, client) if is_lazy else frame.head(HEAD_ROWS)
     levels = ["" if name is None else str(name) for name in head.index.names]
@@ -44,8 +38,8 @@ def open_frame(
         index_at = header.find("Unnamed: 0")
     else:
         index_at = None if only_counts(head.index) else n_columns
-    id_at, columns = choose_columns(NAME, header, contents, request, index_at)
-    chosen = {at: held for at in columns if (held := contents[at])}
+    choice = choose_columns(NAME, header, contents, request, index_at)
+    id_at, chosen = choice.id_at, choice.features
     dtype = _number_type(head, chosen)
     if is_lazy:
         parts = frame.to_delayed()
@@ -64,25 +58,15 @@ def open_frame(
         array, key = da.concatenate(blocks), keys[0].append(list(keys[1:]))
     else:
         array, key = _values(frame, [*chosen.items()], dtype, True), _scan(frame, id_at)[1]
-    # An index need not tell rows apart, and no one who leaves it so means it as ids.
-    is_no_id = (
-        id_at == index_at == n_columns
-        and not request.id_column
-        and (key.has_duplicates or key.hasnans or only_counts(key))
-    )
+    is_no_id = id_at == index_at == n_columns and not request.id_column and not is_id_index(key)
     ids = None if id_at is None or is_no_id else to_numpy(index_text(key))
-    return array, ids, [header.names[at] for at in columns]
+    return array, ids, replace(choice.names, ids=None) if is_no_id else choice.names
 
 
 def index_text(index: pd.Index) -> pd.Series:
     """Ids as a file would spell them."""
     is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf"
     return as_text(pa.array(index if is_number else index.astype("string[pyarrow]")))
-
-
-def only_counts(index: pd.Index) -> bool:
-    """Whether it is the index that pandas gives by default."""
-    return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
 def _first_rows(frame: Any, client: Any) -> pd.DataFrame:
@@ -98,7 +82,8 @@ def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
     if dtype.kind == "c":
         raise InputError(f"Complex data not supported: {NAME} must hold real numbers.")
     if dtype.kind in "biuf":
-        return Content()
+        name = str(head.columns[at])
+        return Content(ids=may_hold_ids(name, head.iloc[:, at]) if is_key_name(name) else None)
     cells = head.iloc[:, at].dropna()
     if dtype.kind in "mM" or cells.empty:
         return None

@@ -1,6 +1,6 @@
 """Features in Parquet, as a column each or as vectors of equal length."""
 
-import warnings
+import logging
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import Content, Request, choose_columns
+from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
 from emsl_dist.io.files import PathLike, locate, open_input
 from emsl_dist.io.ids import BATCH_IDS, TEXT, to_numpy
@@ -21,18 +21,21 @@ from emsl_dist.io.parquet_folders import (
     partition_keys,
     range_index,
 )
-from emsl_dist.io.tables import HEAD_ROWS, Header, reading
+from emsl_dist.io.samples import is_key_name, may_hold_ids
+from emsl_dist.io.tables import HEAD_ROWS, ROW_NUMBERS, Header, reading
+from emsl_dist.io.tables.arrow import class_names
 
 # The reader keeps a page of each open column in memory.
 _COLUMNS_AT_ONCE = 32
 _BATCH_VALUES = 2**20
 _open = partial(pq.ParquetFile, buffer_size=2**20, pre_buffer=False)
+logger = logging.getLogger("emsl_dist")
 
 
 def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
     """One file, or a folder of parts in the order of their numbers."""
     parts = parquet_parts(path)
-    id_name, widths = None, dict[str, int]()
+    names, widths = ColumnNames(), dict[str, int]()
     group_sizes = {}
     dtypes: set[np.dtype] = {np.dtype(np.float32)}
     for part in parts:
@@ -42,9 +45,9 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
                 continue
             group_sizes[locate(part)] = sizes
             if not widths:
-                id_name, widths = _choose_columns(path, parquet, request)
+                names, widths = _choose_columns(path, parquet, request)
             schema, index = parquet.schema_arrow, range_index(parquet)
-            if missing := {id_name, *widths} - {None, *schema.names, *index}:
+            if missing := {names.ids, *widths} - {None, *schema.names, *index}:
                 raise InputError(
                     f"{part}: has no column {missing.pop()!r}, as {parts[0]} has. Save them alike."
                 )
@@ -55,24 +58,24 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
     _, n_columns = check_array(path, shape, dtype)
     step, largest = chunk_rows(n_columns, dtype), max(map(max, group_sizes.values()))
     if largest > 8 * step:
-        warnings.warn(
-            f"{path}: row groups of {largest:,} rows are slow to read in parts. "
-            f"Write the file with row_group_size={step}.",
-            stacklevel=3,
+        logger.info(
+            "%s: row groups of %d rows are slow to read in parts. Write it with row_group_size=%d.",
+            *(path, largest, step),
         )
-    if not id_name and partition_keys(path, parts[0]):
-        warnings.warn(
-            f"{path}: with no column named id, rows are numbered partition by partition, which "
-            "may not be their order before they were saved.",
-            stacklevel=3,
+    is_settled = names.ids or request.id_column or request.precedent.id_column == ROW_NUMBERS
+    if not is_settled and partition_keys(path, parts[0]):
+        raise InputError(
+            f"{path}: has no column named id, and partitions do not keep the order of the rows. "
+            f"Name the ids with --feature-id-column, or pass --feature-id-column {ROW_NUMBERS} to "
+            "number the rows partition by partition."
         )
     chunks = [
         (stop - start, partial(_read_rows, url, widths, dtype, start, stop))
         for url, sizes in group_sizes.items()
         for start, stop in spans(sum(sizes), step)
     ]
-    known_ids = _read_ids(list(group_sizes), id_name, shape[0]) if id_name else None
-    return ChunkedFile(chunks, n_columns, dtype, known_ids, list(widths))
+    known_ids = _read_ids(list(group_sizes), names.ids, shape[0]) if names.ids else None
+    return ChunkedFile(chunks, n_columns, dtype, known_ids, names)
 
 
 def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
@@ -91,25 +94,31 @@ def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
 
 def _choose_columns(
     path: PathLike, parquet: pq.ParquetFile, request: Request
-) -> tuple[str | None, dict[str, int]]:
-    """The column of ids, and how many features each of the chosen columns holds."""
+) -> tuple[ColumnNames, dict[str, int]]:
+    """The chosen columns, and how many features each holds."""
     schema = parquet.schema_arrow
     # Dask's own index starts again in each part, and so may an unnamed range.
     fields = [field for field in schema if field.name != "__null_dask_index__"]
     ranges = [name for name in range_index(parquet) if name != UNNAMED_INDEX]
     header = Header(0, [*(field.name for field in fields), *ranges])
-    contents = {at: _content(parquet, field) for at, field in enumerate(fields)}
-    id_at, columns = choose_columns(
-        path, header, contents, request, header.find(*index_names(schema))
-    )
-    widths = {header.names[at]: held.width for at in columns if (held := contents[at])}
-    return None if id_at is None else header.names[id_at], widths
+    classes = class_names(schema)
+    contents = {
+        at: None if field.name in classes else _content(parquet, field)
+        for at, field in enumerate(fields)
+    }
+    choice = choose_columns(path, header, contents, request, header.find(*index_names(schema)))
+    return choice.names, {header.names[at]: held.width for at, held in choice.features.items()}
 
 
 def _content(parquet: pq.ParquetFile, field: pa.Field) -> Content | None:
     holds_numbers = number_type(field.type) is not None
     if holds_numbers and not pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
-        return Content()
+        first = (
+            batch[0].to_pandas() for batch in parquet.iter_batches(HEAD_ROWS, columns=[field.name])
+        )
+        return Content(
+            ids=may_hold_ids(field.name, next(first)) if is_key_name(field.name) else None
+        )
     if not holds_numbers and not is_text(field.type):
         return None
     return describe_vectors(next(parquet.iter_batches(HEAD_ROWS, columns=[field.name]))[0])

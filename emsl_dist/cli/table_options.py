@@ -1,0 +1,36 @@
+"""Options that say how text tables are written."""
+
+import argparse
+from contextlib import AbstractContextManager, nullcontext
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading text tables (by default, told from each file)")
+    group.add_argument(
+        "--delimiter",
+        type=_delimiter,
+        metavar="SIGN",
+        help="what separates cells, such as '|' or tab",
+    )
+    group.add_argument(
+        "--encoding", metavar="NAME", help="of the tables that are not Unicode, such as cp1250"
+    )
+    group.add_argument(
+        "--quoting",
+        choices=("standard", "backslash", "none", "database"),
+        help="how a cell holds a delimiter or a quotation mark",
+    )
+
+
+def table_format(args: argparse.Namespace) -> AbstractContextManager[None]:
+    """Within this context, every table is read as the options say."""
+    given = [getattr(args, name, None) for name in ("delimiter", "encoding", "quoting")]
+    if all(value is None for value in given):
+        return nullcontext()
+    from emsl_dist.io.tables import TableFormat
+
+    return TableFormat(*given).applied()
+
+
+def _delimiter(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)

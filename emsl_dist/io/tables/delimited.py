@@ -1,0 +1,102 @@
+"""CSV and its relatives, plain or compressed."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import clevercsv
+import numpy as np
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.files import file_name
+from emsl_dist.io.tables.base import HEAD_ROWS, reading
+from emsl_dist.io.tables.grids import Grid, GridTable, head_of, to_grids
+from emsl_dist.io.tables.header import Header
+from emsl_dist.io.tables.quoting import find_quoting, split_records
+from emsl_dist.io.tables.text_file import TableFormat, TextFile
+from emsl_dist.limits import MAX_COLUMNS
+
+DELIMITERS = ",;\t"
+# Room for ids and notes beside the widest features, and for each number's digits.
+MAX_CELLS_A_LINE = MAX_COLUMNS + 100
+MAX_LINE_LENGTH = 32 * MAX_CELLS_A_LINE
+_NO_DELIMITER = "\ufdd1"  # a noncharacter
+
+
+class TextTable(GridTable):
+    def __init__(self, file: TextFile, sample: str, default_delimiter: str) -> None:
+        self.file, self.path, self.encoding = file, file.path, file.encoding
+        given = TableFormat.current()
+        lines = list(itertools.islice(io.StringIO(sample, file.newline), HEAD_ROWS))
+        self._check_lengths(lines)
+        self.delimiter = self._find_delimiter(lines, given.delimiter) or default_delimiter
+        self.quoting = given.quoting or find_quoting(sample, self.delimiter, file.newline)
+        self._is_wary = given.quoting is None
+        with file.open() as text:
+            records = split_records(text, self.delimiter, self.quoting, wary=self._is_wary)
+            rows = {line: cells or [] for line, cells in itertools.islice(records, HEAD_ROWS)}
+        self.head = head_of(Grid.of(rows))
+        self._lengths = {line: len(cells) for line, cells in rows.items()}
+
+    def grids(self, header: Header) -> Iterator[Grid]:
+        return self.grids_from(header, 0, 1)
+
+    def grids_from(
+        self, header: Header, offset: int, line: int, n_lines: int | None = None
+    ) -> Iterator[Grid]:
+        """The rows in `n_lines` from `line` on, which starts at the byte `offset`."""
+        # Under a header with no delimiter, commas and semicolons belong to the text.
+        is_one_column = self._lengths.get(header.line) == 1 and header.named() == [0]
+        delimiter = _NO_DELIMITER if is_one_column else self.delimiter
+        with self.file.open(offset) as text:
+            lines = itertools.islice(text, n_lines)
+            yield from to_grids(self._rows(lines, delimiter, line, header))
+
+    def usual_length(self, header: Header) -> int:
+        """The cells that a whole row has."""
+        lengths = [length for line, length in self._lengths.items() if line > header.line]
+        return min(max(lengths, default=0), max(header.named(), default=len(header.names) - 1) + 1)
+
+    def check_width(self, grid: Grid, header: Header, columns: Sequence[int]) -> None:
+        width = max(header.named(columns)) + 1 if any(header.names) else len(header.names)
+        if (wrong := np.flatnonzero(grid.reaches(width))).size:
+            raise InputError(
+                f"{self.place(grid.lines[wrong[0]])}: more cells than there are columns. Put "
+                f"quotes around a cell that holds {self.delimiter!r}, and join several labels "
+                "with '|'. If the file is written otherwise, pass --delimiter or --quoting."
+            )
+
+    def _rows(
+        self, lines: Iterable[str], delimiter: str, first_line: int, header: Header
+    ) -> Iterator[tuple[int, list[str]]]:
+        for line, cells in split_records(lines, delimiter, self.quoting, first_line, self._is_wary):
+            if cells is not None:
+                yield line, cells
+            elif line > header.line:
+                raise InputError(
+                    f"{self.place(line)}: cannot be read, as a quotation mark opens a cell and "
+                    "seems not to close it. Mend that line, or pass --quoting: none if such marks "
+                    "are part of the text, backslash if they are escaped, standard if all is well."
+                )
+
+    def _check_lengths(self, lines: list[str]) -> None:
+        for number, line in enumerate(lines, start=1):
+            if len(line) > MAX_LINE_LENGTH or max(map(line.count, DELIMITERS)) > MAX_CELLS_A_LINE:
+                raise InputError(
+                    f"{self.place(number)}: too long for a table of up to {MAX_COLUMNS:,} "
+                    "columns. Give one line for each sample."
+                )
+
+    def _find_delimiter(self, lines: list[str], given: str | None) -> str | None:
+        if given and any(given in line for line in lines[:1]):
+            return given
+        if re.search(r"\.tsv(\.\w+)?$", file_name(self.path)) and "\t" in "".join(lines):
+            return "\t"
+        # The sniffer's time grows with its sample, and the commas in lists and texts mislead it.
+        masked = re.sub(r'"[^"]*("|$)|\[[^\[\]]*(\]|$)|\0', "x", "".join(lines)).splitlines()
+        n_lines = max(8, 50_000 // max([1, *map(len, masked)]))
+        sample = "\n".join(line for line in masked[:n_lines] if line.strip())
+        with reading(self.path, clevercsv.Error):
+            dialect = clevercsv.Sniffer().sniff(sample, delimiters=[*DELIMITERS, *(given or "")])
+        return dialect.delimiter if dialect else None

@@ -1,0 +1,145 @@
+"""Tables whose header is a row like any other: delimited text and sheets."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from emsl_dist.errors import InputError
+from emsl_dist.io.cells import tidy
+from emsl_dist.io.tables.base import FRAME_BYTES, FRAME_CELLS, FRAME_ROWS, Table
+from emsl_dist.io.tables.header import Header, name_key
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Some rows of tidy cells. Row i has `lengths[i]` of the `cells`, from `starts[i]` on."""
+
+    lines: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    cells: pa.Array
+
+    @classmethod
+    def of(cls, rows: dict[int, list[str]], escaped: bool = True) -> "Grid":
+        lists = pa.array(list(rows.values()), pa.large_list(pa.large_string()))
+        offsets = lists.offsets.to_numpy()
+        lines = np.fromiter(rows, np.int64, len(rows))
+        return cls(lines, offsets[:-1], np.diff(offsets), tidy(lists.flatten(), escaped))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Grid":
+        return Grid(self.lines[rows], self.starts[rows], self.lengths[rows], self.cells)
+
+    def row(self, at: int) -> list[str]:
+        return self.cells.slice(self.starts[at], self.lengths[at]).to_pylist()
+
+    def take(self, columns: Sequence[int]) -> pa.Array:
+        """Column after column. A row that is too short has empty cells."""
+        wanted = np.array(columns, np.int64)[:, None]
+        places = pa.array((self.starts + wanted).ravel(), mask=(wanted >= self.lengths).ravel())
+        return self.cells.take(places).fill_null("")
+
+    def frame(self, columns: Sequence[int]) -> pd.DataFrame:
+        cells = self.take(columns)
+        parts = {
+            column: pd.arrays.ArrowStringArray(cells.slice(at * len(self), len(self)))
+            for at, column in enumerate(columns)
+        }
+        return pd.DataFrame(parts, index=self.lines, copy=False)
+
+    def is_filled(self, columns: Sequence[int]) -> np.ndarray:
+        """Whether each row has something in any of these columns."""
+        wanted = np.array(columns, np.int64)[:, None]
+        filled = self._filled[np.where(wanted < self.lengths, self.starts + wanted, -1)]
+        return filled.any(axis=0)
+
+    def reaches(self, column: int) -> np.ndarray:
+        """Whether each row has something in this column or after it."""
+        if not (self.lengths > column).any():
+            return np.zeros(len(self), bool)
+        counts = np.append(0, np.cumsum(self._filled))
+        ends = self.starts + self.lengths
+        return counts[ends] > counts[np.minimum(self.starts + column, ends)]
+
+    @cached_property
+    def _filled(self) -> np.ndarray:
+        return np.append(pc.binary_length(self.cells).to_numpy() > 0, False)
+
+
+def to_grids(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> Iterator[Grid]:
+    """Numbered rows, in batches of a bounded size."""
+    batch: dict[int, list[str]] = {}
+    n_cells = n_bytes = 0
+    for line, cells in rows:
+        batch[line] = cells
+        n_cells += len(cells)
+        n_bytes += len("".join(cells))
+        if len(batch) >= FRAME_ROWS or n_cells >= FRAME_CELLS or n_bytes >= FRAME_BYTES:
+            yield Grid.of(batch, escaped)
+            batch, n_cells, n_bytes = {}, 0, 0
+    if batch:
+        yield Grid.of(batch, escaped)
+
+
+def head_of(grid: Grid) -> pd.DataFrame:
+    rows = grid[grid.reaches(0)]
+    return rows.frame(range(grid.lengths.max(initial=0)))
+
+
+class GridTable(Table):
+    def grids(self, header: Header) -> Iterator[Grid]:
+        """All rows, the header and any above it too."""
+        raise NotImplementedError
+
+    def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
+        for grid in self.body(header, columns):
+            yield grid[grid.is_filled(columns)].frame(columns)
+
+    def body(
+        self, header: Header, columns: Sequence[int], are_numbered: bool = False
+    ) -> Iterator[Grid]:
+        """The rows below the header, without further rows of headings.
+
+        If rows `are_numbered`, one that may or may not be a heading is refused.
+        """
+        last_heading, named = self.last_heading(header), header.named()
+        names = [header.names[column] for column in named]
+        for grid in self.grids(header):
+            grid = grid[grid.lines > last_heading]
+            if named:  # files that were joined end to end repeat their header
+                suspects = np.flatnonzero(pc.equal(grid.take(named[:1]), names[0]))
+                repeats = [at for at in suspects if grid[at : at + 1].take(named).tolist() == names]
+                if repeats and are_numbered and len(named) == 1:
+                    raise InputError(
+                        f"{self.place(grid.lines[repeats[0]])}: {names[0]!r} may be a sample or "
+                        "the header again. Remove that line, or rename the column."
+                    )
+                grid = grid[np.delete(np.arange(len(grid)), repeats)] if repeats else grid
+            self.check_width(grid, header, columns)
+            yield grid
+
+    def check_width(self, grid: Grid, header: Header, columns: Sequence[int]) -> None:
+        """Refuse rows that do not fit the header."""
+
+    def last_heading(self, header: Header) -> int:
+        """The header's last line. A survey's export spells the names out, and adds its own ids."""
+        last = header.line
+        if any(header.names):
+            below = (row for row in self.headers() if row.line > header.line)
+            for row in itertools.islice(below, 2):
+                spells_out = any(
+                    cell.count(" ") > name.count(" ") and name_key(cell) == name_key(name)
+                    for name, cell in zip(header.names, row.names, strict=False)
+                    if name
+                )
+                if spells_out or any(cell.startswith('{"ImportId":') for cell in row.names):
+                    last = row.line
+        return last

@@ -1,0 +1,117 @@
+"""Split lines into cells, in each of the ways in which programs protect a delimiter in a cell."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+QUOTINGS: dict[str, dict[str, Any]] = {
+    "standard": {},
+    "backslash": {"escapechar": "\\"},  # Spark, and MySQL with ENCLOSED BY
+    "none": {"quoting": csv.QUOTE_NONE},
+    "database": {"quoting": csv.QUOTE_NONE, "escapechar": "\\"},  # PostgreSQL's and MySQL's dumps
+}
+MAX_CELL_LENGTH = 16 * 2**20
+# The csv module ends a row at any carriage return, so a noncharacter stands in for one.
+_RETURN = "\ufdd0"
+_CONTROLS = {"n": "\\\n", "t": "\\\t", "r": _RETURN}
+
+Record = tuple[int, list[str] | None]
+
+
+def split_records(
+    lines: Iterable[str], delimiter: str, quoting: str, first_line: int = 1, wary: bool = True
+) -> Iterator[Record]:
+    """Each row's first line and its cells, which are None if its quotation marks do not pair up.
+
+    If `wary`, nor do they where a quoted cell seems to have swallowed whole rows.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
+    dialect = {"delimiter": delimiter, "skipinitialspace": True, **QUOTINGS[quoting]}
+    has_escapes = "escapechar" in dialect
+    held: list[str] = []
+    has_return = False
+
+    def prepared() -> Iterator[str]:
+        nonlocal has_return
+        for line in lines:
+            if has_escapes and "\\" in line:
+                line, has_return = _known_escapes(line, delimiter, quoting), True
+            if "\r" in line and "\r" in (body := line.rstrip("\r\n")):
+                line, has_return = body.replace("\r", _RETURN) + line[len(body) :], True
+            held.append(line)
+            yield line
+
+    reader = csv.reader(prepared(), strict=True, **dialect)
+    cells: list[str] | None
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            # Something follows a closing quotation mark. Within one line, no row is in doubt.
+            is_paired = len(held) == 1 and held[0].count('"') % 2 == 0 and '"' in held[0]
+            cells = next(csv.reader(held, **dialect)) if is_paired else None
+        if wary and len(held) > 1 and cells and _are_rows(held, delimiter, len(cells)):
+            cells = None
+        if has_return and cells:
+            cells, has_return = [cell.replace(_RETURN, "\r") for cell in cells], False
+        yield first_line, cells
+        first_line += len(held)
+        held.clear()
+
+
+def find_quoting(sample: str, delimiter: str, newline: str) -> str:
+    """The quoting under which the fewest rows are broken. Of equals, the likeliest."""
+    if '"' not in sample and "\\" not in sample:
+        return "standard"
+    plain, escaped = ["standard"], ["backslash"] * ("\\" in sample)
+    if delimiter == "\t":
+        # Writers quote a cell that has a quotation mark, and double the mark.
+        is_typed = re.search(r'(?m)(^|\t)"[^"\t\n]*"[^"\t\r\n]', sample)
+        plain = ["none", "standard"] if is_typed else ["standard", "none"]
+        escaped += ["database"] * ("\\" in sample)
+    if re.search(r'\\"[^",;|\t\r\n]', sample):
+        likely = escaped + plain
+    elif re.search(r"\\N[\t\n]", sample) and "database" in escaped:
+        likely = escaped[::-1] + plain
+    else:
+        likely = plain + escaped
+    n_broken = {}
+    for quoting in likely:
+        records = split_records(io.StringIO(sample, newline), delimiter, quoting)
+        widths = Counter(cells and len(cells) for _, cells in records if cells != [])
+        usual = max((count for width, count in widths.items() if width), default=0)
+        n_broken[quoting] = widths.total() - usual
+        if not n_broken[quoting]:
+            break
+    return min(n_broken, key=n_broken.__getitem__)
+
+
+def is_key(cell: str) -> bool:
+    """Whether a cell looks like an id, and not like a piece of text."""
+    return len(cell) < 200 and bool(re.fullmatch(r"[^\s\d]*\d\S*", cell))
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether each line of one record would be a whole row, but for two quotation marks."""
+    rows = [line.split(delimiter) for line in lines if line.strip()]
+    if width < 2 or len(rows) < 2 or any(len(row) != width for row in rows):
+        return False
+    has_keys = any(all(is_key(row[at].strip()) for row in rows) for at in (0, -1))
+    return has_keys or (delimiter == "\t" and len(rows) > 3)
+
+
+def _known_escapes(line: str, delimiter: str, quoting: str) -> str:
+    """The csv module drops every backslash. One that escapes nothing is doubled, and so kept."""
+
+    def respelled(match: re.Match[str]) -> str:
+        if match[1] in f'\\"\r\n{delimiter}':
+            return match[0]
+        is_control = quoting == "database" and match[1] in _CONTROLS
+        return _CONTROLS[match[1]] if is_control else "\\" + match[0]
+
+    return re.sub(r"(?s)\\(.)", respelled, line)
