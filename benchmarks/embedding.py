@@ -128,7 +128,7 @@ def archives(args: argparse.Namespace, folder: Path) -> None:
 def auc(args: argparse.Namespace, folder: Path) -> None:
     """Embed a zip of X-rays in two sittings, and classify from those features and exact ones."""
     from benchmarks import xray
-    from emsl_dist.vision import embed
+    from emsl_dist.embedding.vision import job as embed
 
     shutil.unpack_archive(args.images, folder / "all")
     paths = sorted((folder / "all").rglob("*.jpg"))
@@ -168,7 +168,7 @@ def profile(args: argparse.Namespace, folder: Path) -> None:
         rows.append([name, f"{1e3 * (time.process_time() - start) / args.count:.1f}"])
         return result
 
-    source = step("List", lambda: open_images(folder / "images.tar.gz", checksums=True))
+    source = step("List", lambda: open_images(folder / "images.tar.gz"))
     files = step("Read", lambda: list(map(_read_bytes, source.files)))
     pictures = step("Decode", lambda: list(map(decode, files)))
     pixels = step("Resize", lambda: np.stack([resize(x, (224, 224, 3), 2) for x in pictures]))

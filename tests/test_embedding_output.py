@@ -8,9 +8,10 @@ import zarr
 
 from emsl_dist.embedding.batches import Batch, make_keys
 from emsl_dist.embedding.output import FeaturesOutput
+from emsl_dist.embedding.samples import Samples
 
 FEATURES = np.arange(12, dtype=np.float32).reshape(4, 3)
-KEYS = make_keys("model", list("abcd"))
+KEYS = make_keys("model", np.array(list("abcd"), "S16"))
 IDS = np.array(list("abcd"), np.dtypes.StringDType())
 
 
@@ -22,21 +23,22 @@ def started(path, rows=()):
 
 
 def finish(output, rows):
-    return output.finish(KEYS[rows], IDS[rows], {})
+    return output.finish(KEYS[rows], Samples(IDS[rows], np.arange(len(rows)), KEYS[rows]), {})
 
 
 def test_a_second_command_waits_while_the_first_writes_the_array(tmp_path, monkeypatch):
     path, rows = tmp_path / "x.zarr", [0, 1, 2, 3]
     first, second = started(path, rows), started(path)
-    write, rivals = first._write_features, []
+    write, rivals = first._stage, []
     with ThreadPoolExecutor(1) as pool:
 
         def write_then_race(*arguments):
-            write(*arguments)
+            width = write(*arguments)
             rivals.append(pool.submit(finish, second, rows))
             wait(rivals, timeout=1)
+            return width
 
-        monkeypatch.setattr(first, "_write_features", write_then_race)
+        monkeypatch.setattr(first, "_stage", write_then_race)
         assert finish(first, rows) == rivals[0].result() == 3
     np.testing.assert_array_equal(zarr.open_array(path, mode="r")[:], FEATURES)
     assert list(tmp_path.iterdir()) == [path]

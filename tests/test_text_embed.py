@@ -10,8 +10,8 @@ import pytest
 import zarr
 
 from emsl_dist.cli.main import main
+from emsl_dist.embedding.text import job as embed
 from emsl_dist.io.features import read_features
-from emsl_dist.text import embed
 from emsl_dist.text.embed import TextEmbedJob
 
 sentence_transformers = pytest.importorskip("sentence_transformers")

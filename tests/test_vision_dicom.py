@@ -53,11 +53,10 @@ CASES = {
         {"RescaleSlope": 1e-4, "RescaleIntercept": 0, "WindowCenter": 0.2, "WindowWidth": 0.4},
         X / 4000,
     ),
-    "a dark image": ({"pixels": RAMP // 20}, X // 20 / 4095),
-    "12 bits used of 16": ({"bits": 16}, X / 65535),
+    "a dark image": ({"pixels": RAMP // 3}, X // 3 / 4095),
     "a dark inverted image": (
-        {"pixels": RAMP // 20, "interpretation": "MONOCHROME1"},
-        1 - X // 20 / 4095,
+        {"pixels": RAMP // 3, "interpretation": "MONOCHROME1"},
+        1 - X // 3 / 4095,
     ),
     "signed": ({"pixels": SIGNED // 2}, (SIGNED // 2 + 2048) / 4095),
     "rescaled": ({"RescaleSlope": -2, "RescaleIntercept": 9}, 1 - X / 4095),
@@ -82,8 +81,8 @@ CASES = {
         (X - 99.5) / 9 + 0.5,
     ),
     "dark colour": (
-        {"pixels": np.dstack([RAMP // 20] * 3), "interpretation": "RGB"},
-        X // 20 / 4095,
+        {"pixels": np.dstack([RAMP // 3] * 3), "interpretation": "RGB"},
+        X // 3 / 4095,
     ),
     "a palette": (
         {

@@ -1,6 +1,5 @@
 """`emsl embed` from the images to the zarr array."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -16,9 +15,9 @@ from PIL import Image
 
 from emsl_dist.cli.main import main
 from emsl_dist.embedding import output
+from emsl_dist.embedding.vision import job as embed
 from emsl_dist.errors import ClusterError, InputError
 from emsl_dist.io.features import read_features
-from emsl_dist.vision import embed
 from emsl_dist.vision.embed import EmbedJob
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (40, 16, 16), dtype=np.uint8)
@@ -101,11 +100,13 @@ def test_resuming_redoes_only_what_is_missing_damaged_or_changed(folder, tmp_pat
     for file in (tmp_path / "f.zarr.partial").iterdir():
         if batches[1].keys.tobytes() in file.read_bytes():
             file.write_bytes(b"PK\x03\x04 cut short")
-    Image.fromarray(PICTURES[1]).save(folder / "000.png")
+    Image.fromarray(~PICTURES[0]).save(folder / "000.png")
     embedded.clear()
     EmbedJob(folder, tmp_path / "f.zarr", "pixels").run()
     assert len(embedded) == 40 - len(batches[0].keys) - len(batches[2].keys) + 1
-    np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[1, *range(1, 40)]])
+    np.testing.assert_allclose(
+        saved(tmp_path / "f.zarr"), [1 - EXPECTED[0], *EXPECTED[1:]], 0, 1e-6
+    )
 
 
 @pytest.mark.parametrize("container", ["folder", "zip", "gztar", "npy", "zarr"])
@@ -139,7 +140,7 @@ def test_ids_that_turn_into_paths_cost_nothing(folder, tmp_path, embedded):
     (tmp_path / "more").mkdir()
     Image.fromarray(PICTURES[5]).save(tmp_path / "more" / "000.png")
     EmbedJob([folder, tmp_path / "more"], tmp_path / "f.zarr", "pixels").run()
-    assert embedded[40:] == ["more/000.png"]
+    assert embedded[40:] == []  # The new file is a copy of 005.png.
     np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[*range(40), 5]])
 
 
@@ -168,29 +169,6 @@ def test_another_size_is_embedded_afresh(folder, tmp_path):
         array = zarr.open_array(tmp_path / "f.zarr", mode="r")
         assert array.shape == (40, size * size)
         assert array.attrs["model_settings"] == {"image_shape": [size, size, 1]}
-
-
-@pytest.mark.parametrize("is_finished", [True, False])
-def test_what_the_first_release_wrote_is_resumed(tmp_path, embedded, is_finished):
-    key, path = (
-        "cf53783fdb435bc140dd8205272f5d2e",
-        tmp_path / "f.zarr",
-    )  # the key that it gave these three
-    for row in range(3):
-        write_pgm(tmp_path / "images" / f"{row}.pgm", row)
-    if is_finished:
-        zarr.create_array(path, data=EXPECTED[:3])
-        ids = np.array(["0.pgm", "1.pgm", "2.pgm"], np.dtypes.StringDType())
-        zarr.create_array(path / "ids", data=ids)
-        (path / "batches.json").write_text(json.dumps({key: [0, 3]}))
-        write_pgm(tmp_path / "images" / "1a.pgm", 3)
-    else:
-        (tmp_path / "f.zarr.partial").mkdir()
-        skipped = np.array([["1.pgm", "timed out"]])
-        np.savez(f"{path}.partial/{key}.npz", features=EXPECTED[[0, 2]], skipped=skipped)
-    EmbedJob(tmp_path / "images", path, "pixels").run()
-    assert embedded == ["1a.pgm" if is_finished else "1.pgm"]
-    np.testing.assert_array_equal(saved(path), EXPECTED[[0, 1, 3, 2] if is_finished else [0, 1, 2]])
 
 
 def test_a_finished_array_is_kept_until_it_is_damaged(folder, tmp_path):

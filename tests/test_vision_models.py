@@ -11,7 +11,6 @@ import pytest
 import zarr
 from PIL import Image
 
-from emsl_dist.embedding.vision import batch_keys
 from emsl_dist.errors import InputError, MissingExtraError
 from emsl_dist.vision.embed import EmbedJob
 
@@ -140,19 +139,6 @@ def test_a_large_jpeg_is_decoded_small_unless_float32_is_asked_for(tmp_path):
     expected = load_pretrained(str(folder)).embed(torch.tensor(np.asarray(whole))[None]).numpy()
     assert 0.995 < np.sum(features_of(tmp_path / "large.jpg", folder, "auto") * expected) < 1 - 1e-6
     np.testing.assert_allclose(features_of(tmp_path / "large.jpg", folder), expected, atol=1e-6)
-
-
-@pytest.mark.parametrize("was_right", [True, False])
-def test_old_features_are_kept_only_if_the_model_still_gives_them(images, tmp_path, was_right):
-    folder = save(transformers.ViTModel(transformers.ViTConfig(**SMALL)), tmp_path / "vit")
-    right = features_of(images, folder)
-    old = right.copy()
-    old[1 if was_right else 0 :] *= -1  # The first row is the one that is tried.
-    job = EmbedJob(images, tmp_path / "old.zarr", folder, precision="float32")
-    name = f"{batch_keys._key(job.model, job.images)}.npz"
-    (job.output.partial / name).write_arrays({"features": old, "skipped": np.array([], str)})
-    job.run()
-    np.testing.assert_allclose(saved(tmp_path / "old.zarr"), old if was_right else right, atol=1e-6)
 
 
 def test_other_timm_models_ask_for_timm(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import logging
 
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 from emsl_dist.embedding import PRECISIONS, text, vision
-from emsl_dist.errors import InputError
+from emsl_dist.embedding.embedder import Embedder
 
 logger = logging.getLogger("emsl_dist")
 
@@ -21,8 +21,8 @@ def register(commands: Commands) -> None:
         "images",
         nargs="+",
         metavar="IMAGES|TABLE",
-        help="folder trees or zip and tar archives of PNG, JPEG, TIFF or DICOM files; "
-        "one .npy, .npz or zarr array of images; or, with --text-column, one table",
+        help="folder trees or zip and tar archives of PNG, JPEG, TIFF or DICOM files; one "
+        ".npy, .npz or zarr array or Parquet table of images; or, with --text-column, one table",
     )
     parser.add_argument("-o", "--output", required=True, help="the zarr array to write")
     parser.add_argument(
@@ -47,14 +47,22 @@ def register(commands: Commands) -> None:
     images.add_argument(
         "--size", type=positive_int, help="resize images to this side (default: the model's own)"
     )
-    images.add_argument("--key", help="the array to read from a .npz (default: images)")
+    images.add_argument(
+        "--key", help="the array to read from a .npz (default: images), or a Parquet column"
+    )
     images.add_argument(
         "--network",
         metavar="MODULE:FACTORY",
         help="the code of a custom network that `emsl deep` trained",
     )
     texts = parser.add_argument_group("texts")
-    texts.add_argument("--text-column", metavar="NAME", help="the table's column of texts")
+    texts.add_argument(
+        "--text-column",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the table's column of texts; repeat it to join several",
+    )
     texts.add_argument(
         "--id-column", metavar="NAME", help="its column of ids (default: id, or row numbers)"
     )
@@ -68,60 +76,25 @@ def register(commands: Commands) -> None:
 
 
 def embed(args: argparse.Namespace) -> None:
-    if args.text_column is None:
-        _refuse(args, ("id_column", "prefix"), "is for a table of texts: add --text-column.")
-        _embed_images(args)
-    else:
-        _refuse(args, ("size", "key", "network"), "is for images, and --text-column for texts.")
-        _embed_texts(args)
+    from emsl_dist.embedding import entry
 
-
-def _refuse(args: argparse.Namespace, options: tuple[str, ...], reason: str) -> None:
-    for option in options:
-        if getattr(args, option) is not None:
-            raise InputError(f"--{option.replace('_', '-')} {reason}")
-
-
-def _embed_images(args: argparse.Namespace) -> None:
-    from emsl_dist.vision.embed import EmbedJob
-
-    job = EmbedJob(
-        args.images,
-        args.output,
-        args.model or vision.DEFAULT_MODEL,
+    embedder = Embedder(
+        "texts" if args.text_column else "images",
+        args.model,
+        text_columns=args.text_column,
+        id_column=args.id_column,
+        prefix=args.prefix,
         size=args.size,
         key=args.key,
         network=args.network,
-        device=args.device,
         precision=args.precision,
     )
     with cluster(args) as client:
-        n_images, n_features, skipped = job.run(client)
-    logger.info("%s holds %s images x %s features.", args.output, f"{n_images:,}", n_features)
-    if skipped:
+        done = entry.embed(args.images, args.output, embedder, client, args.device)
+    rows = f"{done.n_rows:,} {embedder.kind}"
+    logger.info("%s holds %s x %s features.", args.output, rows, done.n_features)
+    if done.skipped:
         logger.warning(
             "warning: left out %s unreadable, named above and in the array's `skipped` attribute.",
-            f"{len(skipped):,}",
+            f"{len(done.skipped):,}",
         )
-
-
-def _embed_texts(args: argparse.Namespace) -> None:
-    if len(args.images) > 1:
-        raise InputError("Give one table of texts. Several Parquet parts go as their folder.")
-    from emsl_dist.text.embed import TextEmbedJob
-
-    job = TextEmbedJob(
-        args.images[0],
-        args.output,
-        args.model or text.DEFAULT_MODEL,
-        text_column=args.text_column,
-        id_column=args.id_column,
-        prefix=args.prefix,
-        device=args.device,
-        precision=args.precision,
-    )
-    with cluster(args) as client:
-        done = job.run(client)
-    logger.info(
-        "%s holds %s texts x %s features.", args.output, f"{done.n_texts:,}", done.n_features
-    )

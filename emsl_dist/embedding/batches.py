@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +20,8 @@ KEY = np.dtype("S16")
 # The flags of a row.
 APPROXIMATE = 1  # made with less than float32, or from a picture decoded at reduced size
 TRUNCATED = 2  # a text of which the model read only the start
+UNKNOWN_WORDS = 4  # a text of which most is outside the model's vocabulary
+STRETCHED = 8  # a picture of more than 8 bits that was stretched to its own range
 
 
 class Batch(NamedTuple):
@@ -31,11 +32,14 @@ class Batch(NamedTuple):
     flags: np.ndarray
 
 
-def make_keys(model: str, samples: Iterable[str]) -> np.ndarray:
-    """A digest of the model and of each sample's identity. Equal keys mean equal features."""
-    salt = hashlib.sha256(model.encode()).digest()
-    digests = (hashlib.blake2b(salt + x.encode(), digest_size=KEY.itemsize) for x in samples)
-    return np.fromiter((digest.digest() for digest in digests), KEY)
+def digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[: KEY.itemsize]
+
+
+def make_keys(model: str, contents: np.ndarray) -> np.ndarray:
+    """Return a digest of the model and each sample's digest. Equal keys mean equal features."""
+    salt = digest(model.encode())
+    return np.fromiter((digest(salt + content) for content in contents), KEY)
 
 
 def rows_to_embed(keys: np.ndarray, is_done: np.ndarray, what: str) -> np.ndarray:

@@ -4,10 +4,12 @@ import functools
 import itertools
 import os
 import tempfile
+from contextlib import ExitStack, suppress
 
 import torch
 
-from emsl_dist.errors import InputError, require
+from emsl_dist.errors import InputError
+from emsl_dist.store.disk import locked
 
 
 def usable_device(name: str) -> torch.device:
@@ -35,17 +37,13 @@ def _host_seat() -> tuple[int, object]:
 
     A lock dies with its process, so a restarted worker gets the GPU that was left idle.
     """
-    filelock = require("filelock", "vision")
-    user = os.getuid() if hasattr(os, "getuid") else ""
+    user, stack = os.getuid() if hasattr(os, "getuid") else "", ExitStack()
     for seat in itertools.count():
         path = os.path.join(tempfile.gettempdir(), f"emsl-gpu-{user}-{seat}.lock")
-        lock = filelock.FileLock(path, thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            continue
-        break
-    return seat, lock
+        with suppress(BlockingIOError):
+            stack.enter_context(locked(path, wait=False))
+            break
+    return seat, stack
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

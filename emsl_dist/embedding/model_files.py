@@ -1,6 +1,7 @@
 """A model's files, on Hugging Face or in a folder: pin their version, and load them quietly."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,30 +10,52 @@ from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
 
+from emsl_dist.embedding.listing import walk
 from emsl_dist.errors import InputError, MissingExtraError, require
 from emsl_dist.io.files import filesystem
 
-
-def version_of(info: dict[str, Any]) -> str:
-    """Size and time of writing, from an fsspec listing."""
-    written = info.get("ETag") or info.get("mtime") or info.get("created")
-    return f"{info['size']}-{written}"
+_MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pt", ".txt", ".model", ".spm", ".jinja")
 
 
-def folder_version(folder: str, *, nested: bool = False) -> str:
-    """Changes when a file is written again: one in the folder itself, or with `nested` below it."""
+def folder_checksum(folder: str, expected: str | None = None, *, nested: bool = False) -> str:
+    """Return a digest of a model's files, which survives a copy. Refuse any but the expected."""
     fs, path = filesystem(folder)
+    checksum = hashlib.sha256()
+    for name, info in walk(fs, path).items():
+        if name.endswith(_MODEL_SUFFIXES) and (nested or "/" not in name):
+            with fs.open(info["name"], "rb") as file:
+                checksum.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
+    if expected not in (None, checksum.hexdigest()):
+        raise InputError(
+            f"The model in {folder} has changed since the first samples were embedded, so its "
+            "features would not match theirs. Put the earlier model back, or start afresh."
+        )
+    return checksum.hexdigest()
+
+
+def model_attributes(location: str, version: str, *, nested: bool = False) -> dict[str, str]:
+    """Return what the features say of their model."""
+    if "://" not in location:
+        return {"model": location, "model_version": version}
+    # Stored graphs know a folder by the sizes and times of its files, and have no checksum.
+    fs, path = filesystem(location)
     listing = fs.find(path, detail=True).values() if nested else fs.ls(path, detail=True)
     files = sorted((x for x in listing if x["type"] != "directory"), key=lambda x: x["name"])
-    return hashlib.sha256("".join(map(version_of, files)).encode()).hexdigest()
+    times = (f"{x['size']}-{x.get('ETag') or x.get('mtime') or x.get('created')}" for x in files)
+    listed = hashlib.sha256("".join(times).encode()).hexdigest()
+    return {"model": location, "model_version": listed, "model_checksum": version}
 
 
-def hub_commit(name: str, extra: str, files: tuple[str, ...] = ("config.json",)) -> str:
-    """The commit of a model that has one of these files."""
+def hub_commit(
+    name: str, revision: str | None, extra: str, files: tuple[str, ...] = ("config.json",)
+) -> str:
+    """Return the commit of a model that has one of these files."""
+    if "://" in name:
+        raise InputError(f"The model's folder {name} is not there. Put it back, or check the name.")
     hub = require("huggingface_hub", extra)
     for file in files:
         try:
-            return Path(hub.hf_hub_download(name, file)).parent.name
+            return Path(hub.hf_hub_download(name, file, revision=revision)).parent.name
         except (OSError, ValueError) as error:
             cause = error
     raise InputError(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from emsl_dist.embedding import Compute
-from emsl_dist.embedding.model_files import folder_version, hub_commit
+from emsl_dist.embedding.model_files import folder_checksum, hub_commit
 from emsl_dist.errors import InputError, require
 from emsl_dist.io.files import filesystem
 
@@ -24,23 +24,25 @@ class TextModel:
     """All that a worker needs to load the same model as every other."""
 
     location: str  # a Hugging Face name, or the URL of a folder
-    version: str  # the hub's commit, or a digest of the folder's listing
+    version: str  # the hub's commit, or a checksum of the folder
     prefix: str | None = None  # None: the model's own
 
 
-def find_text_model(name: str, prefix: str | None = None) -> TextModel:
+def find_text_model(name: str, prefix: str | None = None, revision: str | None = None) -> TextModel:
     """Check that the model exists and pin its version, without loading it."""
     if importlib.util.find_spec("sentence_transformers") is None:  # Importing it takes seconds.
         require("sentence_transformers", "text")
     fs, path = filesystem(name)
     if not fs.isdir(path):
-        return TextModel(name, hub_commit(name, "text", _MARKERS), prefix)
+        return TextModel(name, hub_commit(name, revision, "text", _MARKERS), prefix)
     if not any(fs.exists(f"{path}/{marker}") for marker in _MARKERS):
         raise InputError(
             f"The folder {name} holds no modules.json or config.json. Give a folder written by "
             "save_pretrained."
         )
-    return TextModel(fs.unstrip_protocol(path), folder_version(name, nested=True), prefix)
+    return TextModel(
+        fs.unstrip_protocol(path), folder_checksum(name, revision, nested=True), prefix
+    )
 
 
 _loading = threading.Lock()

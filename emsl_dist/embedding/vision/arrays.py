@@ -1,10 +1,8 @@
 """Images as the rows of one array: .npy, .npz or zarr. An image's id is its row number."""
 
-import hashlib
 import itertools
 import math
 import zipfile
-import zlib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import zarr
 from numpy.lib import format as npy
 from PIL import Image
 
+from emsl_dist.embedding.batches import digest
 from emsl_dist.embedding.vision.decode import check_size, from_pixels
 from emsl_dist.embedding.vision.source import ImageSource, keep_open, open_binary
 from emsl_dist.errors import InputError
@@ -102,6 +101,8 @@ class StoredArray:
 class ArrayImages(ImageSource):
     """Each image is a row."""
 
+    is_numbered = True
+
     def __init__(self, array: StoredArray, rows: Iterable[int]) -> None:
         self.array, self.ids = array, [str(row) for row in rows]
 
@@ -116,25 +117,15 @@ class ArrayImages(ImageSource):
     def select(self, rows: Iterable[int]) -> Self:
         return type(self)(self.array, (int(self.ids[row]) for row in rows))
 
-    def identities(self) -> list[str]:
-        """Digests of the pixels, since an array that grows is written again whole."""
-        return [self._digest(row) for row in range(len(self))]
-
-    def _digest(self, row: int) -> str:
-        try:
-            pixels = self._pixels(row)
-        except (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
-            return f"unreadable {self.ids[row]} {self.array}"
-        return f"{pixels.dtype} {pixels.shape} {hashlib.sha256(pixels.tobytes()).hexdigest()}"
+    def _checksum(self, row: int) -> bytes:
+        pixels = self._pixels(row)
+        return digest(f"{pixels.dtype} {pixels.shape}".encode() + pixels.tobytes())
 
     def _pixels(self, row: int) -> np.ndarray:
         return keep_open(self.array, self.array.open)[int(self.ids[row])]
 
     def _read_one(self, row: int, least_side: int | None) -> Image.Image:
         return from_pixels(self._pixels(row))
-
-    def _versions(self) -> Iterable[str]:
-        return itertools.repeat(f"{self.array.key}-{self.array.version}", len(self))
 
 
 def _check_images(shape: tuple[int, ...], dtype: np.dtype) -> None:

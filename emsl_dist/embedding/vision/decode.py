@@ -5,11 +5,13 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
+from emsl_dist.embedding.vision.contrast import to_brightness
 from emsl_dist.embedding.vision.dicom import brightness_of, is_dicom, read_dataset
 
+# Raise this when any file comes to be decoded otherwise, so that stored rows are not reused.
+DECODING = 2
 MAX_PIXELS = 80_000_000
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
-_BIT_DEPTHS = (8, 10, 12, 14, 16)
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
 
@@ -27,7 +29,7 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
     if is_dicom(data):
         dataset = read_dataset(data)
         check_size(dataset.Rows, dataset.Columns)
-        return _opaque(Image.fromarray(_to_bytes(brightness_of(dataset))))
+        return _from_brightness(*brightness_of(dataset))
     try:
         image: Image.Image = Image.open(BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
@@ -50,8 +52,13 @@ def from_pixels(pixels: np.ndarray) -> Image.Image:
     if pixels.ndim == 3 and pixels.shape[-1] == 1:
         pixels = pixels[..., 0]
     if pixels.dtype != np.uint8:
-        pixels = _to_bytes(_brightness(pixels))
+        return _from_brightness(*to_brightness(pixels))
     return _opaque(Image.fromarray(pixels))
+
+
+def is_stretched(image: Image.Image) -> bool:
+    """Return whether decoding stretched the picture to the range of its own values."""
+    return image.info.get("stretched") is True
 
 
 def resize(
@@ -90,25 +97,7 @@ def _opaque(image: Image.Image) -> Image.Image:
     return image.convert(mode)
 
 
-def _brightness(pixels: np.ndarray) -> np.ndarray:
-    """Pixels on a scale from 0 to 1. Scanners put 10, 12 or 14 bits into 16 without saying so."""
-    values = pixels.astype(np.float32)
-    if not np.isfinite(values).all():
-        raise ValueError("some pixels are NaN or infinite")
-    low, high = values.min(), values.max()
-    if low >= 0:
-        if high <= 1 and pixels.dtype.kind in "fb":
-            return values
-        for bits in _BIT_DEPTHS:
-            if high < 2**bits:
-                return values / (2**bits - 1)
-    return _stretch(values)
-
-
-def _stretch(values: np.ndarray) -> np.ndarray:
-    values = values.astype(np.float32)
-    return (values - values.min()) / (np.ptp(values) or 1)
-
-
-def _to_bytes(brightness: np.ndarray) -> np.ndarray:
-    return np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)
+def _from_brightness(brightness: np.ndarray, stretched: bool) -> Image.Image:
+    image = _opaque(Image.fromarray(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)))
+    image.info["stretched"] = stretched
+    return image

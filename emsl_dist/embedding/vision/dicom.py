@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.embedding.vision.contrast import keep_detail
 from emsl_dist.errors import require
 
 DICOM_PREAMBLE = 132
@@ -53,33 +54,45 @@ def read_dataset(data: bytes) -> Any:
     return dataset
 
 
-def brightness_of(dataset: Any) -> np.ndarray:
-    """The grey or RGB picture as it would be shown, on a scale from 0 for black to 1."""
-    pixels = dataset.pixel_array
+def brightness_of(dataset: Any) -> tuple[np.ndarray, bool]:
+    """Return the picture as it would be shown, from 0 for black to 1, and if it was stretched."""
+    pixels, is_stretched = dataset.pixel_array, False
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = require("pydicom", "vision").pixels.apply_color_lut(pixels, dataset)
-        return colours / _top(dataset.RedPaletteColorLookupTableDescriptor[2], colours)
+        return colours / _top(dataset.RedPaletteColorLookupTableDescriptor[2], colours), False
+    is_deep = pixels.itemsize > 1 and dataset.get("BitsStored", 32) > 8
     if pixels.ndim == 3:
-        return pixels / (2**dataset.BitsStored - 1)
+        colours = pixels / (2**dataset.BitsStored - 1)
+        return keep_detail(colours) if is_deep else (colours, False)
     values, low, high = _modality_values(pixels, dataset)
     if dataset.get("VOILUTSequence"):
-        values, top = _look_up(values, dataset.VOILUTSequence[0], dataset)
+        values, top = _look_up(values, dataset.VOILUTSequence[0], dataset, is_signed=low < 0)
         brightness = values / top
     elif _first(dataset, "WindowCenter") is not None and (_first(dataset, "WindowWidth") or 0) > 0:
         brightness = _window(values, dataset)
     else:
         brightness = (values - low) / (high - low or 1)
+        if is_deep:
+            brightness, is_stretched = keep_detail(brightness, _is_padding(pixels, dataset))
     # A MONOCHROME1 image may also say INVERSE, and means the one inversion.
     is_inverse = dataset.get("PresentationLUTShape") == "INVERSE"
     if is_inverse or dataset.PhotometricInterpretation == "MONOCHROME1":
-        return 1 - brightness
-    return brightness
+        return 1 - brightness, is_stretched
+    return brightness, is_stretched
+
+
+def _is_padding(pixels: np.ndarray, dataset: Any) -> np.ndarray | None:
+    """The pixels outside a scanner's field of view, if the file names their value."""
+    value = _first(dataset, "PixelPaddingValue")
+    return None if value is None else pixels == np.array(int(value)).astype(pixels.dtype)
 
 
 def _modality_values(pixels: np.ndarray, dataset: Any) -> tuple[np.ndarray, float, float]:
     """The values in the modality's units, and the least and greatest that the file could hold."""
     if dataset.get("ModalityLUTSequence"):
-        values, top = _look_up(pixels, dataset.ModalityLUTSequence[0], dataset)
+        values, top = _look_up(
+            pixels, dataset.ModalityLUTSequence[0], dataset, pixels.dtype.kind == "i"
+        )
         return values, 0, top
     if pixels.dtype.kind == "f":  # Floats declare no range.
         if not np.isfinite(pixels).all():
@@ -107,12 +120,17 @@ def _window(values: np.ndarray, dataset: Any) -> np.ndarray:
         return pydicom.pixels.apply_windowing(values, window)
 
 
-def _look_up(values: np.ndarray, table: Any, dataset: Any) -> tuple[np.ndarray, int]:
+def _look_up(
+    values: np.ndarray, table: Any, dataset: Any, is_signed: bool
+) -> tuple[np.ndarray, int]:
     """The table's entry for each value, and the greatest entry that its depth allows.
 
     pydicom 3.0 holds the index in the entries' own type, so it wraps round in a long table.
     """
     length, first, bits = table.LUTDescriptor
+    # C.11.2.1.1: the first value is signed if the table's input can be. pydicom goes by the pixels.
+    if is_signed and first >= 2**15:
+        first -= 2**16
     length, entries = length % 2**16 or 2**16, table.LUTData
     if isinstance(entries, bytes):
         order = "<" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">"

@@ -1,21 +1,24 @@
 """Images as files: loose in a folder tree, or inside zip and tar archives."""
 
 import os
+import posixpath
+import re
 import tarfile
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, Self
 
 from fsspec import AbstractFileSystem
 from PIL import Image
 
-from emsl_dist.embedding.model_files import version_of
+from emsl_dist.embedding.batches import digest
+from emsl_dist.embedding.listing import is_hidden, version_of, walk
 from emsl_dist.embedding.vision.decode import decode
 from emsl_dist.embedding.vision.dicom import DICOM_PREAMBLE, is_dicom
 from emsl_dist.embedding.vision.source import ImageSource, keep_open, open_binary
@@ -24,12 +27,22 @@ from emsl_dist.runtime.cluster import local_threads
 
 MAX_FILE_BYTES = 1_000_000_000
 IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm"),
-    *(".dcm", ".dicom", ".ima"),
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".dcm", ".dicom", ".ima"),
+)
+# Pictures that are not decoded. They are listed all the same, so that each is named as skipped.
+UNSUPPORTED_SUFFIXES = (
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".svg", ".psd", ".exr", ".hdr", ".tga", ".pcx"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2", ".pef", ".srw"),
+    *(".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits"),
 )
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 # What often lies beside images, one to each, and is not worth opening to look for DICOM.
 _OTHER_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".xml", ".yaml", ".md", ".html", ".npy", ".cls")
+# JPEG, PNG, GIF, WebP, and the boxes of AVIF and HEIC.
+_SIGNATURES = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|....ftyp(avif|hei|mif1)", re.DOTALL
+)
 
 
 class ImageFile(NamedTuple):
@@ -38,10 +51,16 @@ class ImageFile(NamedTuple):
     size: int
     version: str
     member: str | int | None = None  # a zip member's name, or a tar member's offset
-    identity: str = ""  # changes with this file, whatever happens to the rest of its archive
+    checksum: bytes | None = None  # of a tar member, which was read to be listed
+    folder: str = ""  # the one that was named, where there are several
+
+    @property
+    def path(self) -> str:
+        """The whole address, as if an archive were a folder."""
+        return self.url if self.member is None else f"{self.url}/{self.name}"
 
 
-_Member = tuple[str, int, str | int, int | None]  # name, size, address and CRC-32
+_Member = tuple[str, int, str | int, bytes | None]  # name, size, address and checksum
 
 
 class FileImages(ImageSource):
@@ -54,45 +73,42 @@ class FileImages(ImageSource):
         rows = list(rows)
         return type(self)([self.files[row] for row in rows], [self.ids[row] for row in rows])
 
-    def identities(self) -> list[str]:
-        # Two folders may hold different files of one name, size and time.
-        counts = Counter(file.identity for file in self.files)
-        return [repr((f.identity, f.url if counts[f.identity] > 1 else "")) for f in self.files]
+    def names(self) -> list[str]:
+        return [as_text(file.name.rpartition("/")[2]) for file in self.files]
+
+    def _checksum(self, row: int) -> bytes:
+        return _checksum(self.files[row])
 
     def _read_one(self, row: int, least_side: int | None) -> Image.Image:
-        return decode(_read_bytes(self.files[row]), least_side)
-
-    def _versions(self) -> Iterable[str]:
-        return (f"{file.size}-{file.version}" for file in self.files)
+        file = self.files[row]
+        if file.name.lower().endswith(UNSUPPORTED_SUFFIXES):
+            raise ValueError("this format is not read; save it as PNG, JPEG or TIFF")
+        return decode(_read_bytes(file), least_side)
 
 
 def name_files(files: list[ImageFile]) -> list[str]:
-    """File names where those are unique, else the shortest kind of path that is."""
-    names = [PurePosixPath(file.name).name for file in files]
+    """Return file names where those are unique, else the shortest kind of path that is."""
+    names = [file.name.rpartition("/")[2] for file in files]
     if len(set(names)) < len(files):
-        names = [file.name for file in files]
+        names = [file.folder + file.name for file in files]
     if len(set(names)) < len(files):
-        first: dict[str, ImageFile] = {}
-        for file in files:
-            if (other := first.setdefault(file.name, file)) is not file:
-                raise InputError(
-                    f"The image {file.name} is both in {other.url} and in {file.url}, so its id "
-                    "would be ambiguous. Remove one copy, or unpack them into separate folders."
-                )
-    # A name in a legacy encoding is not text that zarr or a table could hold.
-    return [os.fsencode(name).decode(errors="backslashreplace") for name in names]
+        paths = [file.path for file in files]
+        common = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+        names = [posixpath.normpath(path).removeprefix(common).lstrip("/") for path in paths]
+    if len(set(names)) < len(files):
+        ((name, _),) = Counter(paths).most_common(1)
+        raise InputError(f"The image {name} is there twice. Give or pack each image once.")
+    return list(map(as_text, names))
 
 
-def list_files(
-    filesystem: AbstractFileSystem, path: str, checksums: bool = False
-) -> list[ImageFile]:
-    """The images at a path: a file, an archive, or a tree of both."""
-    expand = partial(_expand, filesystem, checksums)
-    if not filesystem.isdir(path):
-        return expand(filesystem.info(path), PurePosixPath(path).name)
-    listing = filesystem.find(path, detail=True)
-    named = {full[len(path) :].lstrip("/"): listing[full] for full in sorted(listing)}
-    named = {name: info for name, info in named.items() if not _hidden(name)}
+def as_text(name: str) -> str:
+    """A name in a legacy encoding is not text that zarr or a table could hold."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def list_files(filesystem: AbstractFileSystem, path: str) -> list[ImageFile]:
+    """Return the images at a path: a file, an archive, or a tree of both."""
+    expand, named = partial(_expand, filesystem), walk(filesystem, path)
     loose: list[ImageFile] = []
     packed: list[ImageFile] = []
     # A compressed tar must be unpacked to its end to be listed, so archives go side by side.
@@ -106,89 +122,98 @@ def list_files(
         for name, info in named.items():
             for file in archives[name].result() if name in archives else expand(info, name):
                 (loose if file.member is None else packed).append(file)
+        return loose + _not_unpacked(packed, loose, pool)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    # People unpack an archive and keep it: that is one set of images, not two.
-    unpacked = {(PurePosixPath(file.name).name, file.size) for file in loose}
-    return loose + [f for f in packed if (PurePosixPath(f.name).name, f.size) not in unpacked]
 
 
-def _expand(
-    filesystem: AbstractFileSystem, checksums: bool, info: dict[str, Any], name: str
+def _not_unpacked(
+    packed: list[ImageFile], loose: list[ImageFile], pool: ThreadPoolExecutor
 ) -> list[ImageFile]:
+    """People unpack an archive and keep it: that is one set of images, not two."""
+
+    def outside(file: ImageFile) -> tuple[str, int]:
+        return file.name.rpartition("/")[2], file.size
+
+    def inside(file: ImageFile) -> tuple[str, bytes]:
+        return outside(file)[0], FileImages([file], [as_text(file.path)]).checksum(0)
+
+    shared = set(map(outside, loose)) & set(map(outside, packed))
+    unpacked = set(pool.map(inside, [file for file in loose if outside(file) in shared]))
+    return [file for file in packed if outside(file) not in shared or inside(file) not in unpacked]
+
+
+def _expand(filesystem: AbstractFileSystem, info: dict[str, Any], name: str) -> list[ImageFile]:
     url, version = filesystem.unstrip_protocol(info["name"]), version_of(info)
-    if info.get("islink") and filesystem.isdir(info["name"]):
-        linked = (
-            [] if _leads_back(info["name"]) else list_files(filesystem, info["name"], checksums)
-        )
-        return [file._replace(name=f"{name}/{file.name}") for file in linked]
     if name.lower().endswith(ARCHIVE_SUFFIXES):
         try:
             with open_binary(url) as stream:
-                is_zip = name.lower().endswith(".zip")
-                members = _zip_members(stream) if is_zip else _tar_members(stream, checksums)
+                if name.lower().endswith(".zip"):
+                    members = _zip_members(stream)
+                else:
+                    members = _tar_members(stream, not name.lower().endswith(".tar"))
                 return [
-                    ImageFile(url, inner, size, version, at, f"{inner} {size} {crc or version}")
-                    for inner, size, at, crc in members
+                    ImageFile(url, inner, size, version, at, checksum)
+                    for inner, size, at, checksum in members
                 ]
         except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error) as error:
             raise InputError(
                 f"{info['name']} is damaged or incomplete ({str(error).splitlines()[0]}). "
                 "Download or pack it again."
             ) from error
-    if _is_image(name, lambda: open_binary(url)):
-        return [ImageFile(url, name, info["size"], version, identity=f"{name} {version}")]
+    if is_image(name, partial(open_binary, url)):
+        return [ImageFile(url, name, info["size"], version)]
     return []
-
-
-def _leads_back(link: str) -> bool:
-    """Whether a linked folder holds the link itself, or a folder passed on the way to it."""
-    target = Path(link).resolve()
-    return any(parent.resolve().is_relative_to(target) for parent in Path(link).parents)
 
 
 def _zip_members(stream: Any) -> Iterator[_Member]:
     with zipfile.ZipFile(stream) as archive:
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
             name = member.filename.replace("\\", "/")
-            if not member.is_dir() and _is_image(name, partial(archive.open, member)):
-                yield name, member.file_size, member.filename, member.CRC
+            if not member.is_dir() and is_image(name, partial(archive.open, member)):
+                yield name, member.file_size, member.filename, None
 
 
-def _tar_members(stream: Any, checksums: bool) -> Iterator[_Member]:
+def _tar_members(stream: Any, is_compressed: bool) -> Iterator[_Member]:
     """In the archive's own order, the only one in which a compressed tar can be read quickly."""
     with tarfile.open(fileobj=stream) as archive:
-        for member in archive:
-            if member.isfile() and _is_image(member.name, partial(archive.extractfile, member)):
-                # Many tars give every member the same time, so only its bytes tell a change.
-                crc = _crc(archive.extractfile(member)) if checksums else None
-                yield str(PurePosixPath(member.name)), member.size, member.offset_data, crc
+        for entry in archive:
+            # tar stores a second name of a file as a link to the first.
+            member = _link_target(archive, entry) if entry.islnk() or entry.issym() else entry
+            content: Any = partial(archive.extractfile, member)
+            if member is not None and member.isfile() and is_image(entry.name, content):
+                is_read = is_compressed and member is entry and member.size <= MAX_FILE_BYTES
+                checksum = digest(content().read()) if is_read else None
+                yield str(PurePosixPath(entry.name)), member.size, member.offset_data, checksum
 
 
-def _crc(stream: Any) -> int:
-    crc = 0
-    while block := stream.read(2**20):
-        crc = zlib.crc32(block, crc)
-    return crc
+def _link_target(archive: tarfile.TarFile, link: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    folder = posixpath.dirname(link.name) if link.issym() else ""
+    target = posixpath.normpath(posixpath.join(folder, link.linkname))
+    for name in (target, f"./{target}"):
+        with suppress(KeyError):
+            return archive.getmember(name)
+    return None
 
 
-def _hidden(name: str) -> bool:
-    return any(part.startswith((".", "__MACOSX")) for part in PurePosixPath(name).parts)
-
-
-def _is_image(name: str, open_file: Callable[[], Any]) -> bool:
-    path = PurePosixPath(name)
-    suffix = path.suffix.lower()
-    if _hidden(name) or path.name.upper() == "DICOMDIR" or suffix in _OTHER_SUFFIXES:
+def is_image(name: str, open_file: Callable[[], Any]) -> bool:
+    """Return whether a file is a picture, by its name or else by its first bytes."""
+    name = name.lower()
+    if is_hidden(name) or name.rpartition("/")[2] == "dicomdir" or name.endswith(_OTHER_SUFFIXES):
         return False
-    if suffix in IMAGE_SUFFIXES:
+    if name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES):
         return True
-    # Scanners name DICOM files IM0001 or 1.2.840.113619, with no extension or one of their own.
+    # Scanners name DICOM files IM0001 or 1.2.840.113619, and scrapers leave out the extension.
     try:
         with open_file() as stream:
-            return is_dicom(stream.read(DICOM_PREAMBLE))
+            head = stream.read(DICOM_PREAMBLE)
     except (OSError, RuntimeError):  # zipfile raises the latter for a password
         return False
+    return is_dicom(head) or _SIGNATURES.match(head) is not None
+
+
+def _checksum(file: ImageFile) -> bytes:
+    return file.checksum or digest(_read_bytes(file))
 
 
 def _read_bytes(file: ImageFile) -> bytes:

@@ -1,28 +1,41 @@
-"""Open a folder tree, archives or an array as one source of images."""
+"""Open a folder tree, archives, Parquet files or an array as one source of images."""
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import PurePosixPath
 
-from emsl_dist.embedding.model_files import folder_version, version_of
+import pyarrow.parquet as pq
+
+from emsl_dist.embedding.batches import digest
+from emsl_dist.embedding.listing import version_of, walk
 from emsl_dist.embedding.vision.arrays import ArrayImages, StoredArray
-from emsl_dist.embedding.vision.files import FileImages, list_files, name_files
-from emsl_dist.embedding.vision.source import ImageSource, Unreadable
+from emsl_dist.embedding.vision.files import (
+    ARCHIVE_SUFFIXES,
+    FileImages,
+    is_image,
+    list_files,
+    name_files,
+)
+from emsl_dist.embedding.vision.parquet import ParquetImages, image_columns
+from emsl_dist.embedding.vision.source import ImageSource, Unreadable, open_binary
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, filesystem
+from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES
+from emsl_dist.io.tables import reading
 
-__all__ = ["ImageSource", "Unreadable", "open_images"]
+__all__ = ["ImageSource", "Unreadable", "holds_images", "image_table", "open_images"]
 
 
 def open_images(
-    locations: PathLike | Sequence[PathLike], key: str | None = None, *, checksums: bool = False
+    locations: PathLike | Sequence[PathLike], key: str | None = None, id_column: str | None = None
 ) -> ImageSource:
     """List the images at some paths or fsspec URLs, without decoding any.
 
     A location is a folder tree, a zip or tar archive, a folder of archives, or one image; ids are
     then file names, or relative paths if names repeat. Or it is a single .npy, .npz or zarr
-    array, and ids are row numbers. `key` names the array in a .npz that has no `images`.
-    `checksums` reads every member of a tar, so that its identity outlasts changes to the others.
+    array, whose ids are row numbers, or a table in Parquet, which may have an `id_column`.
+    `key` names the array in a .npz that has no `images`, or the table's column of images.
     """
     names = as_list(locations)
     files = []
@@ -30,16 +43,21 @@ def open_images(
         fs, path = filesystem(name)
         if not fs.exists(path):
             raise InputError(f"{name} does not exist. Give a folder, archive or array of images.")
-        if array := _as_array(name, key):
+        array = _as_array(name, key)
+        if array or _is_table(name, key):
             if len(names) > 1:
-                raise InputError(f"{name} is an array, whose ids are row numbers: give it alone.")
-            source = ArrayImages.whole(array, name)
+                raise InputError(f"{name} is an array or a table: give it alone.")
+            source = (
+                ArrayImages.whole(array, name)
+                if array
+                else ParquetImages.whole(name, key, id_column)
+            )
             found = len(source)
         else:
-            listed = list_files(fs, path, checksums)
+            listed = list_files(fs, path)
             if len(names) > 1 and fs.isdir(path):
                 folder = PurePosixPath(path).name
-                listed = [file._replace(name=f"{folder}/{file.name}") for file in listed]
+                listed = [file._replace(folder=f"{folder}/") for file in listed]
             files += listed
             found = len(listed)
         if not found:
@@ -47,7 +65,56 @@ def open_images(
                 f"{name} holds no images. PNG, JPEG, TIFF and DICOM files are read; for a table of "
                 "texts, give `emsl embed` its --text-column."
             )
+    if id_column and (files or array):
+        raise InputError("--id-column is for a table: add --text-column if it holds texts.")
     return FileImages(files, name_files(files)) if files else source
+
+
+def holds_images(locations: PathLike | Sequence[PathLike], key: str | None = None) -> bool:
+    """Return whether the data is images, as opposed to a table or features. Little is read."""
+    return any(_holds_images(name, key) for name in as_list(locations))
+
+
+def image_table(locations: PathLike | Sequence[PathLike], key: str | None = None) -> bool:
+    """Return whether the images lie in a Parquet table, whose other columns can be read too."""
+    return any(_is_table(name, key) for name in as_list(locations))
+
+
+def _holds_images(name: str, key: str | None) -> bool:
+    fs, path = filesystem(name)
+    if not fs.exists(path):
+        return False
+    if array := _as_array(name, key):
+        try:
+            ArrayImages.whole(array, name)
+        except InputError:
+            return False
+        return True
+    if _is_table(name, key):
+        return True
+    for file, info in walk(fs, path).items():
+        if file.lower().endswith(ARCHIVE_SUFFIXES):
+            if _packs_images(fs.unstrip_protocol(info["name"])):
+                return True
+        elif is_image(file, partial(fs.open, info["name"], "rb")):
+            return True
+    return False
+
+
+def _packs_images(url: str) -> bool:
+    """A zip may hold a table instead. A tar is taken for images, since listing it takes long."""
+    return not url.lower().endswith(".zip") or bool(list_files(*filesystem(url)))
+
+
+def _is_table(name: str, key: str | None) -> bool:
+    fs, path = filesystem(name)
+    files = walk(fs, path) if fs.isdir(path) else {name: {"name": path}}
+    for file, info in files.items():
+        if file.lower().endswith(PARQUET_SUFFIXES):
+            with reading(name), open_binary(fs.unstrip_protocol(info["name"])) as stream:
+                schema = pq.read_schema(stream)
+            return key in schema.names or bool(image_columns(schema))
+    return False
 
 
 def as_list(locations: PathLike | Sequence[PathLike]) -> list[str]:
@@ -67,5 +134,6 @@ def _as_array(name: str, key: str | None) -> StoredArray | None:
     if path.lower().endswith((".npy", ".npz")):
         return StoredArray(url, version_of(fs.info(path)), key=key)
     if any(fs.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
-        return StoredArray(url, folder_version(name, nested=True), is_zarr=True)
+        versions = "".join(map(version_of, walk(fs, path).values()))
+        return StoredArray(url, digest(versions.encode()).hex(), is_zarr=True)
     return None

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from emsl_dist.embedding import Compute
-from emsl_dist.embedding.model_files import folder_version, hub_commit
+from emsl_dist.embedding.model_files import folder_checksum, hub_commit
 from emsl_dist.embedding.vision import ImageShape
 from emsl_dist.embedding.vision.source import ImageSource
 from emsl_dist.errors import InputError, require
@@ -32,7 +32,7 @@ class ImageModel:
     """All that a worker needs to load the same model as every other."""
 
     location: str  # PIXELS, a Hugging Face name, or the URL of a folder
-    version: str = ""  # the hub's commit, or a digest of the folder's listing
+    version: str = ""  # the hub's commit, or a checksum of the folder
     image_shape: ImageShape | None = None  # None: the model's own
     trained_here: bool = False  # saved by `emsl deep`
     network: str | None = None
@@ -52,9 +52,20 @@ class Encoder:
 
 
 def find_model(
-    name: str, images: ImageSource, size: int | None = None, network: str | None = None
+    name: str,
+    images: ImageSource,
+    size: int | ImageShape | None = None,
+    network: str | None = None,
+    revision: str | None = None,
 ) -> ImageModel:
-    """Check that the model exists and pin its version, without loading it."""
+    """Check that the model exists and pin its version, without loading it.
+
+    Only "pixels" takes a whole shape for its `size`.
+    """
+    if isinstance(size, tuple):
+        if name != PIXELS:
+            raise InputError(f"size must be one number for the model {name}, not {size}.")
+        return ImageModel(PIXELS, image_shape=size)
     if size is not None and not 1 <= size <= MAX_SIDE:
         raise InputError(f"size must be between 1 and {MAX_SIDE}, not {size}.")
     if name == PIXELS:
@@ -63,7 +74,7 @@ def find_model(
     shape = None if size is None else (size, size, 3)
     fs, path = filesystem(name)
     if not fs.isdir(path):
-        return ImageModel(name, hub_commit(name, "vision"), shape)
+        return ImageModel(name, hub_commit(name, revision, "vision"), shape)
     try:
         config = json.loads(fs.cat_file(f"{path}/config.json"))
     except (FileNotFoundError, ValueError) as error:
@@ -81,7 +92,9 @@ def find_model(
             "assumed. Save the model's processor there too.",
             stacklevel=2,
         )
-    return ImageModel(fs.unstrip_protocol(path), folder_version(name), shape, trained_here, network)
+    return ImageModel(
+        fs.unstrip_protocol(path), folder_checksum(name, revision), shape, trained_here, network
+    )
 
 
 _loading = threading.Lock()

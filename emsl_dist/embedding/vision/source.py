@@ -1,6 +1,5 @@
 """What every collection of images offers, whatever holds it."""
 
-import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from PIL import Image
 
+from emsl_dist.embedding.batches import digest
 from emsl_dist.errors import MissingExtraError
 from emsl_dist.io.files import filesystem
 
@@ -28,6 +28,7 @@ class ImageSource(ABC):
     """Named images. It holds addresses and no pixels, so a worker can be sent a part to read."""
 
     ids: list[str]
+    is_numbered = False  # whether the ids are only row numbers
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -49,23 +50,24 @@ class ImageSource(ABC):
             except Exception as error:  # Decoders answer damage with errors of every type.
                 yield Unreadable(name, " ".join(str(error).split()) or type(error).__name__)
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes when an image is added, removed, renamed or written again."""
-        digest = hashlib.sha256()
-        for item in zip(self.ids, self._versions(), strict=True):
-            digest.update(repr(item).encode())
-        return digest.hexdigest()
+    def checksum(self, row: int) -> bytes:
+        """Return a digest of the image's content. One that cannot be fetched goes by its id."""
+        try:
+            return self._checksum(row)
+        except MemoryError:
+            raise
+        except Exception:  # `read` gives the reason.
+            return digest(f"unreadable {self.ids[row]}".encode())
+
+    def names(self) -> list[str]:
+        """Return what each image is called, whatever other images lie around it."""
+        return self.ids
 
     @abstractmethod
-    def identities(self) -> list[str]:
-        """For each image, a text that changes with it and not with the images around it."""
+    def _checksum(self, row: int) -> bytes: ...
 
     @abstractmethod
     def _read_one(self, row: int, least_side: int | None) -> Image.Image: ...
-
-    @abstractmethod
-    def _versions(self) -> Iterable[str]: ...
 
 
 def open_binary(url: str) -> Any:

@@ -1,0 +1,70 @@
+"""The files of a folder tree, as the links in it lead to them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
+    """Return the fsspec details of each file by its path below `path`, or of `path` as a file.
+
+    Hidden files are left out, and so are zarr stores in the tree, such as our own output.
+    """
+    if not filesystem.isdir(path):
+        info = _stat(path) if isinstance(filesystem, LocalFileSystem) else filesystem.info(path)
+        return {PurePosixPath(path).name: info}
+    if isinstance(filesystem, LocalFileSystem):
+        listing = {info["name"]: info for info in _walk_local(path, ())}
+    else:
+        listing = filesystem.find(path, detail=True)
+    named = {full[len(path) :].lstrip("/"): listing[full] for full in sorted(listing)}
+    markers = (name.rpartition("/") for name in named)
+    stores = tuple(f"{folder}/" for folder, _, file in markers if folder and file in _ZARR_MARKERS)
+    return {
+        name: info
+        for name, info in named.items()
+        if not is_hidden(name) and not name.startswith(stores)
+    }
+
+
+def is_hidden(name: str) -> bool:
+    parts = name.split("/")
+    return any(part.startswith((".", "__MACOSX")) and part not in (".", "..") for part in parts)
+
+
+def version_of(info: dict[str, Any]) -> str:
+    """Return a text that changes when the file is written again, or another takes its name."""
+    return repr([info.get(key) for key in ("size", "ETag", "mtime", "created", "ino")])
+
+
+def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    above = (*above, os.path.realpath(folder))
+    with os.scandir(folder) as entries:
+        found = [(entry.name, entry.is_dir()) for entry in entries]
+    for name, is_folder in found:
+        path = f"{folder.rstrip('/')}/{name}"
+        if not is_folder:
+            yield _stat(path)
+        elif not is_hidden(name) and not _leads_back(path, above):
+            yield from _walk_local(path, above)
+
+
+def _leads_back(folder: str, above: tuple[str, ...]) -> bool:
+    """Whether a linked folder holds one that was passed on the way to it."""
+    target = os.path.join(os.path.realpath(folder), "")
+    return any(os.path.join(passed, "").startswith(target) for passed in above)
+
+
+def _stat(path: str) -> dict[str, Any]:
+    try:
+        stat = os.stat(path)
+    except OSError:  # a broken link, which is named when it cannot be read
+        return {"name": path, "size": 0}
+    times = {"mtime": stat.st_mtime_ns, "created": stat.st_ctime_ns}
+    return {"name": path, "size": stat.st_size, "ino": stat.st_ino, **times}

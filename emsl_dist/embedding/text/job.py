@@ -1,0 +1,196 @@
+"""Turn a table's texts into features on the workers, embedding only those that are new."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.batches import (
+    APPROXIMATE,
+    KEY,
+    TRUNCATED,
+    Batch,
+    check_finite,
+    count_threads,
+    digest,
+    make_keys,
+    rows_to_embed,
+    split_evenly,
+)
+from emsl_dist.embedding.model_files import model_attributes
+from emsl_dist.embedding.output import FeaturesOutput
+from emsl_dist.embedding.samples import Samples, SkipIds, make_marks, new_rows, without_skipped
+from emsl_dist.embedding.text import DEFAULT_MODEL
+from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
+from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike, locate
+from emsl_dist.io.ids import TEXT, check_ids, to_numpy
+from emsl_dist.io.tables import ID_NAMES, open_table, some
+from emsl_dist.io.texts import stream_texts
+from emsl_dist.progress import progress
+from emsl_dist.runtime.cluster import resolve_client
+from emsl_dist.runtime.preflight import preflight
+from emsl_dist.runtime.tasks import run_tasks
+from emsl_dist.store.location import Location
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger("emsl_dist")
+
+# A task is the unit of resuming, and of sorting by length.
+TEXTS_PER_TASK = 1024
+# The driver holds the texts of this many tasks for each thread.
+_TASKS_IN_HAND = 16
+
+
+class EmbeddedTexts(NamedTuple):
+    n_texts: int
+    n_features: int
+    n_empty: int
+    n_truncated: int
+
+
+class TextEmbedJob:
+    """Making a job reads the table once, so that its mistakes show before any work.
+
+    `model` is a Hugging Face name or a folder that sentence-transformers loads. `prefix` goes
+    before every text, in place of the model's default. `device` and `precision` are as for
+    `emsl embed`. Only this process reads the table.
+
+    Attributes
+    ----------
+    written : after `run`, the samples of the output's rows.
+    """
+
+    def __init__(
+        self,
+        table: PathLike,
+        output: PathLike,
+        model: PathLike = DEFAULT_MODEL,
+        *,
+        revision: str | None = None,
+        text_column: str | Sequence[str] | None = None,
+        id_column: str | None = None,
+        prefix: str | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self.compute = Compute(device, precision)
+        self.output = FeaturesOutput(os.fspath(output))
+        self.table, self.text_column, self.id_column = table, text_column, id_column
+        self.model = find_text_model(os.fspath(model), prefix, revision)
+        parts = [self._scan(frame) for frame in self._frames()]
+        if all(is_empty.all() for *_, is_empty in parts):
+            raise InputError(f"{table}: no row has a text. Check --text-column.")
+        ids, marks, self.keys, self.is_empty = map(np.concatenate, zip(*parts, strict=True))
+        check_ids(ids, table)
+        self.samples, self.written = Samples(ids, np.arange(len(ids)), marks), Samples.none()
+
+    def run(
+        self,
+        client: Client | None = None,
+        *,
+        skip_ids: SkipIds | None = None,
+        earlier: Sequence[PathLike] = (),
+    ) -> EmbeddedTexts:
+        """Write a float32 row for every row of the table, with the ids in `<output>/ids`.
+
+        `skip_ids` and `earlier` leave rows out, as for `embedding.entry.embed`.
+        """
+        if client := resolve_client(client):
+            is_folder = "://" in self.model.location
+            preflight(client, [Location.of(self.model.location)] if is_folder else [])
+        samples = self.written = without_skipped(self._new_samples(earlier), skip_ids)
+        if not len(samples):
+            return EmbeddedTexts(0, 0, 0, 0)
+        keys, is_empty = self.keys[samples.positions], self.is_empty[samples.positions]
+        self.output.start(exact=self.compute.precision == "float32")
+        if len(rows := rows_to_embed(keys, self.output.has(keys), "texts")):
+            self._embed_rows(samples.positions[rows], client)
+        is_truncated = self.output.flags(keys) & TRUNCATED > 0
+        counts = int(is_empty.sum()), int(is_truncated.sum())
+        attributes = {
+            **model_attributes(self.model.location, self.model.version, nested=True),
+            "model_settings": {"prefix": self.model.prefix},
+            "table": locate(self.table),
+            "n_empty": counts[0],
+            "n_truncated": counts[1],
+        }
+        width = self.output.finish(keys, samples, attributes)
+        self._warn(is_empty, "empty, so their features and labels mean nothing")
+        self._warn(is_truncated, "too long for the model, which read only a part")
+        return EmbeddedTexts(len(samples), width, *counts)
+
+    def _scan(self, frame: pd.DataFrame) -> tuple[np.ndarray, ...]:
+        """Each row's id, mark and key, and whether its text is empty."""
+        contents = _digests(frame["text"].tolist())
+        marks, is_empty = make_marks(frame["id"].tolist(), contents), frame["text"].eq("")
+        return to_numpy(frame["id"]), marks, _keys(self.model, contents), is_empty.to_numpy(bool)
+
+    def _new_samples(self, earlier: Sequence[PathLike]) -> Samples:
+        if not earlier:
+            return self.samples
+        header = next(open_table(self.table).headers())
+        names_ids = self.id_column is not None or header.find(*ID_NAMES) is not None
+        is_numbered = (
+            not names_ids and (self.samples.ids == self.samples.positions.astype(TEXT)).all()
+        )
+        return new_rows(
+            self.samples, list(map(Samples.read, earlier)), str(self.table), is_numbered
+        )
+
+    def _embed_rows(self, rows: np.ndarray, client: Client | None) -> None:
+        threads, texts = count_threads(client), self._texts(rows)
+        parts = iter(split_evenly(rows, TEXTS_PER_TASK, threads))
+        with progress("Embedding", len(rows), "text") as bar:
+            while tasks := [
+                (self.model, self.compute, list(itertools.islice(texts, len(part))))
+                for part in itertools.islice(parts, _TASKS_IN_HAND * threads)
+            ]:
+                for batch in run_tasks(_embed, [task for task in tasks if task[2]], client=client):
+                    self.output.save(batch)
+                    bar.update(len(batch.keys))
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
+        return stream_texts(self.table, self.text_column, self.id_column)
+
+    def _texts(self, rows: np.ndarray) -> Iterator[str]:
+        start = 0
+        for frame in self._frames():
+            first, last = np.searchsorted(rows, [start, start + len(frame)])
+            yield from frame["text"].iloc[rows[first:last] - start]
+            start += len(frame)
+
+    def _warn(self, is_affected: np.ndarray, fault: str) -> None:
+        if count := is_affected.sum():
+            share = f"{count:,} of {len(self.written):,}"
+            logger.warning(
+                "warning: %s texts are %s: %s", share, fault, some(self.written.ids[is_affected])
+            )
+
+
+def _digests(texts: list[str]) -> np.ndarray:
+    return np.array([digest(text.encode()) for text in texts], KEY)
+
+
+def _keys(model: TextModel, contents: np.ndarray) -> np.ndarray:
+    return make_keys(repr((model.version, model.prefix)), contents)
+
+
+def _embed(model: TextModel, compute: Compute, texts: list[str]) -> Batch:
+    encoder = load_text_encoder(model, compute)
+    features, is_truncated = encoder.embed(texts)
+    flags = TRUNCATED * is_truncated | APPROXIMATE * (encoder.runner.arithmetic != "float32")
+    return Batch(
+        _keys(model, _digests(texts)),
+        check_finite(features, model.location),
+        flags.astype(np.uint8),
+    )

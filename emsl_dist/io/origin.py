@@ -1,0 +1,23 @@
+"""What features say of the model that made them, and whether two sets of them may be mixed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+ORIGIN_KEYS = ("model", "model_version", "model_checksum", "model_settings", "n_stretched")
+
+
+def origin_mismatch(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
+    """Return how `theirs` was embedded unlike `ours`, as a clause, or None if nothing says so."""
+    shared = ours.keys() & theirs.keys()
+    # A model's folder is the same model wherever it has been copied to.
+    model = ["model_checksum"] if "model_checksum" in shared else ["model", "model_version"]
+    for key in (*model, "model_settings"):
+        if key in shared and ours[key] != theirs[key]:
+            return f"its {key} is {theirs[key]!r}, and theirs is {ours[key]!r}"
+    for new, old in (ours, theirs), (theirs, ours):
+        if new.get("n_stretched") and "model" in old and "n_stretched" not in old:
+            return (
+                "one has pictures of more than 8 bits that were stretched to their own range, and "
+                "the other is from a release that did not stretch them (embed that one again)"
+            )
+    return None
