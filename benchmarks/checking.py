@@ -319,7 +319,7 @@ def _audits(
         else:
             rows = draw_audit(range(len(order)), AUDIT_ROWS, seed, groups)
             patients = groups[rows]
-        result = certify(confidence, rows, correct[rows], precision, patients)
+        result = certify(confidence, rows, correct[rows], precision, patients, planned=len(rows))
         holds = (
             result.threshold is None or correct[confidence >= result.threshold].mean() >= precision
         )

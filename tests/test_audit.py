@@ -1,12 +1,13 @@
 """`emsl audit` and `emsl certify`: simulated audits of populations whose truth is known."""
 
 import json
+import os
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import binomtest, chisquare
+from scipy.stats import binom, binomtest, chisquare
 
 from emsl_dist.checking.evaluation.audit import draw_audit
 from emsl_dist.checking.evaluation.guarantee import certify
@@ -39,7 +40,7 @@ def job(seed=0, path="p.csv"):
     labels = np.where(correct, truth, (truth + 1) % 3)
     labels[-5:], correct[-5:] = -1, False
     write_predictions(path, CLASSES, [(IDS, labels, confidence, np.eye(3)[labels] * 1e-7)])
-    with open(f"{path}.run.json", "w") as file:
+    with open(f"{path}.run.json", "w") as file:  # with no fingerprint, as release 0.2 wrote it
         json.dump({"given_ids": IDS[:N_GIVEN].tolist()}, file)
     return CLASSES[truth], correct
 
@@ -88,7 +89,7 @@ def test_the_guarantee_holds_and_accepts_most_of_what_it_could(kind):
     random, failed, shares = np.random.default_rng(1), 0, []
     for _ in range(300):
         rows = random.choice(20_000, 500, replace=False)
-        result = certify(confidence, rows, correct[rows])
+        result = certify(confidence, rows, correct[rows], planned=500)
         shares.append(result.share_accepted)
         if result.threshold is not None:
             failed += correct[confidence >= result.threshold].mean() < 0.95
@@ -96,6 +97,31 @@ def test_the_guarantee_holds_and_accepts_most_of_what_it_could(kind):
     if kind == "calibrated":
         oracle = np.mean(np.cumsum(correct[order]) >= 0.95 * np.arange(1, 20_001))
         assert np.mean(shares) > 0.8 * oracle
+
+
+@pytest.mark.parametrize("planned", [None, 300])
+def test_the_guarantee_holds_for_one_who_looks_until_it_passes(planned):
+    """Every candidate just misses the target, and the audit stops wherever it looks best."""
+    confidence, correct = np.full(20_000, 0.99), np.arange(20_000) % 1000 >= 51
+    random, n_passed = np.random.default_rng(2), 0
+    for _ in range(300):
+        rows = random.choice(20_000, 2000, replace=False)
+        n_seen, n_wrong = np.arange(1, 2001), np.cumsum(~correct[rows])
+        luckiest = n_seen[binom.cdf(n_wrong, n_seen, 0.05).argmin()]
+        looks = (
+            certify(confidence, rows, correct[rows[:n]], planned=planned) for n in (luckiest, 300)
+        )
+        n_passed += any(look.threshold is not None for look in looks)
+    assert n_passed <= 22  # 5 %, and two standard errors
+
+
+def test_a_good_audit_may_stop_early_or_go_on():
+    confidence, rows = np.full(5000, 0.99), np.arange(1200)
+    assert certify(confidence, rows, np.ones(150, bool), planned=300).share_accepted == 1
+    correct = rows % 40 != 0
+    short = certify(confidence, rows, correct[:100], planned=100)
+    assert short.threshold is None and short.share_with_more == 1
+    assert certify(confidence, rows, correct, planned=100).share_accepted == 1
 
 
 def test_groups_whose_errors_come_together_widen_the_interval():
@@ -141,38 +167,140 @@ def test_from_the_draw_to_the_accepted_rows(run, output):
     assert correct[accepted].mean() >= 0.93
 
 
-def test_a_small_audit_is_told_how_to_grow_and_keeps_its_answers(run, tmp_path):
+def test_a_small_audit_is_told_how_to_grow_and_keeps_all_that_was_typed(run, tmp_path):
     truth, _ = job()
     draw(n=40)
     first = answer(truth)
     figures, _ = run("-o", "c.csv")
     assert figures["threshold"] is None and not read("c.csv")["accepted"].any()
+    typed = read("audit.csv").assign(note=[f"seen, {turn}" for turn in range(40)])
+    typed.loc[40] = ["00001", "dog", "my own"]
+    typed[::-1].to_csv("audit.csv", index=False)
     answered = (tmp_path / "audit.csv").read_bytes()
+    (tmp_path / "audit.csv.1.bak").write_text("mine")
     draw(n=40 + figures["more_answers"])
-    assert (tmp_path / "audit.csv.1.bak").read_bytes() == answered
-    assert read("audit.csv")["label"][:40].str.lstrip("'").tolist() == truth[first].tolist()
-    figures, messages = run()
-    assert figures["n_answers"] == 40 and "skipped" not in messages
-    answer(truth, blank=[3, 7])
-    assert "2 samples were skipped" in run()[1]
-    answer(np.char.replace(truth, "dog", "dgo"))
-    assert "'dgo', which the predictions never give" in run()[1]
+    assert (tmp_path / "audit.csv.2.bak").read_bytes() == answered
+    assert (tmp_path / "audit.csv.1.bak").read_text() == "mine"
+    longer = read("audit.csv")
+    assert len(longer) == 41 + figures["more_answers"]
+    assert longer["label"][:40].str.lstrip("'").tolist() == truth[first].tolist()
+    assert longer["note"].dropna().tolist() == typed["note"].tolist()
+    figures, _ = run()
+    assert (figures["n_answers"], figures["n_skipped"], figures["n_undrawn"]) == (40, 0, 1)
+    assert main(["certify", "p.csv", "p.csv", "-o", "audit.csv"]) == 2
+    draw(n=5)
+    assert read("audit.csv").equals(longer)
 
 
-def test_the_audit_of_other_predictions_is_noticed(run):
+@pytest.mark.parametrize("change", ["seed", "predictions", "not an audit"])
+def test_answers_are_not_replaced_by_another_draw(change, tmp_path):
+    truth, _ = job()
+    draw()
+    answer(truth)
+    if change == "predictions":
+        job(seed=1)
+    elif change == "not an audit":
+        pd.DataFrame({"id": IDS[:400], "label": truth[:400]}).to_csv("audit.csv", index=False)
+    before = {path: path.read_bytes() for path in tmp_path.glob("audit*")}
+    seed = str(int(change == "seed"))
+    assert main(["audit", "p.csv", "-n", "500", "--seed", seed, "-o", "audit.csv"]) == 2
+    assert {path: path.read_bytes() for path in tmp_path.glob("audit*")} == before
+
+
+@pytest.mark.parametrize("hiding", ["blank", "deleted", "sorted last", "drowned"])
+def test_hard_rows_count_as_wrong_however_they_are_hidden(run, hiding):
+    truth, correct = job()
+    draw()
+    rows = answer(truth)
+    honest, table, is_hard = run()[0], read("audit.csv"), ~correct[rows]
+    assert not is_hard[-1]
+    if hiding == "deleted":
+        table = table[~is_hard]
+    elif hiding == "drowned":
+        easy = np.setdiff1d(np.flatnonzero(correct), rows)
+        table = pd.concat([table, pd.DataFrame({"id": IDS[easy], "label": truth[easy]})])
+    else:
+        table["label"] = table["label"].mask(is_hard)
+        table = table.sort_values("label") if hiding == "sorted last" else table
+    table.to_csv("audit.csv", index=False)
+    figures, _ = run()
+    assert figures["accuracy"]["value"] == pytest.approx(correct[rows].mean())
+    assert figures["n_skipped"] == (0 if hiding == "drowned" else is_hard.sum())
+    assert figures["n_accepted"] == honest["n_accepted"] > 0
+
+
+def test_hard_rows_cannot_be_moved_among_the_given_labels(run):
+    truth, correct = job()
+    draw()
+    rows = answer(truth)
+    hard = rows[~correct[rows]]
+    answer(truth, blank=np.flatnonzero(~correct[rows]))
+    write_table("fed.csv", {"id": IDS[hard], "label": truth[hard]})
+    assert "given to the run" in run("--given", "fed.csv", status=2)[1]
+
+
+def test_an_audit_of_some_rows_does_not_speak_for_the_others(run):
+    truth, correct = job()
+    write_table("wrong.csv", {"id": IDS[~correct], "label": truth[~correct]})
+    draw("--given", "wrong.csv")
+    answer(truth)
+    assert "not drawn from all the rows" in run(status=2)[1]
+    run("--given", "wrong.csv", "-o", "c.csv")
+    assert (read("c.csv")["accepted"] == correct).all()
+
+
+def test_a_renamed_or_converted_audit_is_known_and_a_home_made_one_is_not(run):
+    truth, correct = job()
+    draw()
+    answer(truth)
+    honest = run()[0]
+    read("audit.csv").sort_values("id").to_csv("filled.tsv", sep="\t", index=False)
+    assert run(audit="filled.tsv")[0] == honest
+    os.remove("audit.csv.audit.json")
+    assert run(audit="filled.tsv")[0]["accuracy"] == honest["accuracy"]
+    rows = np.arange(N_GIVEN, N_GIVEN + 200)
+    write_table("own.csv", {"id": IDS[rows], "label": [*truth[rows[:150]], *[None] * 50]})
+    assert "--random-sample" in run(audit="own.csv", status=2)[1]
+    figures, _ = run("--random-sample", audit="own.csv")
+    assert figures["accuracy"]["value"] == pytest.approx(correct[rows[:150]].sum() / 200)
+
+
+def test_the_audit_of_other_predictions_is_refused_unless_it_is_reused(run):
     truth, _ = job()
     draw()
     rows = answer(truth)
     shutil.copy("audit.csv", "renamed.csv")
-    assert "warning" not in run(audit="renamed.csv")[1]
-    job(seed=1)
+    _, correct = job(seed=1)
     assert "other predictions" in run(status=2)[1]
-    assert "other predictions" in run(audit="renamed.csv")[1]
-    assert run("--reuse")[0]["n_answers"] == 400
+    assert "other predictions" in run(audit="renamed.csv", status=2)[1]
+    assert run("--reuse")[0]["accuracy"]["value"] == pytest.approx(correct[rows].mean())
     write_table("fed.csv", {"id": IDS[rows[:9]], "label": truth[rows[:9]]})
     assert "given to the run" in run("--reuse", "--given", "fed.csv", status=2)[1]
     write_table("alien.csv", {"id": ["x", "y"], "label": ["cat", "dog"]})
-    assert "other predictions" in run(audit="alien.csv", status=2)[1]
+    assert "'x', 'y'" in run(audit="alien.csv", status=2)[1]
+
+
+@pytest.mark.parametrize("column", ["label", "confidence"])
+@pytest.mark.parametrize("n_others", [0, 20])
+def test_predictions_that_were_corrected_from_the_audit_are_refused(run, column, n_others):
+    truth, correct = job()
+    draw()
+    rows = answer(truth)
+    table = read("p.csv")
+    mended = np.r_[rows[~correct[rows]], np.flatnonzero(~correct)[:n_others]]
+    table.loc[mended, column] = truth[mended] if column == "label" else 0
+    table.to_csv("p.csv", index=False)
+    assert f"with other {column}s" in run(status=2)[1]
+    assert "corrected from them" in run("--reuse", status=2)[1]
+
+
+def test_a_finding_that_is_left_unknown_is_a_skip(run):
+    scores = np.tile([0.99, 0.01], (N, 1))
+    write_predictions("p.csv", ["A", "B"], [(IDS, scores > 0.5, scores[:, 0], scores)])
+    draw("--none-given")
+    rows = answer(np.where(np.arange(N) % 4, "A", "A|B?"))
+    figures, _ = run("--none-given", "--multilabel")
+    assert figures["n_skipped"] == np.sum(rows % 4 == 0) and figures["threshold"] is None
 
 
 def test_whole_patients_are_drawn_and_counted(run):
@@ -190,9 +318,9 @@ def test_an_audit_tunes_each_findings_threshold(run):
     scores = random.beta(1, 8, (N, 2))
     truth = random.random((N, 2)) < scores
     write_predictions("p.csv", ["A", "B"], [(IDS, scores > 0.9, 1 - scores.max(axis=1), scores)])
-    draw(n=1000)
+    draw("--none-given", n=1000)
     rows = answer(np.array(["No Finding", "A", "B", "A|B"])[truth @ [1, 2]])
-    figures, _ = run("--sensitivity", "0.8", "-o", "c.csv")
+    figures, _ = run("--none-given", "--sensitivity", "0.8", "-o", "c.csv")
     assert figures["accuracy"]["value"] == pytest.approx(np.mean(~truth[rows].any(axis=1)))
     found = read("c.csv")["tuned_label"].str.contains("B")
     assert (found == (scores[:, 1] > figures["thresholds"]["B"])).all()

@@ -35,7 +35,7 @@ def evaluate(capsys):
 
 def write_record(**record):
     with open("p.csv.run.json", "w") as file:
-        json.dump(record, file)
+        json.dump({"given_ids": [], **record}, file)
 
 
 def single_label_job(classes=("a", "b", "c"), ids=range(N)):
@@ -44,6 +44,7 @@ def single_label_job(classes=("a", "b", "c"), ids=range(N)):
     scores = (np.eye(3)[truth] + random.normal(size=(N, 3))).round(1)
     predicted = np.where(np.arange(N) % 50, scores.argmax(axis=1), -1)
     write_predictions("p.csv", classes, [(ids, predicted, scores.max(axis=1), scores)])
+    write_record()
     write_table("truth.csv", {"id": list(ids)[::-1], "label": np.array(classes)[truth][::-1]})
     return truth, predicted, scores
 
@@ -83,6 +84,14 @@ def test_single_label_figures_leave_out_given_rows(evaluate):
     assert found["error"]["high"] - found["error"]["low"] == pytest.approx(binomial_width, rel=0.15)
 
 
+def test_a_class_that_the_run_never_knew_is_ranked_as_by_a_guess(evaluate):
+    truth, _, scores = single_label_job()
+    truth[:40] = 3
+    write_table("truth.csv", {"id": range(N), "label": np.array(list("abcd"))[truth]})
+    expected = oracle.roc_auc_score(np.eye(4)[truth], np.c_[scores, np.zeros(N)])
+    assert evaluate()["mean_auc"]["value"] == pytest.approx(expected)
+
+
 def test_unknown_findings_count_for_nothing(evaluate):
     random = np.random.default_rng(1)
     truth = random.random((N, 3)) < [0.4, 0.2, 0]
@@ -92,7 +101,7 @@ def test_unknown_findings_count_for_nothing(evaluate):
     cells = ["|".join(names[row]) or "No Finding" for row in truth]
     cells[:100] = ["Edema|Mass?" if row[1] else "Mass?" for row in truth[:100]]
     write_table("truth.csv", {"id": range(N), "label": cells})
-    found = evaluate()
+    found = evaluate("--none-given")
     aucs = [oracle.roc_auc_score(truth[a:, c], scores[a:, c]) for c, a in enumerate([100, 0])]
     assert [c["auc"]["value"] for c in found["classes"]] == pytest.approx([*aucs, None])
     assert found["mean_auc"]["value"] == pytest.approx(np.mean(aucs))

@@ -125,6 +125,10 @@ def test_the_page_shows_flipped_labels_and_a_withheld_class(
     corrected = run("doubtful.csv", "--later-wins", "--group-column", "writer")
     assert not {each["row"] for each in corrected["doubtful"]} & set(rows[:10])
     assert main(["review", store, "labels.csv", "--doubtful", "labels.csv"]) == 2
+    assert main(["review", store, "labels.csv", "--doubtful", "doubtful.csv"]) == 2
+    write_table("texts.csv", {"text": [f"sample {row}" for row in range(1, len(X))]})
+    assert main(["review", store, "labels.csv", "-o", "r.html", "--texts", "texts.csv"]) == 2
+    assert "1,796 texts" in capsys.readouterr().err
 
 
 def test_findings_are_ranked_and_unknown_ones_stay_unknown(digits, graph):

@@ -1,10 +1,19 @@
-"""The arguments of `emsl audit` and `emsl certify`, which check predictions on a random sample."""
+"""`emsl audit` and `emsl certify`, which check predictions on a random sample."""
 
 import argparse
+import json
+import logging
 
-from emsl_dist.cli.evaluate import add_predictions_argument
+from emsl_dist.cli.evaluate import (
+    add_predictions_argument,
+    prediction_inputs,
+    predictions_from_args,
+)
 from emsl_dist.cli.label_options import add_label_options
-from emsl_dist.cli.options import Commands, add_output, deferred, positive_int
+from emsl_dist.cli.options import Commands, add_output, positive_int
+from emsl_dist.errors import InputError
+
+logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
@@ -20,7 +29,7 @@ def register(commands: Commands) -> None:
     audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
     add_label_options(audit)
-    audit.set_defaults(handler=deferred("emsl_dist.cli.handlers.audit:audit"))
+    audit.set_defaults(handler=_audit)
 
     certify = commands.add_parser(
         "certify",
@@ -44,6 +53,11 @@ def register(commands: Commands) -> None:
         action="store_true",
         help="use an audit that was drawn for other predictions of the same samples",
     )
+    certify.add_argument(
+        "--random-sample",
+        action="store_true",
+        help="AUDIT is not from `emsl audit`: you drew its rows at random from the predictions",
+    )
     tuning = certify.add_mutually_exclusive_group()
     tuning.add_argument(
         "--best-f1",
@@ -59,7 +73,7 @@ def register(commands: Commands) -> None:
     )
     _add_group_options(certify, "the table of groups, if the audit is of whole groups")
     add_label_options(certify)
-    certify.set_defaults(handler=deferred("emsl_dist.cli.handlers.audit:certify"))
+    certify.set_defaults(handler=_certify)
 
 
 def _add_group_options(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -67,3 +81,51 @@ def _add_group_options(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument(
         "--group-column", metavar="NAME", help="the column of groups (default: Patient ID)"
     )
+
+
+def _audit(args: argparse.Namespace) -> None:
+    from emsl_dist.io.files import check_writable
+    from emsl_dist.project.audit_files import read_audit_groups, write_audit
+
+    if args.only:
+        raise InputError("An audit is drawn from all the predictions. Drop --only.")
+    if args.group_column and not args.groups:
+        raise InputError("--group-column names a column of --groups TABLE. Give that table too.")
+    check_writable(args.output, [*prediction_inputs(args), args.groups])
+    origin = predictions_from_args(args)
+    groups = read_audit_groups(origin, args.groups, required=True) if args.groups else None
+    rows = write_audit(origin, args.output, args.n, args.seed, groups)
+    logger.info(
+        "Drew %s of %s samples; wrote %s. Fill in its labels from the top, without looking at the "
+        "predictions, and pass it to `emsl certify`.",
+        f"{len(rows):,}",
+        f"{origin.table.n_rows - len(origin.given):,}",
+        args.output,
+    )
+
+
+def _certify(args: argparse.Namespace) -> None:
+    from emsl_dist.checking.evaluation.audit import AuditRecord
+    from emsl_dist.io.records import check_predictions_output
+    from emsl_dist.project.audit import check_settings, write_certified
+    from emsl_dist.project.audit_evidence import certify_table
+
+    check_settings(args.precision, args.sensitivity)
+    if args.output:
+        inputs = [*prediction_inputs(args), args.groups, args.audit, AuditRecord.path(args.audit)]
+        check_predictions_output(args.output, inputs)
+    origin = predictions_from_args(args)
+    result = certify_table(
+        origin,
+        args.audit,
+        args.precision,
+        sensitivity=args.sensitivity,
+        best_f1=args.best_f1,
+        groups_table=args.groups,
+        reuse=args.reuse,
+        random_sample=args.random_sample,
+    )
+    if args.output:
+        write_certified(origin.table, result, args.output, origin.given, origin.record)
+        logger.info("Wrote %s", args.output)
+    print(json.dumps(result.figures, indent=1) if args.json else "\n".join(result.lines))

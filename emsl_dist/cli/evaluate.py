@@ -1,9 +1,19 @@
-"""The arguments of `emsl evaluate`, which compares predictions with the truth."""
+"""`emsl evaluate`, which compares predictions with the truth."""
+
+from __future__ import annotations
 
 import argparse
+import json
+import logging
+from typing import TYPE_CHECKING
 
-from emsl_dist.cli.label_options import add_label_options
-from emsl_dist.cli.options import Commands, deferred
+from emsl_dist.cli.label_options import add_label_options, label_options_from_args
+from emsl_dist.cli.options import Commands
+
+if TYPE_CHECKING:
+    from emsl_dist.checking.origin import Origin
+
+logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
@@ -34,12 +44,13 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--store", help="the graph to map in the report (default: the run's)")
     add_label_options(parser)
-    parser.set_defaults(handler=deferred("emsl_dist.cli.handlers.evaluate:evaluate"))
+    parser.set_defaults(handler=_evaluate)
 
 
 def add_predictions_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("predictions", metavar="PREDICTIONS", help="a table of predictions")
-    parser.add_argument(
+    given = parser.add_mutually_exclusive_group()
+    given.add_argument(
         "--given",
         action="append",
         default=[],
@@ -47,3 +58,42 @@ def add_predictions_argument(parser: argparse.ArgumentParser) -> None:
         help="also leave out the samples labelled in this table (default: those that "
         "PREDICTIONS.run.json lists)",
     )
+    given.add_argument(
+        "--none-given",
+        action="store_true",
+        help="for a table with no PREDICTIONS.run.json: none of its rows is a given label",
+    )
+
+
+def predictions_from_args(args: argparse.Namespace) -> Origin:
+    """Return the table that `add_predictions_argument` names, with its origin."""
+    from emsl_dist.checking.origin import open_predictions
+
+    options = label_options_from_args(args)
+    return open_predictions(args.predictions, args.given, args.none_given, options)
+
+
+def prediction_inputs(args: argparse.Namespace) -> list[str]:
+    """Return the files that `predictions_from_args` reads, which no output may replace."""
+    from emsl_dist.io.records import record_path
+
+    return [args.predictions, record_path(args.predictions), *args.given, *args.only]
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from emsl_dist.io.files import check_output
+    from emsl_dist.project.evaluate import evaluate, write_report
+
+    find_images = None
+    if args.report:
+        check_output(args.report, [*prediction_inputs(args), *args.truth, *(args.images or [])])
+    if args.report and args.images:
+        from emsl_dist.cli.handlers.pictures import image_finder
+
+        find_images = image_finder(args.images)
+    evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)
+    if args.report:
+        write_report(args.report, evaluation, args.store, find_images)
+        logger.info("Wrote %s", args.report)
+    figures = evaluation.figures()
+    print(json.dumps(figures, indent=1) if args.json else "\n".join(evaluation.lines()))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from typing import IO, TypeAlias
 import fsspec
 
 from emsl_dist.errors import InputError
+from emsl_dist.io import receipts
 from emsl_dist.store.location import Location
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -81,25 +81,45 @@ def fingerprint(path: PathLike) -> str:
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
-    """Refuse, before any work, an output that `atomic_output` would refuse."""
+    """Refuse, before any work, an output that is one of `inputs` or that `atomic_output` would."""
     check_writable(path, inputs)
+    receipts.check_replaceable(output_target(path), path)
 
 
 @contextmanager
-def atomic_output(path: PathLike) -> Iterator[IO[bytes]]:
-    """Write a command's output, whole or not at all."""
-    with atomic_update(path) as file:
+def atomic_output(
+    path: PathLike, holds_answers: bool = False, supersedes: str | None = None
+) -> Iterator[IO[bytes]]:
+    """Write an output whole or not at all, and never in place of a person's file.
+
+    If it `holds_answers`, it gets no receipt, so that no command replaces it. `supersedes` is the
+    hash of a file that may be replaced all the same, because the caller carries its content over.
+    """
+    target = output_target(path)
+    earlier, proof = receipts.receipts_of(target), None
+    with target.replacing() as file:
         yield file
+        file.close()
+        if not os.path.exists(file.name):
+            raise OSError(f"{path}: another command wrote this file at the same time.")
+        if not holds_answers:
+            with open(file.name, "rb") as draft:
+                proof = receipts.receipt(target, receipts.content_hash(draft))
+        receipts.check_replaceable(target, path, supersedes)
+        if proof:  # before the file, so that no kill leaves it without one
+            receipts.issue(proof)
+    if proof and not proof.exists():  # another writer took it for an old one
+        receipts.issue(proof)
+    receipts.withdraw([old for old in earlier if old != proof])
 
 
 def check_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Refuse an output file that cannot be written, or that would replace one of `inputs`."""
-    target = _output_target(path)
+    target = output_target(path)
     for source in inputs:
         if source is not None and _is_same_file(path, source):
             raise InputError(f"{path}: this is also the input {source}. Choose another output.")
-    # An object store is not searched for leftovers, so there the next probe takes this one's name.
-    probe = target.parent / _draft_name(target, "" if target.is_local else "probe")
+    probe = target.parent / _probe_name(target)
     try:
         probe.write(b"")
         with suppress(FileNotFoundError):  # another command has cleared up
@@ -111,26 +131,13 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> No
 
 @contextmanager
 def atomic_update(path: PathLike) -> Iterator[IO[bytes]]:
-    """`Location.replacing`, which also keeps links and permissions, and survives a power cut."""
-    target = _output_target(path)
-    with target.replacing(_draft_name(target)) as file:
-        mode = os.stat(target.url if os.path.exists(target.url) else file.name).st_mode
-        os.chmod(file.name, mode | stat.S_IWUSR)
+    """Replace a file whole or not at all, whoever wrote it: the caller has read and checked it."""
+    with output_target(path).replacing() as file:
         yield file
-        file.close()
-        if not os.path.exists(file.name):
-            raise OSError(f"{path}: another command wrote this file at the same time.")
-        with open(file.name, "r+b") as written:  # Windows cannot sync a file opened only to read
-            os.fsync(written.fileno())
-        os.chmod(file.name, mode)
-    for leftover in (
-        Path(target.url).parent.glob(_draft_name(target, "*")) if target.is_local else ()
-    ):
-        with suppress(OSError):  # of a command that was killed
-            leftover.unlink()
 
 
-def _output_target(path: PathLike) -> Location:
+def output_target(path: PathLike) -> Location:
+    """Return the file that writing to `path` replaces, which a link may lead to."""
     target = Location.of(path)
     if target.is_local:
         is_special = os.path.exists(target.url) and not os.path.isfile(target.url)
@@ -142,10 +149,11 @@ def _output_target(path: PathLike) -> Location:
     return target
 
 
-def _draft_name(target: Location, mark: str = "") -> str:
-    """Hidden, and short however long the target's name is."""
+def _probe_name(target: Location) -> str:
+    """Named as a draft is, so that the next write clears it away if this command is killed."""
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]
-    return f".emsl-{digest}-{mark or uuid.uuid4().hex}.partial"
+    # An object store is not searched for leftovers, so there the next probe takes this one's name.
+    return f".emsl-{digest}-{uuid.uuid4().hex if target.is_local else 'probe'}.partial"
 
 
 def _is_same_file(first: PathLike, second: PathLike) -> bool:

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any, TypeAlias, cast
@@ -9,40 +10,58 @@ from typing import IO, Any, TypeAlias, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import FORMULA_START
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES
-from emsl_dist.io.tables import FRAME_CELLS
 
 MAX_SHEET_ROWS = 1_048_576
+MAX_CELL_LENGTH = 32_767
+_MAX_SHEET_INTEGER = 10**15  # Excel keeps 15 digits
 Part: TypeAlias = bytes | pa.Table  # some rows, as ready for their file as they can be made apart
 
 
-def write_table(path: PathLike, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
+def write_table(
+    path: PathLike,
+    columns: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    holds_answers: bool = False,
+    supersedes: str | None = None,
+) -> None:
     """Write named columns, or a stream of such batches of rows. None is an empty cell.
 
-    The format is Parquet, Excel or TSV by extension, and else CSV; `.gz` compresses text.
+    The format is Parquet, Excel or TSV by extension, and else CSV; `.gz` compresses text. The last
+    two arguments are those of `atomic_output`.
     """
     batches = [columns] if isinstance(columns, Mapping) else columns
-    write_parts(path, (encode_part(path, batch, not at) for at, batch in enumerate(batches)))
+    parts = (encode_part(path, batch, not at) for at, batch in enumerate(batches))
+    write_parts(path, parts, holds_answers, supersedes)
 
 
 def encode_part(path: PathLike, columns: Mapping[str, Any], is_first: bool) -> Part:
+    """Return some rows in the form that `write_parts` takes for this file."""
     table = pa.table({name: _to_arrow(values) for name, values in columns.items()})
-    if (name := os.fspath(path).lower()).endswith((*PARQUET_SUFFIXES, ".xlsx")):
+    name = os.fspath(path).lower()
+    if name.endswith((*PARQUET_SUFFIXES, ".xlsx")):
         return table
     header = [pa.table({column: [column] for column in columns})] if is_first else []
-    text = b"".join(_text([*header, table], "\t" if name.endswith((".tsv", ".tsv.gz")) else ","))
+    delimiter = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+    text = b"".join(_delimited(rows, delimiter) for rows in [*header, table])
     return gzip.compress(text, 1, mtime=0) if name.endswith(".gz") else text
 
 
-def write_parts(path: PathLike, parts: Iterator[Part]) -> None:
+def write_parts(
+    path: PathLike,
+    parts: Iterator[Part],
+    holds_answers: bool = False,
+    supersedes: str | None = None,
+) -> None:
+    """Join the results of `encode_part`, of which there is at least one, into the file."""
     first = next(parts)
     parts = itertools.chain([first], parts)
-    with atomic_output(path) as file:
+    with atomic_output(path, holds_answers, supersedes) as file:
         if isinstance(first, bytes):
             file.writelines(parts)
             return
@@ -63,30 +82,67 @@ def _to_arrow(values: Any) -> pa.Array:
     return array.cast(pa.string()) if is_text else array
 
 
-def _text(tables: Iterable[pa.Table], delimiter: str) -> Iterator[pa.Buffer]:
-    # Arrow's own CSV writer quotes either every string or none.
-    for table in tables:
-        for batch in table.to_batches(max(1, FRAME_CELLS // table.num_columns)):
-            lines = pc.binary_join_element_wise(*map(_text_cells, batch.columns), delimiter)
-            lines = pc.binary_join_element_wise(lines, "", "\n")
-            yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[
-                0
-            ].as_buffer()
+def _delimited(table: pa.Table, delimiter: str) -> pa.Buffer:
+    columns = [values if _is_number(values.type) else _as_cells(values) for values in table.columns]
+    # Arrow quotes all text or none. A spreadsheet may split at any of these, whatever the file's.
+    needs_quotes = any(
+        pc.any(pc.match_substring_regex(values, '[",;\t\r\n]')).as_py()
+        for values in columns
+        if pa.types.is_string(values.type)
+    )
+    options = pyarrow.csv.WriteOptions(
+        include_header=False,
+        delimiter=delimiter,
+        quoting_style="needed" if needs_quotes else "none",
+    )
+    text = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, table.column_names), text, options)
+    return text.getvalue()
 
 
-def _text_cells(values: pa.Array) -> pa.Array:
-    cells = values.cast(pa.string()).fill_null("")
-    if not pa.types.is_string(values.type):
-        return cells
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()))
+
+
+def _as_cells(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return text of which a spreadsheet runs none as a formula."""
+    cells = _as_text(values)
     is_formula = pc.and_not(
         pc.match_substring_regex(cells, f"^{FORMULA_START}"),
-        pc.match_substring_regex(cells, r"^-[0-9]+(\.[0-9]+)?$"),
+        pc.match_substring_regex(cells, r"^-[0-9]+(\.[0-9]+)?([eE][+\-]?[0-9]+)?$"),
     )
-    cells = pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
-    # A spreadsheet may split at any of these, whichever delimiter the file uses.
-    needs_quotes = pc.match_substring_regex(cells, '[",;\t\r\n]')
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(needs_quotes, quoted, cells)
+    if not pc.any(is_formula).as_py():
+        return cells
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return values of any type as text: lists and records as JSON, and bytes in hexadecimal."""
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    is_temporal = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+    if kind in (pa.string(), pa.large_string()) or _is_number(kind) or is_temporal:
+        return values.cast(pa.string())
+    return pa.chunked_array([list(map(_value_text, values.to_pylist()))], pa.string())
+
+
+def _value_text(value: object) -> str | None:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=_value_text)
+    if isinstance(value, bytes):
+        return value.hex()
+    return None if value is None else str(value)
+
+
+def _for_sheet(values: pa.ChunkedArray) -> list[object]:
+    """Return cells that Excel holds without loss: numbers and dates as such, the rest as text."""
+    kind = values.type
+    is_naive = pa.types.is_timestamp(kind) and kind.tz is None
+    if not (_is_number(kind) or pa.types.is_date(kind) or is_naive):
+        return list(_as_text(values).to_pylist())
+    cells = values.to_pylist()
+    if pa.types.is_integer(kind):
+        return [str(cell) if abs(cell or 0) >= _MAX_SHEET_INTEGER else cell for cell in cells]
+    return [str(cell) if cell in (np.inf, -np.inf) else cell for cell in cells]
 
 
 def _write_sheet(
@@ -107,6 +163,11 @@ def _write_sheet(
     def to_cell(value: object) -> object:
         if not isinstance(value, str) or not value:
             return None if value == "" else value
+        if len(value) > MAX_CELL_LENGTH:
+            raise InputError(
+                f"{path}: Excel cannot hold the {len(value):,} characters of {value[:40]!r}... in "
+                "a cell. Write CSV instead."
+            )
         try:
             cell = WriteOnlyCell(sheet, value)
         except IllegalCharacterError as error:
@@ -116,6 +177,6 @@ def _write_sheet(
 
     sheet.append(list(map(to_cell, schema.names)))
     for table in tables:
-        for row in table.to_pylist():
-            sheet.append(list(map(to_cell, row.values())))
+        for row in zip(*map(_for_sheet, table.columns), strict=True):
+            sheet.append(list(map(to_cell, row)))
     book.save(file)

@@ -1,14 +1,12 @@
 """Predictions and truth, lined up row by row and class by class."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from emsl_dist.io.labels import Labels, class_key
-from emsl_dist.io.predictions import Predictions
-from emsl_dist.io.tables import some
+from emsl_dist.io.labels import Labels, class_key, encode_labels
+from emsl_dist.io.prediction_table import Predictions
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,7 @@ class Comparison:
     """The rows that are evaluated. `truth` and `predicted` are coded as `Labels.y` is.
 
     `rows` are their positions among the predictions, `groups` their patients, and `scores`
-    holds a column for each class that has scores.
+    holds a column for each class, or is empty.
     """
 
     classes: list[str]
@@ -46,14 +44,15 @@ class Comparison:
 
 def compare(
     predictions: Predictions,
-    predicted: Labels,
     truth: Labels,
-    is_given: np.ndarray,
+    rows: np.ndarray,
     groups: np.ndarray | None = None,
     case_sensitive: bool = False,
 ) -> Comparison:
-    """Keep the rows that have a truth and were not given to the solver as labels."""
-    rows = np.flatnonzero(is_labelled(truth) & ~is_given)
+    """Return these `rows` of the predictions and of the truth, with their classes coded alike."""
+    predicted = encode_labels(
+        predictions.labels, "the predictions", truth.multilabel, case_sensitive
+    )
     names: dict[str, str] = {}
     for name in [*predictions.classes, *predicted.classes.tolist(), *truth.classes.tolist()]:
         names.setdefault(class_key(name, case_sensitive), name)
@@ -74,10 +73,9 @@ def compare(
 
     # A table that was read without its scores has no columns of them.
     scores = dict(zip(codes(predictions.classes), predictions.scores[rows].T, strict=False))
-    if scores and (
-        unscored := [name for key, name in names.items() if position[key] not in scores]
-    ):
-        warnings.warn(f"The predictions have no scores for {some(unscored)}.", stacklevel=2)
+    if scores:  # a class that the run never knew is ranked no better than by a guess
+        unranked = np.zeros(len(rows), np.float32)
+        scores = {code: scores.get(code, unranked) for code in range(len(names))}
     groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     # Predictions that all read "No Finding" have no classes, so only their text shows a label.
     answers = recode(predicted, (predictions.labels != "").to_numpy(bool))

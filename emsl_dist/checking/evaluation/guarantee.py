@@ -1,24 +1,31 @@
 """Accept as many predictions as an audit can vouch for.
 
 This is Learn then Test (Angelopoulos et al.). The candidates are the most confident 1 %, 2 %, ...
-of the rows, so they do not depend on the audit. Each gets an exact binomial test of "its precision
-is below the target", from the smallest up. The 5 % risk is dealt to a few starting places, and a
-candidate that passes hands its part to the next. So the chance that any bad candidate passes is at
-most 5 %, whether or not precision falls with confidence.
+of the rows, so they do not depend on the audit. Each gets a test of "its precision is below the
+target", from the smallest up. The risk is dealt to a few starting places, and a candidate that
+passes hands its part to the next. So the chance that any bad candidate passes is at most that risk,
+whether or not precision falls with confidence.
+
+A binomial test holds only for a number of answers that was fixed beforehand. So 4 of the 5 % go to
+exact binomial tests of the audit's planned size. The rest goes to likelihood-ratio tests of all the
+answers so far, which by Ville's inequality hold however often one looks and wherever one stops.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, logsumexp, xlogy
 
 from emsl_dist.checking.evaluation.intervals import Estimate, effective_size, share_interval
 from emsl_dist.errors import InputError
 from emsl_dist.limits import check_number
 
 RISK = 0.05
+_PLANNED_RISK = 0.04
 _N_CANDIDATES = 100
-_BEST_START_RISK = 0.8 * RISK
+_BEST_START_SHARE = 0.8  # of a risk
+# The error rates that the likelihood ratio is averaged over, as shares of the highest allowed.
+_ALTERNATIVES = np.array([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8])
 _GROWTHS = (1.25, 1.5, 2, 3, 4, 6, 10, 20, 50, 100)
 _LEAST_GAIN = 0.02  # of all rows, for more answers to be worth asking for
 
@@ -42,51 +49,78 @@ class Certificate:
 
 def certify(
     confidence: np.ndarray,
-    audited: np.ndarray,
+    drawn: np.ndarray,
     correct: np.ndarray,
     precision: float = 0.95,
     groups: np.ndarray | None = None,
+    *,
+    planned: int | None,
 ) -> Certificate:
-    """Find the lowest threshold whose rows have `precision`, with 95 % confidence.
+    """Return the lowest threshold whose rows have `precision`, with 95 % confidence.
 
     `confidence` covers all the rows that the audit was drawn from, with -inf where a row has no
-    label. `audited` holds the positions of the answered rows in it. `correct` says for each of
-    those whether the prediction was right, and `groups` names its patient if whole patients were
-    drawn.
+    label. `drawn` holds positions in it, in the order of the draw, and `groups` their patients if
+    whole patients were drawn. `correct` says of the first few or all of them whether the prediction
+    was right. `planned` is the number of rows that was chosen before any answer was seen, if any.
     """
     check_number("precision", precision, 0, 1)
     confidence, correct = np.asarray(confidence), np.asarray(correct, bool)
-    if not 0 < len(audited) == len(correct):
+    n_answers = len(correct)
+    if not 0 < n_answers <= len(drawn):
         raise InputError(
-            f"correct must have a value for each of 1 or more audited rows; got {len(correct)} "
-            f"for {len(audited)}."
+            f"correct must have a value for 1 or more of the drawn rows; got {n_answers} "
+            f"for {len(drawn)}."
         )
     thresholds, shares, promised = _candidates(confidence)
-    inside = confidence[audited] >= thresholds[:, None]
-    rates = (inside & correct).sum(axis=1) / np.maximum(inside.sum(axis=1), 1)
-    sizes = np.array(
-        [effective_size(correct[rows], None if groups is None else groups[rows]) for rows in inside]
-    )
-    n_units = len(correct) if groups is None else len(np.unique(groups))
+    is_right = np.pad(correct, (0, len(drawn) - n_answers))
+    units = np.arange(len(drawn)) if groups is None else np.asarray(groups)
+
+    def tally(n_first: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's share of right answers and their effective number."""
+        hits, counts = np.zeros((2, len(thresholds)))
+        for at, threshold in enumerate(thresholds):
+            rows = np.flatnonzero(confidence[drawn[:n_first]] >= threshold)
+            hits[at] = is_right[rows].mean() if len(rows) else 0
+            counts[at] = effective_size(is_right[rows], None if groups is None else units[rows])
+        return hits, counts
+
+    planned = min(planned or 0, len(drawn))
+    if precision**planned >= _PLANNED_RISK:  # too few to pass even if all are right
+        planned = 0
+    n_planned_units = len(np.unique(units[:planned]))
+    planned_risks = _deal_risk(shares * n_planned_units, promised, precision, _PLANNED_RISK)
+    # Where the other tests start must not depend on how many answers there turn out to be.
+    open_risk = RISK - _PLANNED_RISK if planned else RISK
+    n_foreseen = max(2 * planned, 4 * np.log(open_risk) / np.log(precision))
+    open_risks = _deal_risk(shares * n_foreseen, promised, precision, open_risk)
+    rates, sizes = tally(n_answers)
 
     def share_at(growth: float) -> float:
-        risks = _deal_risk(shares * growth * n_units, promised, precision)
-        return shares[_passes(rates, growth * sizes, precision, risks)].max(initial=0)
+        passed = _passes(_sequential_p_values(rates, growth * sizes, precision), open_risks)
+        if planned:
+            completes_plan = n_answers < planned <= round(growth * n_answers)
+            counted = (rates, sizes * planned / n_answers) if completes_plan else as_planned
+            passed |= _passes(_binomial_p_values(*counted, precision), planned_risks)
+        # Later answers may contradict the planned ones.
+        return float(shares[passed & (rates >= precision)].max(initial=0))
 
+    as_planned = tally(planned)
     share = share_at(1)
-    within_reach = [growth for growth in _GROWTHS if growth * len(correct) <= len(confidence)]
+    growths = sorted({*_GROWTHS, max(planned / n_answers, 1)})
+    within_reach = [growth for growth in growths if growth * n_answers <= len(confidence)]
     outlook = np.array([share_at(growth) for growth in within_reach])
     more_answers = share_with_more = None
-    if (gain := outlook.max(initial=0) - share) >= _LEAST_GAIN:
+    gain = outlook.max(initial=0) - share
+    if gain >= _LEAST_GAIN:
         first = int(np.argmax(outlook >= share + gain / 2))
-        more_answers = int(np.ceil((within_reach[first] - 1) * len(correct)))
+        more_answers = max(1, round((within_reach[first] - 1) * n_answers))
         share_with_more = float(outlook[first])
     return Certificate(
-        n_answers=len(correct),
-        accuracy=share_interval(correct, groups),
+        n_answers=n_answers,
+        accuracy=share_interval(correct, None if groups is None else units[:n_answers]),
         precision=precision,
         threshold=float(thresholds[shares == share][0]) if share else None,
-        share_accepted=float(share),
+        share_accepted=share,
         more_answers=more_answers,
         share_with_more=share_with_more,
     )
@@ -94,38 +128,53 @@ def certify(
 
 def _candidates(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Falling thresholds, and the share and mean confidence of the rows at or above each."""
-    ordered = np.sort(confidence[np.isfinite(confidence)])
+    ordered = confidence[np.isfinite(confidence)]
+    ordered.sort()
     ranks = np.arange(_N_CANDIDATES) * len(ordered) // _N_CANDIDATES
     thresholds = np.unique(ordered[ranks[ranks < len(ordered)]])[::-1]
-    counts = len(ordered) - np.searchsorted(ordered, thresholds)
-    totals = np.cumsum(ordered[::-1], dtype=np.float64)[counts - 1]
+    starts = np.searchsorted(ordered, thresholds)
+    bands = np.split(ordered, starts[::-1])[1:]
+    totals = np.cumsum([band.sum(dtype=np.float64) for band in reversed(bands)])
+    counts = len(ordered) - starts
     return thresholds, counts / len(confidence), totals / counts
 
 
-def _deal_risk(n_expected: np.ndarray, promised: np.ndarray, precision: float) -> np.ndarray:
+def _deal_risk(
+    n_expected: np.ndarray, promised: np.ndarray, precision: float, risk: float
+) -> np.ndarray:
     """Start mainly where a pass is likeliest if the confidences mean what they say.
 
     In case they do not, start also at the smallest candidate that could pass, and halfway up.
     """
     risks = np.zeros(len(n_expected))
     if len(risks):
-        spare = (RISK - _BEST_START_RISK) / 2
+        main = _BEST_START_SHARE * risk
+        spare = (risk - main) / 2
         first, second = np.searchsorted(
-            n_expected[:-1], 1.1 * np.log([_BEST_START_RISK, spare]) / np.log(precision)
+            n_expected[:-1], 1.1 * np.log([main, spare]) / np.log(precision)
         )
         margins = (promised - precision) * np.sqrt(n_expected)
-        risks[first + np.argmax(margins[first:])] = _BEST_START_RISK
+        risks[first + np.argmax(margins[first:])] = main
         np.add.at(risks, [second, (second + len(risks)) // 2], spare)
     return risks
 
 
-def _passes(
-    rates: np.ndarray, sizes: np.ndarray, precision: float, risks: np.ndarray
-) -> np.ndarray:
+def _binomial_p_values(rates: np.ndarray, sizes: np.ndarray, precision: float) -> np.ndarray:
+    """The chance of at least so many right answers, if the target were only just missed."""
     right = rates * sizes
-    # The binomial chance of at least so many right answers, if the target were only just missed.
-    p_values = np.where(right > 0, betainc(right, sizes - right + 1, precision), 1)
-    passed, handed_on = np.zeros(len(rates), bool), 0.0
+    return np.where(right > 0, betainc(right, sizes - right + 1, precision), 1)
+
+
+def _sequential_p_values(rates: np.ndarray, sizes: np.ndarray, precision: float) -> np.ndarray:
+    """One over the mean likelihood ratio of some lower error rates to the highest allowed."""
+    right, wrong = (rates * sizes)[:, None], ((1 - rates) * sizes)[:, None]
+    gain = np.log((1 - _ALTERNATIVES * (1 - precision)) / precision)
+    log_ratios = right * gain + xlogy(wrong, _ALTERNATIVES)
+    return np.exp(-np.maximum(logsumexp(log_ratios, axis=1, b=1 / len(_ALTERNATIVES)), 0))
+
+
+def _passes(p_values: np.ndarray, risks: np.ndarray) -> np.ndarray:
+    passed, handed_on = np.zeros(len(p_values), bool), 0.0
     for at, p_value in enumerate(p_values):
         passed[at] = p_value < risks[at] + handed_on
         handed_on = risks[at] + handed_on if passed[at] else 0

@@ -11,7 +11,8 @@ from emsl_dist.checking.evaluation.comparison import Comparison
 from emsl_dist.checking.evaluation.metrics import Metrics
 from emsl_dist.checking.evaluation.pages import FindImages, render_page, thumbnail
 from emsl_dist.io.labels import SEPARATOR
-from emsl_dist.io.predictions import Predictions, label_text
+from emsl_dist.io.prediction_table import Predictions
+from emsl_dist.io.predictions import label_text
 
 MAP_POINTS = 1500
 _EXAMPLES = 12

@@ -1,0 +1,104 @@
+"""Fit as `emsl propagate` does, and judge the result by labels that are held out."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.checking.evaluation.summary import aligned
+from emsl_dist.checking.review import Review, review_fit
+from emsl_dist.checking.review.doubts import write_doubtful
+from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike, atomic_output
+from emsl_dist.io.ids import find_rows
+from emsl_dist.io.labels import Labels
+from emsl_dist.io.tables import some
+from emsl_dist.io.texts import read_texts, stream_texts
+from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.solve import check_seeds, fit
+from emsl_dist.store.graph_store import GraphStore, StoredIds
+
+if TYPE_CHECKING:
+    from emsl_dist.checking.evaluation.pages import FindImages
+    from emsl_dist.checking.review.page import FindTexts
+
+__all__ = ["review", "review_lines", "text_finder", "write_doubtful", "write_review_page"]
+
+_LISTED = 5
+logger = logging.getLogger("emsl_dist")
+
+
+def review(
+    store: GraphStore,
+    labels: Labels,
+    groups: np.ndarray | None = None,
+    client: Client | None = None,
+    source: str = "the labels",
+) -> Review:
+    """Return the review of a fit to `labels`, which a message calls `source`.
+
+    `groups` has a code for each row, such as its patient's. The store is not changed.
+    """
+    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups)
+    check_seeds(seeds, source)
+    with fit(store, seeds, AutoSettings(), client) as result:
+        figures = review_fit(result, seeds, labels.classes.tolist())
+    for caution in figures.warnings:
+        if caution != result.report.caution:  # the fit has said that
+            logger.warning("warning: %s", caution)
+    return figures
+
+
+def write_review_page(
+    path: PathLike,
+    title: str,
+    figures: Review,
+    find_images: "FindImages | None" = None,
+    find_texts: "FindTexts | None" = None,
+) -> None:
+    """Write a self-contained page. The finders give the pictures or the texts of some ids."""
+    from emsl_dist.checking.review.page import render_review
+
+    page = render_review(title, figures, find_images, find_texts)
+    with atomic_output(path) as file:
+        file.write(page.encode(errors="replace"))
+
+
+def text_finder(path: PathLike, store: GraphStore, column: str | None = None) -> "FindTexts":
+    """Return a finder of the texts in a table, or refuse one that is not of the graph's samples."""
+    ids, n_texts, is_numbered, first = StoredIds.of(store), 0, True, []
+    for frame in stream_texts(path, column):
+        numbers = np.arange(n_texts, n_texts + len(frame)).astype(str)
+        is_numbered = is_numbered and bool((frame["id"].to_numpy(str) == numbers).all())
+        first, n_texts = first or frame["id"].tolist(), n_texts + len(frame)
+    if is_numbered and n_texts != store.n_rows:
+        raise InputError(
+            f"{path} has {n_texts:,} texts, which go by row number, and the graph has "
+            f"{store.n_rows:,} samples. Give --texts the table that the features were made from."
+        )
+    if not (find_rows(first, ids, store.n_rows) >= 0).any():
+        raise InputError(
+            f"{path}: its ids ({some(first, 2)}) are not those of the graph's samples. Give "
+            "--texts the table that the features were made from."
+        )
+    return lambda names: read_texts(path, names, column).to_dict()
+
+
+def review_lines(figures: Review) -> list[str]:
+    """Return the main figures as lines of text."""
+    lines = [
+        f"{figures.n_samples:,} samples, {figures.n_labels:,} labels",
+        *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
+        figures.advice,
+    ]
+    if figures.doubtful:
+        lines += ["", f"{len(figures.doubtful):,} doubtful labels; first:"]
+        rows = [(d.id, d.given, d.likelier, f"{d.doubt:.3f}") for d in figures.doubtful[:_LISTED]]
+        lines += aligned([("id", "given", "likelier", "doubt"), *rows])
+    if figures.novel_groups:
+        lines += ["", f"{len(figures.novel_groups)} groups with no labelled class; largest:"]
+        groups = [(f"{g.size:,}", ", ".join(g.ids[:3])) for g in figures.novel_groups[:_LISTED]]
+        lines += aligned([("samples", "typical"), *groups])
+    return lines
