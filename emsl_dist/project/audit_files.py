@@ -62,7 +62,7 @@ def write_audit(
     if cells is None:
         write_table(output, columns)
     else:
-        _keep_copy(output)
+        keep_copy(output)
         write_table(output, _merged(origin, cells, rows, columns), True, supersedes=content)
     return rows
 
@@ -161,8 +161,8 @@ def _merged(
     return {str(name): values for name, values in merged.items()}
 
 
-def _keep_copy(path: str) -> None:
-    """A table is written back without its title rows, its formatting and its other sheets."""
+def keep_copy(path: str) -> None:
+    """Copy a table to a new `.bak` file: rewriting it loses title rows, styles and other sheets."""
     fs, inner = filesystem(path)
     number = next(n for n in itertools.count(1) if not fs.lexists(f"{inner}.{n}.bak"))
     output_target(f"{path}.{number}.bak").write(fs.cat_file(inner))
