@@ -141,3 +141,41 @@ def test_a_setup_from_no_labels_has_a_choice(tmp_path, classes):
     choices = [c.get("value") for c in ElementTree.parse(tmp_path / "t.json.xml").iter("Choice")]
     assert choices == (classes or ["Replace with your classes"])
     assert len(json.loads((tmp_path / "t.json").read_text())) == 20
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    ["upload/3/", "/storage-data/uploaded/?filepath=upload/3/", "s3://bucket/media/upload/3/"],
+)
+def test_uploads_that_are_kept_in_a_bucket(tmp_path, prefix):
+    data = [{"image": f"{prefix}0a1b2c3d-{name}"} for name in ("my_scan_2.png", "e.png")]
+    path = export(tmp_path, "json", data, [["x"], ["y"]])
+    assert read_labels(path, IDS, 5).y.tolist() == [-1, 0, -1, -1, 1]
+
+
+def test_an_upload_that_fits_two_samples_is_refused(tmp_path):
+    path = export(tmp_path, "json", [{"image": "/data/upload/3/0a1b2c3d-a_b.png"}], [["x"]])
+    with pytest.raises(InputError, match="could mean several samples"):
+        read_labels(path, ["a b.png", "a_b.png"], 2)
+
+
+def test_an_address_is_one_that_label_studio_can_serve(tmp_path):
+    def address(image_url):
+        write_tasks(tmp_path / "t.json", ["b c.png"], [None], [0], ["x"], False, None, image_url)
+        return json.loads((tmp_path / "t.json").read_text())[0]["data"]["image"]
+
+    with pytest.raises(InputError, match="--image-url"):
+        address(None)
+    assert address("https://example.org/") == "https://example.org/b%20c.png"
+    for bucket in "s3://bucket/", "gs://bucket/", "azure-blob://container/":
+        assert address(bucket) == f"{bucket}b c.png"
+
+
+def test_a_dollar_in_a_class_is_no_variable(tmp_path):
+    setup = write_tasks(tmp_path / "t.json", ["a"], [">$50K"], [1], [">$50K"], False)
+    choice = ElementTree.parse(setup).find("Choices/Choice").get("value")
+    (task,) = json.loads((tmp_path / "t.json").read_text())
+    assert "$" not in choice
+    assert task["predictions"][0]["result"][0]["value"]["choices"] == [choice]
+    labels = read_labels(export(tmp_path, "json", [task["data"]], [[choice]]), ["a"], 1)
+    assert labels.classes.tolist() == [">$50K"]
