@@ -55,6 +55,7 @@ def test_prodigy_gives_only_its_accepted_labels(read):
         ("Review Status", "Approved", "Rejected"),
         ("accepted", "1", "0"),
         ("skipped", "", "x"),
+        ("Confidence", "1", "0"),
         ("second look", "ok", "wrong"),
     ],
 )
@@ -69,6 +70,9 @@ def test_another_column_of_verdicts_is_refused_until_settled(read, name, yes, no
 
 def test_a_column_that_is_only_named_like_a_verdict(read):
     assert read("id,label,answer,status\n0,a,Paris,open\n1,b,no,closed\n")[1][:2] == [0, 1]
+    assert read("id,label,status\n0,a,done\n1,,pending\n")[1][:2] == [0, -1]
+    with pytest.raises(InputError, match="no column is named 'typo'"):
+        read("id,label\n0,a\n", verdict_column="typo")
     assert read("id,guess,label,status\n0,a,a,rejected\n")[1][0] == 0
     with pytest.raises(InputError, match="line 2, column 'status': 'open' is no verdict"):
         read("id,label,status\n0,a,open\n", verdict_column="status")
@@ -111,6 +115,8 @@ def test_an_object_that_says_more_is_refused(read, cell):
 def test_other_tables_show_that_a_cell_is_a_list(read):
     classes, y = read(column("A", "B"), "id,label\n2,B; A\n")
     assert (classes, y[:3]) == (["A", "B"], [[1, 0], [0, 1], [1, 1]])
+    with pytest.raises(InputError, match="'A;C' may be one label or several"):
+        read(column("A|B", "A;C"))
     assert read(column("A", "B", "A\nB"))[1][2] == [1, 1]
     assert read(column("A", "B\nC"), separator=r"\n")[1][1] == [0, 1, 1]
 
@@ -132,6 +138,26 @@ def test_an_alphabet_in_both_cases_is_not_merged():
     with pytest.raises(InputError, match="--case-sensitive"):
         read_labels(dict(enumerate("aAbBcC")), None, 6)
     assert read_labels(dict(enumerate("yYnN")), None, 4).y.tolist() == [1, 1, 0, 0]
+
+
+def test_a_correction_is_not_passed_over(read):
+    table = "id,label,corrected_label\n0,a,\n1,a,b\n"
+    with pytest.raises(InputError, match=r"line 3: 'corrected_label' differs.*--label-column"):
+        read(table)
+    assert read(table, label_column="label")[1][:2] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["Patient ID", "text", "guess"])
+def test_a_lone_column_with_another_meaning_is_no_label(read, name):
+    with pytest.raises(InputError, match="--label-column"):
+        read(f"id,{name}\n0,a\n1,b\n")
+
+
+def test_what_cannot_be_seen_makes_no_class(read):
+    cells = "Rose\u0301", "Ros\u00e9\u200b", "it\u2019s", "it's"
+    assert read(column(*cells)) == (["it\u2019s", "Ros\u00e9"], [1, 1, 0, 0])
+    with pytest.raises(InputError, match="look alike"):
+        read(column("cat", "<b>cat</b>"))
 
 
 def test_fiftyone(read):

@@ -13,13 +13,14 @@ from emsl_dist.limits import MAX_CLASSES
 # As Excel, pandas and databases write a missing value. Nobody names a class so.
 _MISSING = re.compile(r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)|<na>|\\n")
 _MAY_BE_MISSING = re.compile(
-    r"-1|-9{2,}|[?.\-–—]+|n[/.]?a\.?|nan|null|nil|none|missing|unknown|undefined|unlabell?ed"
+    r"-1|-9{2,}|[?.\-–—]+|n[/.]?a\.?|nan|-?inf|null|nil|none|missing|unknown|undefined|unlabell?ed"
     r"|unassigned|not labell?ed|no label|tbd|todo|\((blank|null|none)\)"
 )
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d|0[eE]-0\d")  # as numpy.savetxt writes whole numbers
 # What a word processor puts in place of typed signs, and what cannot be seen.
-_PLAIN_SIGNS = str.maketrans("–‐’‘“”", "--''\"\"", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_PLAIN_SIGNS = str.maketrans("–‐’‘“”", "--''\"\"", "\0\u00ad\u200b\u200e\u200f\u2060\ufeff")
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?(b|i|u|p|br|em|strong|span)\s?/?>|&\w+;|^\*\*|\*\*$")
 # Shorter names differ by a letter too often for that to suggest a slip.
 _SHORTEST_SLIP = 5
 logger = logging.getLogger("emsl_dist")
@@ -66,7 +67,7 @@ def number_classes(
     if joined:
         logger.info("%s: read as one class: %s.", source, "; ".join(map(some, joined[:5])))
     codes = {spelling: code for code, group in enumerate(groups) for spelling in group}
-    names = [group[0] for group in groups]
+    names = [unicodedata.normalize("NFC", group[0]).strip("\0") for group in groups]
     return [class_key(name) if _EXPONENT.fullmatch(name) else name for name in names], codes
 
 
@@ -109,7 +110,7 @@ def check_marks(classes: Collection[str], known: Collection[str], source: str) -
 def check_lookalikes(counts: Mapping[str, int], known: Collection[str], source: str) -> None:
     """Refuse classes that may be misspellings of one another, given how often each occurs.
 
-    They differ only in punctuation or accents, or else by a letter that occurs a single time.
+    They differ only in punctuation, accents or markup, or by a letter while one occurs once.
     """
     by_letters: dict[str, dict[str, str]] = {}
     for name in dict.fromkeys([*counts, *known]):
@@ -144,6 +145,7 @@ def _without_a_letter(word: str) -> set[str]:
 
 def _letters(key: str) -> str:
     """Signs that carry meaning stay, as in A+, A-, 1.5 and 1-2."""
-    plain = re.sub("[\u0300-\u036f\u200c\u200d]", "", unicodedata.normalize("NFKD", key))
+    plain = unicodedata.normalize("NFKD", _MARKUP.sub("", key))
+    plain = re.sub("[\u0300-\u036f\u200c\u200d]", "", plain)
     plain = re.sub(r"(?<=\d)[\s_:\-](?=\d)", "~", plain)
     return re.sub(r"""[\s_;:!?'"`()]|[.,](?!\d)|(?<=\w)-(?=\w)""", "", plain)

@@ -25,7 +25,7 @@ from emsl_dist.io.tables import GROUP_NAMES, TEXT_NAMES, Header, Table, some
 
 _MEANINGS = {"present": PRESENT, "absent": ABSENT, "unknown": UNCERTAIN}
 _NO_FINDINGS = (*GROUP_NAMES, "sex", "gender", "age", "fold", "split", "annotator")
-_NO_LABEL_WORDS = {*TEXT_NAMES, "id", "note", "notes", "comment", "comments", "date", "title"}
+_NO_LABEL_WORDS = {*TEXT_NAMES, "id", "note", "comment", "remark", "description", "date", "title"}
 _NO_MARK = 2
 _ENOUGH_ROWS = 20  # to tell free text and measurements from classes
 logger = logging.getLogger("emsl_dist")
@@ -64,7 +64,9 @@ def marked_cells(
 ) -> tuple[pd.Series, list[str]]:
     """Return the labelled lines of the findings' columns as cells `A|B?`, and the findings."""
     marks = _marks(frame)
-    for row, at in np.argwhere(marks == _NO_MARK)[:1]:
+    wrong = np.argwhere(marks == _NO_MARK)
+    if len(wrong):
+        row, at = wrong[0]
         raise InputError(
             f"{table.place(frame.index[row])}, column {header.names[frame.columns[at]]!r}: "
             f"{frame.iloc[row, at]!r} is not 1, 0, -1 or empty. Correct it, or name the "
@@ -108,7 +110,7 @@ def _check_others(table: Table, header: Header, columns: list[int]) -> None:
     suspects = []
     for column in columns:
         cells = head[column][head[column] != ""]
-        words = re.findall("[a-z]+", header.names[column].lower())
+        words = [w.removesuffix("s") for w in re.findall("[a-z]+", header.names[column].lower())]
         is_free = len(cells) >= _ENOUGH_ROWS and cells.nunique() > 0.8 * len(cells)
         if len(cells) and not is_free and _NO_LABEL_WORDS.isdisjoint(words):
             suspects.append(header.names[column])

@@ -10,12 +10,22 @@ import pandas as pd
 from emsl_dist.errors import InputError
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_sources import Samples
-from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, NIH_LABELS, TOTAL_NAMES, Header, Table
+from emsl_dist.io.tables import (
+    GROUP_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    NIH_LABELS,
+    TEXT_NAMES,
+    TOTAL_NAMES,
+    Header,
+    Table,
+)
 
 # As CheXpert, MIMIC-CXR, VinDr-CXR and NIH's list of boxes name their columns.
 _MORE_ID_NAMES = ("path", "dicom id", "study id", "uuid")
 FINDING_NAMES = (NIH_LABELS, "Finding Label")
 ALL_LABEL_NAMES = (*LABEL_NAMES, *FINDING_NAMES, "class name")
+_NO_LABELS = (*GROUP_NAMES, *TEXT_NAMES, "annotator", "guess", "confidence", "split", "fold")
 logger = logging.getLogger("emsl_dist")
 
 
@@ -51,7 +61,7 @@ def find_columns(
                 return columns
         if is_pair and all(header.names[column] for column in used):
             id_at = find_ids(table, header, id_column)
-            if id_at is not None and not label_column:
+            if id_at is not None and not label_column and header.find(*_NO_LABELS) is None:
                 return header, sorted(used, key=lambda column: column != id_at)
             if label_at == used[1] and not id_column:
                 return header, used
@@ -65,8 +75,26 @@ def further_label_columns(header: Header, label_at: int, is_chosen: bool) -> lis
     keys = [re.sub(r"[\W_]+", "", name.casefold()) for name in header.names]
     stem = re.escape(keys[label_at])
     similar = rf"{stem}\d*|(second(ary)?|third|additional|other|extra){stem}s?"
-    pattern = re.compile(stem if is_chosen else similar)
+    is_ours = header.find("guess") is not None  # then other columns are the data's own
+    pattern = re.compile(stem if is_chosen or is_ours else similar)
     return [at for at, key in enumerate(keys) if stem and at != label_at and pattern.fullmatch(key)]
+
+
+def check_corrections(table: Table, header: Header, label_at: int) -> None:
+    """Refuse a table in which a column such as `corrected label` overrules the labels."""
+    names = (
+        f"{word} {header.names[label_at]}" for word in ("corrected", "final", "new", "revised")
+    )
+    column = header.find(*names, "correction")
+    if column is None or column == label_at or header.find("guess") is not None:
+        return
+    cells = table.read(header, [label_at, column])
+    lines = cells.index[(cells[column] != "") & (cells[column] != cells[label_at])]
+    if len(lines):
+        raise InputError(
+            f"{table.place(lines[0])}: {header.names[column]!r} differs from "
+            f"{header.names[label_at]!r}. Name the one that counts with --label-column."
+        )
 
 
 def read_columns(

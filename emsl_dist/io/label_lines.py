@@ -58,7 +58,9 @@ class Lines:
         merged = np.full((units.max(initial=-1) + 1, *values.shape[1:]), -1, values.dtype)
         # A known value outranks an unknown one, so lines that differ only there are merged.
         np.maximum.at(merged, units, values)
-        for loser, *column in np.argwhere((values >= 0) & (values != merged[units]))[:1]:
+        overruled = np.argwhere((values >= 0) & (values != merged[units]))
+        if len(overruled):
+            loser, *column = overruled[0]
             is_winner = values[:, *column] == merged[units[loser], *column]
             raise self._contradiction(loser, np.argmax(is_winner & (units == units[loser])))
         return merged
@@ -87,6 +89,10 @@ def read_lines(
     """
     files = [read_entries(source, samples, options) for source in as_list(sources)]
     source = ", ".join(str(file.table.path) for file in files)
+    if options.verdict_column and files and not any(file.has_verdicts for file in files):
+        raise InputError(
+            f"{source}: no column is named {options.verdict_column!r}. Correct --verdict-column."
+        )
     frame = _pooled(files, samples, options)
     known = options.known_classes
 
@@ -179,6 +185,11 @@ def _drop_unknown(file: Entries, lines: pd.DataFrame, samples: Samples, skip: bo
     if skip:
         logger.info("%s: %s, and were skipped.", file.table.path, count)
         return lines[lines["row"] >= 0]
+    if not unknown["id"].iloc[0]:
+        raise InputError(
+            f"{file.table.place(unknown['line'].iloc[0])}: {unknown['written'].iloc[0]!r} has no "
+            "id. Fill it in, or remove the row if it holds units or a note."
+        )
     by_number = f"row numbers from 0 to {samples.count - 1}"
     known = by_number if samples.ids is None else some(samples.ids[:3], 2)
     raise InputError(

@@ -1,8 +1,5 @@
 """Open whatever holds labels as a table: a file, FiftyOne's export, a frame, a Series or a dict."""
 
-import json
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +9,9 @@ import pandas as pd
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import value_text
-from emsl_dist.io.files import PathLike, file_name, open_input
+from emsl_dist.io.files import PathLike
 from emsl_dist.io.ids import find_rows
-from emsl_dist.io.tables import Header, NamedTable, Table, open_table, reading
-
-_FIFTYONE_START = re.compile(
-    rb'(\xef\xbb\xbf)?\s*\{\s*"(classes"\s*:\s*(\[|null)|labels"\s*:\s*\{)'
-)
+from emsl_dist.io.tables import Header, JsonTable, NamedTable, Table, open_table
 
 
 @dataclass(frozen=True)
@@ -60,9 +53,10 @@ def open_labels(source: Any, samples: Samples) -> Table:
         return _by_id("the labels", source.convert_dtypes().items())
     if isinstance(source, Mapping):
         return _by_id("the labels", source.items())
-    if isinstance(source, str | os.PathLike) and file_name(source).endswith(".json"):
-        return _fiftyone(source) or open_table(source)
-    return open_table(source)
+    table = open_table(source)
+    if isinstance(table, JsonTable):
+        return _fiftyone(table.path, table.document) or table
+    return table
 
 
 def _check_index(index: pd.Index, samples: Samples) -> None:
@@ -88,18 +82,13 @@ def _text(label: Any) -> str:
     return "" if pd.isna(label) is True else value_text(label).strip()
 
 
-def _fiftyone(path: PathLike) -> Table | None:
+def _fiftyone(path: PathLike, document: Any) -> Table | None:
     """The table of `{"classes": [...], "labels": {id: label}}`; None for any other JSON."""
-    with reading(path, RecursionError), open_input(path) as file:
-        start = file.read(256)
-        if not _FIFTYONE_START.match(start):
-            return None
-        document = json.loads(start + file.read())
-    labels, classes = document.get("labels"), document.get("classes") or []
+    if not isinstance(document, dict) or "classes" not in document:
+        return None
+    labels, classes = document.get("labels"), document["classes"] or []
     if not isinstance(labels, dict) or not isinstance(classes, list):
         return None
-    if document.keys() - {"classes", "labels"} and not classes:
-        return None  # a table by its columns
 
     def named(label: Any) -> Any:
         if isinstance(label, list):

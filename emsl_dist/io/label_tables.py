@@ -9,10 +9,11 @@ from emsl_dist.errors import InputError
 from emsl_dist.io import label_studio
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.finding_columns import find_finding_columns, marked_cells
-from emsl_dist.io.findings import ABSENT, EMPTY_LIST, MARKS, PRESENT, SEPARATOR
+from emsl_dist.io.findings import ABSENT, EMPTY_LIST, MARKS, PRESENT, SEPARATOR, is_no_finding
 from emsl_dist.io.label_columns import (
     ALL_LABEL_NAMES,
     FINDING_NAMES,
+    check_corrections,
     find_columns,
     further_label_columns,
     read_columns,
@@ -65,12 +66,14 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
         entries = Entries(table, frame, True, findings)
     else:
         entries = _label_cells(table, header, cells[[columns[1], *further]], options)
-    verdicts = read_verdicts(table, header, [*columns, *further], options.verdict_column)
+    if found and not options.label_column:
+        check_corrections(table, header, columns[1])
     lines = entries.frame.index
+    verdicts = read_verdicts(table, header, [*columns, *further], lines, options.verdict_column)
     frame = entries.frame.assign(
         id=cells[columns[0]].loc[lines],
         annotator=cells[notes["annotator"]].loc[lines] if "annotator" in notes else "",
-        verdict=PRESENT if verdicts is None else verdicts.loc[lines],
+        verdict=PRESENT if verdicts is None else verdicts,
     )
     # That a whole list is wrong says nothing of any one finding in it.
     is_single = entries.is_plain & ~frame["label"].str.contains(SEPARATOR, regex=False)
@@ -111,7 +114,8 @@ def _label_cells(
     is_literal = is_literal or isinstance(table, label_studio.Export)
     lists = None if is_literal else respell_lists(cells, str(table.path))
     sign = {r"\n": "\n", r"\t": "\t"}.get(options.separator or "", options.separator) or SEPARATOR
-    spelled, findings = lists or ([cell.replace(sign, SEPARATOR) for cell in cells], None)
+    split = [cell if is_no_finding(cell) else cell.replace(sign, SEPARATOR) for cell in cells]
+    spelled, findings = lists or (split, None)
     labels = written.map(dict(zip(cells, spelled, strict=True))).astype("string")
     several = findings is not None or header.find(*FINDING_NAMES) == columns.columns[0]
     several = several or any(SEPARATOR in cell and cell != EMPTY_LIST for cell in spelled)

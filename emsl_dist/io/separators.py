@@ -2,16 +2,19 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.classes import class_key, is_among
 from emsl_dist.io.findings import SEPARATOR, UNKNOWN_MARK
 from emsl_dist.io.label_lists import KEEP_WHOLE
+from emsl_dist.limits import MAX_CLASSES
 
 _LIST_SIGNS = (";", ",", "\n", "\t", "；", "，", "、")
 _WORD_SIGNS = (" ", "_", "-")
 _SIGN = re.compile(r"[^\w\s.?'’\"()\[\]|]+|[\n\t_]| (?:and|or) | ")
+_MOST_NAMES, _MOST_SIGNS = 5 * MAX_CLASSES, 20
 logger = logging.getLogger("emsl_dist")
 
 
@@ -23,11 +26,14 @@ def find_separator(
     It is sure for a semicolon, a comma or a line end if every part is also a label by itself.
     """
     names = dict.fromkeys(part.strip() for cell in cells for part in cell.split(SEPARATOR))
+    if len(names) > _MOST_NAMES:  # free text, which is refused as too many classes
+        return None
     alone = {_key(name) for name in [*names, *known]}
     is_known = is_among(known)
     open_names = [name for name in names if name and not is_known(name)]
     has_bars = any(SEPARATOR in cell for cell in cells)
-    signs = {sign for name in open_names for sign in _SIGN.findall(name)}
+    counts = Counter(sign for name in open_names for sign in _SIGN.findall(name))
+    signs = [sign for sign, _ in counts.most_common(_MOST_SIGNS)]
     for sign in sorted(signs, key=lambda sign: (sign not in _LIST_SIGNS, sign == " ", sign)):
         split = {name: _parts(name, sign) for name in open_names}
         joined = {name: parts for name, parts in split.items() if len(set(parts)) > 1}
@@ -41,8 +47,8 @@ def find_separator(
             return sign
         # In names such as card_arrival, one that happens to consist of others says little.
         suspects = of_labels if sign not in _WORD_SIGNS or 2 * len(of_labels) > len(joined) else []
-        if not suspects and not has_bars:
-            suspects = _suspects(split, joined, alone, sign, bool(multilabel))
+        if not suspects and (sign in _LIST_SIGNS or not has_bars):
+            suspects = _suspects(split, joined, alone, sign, bool(multilabel) and not has_bars)
         if suspects:
             shown = sign.encode("unicode_escape").decode() if sign in "\n\t" else sign
             raise InputError(

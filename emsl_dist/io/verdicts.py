@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -23,7 +23,8 @@ _WORDS = {
 _PREFIX = r"((is|was|label|review|reviewer|qa|qc|annotation|human|user) ?)*"
 _NAME = re.compile(
     _PREFIX + r"(answer|verdict|status|decision|review|judge?ment|accept(ed)?|approved|correct"
-    r"|confirmed|verified|validated|agrees?d?|keep|ok|qa|qc|present)|label (is )?valid"
+    r"|confirmed|verified|validated|agrees?d?|keep|ok|qa|qc|present|true|relevant|match)"
+    r"|label (is )?valid|value|confidence"
 )
 _OPPOSITE_NAME = re.compile(
     _PREFIX + r"(reject(ed)?|incorrect|wrong|discard(ed)?|skip(ped)?|ignored?|deleted|exclude"
@@ -33,63 +34,72 @@ logger = logging.getLogger("emsl_dist")
 
 
 def read_verdicts(
-    table: Table, header: Header, used: Collection[int], chosen: str | None
+    table: Table, header: Header, used: Sequence[int], lines: pd.Index, chosen: str | None
 ) -> pd.Series | None:
-    """Return by line 1 (accepted), 0 (rejected) or -1 (neither); None if no column judges.
+    """Return 1 (accepted), 0 (rejected) or -1 (neither) for each line; None if no column judges.
 
     `used` are the columns of ids and labels, and `chosen` is the user's name for the verdicts.
     """
-    if chosen is not None:
-        return _chosen(table, header, used, chosen) if chosen else None
-    if header.find("guess") is not None:  # our own questions, beside the data's columns
-        return None
-    below = table.head[table.head.index > header.line]
-    for column in sorted(set(header.named()) - set(used)):
-        name = _words_of(header.names[column])
-        is_named = _NAME.fullmatch(name) or _OPPOSITE_NAME.fullmatch(name)
-        first_cells = set(below[column].str.lower()) if column in below else set()
-        if not is_named and not (first_cells & {*_AGAINST} and first_cells <= {"", *_WORDS}):
-            continue
-        cells = table.read(header, [*used, column])[column]
+    if chosen is None:
+        columns = _candidates(table, header)
+    else:
+        columns = header.find_all(chosen)[:1] if chosen else []
+    for column in (column for column in columns if column not in used):
+        name = header.names[column]
+        cells = table.read(header, [*used, column])[column].loc[lines]
         words = {class_key(cell) for cell in cells.unique()} - {""}
-        if name == "answer" and words and words <= {"accept", "reject", "ignore"}:
-            return _chosen(table, header, used, header.names[column])
+        is_prodigy = name.lower() == "answer" and words and words <= {"accept", "reject", "ignore"}
+        if chosen or is_prodigy:
+            return _marks(table, name, cells)
         verdicts = {cell: _verdict(cell, name) for cell in cells.unique() if cell}
         against = [cell for cell, verdict in verdicts.items() if verdict in (ABSENT, UNCERTAIN)]
-        if against and (None not in verdicts.values() or words & {*_AGAINST}):
+        against = [cell for cell in against if not may_be_missing(cell)]
+        if against and (None not in verdicts.values() or not words.isdisjoint(_AGAINST)):
             raise InputError(
-                f"{table.path}: the column {header.names[column]!r} holds {some(against)}, and so "
-                f"may reject some labels. To use only the accepted ones, pass --verdict-column "
-                f"{header.names[column]!r}; to use all, --verdict-column ''."
+                f"{table.path}: the column {name!r} holds {some(against)}, and so may reject some "
+                f"labels. To use only the accepted ones, pass --verdict-column {name!r}; to use "
+                "all, --verdict-column ''."
             )
     return None
 
 
-def _chosen(table: Table, header: Header, used: Collection[int], name: str) -> pd.Series | None:
-    column = header.find(name)
-    if column is None or column in used:
-        return None
-    cells = table.read(header, [*used, column])[column]
-    verdicts = {cell: _verdict(cell, _words_of(name)) for cell in cells.unique()}
-    for cell in (cell for cell, verdict in verdicts.items() if verdict is None):
+def _candidates(table: Table, header: Header) -> list[int]:
+    """The columns whose name, or whose first cells, suggest verdicts."""
+    if header.find("guess") is not None:  # our own questions, beside the data's columns
+        return []
+    below = table.head[table.head.index > header.line]
+    columns = []
+    for column in header.named():
+        name = _words_of(header.names[column])
+        cells = set(below[column].str.lower()) if column in below else set()
+        has_words = not cells.isdisjoint(_AGAINST) and cells <= {"", *_WORDS}
+        if has_words or _NAME.fullmatch(name) or _OPPOSITE_NAME.fullmatch(name):
+            columns.append(column)
+    return columns
+
+
+def _marks(table: Table, name: str, cells: pd.Series) -> pd.Series:
+    verdicts = {cell: _verdict(cell, name) for cell in cells.unique()}
+    others = [cell for cell, verdict in verdicts.items() if verdict is None]
+    if others:
         raise InputError(
-            f"{table.place(cells.index[cells == cell][0])}, column {name!r}: {cell!r} is no "
-            "verdict. Write accept, reject or ignore, or yes or no."
+            f"{table.place(cells.index[cells == others[0]][0])}, column {name!r}: {others[0]!r} is "
+            "no verdict. Write accept, reject or ignore, or yes or no."
         )
     marks = cells.map(verdicts).astype(int)
-    logger.info(
-        "%s: %r accepts %d of %d labels.", table.path, name, (marks == PRESENT).sum(), len(marks)
-    )
+    accepted = (marks == PRESENT).sum()
+    logger.info("%s: %r accepts %d of %d labels.", table.path, name, accepted, len(marks))
     return marks
 
 
-def _verdict(cell: str, name: str) -> int | None:
-    key = class_key(cell)
+def _verdict(cell: str, column_name: str) -> int | None:
+    key, name = class_key(cell), _words_of(column_name)
     mark = UNCERTAIN if may_be_missing(cell) else MARKS.get(key)
-    if _OPPOSITE_NAME.fullmatch(name) and mark is not None:
-        says_wrong = re.search("reject|incorrect|wrong|mislabel", name)
-        return PRESENT if mark != PRESENT else ABSENT if says_wrong else UNCERTAIN
-    return _WORDS.get(key, mark)
+    if mark is None or not _OPPOSITE_NAME.fullmatch(name):
+        return _WORDS.get(key, mark)
+    if mark != PRESENT:
+        return PRESENT
+    return ABSENT if re.search("reject|incorrect|wrong|mislabel", name) else UNCERTAIN
 
 
 def _words_of(name: str) -> str:
