@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.faults.commands import COMMANDS
 from benchmarks.faults.journal import Journal, Stalls
-from benchmarks.faults.rig import CLUSTER_FAULTS, FAULTS, Outcome, Rig, Strike
+from benchmarks.faults.rig import CLUSTER_FAULTS, FAULTS, S3_FAULTS, Outcome, Rig, Strike
 from benchmarks.report import print_table
 
 FLAWS = {
@@ -29,7 +29,14 @@ FLAWS = {
     "Leftovers": "leftover",
     "Tracebacks or wrong exits": "exit",
 }
+_KINDS = {
+    **dict.fromkeys(CLUSTER_FAULTS, ("task", "task", "exchange")),
+    "S3 errors": ("request",),
+    "lost S3 replies": ("write", "commit"),
+    "lost reply and rival": ("commit",),
+}
 _ANYWHERE = ("file", "file", "file", "exchange")
+_IN_A_PROJECT = (*_ANYWHERE, "sql", "sql", "sql")
 Results = list[tuple[Strike, Outcome]]
 
 
@@ -41,13 +48,15 @@ def plan(commands: list[str], faults: list[str], count: int, seed: int) -> list[
         for name in commands
         for fault in faults
         if (COMMANDS[name].has_cluster or fault not in CLUSTER_FAULTS)
-        and (COMMANDS[name].has_urls or fault != "S3 errors")
+        and (COMMANDS[name].has_urls or fault not in S3_FAULTS)
+        and (COMMANDS[name].has_commits or fault != "lost reply and rival")
     ]
     rng.shuffle(pairs)
     strikes = []
     for name, fault in (pairs[number % len(pairs)] for number in range(count)):
-        by_chance = COMMANDS[name].has_cluster and fault != "S3 errors" and rng.random() < 0.4
-        kind = rng.choice(["task", "task", "exchange"] if fault in CLUSTER_FAULTS else _ANYWHERE)
+        command = COMMANDS[name]
+        by_chance = command.has_cluster and fault not in S3_FAULTS and rng.random() < 0.4
+        kind = rng.choice(_KINDS.get(fault, _IN_A_PROJECT if command.is_of_project else _ANYWHERE))
         where = fault in CLUSTER_FAULTS or by_chance
         strikes.append(Strike(name, fault, where, kind, rng.random(), rng.getrandbits(32)))
     return strikes
@@ -103,8 +112,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(args.at_once) as pool:
         journal = Journal(args.journal or Path(folder, "journal"))
         missing = [strike for strike in strikes if strike not in journal.outcomes]
-        rig = Rig(Path(folder), args.commands, with_s3="S3 errors" in args.faults)
-        settings = {(s.command, s.on_cluster, s.fault == "S3 errors") for s in missing}
+        rig = Rig(Path(folder), args.commands, with_s3=any(s.setting.on_s3 for s in missing))
+        settings = {strike.setting for strike in missing}
         list(pool.map(lambda setting: stalls.avoid(rig.reference, *setting), settings))
         list(pool.map(lambda s: journal.add(s, stalls.avoid(carry_out, rig, s)), missing))
     results = [(strike, journal.outcomes[strike]) for strike in strikes]

@@ -8,9 +8,11 @@ import asyncio
 import faulthandler
 import os
 import signal
+import sqlite3
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +22,9 @@ from distributed.core import Status
 from emsl_dist.cli.main import main
 from emsl_dist.runtime.post import Post
 
-# Any process touches an output, a worker touches any file, the workers exchange, S3 is asked.
-KINDS = ("file", "task", "exchange", "request")
+# Any process touches an output, a worker touches any file, the workers exchange, a statement or a
+# row goes to SQLite, S3 is asked, S3 has applied a write, S3 has applied a conditional write.
+KINDS = ("file", "task", "exchange", "sql", "request", "write", "commit")
 PAUSE, RETIRE = signal.SIGUSR1, signal.SIGUSR2
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate")
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -40,15 +43,17 @@ class Steps(NamedTuple):
     outputs: Path
     moment: Moment | None
 
-    def take(self, kind: str) -> None:
+    def take(self, kind: str) -> bool:
+        """Count a step. Returns True if it is the chosen one, once the blow has been dealt."""
         # Appending counts across processes with no lock, which a killed one could keep.
         with open(self.folder / f"steps.{kind}", "ab", buffering=0) as tally:
             tally.write(b".")
             if (kind, tally.tell()) != self.moment:
-                return
+                return False
         (self.folder / "due").symlink_to(str(os.getpid()))
         while not (self.folder / "dealt").exists():
             time.sleep(0.01)
+        return True
 
     def taken(self, kind: str) -> int:
         tally = self.folder / f"steps.{kind}"
@@ -69,7 +74,26 @@ class Steps(NamedTuple):
                 self.take("exchange")
             return trade(post, messages)
 
+        take = self.take
+
+        class Connection(sqlite3.Connection):
+            def execute(self, *args: Any) -> sqlite3.Cursor:
+                take("sql")
+                return super().execute(*args)
+
+            def executescript(self, script: str) -> sqlite3.Cursor:
+                take("sql")
+                return super().executescript(script)
+
+            def executemany(self, statement: str, rows: Iterable[Any]) -> sqlite3.Cursor:
+                return super().executemany(statement, ((take("sql"), row)[1] for row in rows))
+
+            def close(self) -> None:
+                take("sql")  # just after a commit
+                super().close()
+
         sys.addaudithook(audit)
+        sqlite3.connect = partial(sqlite3.connect, factory=Connection)
         Post.trade = counted_trade
 
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from benchmarks.faults import processes
-from benchmarks.faults.commands import COMMANDS, Damaged, answers, files, prepare
+from benchmarks.faults.commands import COMMANDS, Damaged, answers, files, make_projects, prepare
 from benchmarks.faults.processes import KINDS, Moment, Steps
 
 WORKER_FAULTS = {
@@ -33,9 +33,11 @@ WORKER_FAULTS = {
 }
 DRIVER_FAULTS = {"driver killed": signal.SIGKILL, "SIGTERM": signal.SIGTERM}
 CLUSTER_FAULTS = (*WORKER_FAULTS, "scheduler killed")
-FAULTS = (*CLUSTER_FAULTS, *DRIVER_FAULTS, "full disk", "S3 errors", "racing writer")
+S3_FAULTS = ("S3 errors", "lost S3 replies", "lost reply and rival")
+FAULTS = (*CLUSTER_FAULTS, *DRIVER_FAULTS, "full disk", *S3_FAULTS, "racing writer")
 HANG_SECONDS = 240
 _N_WORKERS = 3
+_RIVAL_SECONDS = 30  # for which a reply is held back while a rival works
 _RECOVERY = re.compile("Lost a worker|Going on without|Resuming|Using the graph|done already")
 _SETTINGS = {
     "DASK_EMSL__WORKER_TIMEOUT": "4s",
@@ -61,6 +63,22 @@ class Strike(NamedTuple):
     share: float  # of the undisturbed run's steps
     seed: int = 0
 
+    @property
+    def setting(self) -> "Setting":
+        command = COMMANDS[self.command]
+        is_race = self.fault == "racing writer" and command.commutes
+        with_rival = bool(command.rival) and (is_race or self.fault == "lost reply and rival")
+        return Setting(self.command, self.on_cluster, self.fault in S3_FAULTS, with_rival)
+
+
+class Setting(NamedTuple):
+    """What an undisturbed run has in common with a struck one."""
+
+    command: str
+    on_cluster: bool
+    on_s3: bool = False
+    with_rival: bool = False  # the command's rival does its own work too
+
 
 class Outcome(NamedTuple):
     struck: bool  # the command came to the chosen step
@@ -75,6 +93,7 @@ class Outcome(NamedTuple):
 
 class _Reference(NamedTuple):
     before: dict[str, str]
+    halfway: list[dict[str, str]]  # after the command alone, or its rival alone
     after: dict[str, str]
     files: Counter[str]
     steps: dict[str, int]
@@ -87,7 +106,7 @@ class Rig:
         self.folder = folder
         self.inputs = folder / "inputs"
         self.inputs.mkdir()
-        self._references: dict[tuple[str, bool, bool], _Reference] = {}
+        self._references: dict[Setting, _Reference] = {}
         settings = {"FAULTS_INPUTS": str(self.inputs), "FAULTS_COMMANDS": ",".join(commands)}
         settings |= {"PYTHONPATH": str(Path(__file__).parents[2])} | _SETTINGS
         _FORKS.set_forkserver_preload(["benchmarks.faults.warm"])
@@ -95,24 +114,37 @@ class Rig:
             multiprocessing.forkserver.ensure_running()
         (first := _FORKS.Process()).start()  # which waits for the inputs to be made
         first.join()
+        if with_s3 and any(COMMANDS[command].is_of_project for command in commands):
+            with _Run(self, Setting("init", False, True), None) as run:
+                run.make_projects()
 
-    def reference(self, command: str, on_cluster: bool, on_s3: bool = False) -> _Reference:
-        if (key := (command, on_cluster, on_s3)) not in self._references:
-            with _Run(self, command, on_cluster, None, on_s3) as run:
-                before = answers(run.results())
-                assert run.finish(run.launch()) == 0, run.log()
-                steps = {kind: run.steps.taken(kind) for kind in KINDS}
-                results = run.results()
-                self._references[key] = _Reference(before, answers(results), files(results), steps)
-        return self._references[key]
+    def reference(self, *fields: Any) -> _Reference:
+        """What comes of an undisturbed run. `fields` are those of a `Setting`."""
+        if (setting := Setting(*fields)) in self._references:
+            return self._references[setting]
+        halfway = []
+        if setting.with_rival and COMMANDS[setting.command].commutes:
+            with _Run(self, setting, None) as run:
+                assert run.finish(run.launch(is_rival=True)) == 0, run.log()
+                halfway.append(answers(run.results()))
+        with _Run(self, setting, None) as run:
+            before = answers(run.results())
+            assert run.finish(run.launch()) == 0, run.log()
+            steps = {kind: run.steps.taken(kind) for kind in KINDS}
+            if setting.with_rival:
+                halfway.append(answers(run.results()))
+                assert run.finish(run.launch(is_rival=True)) == 0, run.log()
+            results = run.results()
+            reference = _Reference(before, halfway, answers(results), files(results), steps)
+        return self._references.setdefault(setting, reference)
 
     def strike(self, strike: Strike) -> Outcome:
-        on_s3, on_small_disk = strike.fault == "S3 errors", strike.fault == "full disk"
-        expected = self.reference(strike.command, strike.on_cluster, on_s3)
-        kind = "request" if on_s3 else next(filter(expected.steps.get, [strike.kind, *KINDS]))
+        expected = self.reference(*strike.setting)
+        others = ("write", "request") if strike.setting.on_s3 else KINDS
+        kind = next(filter(expected.steps.get, [strike.kind, *others]))
         moment = Moment(kind, 1 + int(strike.share * expected.steps[kind]))
         statuses: list[int] = []
-        with _Run(self, strike.command, strike.on_cluster, moment, on_s3, on_small_disk) as run:
+        with _Run(self, strike.setting, moment, strike.fault == "full disk") as run:
             try:
                 if not run.disturb(strike.fault, random.Random(strike.seed), statuses):
                     return Outcome(False, statuses, [], run.log())
@@ -127,9 +159,12 @@ class Rig:
         flaws = []
         if fault in WORKER_FAULTS and statuses != [0]:
             flaws.append(f"exit {statuses[0]}, though other workers were left")
+        if run.setting.with_rival and statuses != [0, 0]:
+            flaws.append(f"exit {statuses}, though both writers' work can be kept")
         found = answers(results := run.results())
-        for name, digest in found.items():
-            if digest not in (expected.before.get(name), expected.after.get(name)):
+        for name in {*found, *expected.before}:
+            stages = expected.before, *expected.halfway, expected.after
+            if found.get(name) not in [stage.get(name) for stage in stages]:
                 flaws.append(f"changed: {name}, before any rerun")
         if 0 in statuses and found != expected.after:
             flaws.append("changed: a command succeeded without its answer")
@@ -155,37 +190,53 @@ class _Run(ExitStack):
     def __init__(
         self,
         rig: Rig,
-        command: str,
-        on_cluster: bool,
+        setting: Setting,
         moment: Moment | None,
-        on_s3: bool = False,
         on_small_disk: bool = False,
     ) -> None:
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=rig.folder)))
         self.outputs = self.folder / "disk/outputs"
         self.steps = Steps(self.folder, rig.inputs, self.outputs, moment)
-        self.on_cluster = on_cluster
+        self.setting, self.command, self.inputs = setting, COMMANDS[setting.command], rig.inputs
         self.cluster: list[Any] = []  # the scheduler, then the workers
         if on_small_disk:
             (disk := self.outputs.parent).mkdir()
             subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], check=True)
             self.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
-        prepare(COMMANDS[command], rig.inputs, self.outputs)
         self.s3 = None
-        if on_s3:
-            from benchmarks.faults.object_store import ObjectStore
+        if not setting.on_s3:
+            prepare(self.command, self.inputs, self.outputs)
+            return
+        from benchmarks.faults.object_store import BUCKET, ObjectStore
 
-            self.s3 = ObjectStore(self.outputs, lambda: self.steps.take("request"))
-            self.callback(self.s3.close)
-        place = f"s3://{self.s3.bucket}" if self.s3 else self.outputs
-        self.words = COMMANDS[command].words(rig.inputs, place)
+        self.bucket = f"s3://{BUCKET}"
+        is_of_project = self.command.is_of_project
+        prepare(self.command, self.inputs / "on-s3" if is_of_project else self.inputs, self.outputs)
+        has_storage = is_of_project and self.command.starts_with
+        objects = self.inputs / "on-s3/storage" if has_storage else self.outputs
+        self.s3 = ObjectStore(objects, self.steps.take)
+        self.callback(self.s3.close)
 
-    def launch(self, is_watched: bool = True) -> Any:
-        if self.on_cluster and not (self.cluster and _status(self.cluster[0]) is None):
-            self._start_cluster()
-        words = self.words + (["--scheduler", self.address] if self.on_cluster else [])
-        return self._start(processes.driver, [words], "driver.log", is_watched)
+    def make_projects(self) -> None:
+        """Add to the inputs the projects whose storage is on S3, and a copy of that."""
+        arguments = [self.inputs, self.inputs / "on-s3", self.bucket]
+        assert self.finish(self._start(make_projects, arguments, "driver.log", False)) == 0, (
+            self.log()
+        )
+        self.s3.copy_to(self.inputs / "on-s3/storage")
+
+    def launch(self, is_rival: bool = False) -> Any:
+        is_remote = self.s3 and not self.command.is_of_project
+        place = self.bucket if is_remote else self.outputs
+        words = self.command.words(self.inputs, place, is_rival and self.setting.with_rival)
+        if self.s3 and words[0] == "init":
+            words += ["--storage", self.bucket]
+        if self.setting.on_cluster:
+            if not self.cluster or _status(self.cluster[0]) is not None:
+                self._start_cluster()
+            words += ["--scheduler", self.address]
+        return self._start(processes.driver, [words], "driver.log", not is_rival)
 
     def finish(self, driver: Any) -> int:
         if not multiprocessing.connection.wait([driver.sentinel], HANG_SECONDS):
@@ -224,8 +275,18 @@ class _Run(ExitStack):
                 self.s3.status = rng.choice(sorted(ERRORS))
                 self.s3.n_to_fail = rng.choice([1, 3, math.inf])
                 mending.callback(setattr, self.s3, "n_to_fail", 0)
+            elif fault in S3_FAULTS:
+                from benchmarks.faults.object_store import CUT
+
+                self.s3.status = rng.choice([CUT, "500 Internal Server Error"])
+                if fault == "lost S3 replies":
+                    self.s3.n_to_lose = rng.choice([0, 1, 4])
+                else:
+                    drivers.append(self.launch(is_rival=True))
+                    multiprocessing.connection.wait([drivers[1].sentinel], _RIVAL_SECONDS)
+                mending.callback(setattr, self.s3, "n_to_lose", 0)
             else:
-                drivers.append(self.launch(is_watched=False))
+                drivers.append(self.launch(is_rival=True))
                 multiprocessing.connection.wait([drivers[1].sentinel], 3 * rng.random() ** 2)
             time.sleep(0.05)
             (self.folder / "dealt").touch()
@@ -233,11 +294,15 @@ class _Run(ExitStack):
         return True
 
     def results(self) -> Path:
-        if not self.s3:
+        """A folder with all that the run has written, in which reading changes nothing of it."""
+        if not (self.s3 or self.command.is_of_project):
             return self.outputs
-        shutil.rmtree(self.outputs)
-        self.s3.copy_to(self.outputs)
-        return self.outputs
+        copy = Path(tempfile.mkdtemp(dir=self.folder))
+        if self.command.is_of_project:  # to open its log would undo a killed writer's work
+            shutil.copytree(self.outputs, copy, dirs_exist_ok=True)
+        if self.s3:
+            self.s3.copy_to(copy / "storage" if self.command.is_of_project else copy)
+        return copy
 
     def log(self) -> str:
         return (self.folder / "driver.log").read_text(errors="replace")
