@@ -18,6 +18,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import reached_from
+from emsl_dist.solvers.copies import make_copies_agree
 from emsl_dist.solvers.outcome import Outcome, Report, decide
 from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.buckets import deal_buckets
@@ -167,16 +168,23 @@ def publish_guesses(team: Team, model: Model, seeds: Seeds, sources: Impulses) -
         evidence = predicted(block, slice(None)) * reached[block][:, None, None]
         nodes, values = seeds.within(block)
         if seeds.multilabel:
-            is_known = reached[block][:, None] & has_negative
             scores = np.where(has_negative, distributions(evidence)[:, :, 1], np.float32(0.5))
             scores[nodes] = np.where(values == UNLABELLED, scores[nodes], values)
-            is_known[nodes] |= values != UNLABELLED
+            is_given = np.zeros(scores.shape, bool)
+            is_given[nodes] = values != UNLABELLED
+            make_copies_agree(block, scores, is_given)
+            is_known = is_given | (reached[block][:, None] & has_negative)
             labels = np.where(is_known, decide(scores, True), UNLABELLED)
         else:
             evidence[nodes] = values[:, None, None] == np.arange(evidence.shape[2])
             labels = np.where(evidence[:, 0].max(axis=1) > 0, evidence[:, 0].argmax(1), UNLABELLED)
             known = evidence[:, 0, : seeds.n_classes]
             scores = distributions(known) if seeds.n_classes else known
+            if seeds.n_classes:
+                is_given = np.zeros((block.n_rows, 1), bool)
+                is_given[nodes] = True
+                make_copies_agree(block, scores, is_given)
+                labels = np.where(labels < 0, UNLABELLED, scores.argmax(axis=1))
         outcome.scores[block], outcome.label[block] = scores, labels
 
     team.each(finish)
