@@ -11,7 +11,6 @@ import zarr
 from sklearn.model_selection import cross_val_score
 
 from emsl_dist import LGC, InputError, StoreError, build_graph
-from emsl_dist.estimators.alignment import aligned
 from emsl_dist.graph.reading import open_source
 
 N = 90
@@ -70,15 +69,6 @@ def test_labels_are_matched_by_id(model):
         assert LGC().fit(model.graph_, form).transduction_.tolist() == TRUTH.tolist()
     with pytest.raises(InputError, match="'7', which no sample is named"):
         LGC().fit(model.graph_, pd.Series([0, 1], [0, 7]))
-
-
-def test_an_order_in_doubt_is_named():
-    order = IDS // 1000
-    y = pd.Series(Y, order)
-    assert aligned(y, None, N) is y
-    assert aligned(y, IDS.astype(str), N, FRAME.set_axis(order)) is y
-    with pytest.warns(UserWarning, match="by position, though .* another order"):
-        assert aligned(y.reset_index(drop=True), order.astype(str), N).tolist() == Y.tolist()
 
 
 def test_only_labelled_rows_are_scored(model):

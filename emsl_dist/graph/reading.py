@@ -18,7 +18,7 @@ from emsl_dist.io.features.frames import NAME, is_frame, to_pandas
 from emsl_dist.io.features.missing import IMPUTATIONS, filled, typical_values
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX
-from emsl_dist.io.tables import ROW_NUMBERS, Header
+from emsl_dist.io.tables import ROW_NUMBERS
 from emsl_dist.limits import check_choice
 from emsl_dist.store.graph_store import GraphStore
 
@@ -74,19 +74,6 @@ def open_source(
         array = filled(source.array, fill)
         source = Source(array, name, digest, features.names, reading | {"fill": fill})
     return source, features.ids
-
-
-def check_id_column(store: GraphStore, name: str | None) -> None:
-    """Refuse labels that go by a column which the graph's features had, but not as their ids."""
-    settings = store.manifest["settings"] or {}
-    reading = settings.get("reading", {})
-    unused = [*settings.get("column_names", ()), *reading.get("other_columns", ())]
-    if name and not name.isdecimal() and Header(0, unused).find(name) is not None:
-        ids = "other ids" if store.manifest["ids"] else "row numbers"
-        raise InputError(
-            f"The labels go by {name!r}. The graph's features had that column too, but its samples "
-            f"go by {ids}. Build the graph again with --feature-id-column {name!r}."
-        )
 
 
 def checked_ids(ids: Any, n_rows: int) -> np.ndarray:

@@ -12,9 +12,10 @@ from emsl_dist.io.tables import Header, Table
 NUMBER = (
     r"(?i)^[+\-−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+\-]?[0-9]+)?|nan|inf|infinity|true|false)$"
 )
+_MARKS = ".,'’ \u00a0\u202f"
 # With signs of currency or per cent, thousands separators, or an accountant's minus.
-LIKE_A_NUMBER = r"^[+\-−(]?[$€£¥]? ?[0-9][0-9.,'’ " "\u00a0\u202f" r"]*[%)\-$€£]?$"
-_GROUPED = r"[0-9][.,'’ " "\u00a0\u202f" r"][0-9]{3}\b"
+LIKE_A_NUMBER = rf"^[+\-−(]?[$€£¥]? ?[0-9][0-9{_MARKS}]*[%)\-$€£]?$"
+_GROUPED = rf"^[+\-−]?[0-9]{{1,3}}([{_MARKS}][0-9]{{3}})+([.,][0-9]+)?$"
 MISSING = r"(?i)^(|nan|na|n/a|#n/a|<na>|null|none|\?|-|\.)$"
 _MAY_BE_THOUSANDS = r"^[+\-−]?[1-9][0-9]{0,2},[0-9]{3}$"
 
@@ -54,7 +55,8 @@ def to_numbers(
         has_comma = pc.match_substring(cells, ",")
         if pc.any(has_comma).as_py() and _commas_are_in_doubt(table, cells, has_comma):
             problem = (
-                "may hold a decimal comma or a thousands separator. Write it with a point only."
+                "has a comma, and it is in doubt which of the table's commas and points are "
+                "thousands separators. Save the numbers without those, and with one decimal mark."
             )
             raise refuse(has_comma, problem) from None
         cells = pc.utf8_lower(cells)

@@ -18,7 +18,7 @@ from emsl_dist.io.features.layout import survey
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type
 from emsl_dist.io.files import file_name, is_folder
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX, files_below, parquet_among
-from emsl_dist.io.samples import Layout, may_hold_ids
+from emsl_dist.io.samples import Layout, is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, TEXT_NAMES, open_table, some
 from emsl_dist.io.tables.arrow import ArrowTable, is_frame, to_pandas
 from emsl_dist.io.texts import text_layout
@@ -129,7 +129,7 @@ def _open(
     source: Any, id_column: str | None, text_columns: Sequence[str]
 ) -> tuple[Layout, list[str], dict[int, pa.DataType], dict[int, Content | None]]:
     """The layout, every column's name, the types of those that are carried, and their numbers."""
-    table = open_table(source, default_delimiter="," if text_columns else " ")
+    table = open_table(source, may_be_spaced=not text_columns)
     layout = text_layout(table, text_columns, id_column) if text_columns else None
     request = Request(id_column)
     contents: dict[int, Content | None]
@@ -159,7 +159,9 @@ def _open(
 def _content(name: str, cells: pa.Array) -> Content | None:
     if is_text(cells.type) or pa.types.is_nested(getattr(cells.type, "storage_type", cells.type)):
         return describe_vectors(cells)
-    return Content(ids=may_hold_ids(name, cells.to_pandas())) if number_type(cells.type) else None
+    if number_type(cells.type) is None:
+        return None
+    return Content(ids=may_hold_ids(name, cells.to_pandas()) if is_key_name(name) else None)
 
 
 def _carried_type(cells: pa.Array) -> pa.DataType | None:

@@ -74,15 +74,15 @@ class Layout:
     def _is_note(self, cells: list[str], first_sample: list[str]) -> bool:
         """Whether a row at the end of the table holds totals or a remark."""
         filled = {at: cell for at, cell in enumerate(cells) if cell}
-        if not filled or len(self._used) < 2:
-            return False
+        if not filled or len(self._used) < 2 or cells == ["```"]:
+            return cells == ["```"]
         at, name = next(iter(filled.items()))
         if name.casefold() in TOTAL_NAMES:
             are_sums = [re.match(LIKE_A_NUMBER, cell) for cell in list(filled.values())[1:]]
             return all(are_sums) and (bool(are_sums) or at not in self.text_at)
         if len(filled) > 1 or at != self._used[0] or at in self.text_at or cells == first_sample:
             return False
-        if at == self.id_at:  # a sample may have nothing but its id
+        if at == self.id_at or self.text_at:  # a sample may have nothing but its name
             has_spaces = " " in "".join(first_sample[at : at + 1])
             return not re.fullmatch(r"\W*\w.*" if has_spaces else r"[^\s\w]*\w\S*", name)
         return not re.match(LIKE_A_NUMBER, name)
@@ -92,6 +92,12 @@ class Layout:
         if not isinstance(self.table, TextTable):
             return grid
         width = self.table.usual_length(self.header)
+        # A program that quotes every text writes a missing one as a blank line.
+        if not grid.lengths.all() and not self.table.quotes_all_text:
+            raise InputError(
+                f"{self.table.place(grid.lines[grid.lengths.argmin()])}: a blank line may or may "
+                'not be a sample, and the samples go by row number. Remove it, or write "" there.'
+            )
         for at in np.flatnonzero(grid.lengths < width) if width > 1 else ():
             # A row may be typed without its last, empty cells. Its id shows that it is a row.
             if self.id_at != 0 or not _is_like(grid.row(at)[0], self._first_id):
@@ -126,8 +132,9 @@ def may_hold_ids(name: str, first_values: Any, is_first: bool = False) -> Ids | 
     is_named = is_key_name(name)
     if not is_named and not (is_first and name):
         return None
-    cells = pd.Series(first_values).astype("string[pyarrow]").str.removesuffix(".0")
-    if len(cells) < 2 or not cells.is_unique or not cells.fillna("").str.isdecimal().all():
+    given = pd.Series(first_values).astype("string[pyarrow]").str.removesuffix(".0").fillna("")
+    cells = given[given.str.isdecimal()]  # not the totals and notes below a short table
+    if len(cells) <= max(1, len(given) // 2) or not cells.is_unique:
         return None
     steps = {int(cell) - row for row, cell in enumerate(cells) if len(cell) < 100}
     if is_named:

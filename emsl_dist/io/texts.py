@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.numbers import LIKE_A_NUMBER
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX
 from emsl_dist.io.samples import Layout, ids_in_doubt, may_hold_ids, wants_row_numbers
 from emsl_dist.io.tables import (
@@ -20,6 +21,7 @@ from emsl_dist.io.tables import (
     open_table,
 )
 from emsl_dist.io.tables.arrow import ParquetTable
+from emsl_dist.io.tables.grids import GridTable
 
 
 def stream_texts(
@@ -47,7 +49,7 @@ def read_texts(
 ) -> pd.Series:
     """The texts, indexed by id: of all samples, or of those among `ids` that the table has."""
     wanted = None if ids is None else pd.array([str(name) for name in ids], "string[pyarrow]")
-    parts = [pd.DataFrame(columns=["id", "text"], dtype="string[pyarrow]")]
+    parts = []
     for frame in stream_texts(source, text_column, id_column, likely_id=likely_id):
         parts.append(frame if wanted is None else frame[frame["id"].isin(wanted)])
     return pd.concat(parts).drop_duplicates("id").set_index("id")["text"]
@@ -85,6 +87,8 @@ def _texts(layout: Layout) -> Iterator[pd.DataFrame]:
         for column in layout.text_at[1:]:
             texts = (texts + "\n" + frame[column]).str.strip("\n")
         yield pd.DataFrame({"id": ids, "text": texts}, dtype="string[pyarrow]")
+    if not start:
+        yield pd.DataFrame(columns=["id", "text"], dtype="string[pyarrow]")
 
 
 def _only_other(table: Table) -> str | None:
@@ -107,7 +111,8 @@ def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
     if isinstance(table, NamedTable):
         first = next(table.samples(header, others), pd.DataFrame(columns=others)).head(100)
     else:
-        first = table.head.loc[table.head.index > header.line].iloc[:-1]
+        assert isinstance(table, GridTable)
+        first = table.head.loc[table.head.index > table.last_heading(header)]
     # Parts that pandas saved may each count their rows from 0.
     is_unnamed = index_at is not None and header.names[index_at] == UNNAMED_INDEX
     if isinstance(table, ParquetTable) and index_at is not None:
@@ -127,12 +132,14 @@ def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
 
 def _check_for_units(layout: Layout) -> None:
     """A row of units would be a sample with no text, and shift the numbers of all others."""
+    if not isinstance(layout.table, GridTable):
+        return
     head = layout.table.head
-    below = head[head.index > layout.header.line]
-    if isinstance(layout.table, NamedTable) or len(below) < 3:
+    if len(below := head[head.index > layout.table.last_heading(layout.header)]) < 4:
         return
     first, rest = below.iloc[0], below.iloc[1:-1]
-    numeric = [at for at in layout.header.named() if rest[at].str.match(r"-?\d").all()]
+    others = [at for at in layout.header.named() if at not in layout.text_at]
+    numeric = [at for at in others if rest[at].str.match(LIKE_A_NUMBER).all()]
     has_units = first[numeric].ne("").any() and not first[numeric].str.match(r"-?\d").any()
     if has_units and first[list(layout.text_at)].str.fullmatch(r"\W*").all():
         raise InputError(

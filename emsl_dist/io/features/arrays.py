@@ -17,6 +17,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.files import PathLike, filesystem, locate, open_input
 from emsl_dist.io.ids import BATCH_IDS, TEXT
+from emsl_dist.io.origin import ORIGIN_KEYS
 from emsl_dist.io.tables import reading
 from emsl_dist.store.location import Location, read_ranges
 
@@ -133,8 +134,7 @@ def open_zarr(path: PathLike) -> ChunkedFile:
 
 def origin_of(array: zarr.Array) -> dict[str, Any]:
     """What `emsl embed` noted of its model."""
-    keys = "model", "model_version", "model_settings"
-    return {key: array.attrs[key] for key in keys if key in array.attrs}
+    return {key: array.attrs[key] for key in ORIGIN_KEYS if key in array.attrs}
 
 
 def _open_array(url: str) -> zarr.Array | None:

@@ -70,10 +70,10 @@ def _find_header(
     first_data = int(np.argmax(is_data)) if is_data.any() else len(rows) - 1
     known = [*filter(None, [request.id_column, request.precedent.id_column]), *ID_NAMES]
     for header in rows[: first_data + 1]:
-        if header.find(*known) is not None:
+        if header.find(*known, *TEXT_NAMES) is not None:
             return header
     if not numeric.size:
-        return next((row for row in rows if row.find(*TEXT_NAMES) is not None), rows[0])
+        return rows[0]
     if _numbers_are_names(table, rows[first_data:], numeric):
         return rows[first_data]
     has_words = (is_given & ~is_value).any(axis=1)

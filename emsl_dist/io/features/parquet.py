@@ -23,7 +23,7 @@ from emsl_dist.io.parquet_folders import (
 )
 from emsl_dist.io.samples import is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, ROW_NUMBERS, Header, reading
-from emsl_dist.io.tables.arrow import class_names
+from emsl_dist.io.tables.arrow import class_names, holds_pictures
 
 # The reader keeps a page of each open column in memory.
 _COLUMNS_AT_ONCE = 32
@@ -98,7 +98,7 @@ def _choose_columns(
     """The chosen columns, and how many features each holds."""
     schema = parquet.schema_arrow
     # Dask's own index starts again in each part, and so may an unnamed range.
-    fields = [field for field in schema if field.name != "__null_dask_index__"]
+    fields = [f for f in schema if f.name != "__null_dask_index__" and not holds_pictures(f)]
     ranges = [name for name in range_index(parquet) if name != UNNAMED_INDEX]
     header = Header(0, [*(field.name for field in fields), *ranges])
     classes = class_names(schema)

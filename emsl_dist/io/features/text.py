@@ -67,9 +67,10 @@ class _Parser:
 
 
 def open_text(path: PathLike, request: Request) -> ChunkedFile:
-    # numpy.savetxt separates by spaces.
-    table = open_table(path, default_delimiter=" ")
+    table = open_table(path, may_be_spaced=True)
     header, contents, index_at = survey(table, request)
+    if not (table.head.index > header.line).any():
+        raise InputError(f"{path}: has no rows below its first line. Give a row for each sample.")
     choice = choose_columns(path, header, contents, request, index_at)
     parser = _Parser(table, header, choice.features, request.allow_missing)
     check_array(path, (1, parser.width), DTYPE)

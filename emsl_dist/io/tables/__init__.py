@@ -49,10 +49,11 @@ __all__ = [
 ]
 
 
-def open_table(source: Any, default_delimiter: str = ",", name: str = "the frame") -> Table:
+def open_table(source: Any, name: str = "the frame", may_be_spaced: bool = False) -> Table:
     """Open a file by its extension, or a data frame, which messages call `name`.
 
-    A file with any unknown extension is taken for text.
+    A file with any unknown extension is taken for text. If it `may_be_spaced`, spaces separate
+    numbers that have no other delimiter.
     """
     table: Table
     if not isinstance(source, str | os.PathLike):
@@ -66,7 +67,7 @@ def open_table(source: Any, default_delimiter: str = ",", name: str = "the frame
         if is_json(source, sample):
             table = JsonTable(file, sample)
         else:
-            table = TextTable(file, sample, default_delimiter)
+            table = TextTable(file, sample, may_be_spaced)
     if table.head.empty:
         raise InputError(f"{table.path}: the table is empty. Save or export it again.")
     return table

@@ -44,18 +44,19 @@ class ArrowTable(NamedTable):
 
 
 class ParquetTable(ArrowTable):
-    """A Parquet file or a folder of them."""
+    """A Parquet file or a folder of them, without its columns of pictures."""
 
     def __init__(self, path: PathLike) -> None:
         self.path, self.parts = path, parquet_parts(path)
         with reading(self.parts[0]), open_input(self.parts[0]) as file:
             parquet = pq.ParquetFile(file)
         self.schema = parquet.schema_arrow
+        stored = [field.name for field in self.schema if not holds_pictures(field)]
         outside = [*partition_keys(path, self.parts[0]), *range_index(parquet)]
-        self.names = list(dict.fromkeys([*self.schema.names, *outside]))
+        self.names = list(dict.fromkeys([*stored, *outside]))
         self.index_names = index_names(self.schema)
         self.counters = ["__null_dask_index__", *range_index(parquet).keys() & {UNNAMED_INDEX}]
-        self.head = pd.DataFrame([self.names])
+        self.head = pd.DataFrame([self.names or [""]])
 
     def batches(self, columns: Sequence[int], n_rows: int = FRAME_ROWS) -> Iterator[list[pa.Array]]:
         names = [self.names[column] for column in columns]
@@ -125,6 +126,13 @@ def only_counts(index: pd.Index) -> bool:
 def is_id_index(index: pd.Index) -> bool:
     """An index need not tell rows apart, and no one who leaves it so means it as ids."""
     return not (index.has_duplicates or index.hasnans or only_counts(index))
+
+
+def holds_pictures(field: pa.Field) -> bool:
+    """Hugging Face names such a column `image`, which in other tables holds the ids."""
+    if pa.types.is_struct(field.type):
+        return field.type.get_field_index("bytes") >= 0
+    return field.type in (pa.binary(), pa.large_binary()) and field.name.lower() == "image"
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:

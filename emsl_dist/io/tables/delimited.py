@@ -21,18 +21,33 @@ DELIMITERS = ",;\t"
 # Room for ids and notes beside the widest features, and for each number's digits.
 MAX_CELLS_A_LINE = MAX_COLUMNS + 100
 MAX_LINE_LENGTH = 32 * MAX_CELLS_A_LINE
+_SPACED_NUMBERS = r"(?i)(\d|nan|na) +[+\-]?(\.?\d\S*|nan|na)\s*$"
+# What lies between delimiters: quoted text, a list, a number with a decimal comma, or other signs.
+_CELL = (
+    r'(?m)(?<![^{0}\n ])"(?:[^"]|"")*+("|\Z)|\[[^\[\]\n;\t]*\]'
+    r"|(?<=[;\t])[^,;\t\n]*\d,\d+(?=[;\t\r]|$)|[^\[{0}\r\n ]+|[\[ ]"
+)
 _NO_DELIMITER = "\ufdd1"  # a noncharacter
 
 
 class TextTable(GridTable):
-    def __init__(self, file: TextFile, sample: str, default_delimiter: str) -> None:
+    def __init__(self, file: TextFile, sample: str, may_be_spaced: bool) -> None:
         self.file, self.path, self.encoding = file, file.path, file.encoding
         given = TableFormat.current()
         lines = list(itertools.islice(io.StringIO(sample, file.newline), HEAD_ROWS))
         self._check_lengths(lines)
-        self.delimiter = self._find_delimiter(lines, given.delimiter) or default_delimiter
-        self.quoting = given.quoting or find_quoting(sample, self.delimiter, file.newline)
-        self._is_wary = given.quoting is None
+        # numpy.savetxt separates numbers by spaces.
+        is_spaced = all(
+            re.search(_SPACED_NUMBERS, line[-80:]) for line in lines[1:][-3:-1] or lines
+        )
+        self.delimiter = self._find_delimiter(lines, given.delimiter) or (
+            " " if may_be_spaced and is_spaced else ","
+        )
+        self.quoting = given.quoting or find_quoting(
+            sample, self.delimiter, file.newline, file.is_long
+        )
+        self.quotes_all_text = sample.startswith('"')
+        self._is_wary = given.quoting is None and not self.quotes_all_text
         with file.open() as text:
             records = split_records(text, self.delimiter, self.quoting, wary=self._is_wary)
             rows = {line: cells or [] for line, cells in itertools.islice(records, HEAD_ROWS)}
@@ -93,10 +108,11 @@ class TextTable(GridTable):
             return given
         if re.search(r"\.tsv(\.\w+)?$", file_name(self.path)) and "\t" in "".join(lines):
             return "\t"
-        # The sniffer's time grows with its sample, and the commas in lists and texts mislead it.
-        masked = re.sub(r'"[^"]*("|$)|\[[^\[\]]*(\]|$)|\0', "x", "".join(lines)).splitlines()
-        n_lines = max(8, 50_000 // max([1, *map(len, masked)]))
-        sample = "\n".join(line for line in masked[:n_lines] if line.strip())
+        # The sniffer is shown the table's shape alone: texts and lists mislead it, and slow it.
+        marks = DELIMITERS + (given or "")
+        n_lines = max(8, 50_000 // max([1, *map(len, lines)]))
+        text = "".join(line for line in lines[:n_lines] if line.strip())
+        sample = re.sub("x+", "x", re.sub(_CELL.format(re.escape(marks)), "x", text))
         with reading(self.path, clevercsv.Error):
-            dialect = clevercsv.Sniffer().sniff(sample, delimiters=[*DELIMITERS, *(given or "")])
+            dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(marks))
         return dialect.delimiter if dialect else None

@@ -64,14 +64,17 @@ def split_records(
         held.clear()
 
 
-def find_quoting(sample: str, delimiter: str, newline: str) -> str:
-    """The quoting under which the fewest rows are broken. Of equals, the likeliest."""
+def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str:
+    """The quoting under which the fewest rows are broken. Of equals, the likeliest.
+
+    If the sample `is_cut` short, its last row does not count.
+    """
     if '"' not in sample and "\\" not in sample:
         return "standard"
     plain, escaped = ["standard"], ["backslash"] * ("\\" in sample)
     if delimiter == "\t":
         # Writers quote a cell that has a quotation mark, and double the mark.
-        is_typed = re.search(r'(?m)(^|\t)"[^"\t\n]*"[^"\t\r\n]', sample)
+        is_typed = re.search(r'[^"\s]"[^"\t\r\n]', sample)
         plain = ["none", "standard"] if is_typed else ["standard", "none"]
         escaped += ["database"] * ("\\" in sample)
     if re.search(r'\\"[^",;|\t\r\n]', sample):
@@ -83,7 +86,8 @@ def find_quoting(sample: str, delimiter: str, newline: str) -> str:
     n_broken = {}
     for quoting in likely:
         records = split_records(io.StringIO(sample, newline), delimiter, quoting)
-        widths = Counter(cells and len(cells) for _, cells in records if cells != [])
+        lengths = [cells and len(cells) for _, cells in records if cells != []]
+        widths = Counter(lengths[:-1] if is_cut else lengths)
         usual = max((count for width, count in widths.items() if width), default=0)
         n_broken[quoting] = widths.total() - usual
         if not n_broken[quoting]:
@@ -98,11 +102,16 @@ def is_key(cell: str) -> bool:
 
 def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Whether each line of one record would be a whole row, but for two quotation marks."""
-    rows = [line.split(delimiter) for line in lines if line.strip()]
-    if width < 2 or len(rows) < 2 or any(len(row) != width for row in rows):
+    rows = [line.rstrip("\r\n").split(delimiter) for line in lines]
+    if width < 2 or any(len(row) != width for row in rows) or "".join(lines).count('"') != 2:
         return False
-    has_keys = any(all(is_key(row[at].strip()) for row in rows) for at in (0, -1))
-    return has_keys or (delimiter == "\t" and len(rows) > 3)
+    if delimiter == "\t" and len(rows) > 2 and all(row[0] for row in rows):
+        return True
+    for keys in zip(*rows, strict=True):  # a column of ids goes on through the cell
+        patterns = {re.sub(r"\d+", "0", key) if len(key) < 16 else len(key) for key in keys}
+        if all(map(is_key, keys)) and len(patterns) == 1 and len(set(keys)) == len(keys):
+            return len(rows) > 2 or min(map(len, keys)) > 1
+    return False
 
 
 def _known_escapes(line: str, delimiter: str, quoting: str) -> str:

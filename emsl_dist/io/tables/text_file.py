@@ -79,6 +79,7 @@ class TextFile:
     encoding: str
     errors: str
     newline: str
+    is_long: bool  # than the sample that it was judged by
 
     @classmethod
     def examine(cls, path: PathLike) -> tuple["TextFile", str]:
@@ -100,7 +101,8 @@ class TextFile:
             text = codecs.getincrementaldecoder(encoding)(errors).decode(sample)
         # Where lines end in a line feed, a lone carriage return belongs to a cell.
         newline = "" if re.match(r"[^\r\n]*\r+[^\r\n]", text) else "\n"
-        return cls(path, locate(path), compression, encoding, errors, newline), text
+        is_long = len(sample) == SAMPLE_BYTES
+        return cls(path, locate(path), compression, encoding, errors, newline, is_long), text
 
     @property
     def is_seekable(self) -> bool:
@@ -119,6 +121,8 @@ class TextFile:
 
 def _clues(sample: bytes, n_bytes: int = 2**16) -> bytes:
     """The first words that are not ASCII. The ids and numbers around them would drown them."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return sample[:8]
     if len(re.findall(rb"[\x00-\x08]", sample[:200])) > 4:  # no words, unless it is UTF-16
         return sample[:200]
     clues = bytearray()
