@@ -19,10 +19,16 @@ from emsl_dist.errors import InputError, StoreError
 
 torch = pytest.importorskip("torch")
 
+import safetensors.torch  # noqa: E402
+
 from emsl_dist.deep import RECIPES, DeepEMS1L, Recipe  # noqa: E402
-from emsl_dist.deep.augment import augment  # noqa: E402
+from emsl_dist.deep.augment import (
+    augment,
+    sample_with_border,
+)
 from emsl_dist.deep.loop import draw_batches  # noqa: E402
 from emsl_dist.deep.pseudolabels import PseudoLabels, weigh  # noqa: E402
+from emsl_dist.deep.saving import save_classifier  # noqa: E402
 from emsl_dist.deep.trainer import Trainer  # noqa: E402
 from emsl_dist.deep.views import appearance, relevance  # noqa: E402
 from emsl_dist.embedding.vision.networks import ImageClassifier, load_classifier  # noqa: E402
@@ -305,3 +311,25 @@ def test_mistakes_are_named_and_write_nothing(files, capsys, options, cause):
 def test_help_does_not_import_torch():
     code = "import sys, emsl_dist.cli.main as m; m.build_parser(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_saving_replaces_only_an_earlier_network(tmp_path):
+    network, weights = ImageClassifier("small", (8, 8, 1), "ab"), tmp_path / "model.safetensors"
+    theirs = safetensors.torch.save({"mine": torch.ones(3)})
+    for has_config in (False, True):
+        if has_config:
+            weights.unlink()
+            save_classifier(network, tmp_path)
+            save_classifier(network, tmp_path)
+        weights.write_bytes(theirs)
+        with pytest.raises(InputError, match=r"model\.safetensors that `emsl deep` did not write"):
+            save_classifier(network, tmp_path)
+        assert weights.read_bytes() == theirs
+
+
+def test_the_clamped_grid_gives_border_padding():
+    generator = torch.Generator().manual_seed(0)
+    images = torch.rand(4, 3, 5, 9, generator=generator)
+    grid = 4 * torch.rand(4, 6, 7, 2, generator=generator) - 2
+    expected = torch.nn.functional.grid_sample(images, grid, "bilinear", "border", False)
+    np.testing.assert_allclose(sample_with_border(images, grid), expected, atol=1e-5)

@@ -154,4 +154,5 @@ def test_images_in_parquet(has_ids, client):
 
 def test_a_picture_in_another_folder_is_not_taken_for_a_samples():
     write("dogs", {"1": 0})
-    assert shown(image_finder("dogs")(["cats/1.bmp", "dogs/1.bmp"])) == {"dogs/1.bmp": 0}
+    assert shown(image_finder("dogs")(["dogs/1.bmp"])) == {"dogs/1.bmp": 0}
+    assert image_finder("dogs")(["cats/1.bmp"]) == {}

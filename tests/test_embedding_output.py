@@ -1,14 +1,17 @@
 """Two commands that embed into one output."""
 
+import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 import zarr
 
+from emsl_dist.embedding import output as module
 from emsl_dist.embedding.batches import Batch, make_keys
 from emsl_dist.embedding.output import FeaturesOutput
 from emsl_dist.embedding.samples import Samples
+from emsl_dist.store.commit import ConflictError
 
 FEATURES = np.arange(12, dtype=np.float32).reshape(4, 3)
 KEYS = make_keys("model", np.array(list("abcd"), "S16"))
@@ -60,3 +63,26 @@ def test_a_command_whose_batches_were_taken_leaves_the_other_s_array(tmp_path):
     with pytest.raises(OSError, match="another command"):
         finish(slow, [2, 3])
     np.testing.assert_array_equal(zarr.open_array(path, mode="r")[:], FEATURES[:2])
+
+
+@pytest.mark.parametrize("step", range(7))
+def test_without_locks_the_loser_leaves_the_winners_array_whole(monkeypatch, step):
+    """The rival does all its work before this step of the first: its commit, or a file's copy."""
+    path, steps = f"memory://{uuid.uuid4().hex}/x.zarr", iter(range(100))
+    first = started(path, range(4))
+
+    def raced(function):
+        def run(*arguments):
+            if next(steps) == step:
+                finish(started(path, range(4)), [3, 2, 1, 0])
+            return function(*arguments)
+
+        return run
+
+    monkeypatch.setattr(module, "CHUNK_BYTES", 2 * 3 * 4)
+    monkeypatch.setattr(module, "_copy", raced(module._copy))
+    monkeypatch.setattr(first, "_commit", raced(first._commit))
+    with pytest.raises(ConflictError):
+        finish(first, [0, 1, 2, 3])
+    np.testing.assert_array_equal(zarr.open_array(path, mode="r")[:], FEATURES[::-1])
+    np.testing.assert_array_equal(Samples.read(path).ids, IDS[::-1])

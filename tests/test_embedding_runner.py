@@ -184,3 +184,13 @@ def test_a_device_that_is_not_there_is_named():
         Compute("gpu")
     with pytest.raises(InputError, match="'cuda:99' cannot be used"):
         devices.worker_device("cuda:99")
+
+
+def test_tf32_is_off_during_a_pass_and_then_as_it_was():
+    def precision():
+        cudnn = torch.backends.cudnn
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    with devices.without_tf32():
+        assert not precision()
+    assert precision() and torch.backends.cudnn.allow_tf32

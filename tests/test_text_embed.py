@@ -10,7 +10,10 @@ import pytest
 import zarr
 
 from emsl_dist.cli.main import main
+from emsl_dist.embedding.embedder import Embedder
+from emsl_dist.embedding.entry import embed as embed_data
 from emsl_dist.embedding.text import job as embed
+from emsl_dist.errors import InputError
 from emsl_dist.io.features import read_features
 from emsl_dist.text.embed import TextEmbedJob
 
@@ -18,6 +21,7 @@ sentence_transformers = pytest.importorskip("sentence_transformers")
 
 import torch  # noqa: E402
 import transformers  # noqa: E402
+from safetensors.torch import load_file, save_file  # noqa: E402
 from sentence_transformers.sentence_transformer import modules  # noqa: E402
 
 LIMIT = 24
@@ -166,3 +170,64 @@ def test_a_table_without_texts_or_without_the_option(model, table, capsys):
     table.assign(body="").to_csv("t.csv", index=False)
     assert emsl_embed(model) == 2
     assert "no row has a text" in capsys.readouterr().err
+
+
+def test_later_rows_are_known_by_id_and_text(model, table):
+    def add(frame, output, embedder, *earlier):
+        frame.to_csv("more.csv", index=False)
+        return embed_data("more.csv", output, embedder, earlier=earlier)
+
+    embedder = Embedder("texts", str(model), text_columns=["body"], id_column="ticket")
+    embedder = add(table[:5], "0.zarr", embedder).embedder
+    done = add(table[3:7], "f.zarr", embedder, "0.zarr")
+    assert done.ids.tolist() == IDS[5:7] and done.positions.tolist() == [2, 3]
+    np.testing.assert_allclose(saved()[:], own(model, TEXTS[5:7]), atol=0.05)
+    with pytest.raises(InputError, match=r"other content.*'004'"):
+        add(table[4:6].assign(body="z"), "f.zarr", embedder, "0.zarr")
+
+
+@pytest.mark.parametrize("text", ["ሰላም ለዓለም", "我的包裹 a b", "வணக்கம்"])
+def test_a_script_that_the_model_lacks_is_refused(model, table, tmp_path, capsys, text):
+    table.assign(body=["a b c d e f g h ก", "👍", *TEXTS[2:-1], text]).to_csv("t.csv", index=False)
+    assert emsl_embed(model) == 2
+    said = capsys.readouterr().err
+    assert "multilingual" in said and "texts '047'," in said
+    assert not list(tmp_path.glob("f.zarr*"))
+
+
+@pytest.mark.parametrize(("lost", "status"), [("pooler", 0), ("output.dense.bias", 2)])
+def test_missing_weights_are_refused_if_they_are_used(model, table, tmp_path, capsys, lost, status):
+    file = shutil.copytree(model, tmp_path / "copy") / "model.safetensors"
+    weights = {name: x.clone() for name, x in load_file(file).items() if lost not in name}
+    save_file(weights, file, {"format": "pt"})
+    assert emsl_embed(file.parent) == status
+    if status:
+        assert "its files lack 2 weights" in capsys.readouterr().err
+    else:
+        np.testing.assert_allclose(saved()[:], own(model, TEXTS), atol=0.05)
+
+
+@pytest.mark.parametrize("kind", ["router", "processing_kwargs", "padded", "static"])
+def test_the_texts_counted_as_cut_are_those_whose_end_is_not_read(model, table, kind):
+    bert = str(model.parent / "bert")
+    if kind == "router":
+        routes = [
+            [modules.Transformer(bert, max_seq_length=n), modules.Pooling(16)] for n in (30, 9)
+        ]
+        parts = [modules.Router.for_query_document(*routes)]
+    elif kind == "static":
+        tokenizer = transformers.AutoTokenizer.from_pretrained(bert).backend_tokenizer
+        tokenizer.enable_truncation(9)
+        parts = [modules.StaticEmbedding(tokenizer, embedding_dim=8)]
+    else:
+        settings = {"max_length": 9, "padding": "max_length" if kind == "padded" else True}
+        parts = [
+            modules.Transformer(bert, processing_kwargs={"text": settings}),
+            modules.Pooling(16),
+        ]
+    sentence_transformers.SentenceTransformer(modules=parts).save("m", create_model_card=False)
+    texts = ["a " * n + last for n in range(12) for last in "yz"]
+    pd.DataFrame({"text": texts}).to_csv("t.csv", index=False)
+    done = TextEmbedJob("t.csv", "f.zarr", "m", text_column="text", precision="float32").run()
+    is_cut = np.isclose(saved()[::2], saved()[1::2], atol=1e-5).all(axis=1)
+    assert 0 < done.n_truncated == 2 * is_cut.sum() < len(texts)

@@ -140,3 +140,12 @@ def test_files_need_no_preamble_and_no_extension(tmp_path):
 def test_several_frames_are_refused():
     with pytest.raises(ValueError, match="2 frames"):
         decode(written(image(np.stack([RAMP, RAMP]))))
+
+
+@pytest.mark.parametrize("syntax", ["ImplicitVRLittleEndian", "ExplicitVRLittleEndian"])
+def test_a_table_starts_below_0_if_rescaled_values_can(syntax):
+    lut = table(np.arange(1024), -500, 10)
+    dataset = image(RescaleSlope=1, RescaleIntercept=-1024, VOILUTSequence=lut)
+    dataset.file_meta.TransferSyntaxUID = getattr(pydicom.uid, syntax)
+    expected = (X - 1024 + 500).clip(0, 1023) / 1023
+    np.testing.assert_allclose(decode(written(dataset)), 255 * expected, atol=0.51)

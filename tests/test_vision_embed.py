@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tarfile
 import uuid
+import zipfile
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -18,6 +20,7 @@ from emsl_dist.embedding import output
 from emsl_dist.embedding.vision import job as embed
 from emsl_dist.errors import ClusterError, InputError
 from emsl_dist.io.features import read_features
+from emsl_dist.io.origin import origin_mismatch
 from emsl_dist.vision.embed import EmbedJob
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (40, 16, 16), dtype=np.uint8)
@@ -205,3 +208,86 @@ def test_pixels_imports_no_torch(folder, tmp_path):
     )
     arguments = ["embed", folder, "-o", tmp_path / "f.zarr", "--model", "pixels"]
     subprocess.run([sys.executable, "-c", code, *arguments], check=True)
+
+
+def embed_pixels(source, output):
+    return main(["embed", str(source), "-o", str(output), "--model", "pixels"])
+
+
+def test_a_persons_files_in_and_beside_the_output_stay(folder, tmp_path):
+    source, path = folder.rename(tmp_path / "f.partial"), tmp_path / "f"
+    assert embed_pixels(source, path) == 0
+    names = ["labels.csv", "batches.json", "c/notes.txt", "ids/mine/zarr.json", "lock"]
+    mine = [*(path / x for x in names), source / f"{'a' * 32}.npz", source / "features/zarr.json"]
+    for file in mine:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    for row in range(20, 40):
+        (source / f"{row:03}.png").unlink()
+    assert embed_pixels(source, path) == 0
+    np.testing.assert_array_equal(saved(path), EXPECTED[:20])
+    assert not (path / "c/5").exists() and len(list(source.glob("*.png"))) == 20
+    output.remove_features(path)
+    assert all(file.read_text() == "mine" for file in mine)
+    assert sum(file.is_file() for file in path.rglob("*")) == len(names)
+
+
+@pytest.mark.parametrize("name", ["batches.json", "keys.npz", "zarr.json"])
+def test_a_folder_is_not_ours_for_the_name_of_one_file(folder, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    assert embed_pixels(folder, tmp_path) == 2
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_features_of_the_first_release_are_replaced(folder, tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "fixtures" / "first-release.zip") as archive:
+        archive.extractall(tmp_path, [x for x in archive.namelist() if "embedded.zarr" in x])
+    assert embed_pixels(folder, tmp_path / "embedded.zarr") == 0
+    np.testing.assert_array_equal(saved(tmp_path / "embedded.zarr"), EXPECTED)
+    assert not (tmp_path / "embedded.zarr" / "batches.json").exists()
+
+
+def test_swapped_files_behind_links_get_their_own_rows(tmp_path):
+    (tmp_path / "links").mkdir()
+    for name in "ab":
+        (tmp_path / "links" / f"{name}.pgm").symlink_to(tmp_path / "real" / name)
+    for rows in ([0, 1], [1, 0], [2, 0]):
+        for name, row in zip("ab", rows, strict=True):
+            write_pgm(tmp_path / "real" / name, row)
+        assert embed_pixels(tmp_path / "links", tmp_path / "f.zarr") == 0
+        np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[rows])
+
+
+def test_one_name_and_size_in_a_folder_and_in_archives_are_several_pictures(tmp_path):
+    for row, kind in enumerate(["zip", "gztar", "tar", None]):
+        write_pgm(tmp_path / "one" / "x.pgm", row)
+        if kind:
+            shutil.make_archive(tmp_path / "all" / str(row), kind, tmp_path / "one")
+    shutil.copy(tmp_path / "one" / "x.pgm", tmp_path / "all")
+    assert embed_pixels(tmp_path / "all", tmp_path / "f.zarr") == 0
+    np.testing.assert_array_equal(saved(tmp_path / "f.zarr"), EXPECTED[[3, 0, 1, 2]])
+    ids = saved(tmp_path / "f.zarr" / "ids").tolist()
+    assert ids == ["x.pgm", "0.zip/x.pgm", "1.tar.gz/x.pgm", "2.tar/x.pgm"]
+
+
+def test_every_picture_is_embedded_or_named(tmp_path, capsys):
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    for row, (name, kind) in enumerate([("a.avif", "AVIF"), ("b.jp2", "JPEG2000"), ("c", "PNG")]):
+        Image.fromarray(PICTURES[row]).save(photos / name, kind, quality=100)
+    (photos / "d.HEIC").write_bytes(b"unread")
+    (photos / "e.png").symlink_to("nowhere")
+    (photos / "f.nef").write_bytes(b"unread")
+    assert embed_pixels(photos, tmp_path / "f.zarr") == 0
+    np.testing.assert_allclose(saved(tmp_path / "f.zarr"), EXPECTED[:3], atol=0.02)
+    said = capsys.readouterr().err
+    assert all(f"skipped {name}" in said for name in ("d.HEIC", "e.png", "f.nef"))
+
+
+def test_stretched_pictures_are_not_mixed_with_an_earlier_releases(tmp_path):
+    earlier = {"model": "pixels", "model_version": ""}
+    for pixels, is_alike in [(PICTURES, True), (PICTURES + np.uint16(30_000), False)]:
+        np.save(tmp_path / "x.npy", pixels)
+        assert embed_pixels(tmp_path / "x.npy", tmp_path / "f.zarr") == 0
+        origin = read_features(tmp_path / "f.zarr").origin
+        assert (origin_mismatch(earlier, origin) is None) == is_alike

@@ -217,3 +217,33 @@ def test_mistakes_name_their_cause(tmp_path, folder):
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             open_images(tmp_path / name)
     assert len(open_images(tmp_path / "two.npz", key="test")) == 2
+
+
+SCENE = np.random.default_rng(1).integers(0, 600, (40, 40)).astype(np.uint16)
+
+
+@pytest.mark.parametrize("marker", [np.s_[:0], np.s_[0, 0], np.s_[:10, :10]])
+@pytest.mark.parametrize("offset", [0, 30_000])
+@pytest.mark.parametrize("kind", ["png", "float tiff", "dicom", "signed dicom"])
+def test_deep_pictures_keep_their_detail(kind, offset, marker):
+    pixels, is_scene = SCENE + np.uint16(offset), np.ones(SCENE.shape, bool)
+    pixels[marker], is_scene[marker] = 65_535, False
+    file = {
+        "png": lambda: encoded(pixels),
+        "float tiff": lambda: encoded(pixels / np.float32(65_535), "TIFF"),
+        "dicom": lambda: dicom(pixels, bits=16),
+        "signed dicom": lambda: dicom((pixels.astype(int) - 2**15).astype(np.int16), bits=16),
+    }[kind]()
+    shown = np.asarray(decode(file))[is_scene]
+    assert len(np.unique(shown)) > 128 and np.corrcoef(shown, SCENE[is_scene])[0, 1] > 0.999
+
+
+def test_a_dim_picture_of_8_bits_stays_dim_in_any_type():
+    for pixels in (GREY // 8, (GREY // 8).astype(np.int32), GREY // 8 / np.float32(255)):
+        np.testing.assert_array_equal(decode(encoded(pixels, "TIFF")), GREY // 8)
+
+
+def test_a_second_name_in_a_tar_is_a_picture_too(folder, tmp_path):
+    (folder / "second.png").hardlink_to(folder / "part 0" / "é2.PNG")
+    source = open_images(shutil.make_archive(tmp_path / "x", "gztar", folder))
+    np.testing.assert_array_equal(pixels_of(source), PICTURES[[*range(7), 2]])

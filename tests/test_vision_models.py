@@ -1,8 +1,10 @@
 """Each kind of image model against its own forward pass."""
 
 import json
+import shutil
 import sys
 import time
+from dataclasses import replace
 from io import BytesIO
 
 import dask
@@ -11,7 +13,10 @@ import pytest
 import zarr
 from PIL import Image
 
+from emsl_dist.embedding.embedder import Embedder
+from emsl_dist.embedding.entry import embed
 from emsl_dist.errors import InputError, MissingExtraError
+from emsl_dist.io.origin import origin_mismatch
 from emsl_dist.vision.embed import EmbedJob
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -19,7 +24,8 @@ torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transfo
 from safetensors.torch import save_file  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from emsl_dist.embedding.vision.networks import ImageClassifier, save_classifier  # noqa: E402
+from emsl_dist.deep.saving import save_classifier  # noqa: E402
+from emsl_dist.embedding.vision.networks import ImageClassifier  # noqa: E402
 from emsl_dist.embedding.vision.pretrained import load_pretrained  # noqa: E402
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (10, 16, 16), dtype=np.uint8)
@@ -88,12 +94,28 @@ def test_a_transformer_gets_its_own_preprocessing(images, tmp_path, file, settin
     assert_summary(features, model.vit(expected).last_hidden_state[:, 0])
 
 
-def test_a_model_without_a_processor_is_warned_of(images, tmp_path):
+def test_a_model_without_a_processor_is_refused(images, tmp_path):
     model = transformers.ViTModel(transformers.ViTConfig(**SMALL))
-    with pytest.warns(UserWarning, match="no image processor"):
-        features = features_of(images, save(model, tmp_path / "vit", "notes.json"))
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    assert_summary(features, model((RGB / 255 - mean) / std).pooler_output)
+    with pytest.raises(InputError, match="no image processor"):
+        features_of(images, save(model, tmp_path / "vit", "notes.json"))
+
+
+def test_a_models_folder_is_known_by_its_content(images, tmp_path):
+    def origin(name):
+        return dict(zarr.open_array(tmp_path / name, mode="r").attrs)
+
+    save_classifier(ImageClassifier("small", (16, 16, 1), "ab"), tmp_path / "net")
+    first = embed(images, tmp_path / "0.zarr", Embedder("images", str(tmp_path / "net"))).embedder
+    copy = shutil.copytree(tmp_path / "net", tmp_path / "copy", copy_function=shutil.copyfile)
+    embed(images, tmp_path / "1.zarr", replace(first, model=str(copy)))
+    assert origin_mismatch(origin("0.zarr"), origin("1.zarr")) is None
+
+    save_classifier(ImageClassifier("small", (16, 16, 1), "ab"), tmp_path / "net")
+    with pytest.raises(InputError, match="has changed"):
+        embed(images, tmp_path / "1.zarr", first)
+    embed(images, tmp_path / "1.zarr", replace(first, revision=None))
+    assert "model_checksum" in origin_mismatch(origin("0.zarr"), origin("1.zarr"))
+    assert not np.allclose(saved(tmp_path / "0.zarr"), saved(tmp_path / "1.zarr"))
 
 
 @pytest.mark.parametrize("kind", ["Dinov2", "ViT"])

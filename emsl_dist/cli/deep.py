@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import json
 import logging
 import os
 
@@ -31,7 +30,7 @@ def register(commands: Commands) -> None:
         metavar="FOLDER",
         help="where the network and its checkpoint go (default: OUTPUT.model)",
     )
-    parser.add_argument("--key", help="the array to read from a .npz (default: images)")
+    parser.add_argument("--key", help="as for `emsl embed`")
     parser.add_argument(
         "--size",
         type=positive_int,
@@ -98,10 +97,11 @@ def deep(args: argparse.Namespace) -> None:
 
     from emsl_dist.deep import DeepEMS1L
     from emsl_dist.deep.images import choose_shape, read_pixels
+    from emsl_dist.deep.saving import check_model_folder
     from emsl_dist.embedding.vision.images import open_images
-    from emsl_dist.io.files import check_output, filesystem, locate
+    from emsl_dist.io.files import filesystem, locate
     from emsl_dist.io.predictions import write_predictions
-    from emsl_dist.io.records import write_record
+    from emsl_dist.io.records import check_predictions_output, write_record
 
     source = open_images(args.images, args.key)
     ids = np.array(source.ids, np.dtypes.StringDType())
@@ -111,9 +111,9 @@ def deep(args: argparse.Namespace) -> None:
             f"{args.labels} gives several labels an image, and `emsl deep` learns one. "
             "Use `emsl embed` and then `emsl run`."
         )
-    check_output(args.output, [*args.images, args.labels])
+    check_predictions_output(args.output, [*args.images, args.labels])
     folder = os.fspath(args.model_dir or f"{args.output}.model").rstrip("/")
-    _check_model_folder(folder)
+    check_model_folder(folder)
     pixels, readable = read_pixels(source, choose_shape(source, args.size, args.channels))
 
     checkpoint = f"{folder}/{CHECKPOINT}"
@@ -131,7 +131,7 @@ def deep(args: argparse.Namespace) -> None:
     model.save(folder)
     scores = model.label_distributions_
     rows = (ids[readable], scores.argmax(axis=1), scores.max(axis=1), scores)
-    write_predictions(args.output, classes, [rows])
+    fingerprint = write_predictions(args.output, classes, [rows])
     facts = {
         "images": [locate(path) for path in args.images],
         "labels": [locate(args.labels)],
@@ -139,7 +139,7 @@ def deep(args: argparse.Namespace) -> None:
         "multilabel": False,
         "settings": {"network": network, "seed": args.seed, **dataclasses.asdict(recipe)},
     }
-    write_record(args.output, facts, ids[labels.y >= 0], ["torch"])
+    write_record(args.output, facts, ids[labels.y >= 0], ["torch"], fingerprint)
     fs, inner = filesystem(checkpoint)
     fs.rm_file(inner)
     logger.info(
@@ -147,16 +147,3 @@ def deep(args: argparse.Namespace) -> None:
     )
     if not readable.all():
         logger.warning("warning: left out %s unreadable, named above.", f"{(~readable).sum():,}")
-
-
-def _check_model_folder(folder: str) -> None:
-    """Other libraries keep their models under the same two file names."""
-    from emsl_dist.embedding.vision.networks import MODEL_TYPE
-    from emsl_dist.io.files import filesystem
-
-    fs, config = filesystem(f"{folder}/config.json")
-    if fs.exists(config) and json.dumps(MODEL_TYPE).encode() not in fs.cat_file(config):
-        raise InputError(
-            f"{folder} holds a config.json that `emsl deep` did not write. "
-            "Choose another --model-dir."
-        )

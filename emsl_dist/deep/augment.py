@@ -43,7 +43,13 @@ def _move(images: Tensor, level: Tensor) -> Tensor:
     to_y = [zoom_x * angle.sin() / aspect, zoom_y * angle.cos(), _jitter(level, 2 * SHIFT)]
     transform = torch.stack(to_x + to_y, dim=1).view(n, 2, 3)
     grid = functional.affine_grid(transform, list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return sample_with_border(images, grid)
+
+
+def sample_with_border(images: Tensor, grid: Tensor) -> Tensor:
+    """Return `grid_sample` with border padding, which MPS lacks, by clamping the grid."""
+    outermost = grid.new_tensor([1 - 1 / images.shape[3], 1 - 1 / images.shape[2]])
+    return functional.grid_sample(images, grid.clamp(-outermost, outermost), align_corners=False)
 
 
 def _recolour(images: Tensor, level: Tensor) -> Tensor:

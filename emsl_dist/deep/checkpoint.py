@@ -8,16 +8,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from emsl_dist.embedding.vision.networks import pack_tensors
+from emsl_dist.deep.saving import pack_tensors
 from emsl_dist.errors import StoreError
-from emsl_dist.io.files import PathLike, atomic_output, check_output, filesystem
+from emsl_dist.io.files import PathLike, atomic_update, check_writable, filesystem
 
 
 class TrainingCheckpoint:
     """Belongs to one run: these images, these class codes and this description of the settings."""
 
     def __init__(self, path: PathLike, pixels: np.ndarray, y: np.ndarray, settings: str) -> None:
-        check_output(path)
+        check_writable(path)
         self.path = path
         digest = hashlib.sha256(settings.encode() + y.tobytes())
         for image in pixels:
@@ -26,7 +26,7 @@ class TrainingCheckpoint:
 
     def save(self, state: dict[str, Tensor]) -> None:
         state = state | {"run": self.run}
-        with atomic_output(self.path) as file:
+        with atomic_update(self.path) as file:
             file.write(pack_tensors(state | {"checksum": _checksum(state)}))
 
     def load(self) -> dict[str, Tensor] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,11 +15,13 @@ from emsl_dist.deep.images import as_pixels
 from emsl_dist.deep.loop import sample_rows, seeded, train
 from emsl_dist.deep.pseudolabels import PseudoLabeller
 from emsl_dist.deep.recipe import Recipe
+from emsl_dist.deep.saving import save_classifier
 from emsl_dist.deep.trainer import Trainer, choose_device, probabilities
-from emsl_dist.embedding.vision.networks import ImageClassifier, save_classifier
+from emsl_dist.embedding.vision.networks import ImageClassifier
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.targets import encode
 from emsl_dist.io.files import PathLike
+from emsl_dist.limits import check_count
 from emsl_dist.store.location import Location
 
 if TYPE_CHECKING:
@@ -77,8 +78,7 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Train on images of shape (n, height, width[, channels]). In `y`, -1 is no label."""
         recipe, seed = self.recipe or Recipe(), self.random_state
-        if not isinstance(seed, Integral) or seed < 0:
-            raise InputError(f"random_state must be a whole number from 0, not {seed!r}.")
+        check_count("random_state", seed, 0, 2**32 - 1)
         pixels = as_pixels(X)
         classes, codes = encode_labels(y, len(pixels))
         device = choose_device(self.device)

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from emsl_dist import EMS1L, LGC, build_graph
 from emsl_dist.deep.recipe import Recipe
+from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class PseudoLabeller:
             weights = weigh(solver.label_distributions_, guesses, self.recipe.rank_certainty)
         finally:
             if store:
-                store.remove()
+                remove_store(store)
         return PseudoLabels(np.where(y >= 0, y, guesses), weights)
 
 

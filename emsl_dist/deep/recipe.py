@@ -3,7 +3,14 @@
 from dataclasses import dataclass
 
 from emsl_dist.errors import InputError
-from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.limits import (
+    MAX_BATCH_SIZE,
+    MAX_NEIGHBORS,
+    MAX_TRAINING_STEPS,
+    check_choice,
+    check_count,
+    check_number,
+)
 
 METHODS = ("ems1l", "lgc")
 
@@ -47,8 +54,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
-        for name, least in {"rounds": 0, "steps": 1, "batch_size": 2, "n_neighbors": 1}.items():
-            check_count(name, getattr(self, name), least)
+        check_count("rounds", self.rounds, 0, MAX_TRAINING_STEPS)
+        check_count("steps", self.steps, 1, MAX_TRAINING_STEPS)
+        check_count("batch_size", self.batch_size, 2, MAX_BATCH_SIZE)
+        check_count("n_neighbors", self.n_neighbors, 1, MAX_NEIGHBORS)
         limits = {"warmup": 1, "labelled_share": 1, "weight_decay": 1, "augmentation": 4}
         for name, below in limits.items():
             check_number(name, getattr(self, name), 0, below, or_equal=True)

@@ -20,7 +20,7 @@ KEY = np.dtype("S16")
 # The flags of a row.
 APPROXIMATE = 1  # made with less than float32, or from a picture decoded at reduced size
 TRUNCATED = 2  # a text of which the model read only the start
-UNKNOWN_WORDS = 4  # a text of which most is outside the model's vocabulary
+UNREADABLE = 4  # a text in a script that the model has no tokens for
 STRETCHED = 8  # a picture of more than 8 bits that was stretched to its own range
 
 

@@ -4,7 +4,9 @@ import functools
 import itertools
 import os
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -44,6 +46,22 @@ def _host_seat() -> tuple[int, object]:
             stack.enter_context(locked(path, wait=False))
             break
     return seat, stack
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make CUDA compute in true float32. By default cuDNN rounds its inputs to 10 bits."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    # Since torch 2.9 the older switches raise once a program has used the newer.
+    is_new = hasattr(cudnn, "conv")
+    backends = [matmul, cudnn.conv, cudnn.rnn] if is_new else [matmul, cudnn]
+    switch, exact = ("fp32_precision", "ieee") if is_new else ("allow_tf32", False)
+    with ExitStack() as stack:
+        for backend in backends:
+            stack.callback(setattr, backend, switch, getattr(backend, switch))
+            setattr(backend, switch, exact)
+        yield
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -8,13 +8,14 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-_ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+# A folder that holds one of these is a zarr store, features that are being written, or a project.
+_STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup", "emsl-commit.json", "project.json")
 
 
 def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
     """Return the fsspec details of each file by its path below `path`, or of `path` as a file.
 
-    Hidden files are left out, and so are zarr stores in the tree, such as our own output.
+    Hidden files are left out, and so are zarr stores and projects in the tree.
     """
     if not filesystem.isdir(path):
         info = _stat(path) if isinstance(filesystem, LocalFileSystem) else filesystem.info(path)
@@ -25,7 +26,7 @@ def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]
         listing = filesystem.find(path, detail=True)
     named = {full[len(path) :].lstrip("/"): listing[full] for full in sorted(listing)}
     markers = (name.rpartition("/") for name in named)
-    stores = tuple(f"{folder}/" for folder, _, file in markers if folder and file in _ZARR_MARKERS)
+    stores = tuple(f"{folder}/" for folder, _, file in markers if folder and file in _STORE_MARKERS)
     return {
         name: info
         for name, info in named.items()

@@ -1,6 +1,7 @@
 """The features array that embedding writes, and the finished batches kept beside it meanwhile."""
 
 import json
+import os
 import re
 import tempfile
 import uuid
@@ -17,6 +18,7 @@ from emsl_dist.embedding.batches import APPROXIMATE, Batch
 from emsl_dist.embedding.kept_rows import DAMAGE, KeptRows, chunk_readers, crc_of, read_batch
 from emsl_dist.embedding.samples import ROW_KEYS, Samples
 from emsl_dist.errors import InputError
+from emsl_dist.io.files import PathLike
 from emsl_dist.store.commit import BESIDE_POINTER, Pointer, sweep
 from emsl_dist.store.disk import locked
 from emsl_dist.store.location import Location
@@ -209,6 +211,15 @@ class FeaturesOutput:
                 (self.location / "batches.json").remove()
             (self.location / _METADATA).remove()
         remove_own(self.location, _ARRAY_FILES)
+
+
+def remove_features(path: PathLike | Location) -> None:
+    """Delete an array that `embed` wrote, and its unfinished work. Other files stay."""
+    output = FeaturesOutput(path.url if isinstance(path, Location) else os.fspath(path))
+    pointer = re.escape(POINTER)
+    remove_own(output.partial, [_BATCH, re.escape(_LOCK), *inside(_STAGED, _ARRAY_FILES)])
+    remove_own(output.location, _ARRAY_FILES)
+    remove_own(output.location, [pointer, pointer + BESIDE_POINTER])
 
 
 def _generation(pointer: Pointer) -> int:

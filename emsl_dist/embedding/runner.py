@@ -10,7 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from emsl_dist.embedding import Compute
-from emsl_dist.embedding.devices import has_fast_bfloat16, has_fast_integers, worker_device
+from emsl_dist.embedding.devices import (
+    has_fast_bfloat16,
+    has_fast_integers,
+    without_tf32,
+    worker_device,
+)
 from emsl_dist.errors import ClusterError
 
 LEAST_COSINE = 0.999
@@ -77,6 +82,8 @@ class Runner:
         arithmetic: AbstractContextManager[Any] = nullcontext()
         if self.arithmetic == "bfloat16":
             arithmetic = torch.autocast(self.device.type, torch.bfloat16)
+        elif self.device.type == "cuda":
+            arithmetic = without_tf32()
         with self._turn, torch.no_grad(), arithmetic:
             return self.forward(ready).float().cpu().numpy()
 

@@ -4,14 +4,16 @@ import threading
 from typing import Any
 
 import numpy as np
+import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.util import batch_to_device
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from emsl_dist.embedding import Compute
 from emsl_dist.embedding.model_files import loading
 from emsl_dist.embedding.runner import Runner, one_core
+from emsl_dist.embedding.text.tokens import TokenCounter
 
 TOKENS_PER_PASS = 512  # on one core
 _PROBE = ["Where is my parcel?", "The invoice of 3 March was paid twice, so please refund one."]
@@ -32,11 +34,14 @@ class TextEncoder:
             self.model.float().eval()
             own_prefix = self.model.prompts.get(self.model.default_prompt_name or "")
             self.prefix = own_prefix if prefix is None else prefix
+            self._check_weights()
+            self._tokens = TokenCounter(self.model, self.prefix or "", self._prepare)
             self.runner = Runner(self.model, self._prepare, self._forward, compute, _PROBE)
 
     def embed(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The float32 features, and which texts were longer than the model reads."""
-        lengths, limit = self._count_tokens(texts)
+        """Return the float32 features, and which texts were longer than the model reads."""
+        with self._tokenizing:
+            lengths, limit = self._tokens.count(texts), self._tokens.limit
         order = np.argsort(-lengths, kind="stable")
         parts, start = [], 0
         with one_core():
@@ -47,16 +52,33 @@ class TextEncoder:
                 start = stop
         return np.concatenate(parts)[np.argsort(order)], lengths > limit
 
-    def _count_tokens(self, texts: list[str]) -> tuple[np.ndarray, int]:
-        """Each text's length, counted to just past the limit, and that limit."""
-        tokenizer = getattr(self.model[0], "tokenizer", None)
-        limit = int(min(self.model.max_seq_length or np.inf, 2**30))
-        if not isinstance(tokenizer, PreTrainedTokenizerBase):  # A static model has no limit.
-            return np.array([len(text.split()) for text in texts]), limit
-        whole = [(self.prefix or "") + text for text in texts]
+    def unreadable(self, texts: list[str]) -> np.ndarray:
+        """Return a mask of the texts in a script that the model has no tokens for."""
         with self._tokenizing:
-            tokens = tokenizer(whole, truncation=True, max_length=limit + 1)["input_ids"]
-        return np.array(list(map(len, tokens))), limit
+            return self._tokens.unreadable(texts)
+
+    @torch.no_grad()
+    def _check_weights(self) -> None:
+        """transformers makes up the weights that a checkpoint lacks. Only unused ones may be."""
+        # sentence-transformers hides the loading report, but each loaded tensor is marked.
+        missing = {
+            name: weight
+            for part in self.model.modules()
+            if isinstance(part, PreTrainedModel)
+            for name, weight in part.named_parameters()
+            if not getattr(weight, "_is_hf_initialized", False)
+        }
+        if not missing:
+            return
+        for weight in missing.values():
+            weight.fill_(torch.nan)
+        if self._forward(self._prepare(_PROBE)).isnan().any():
+            raise ValueError(
+                f"its files lack {len(missing)} weights, such as {next(iter(missing))}. A model "
+                "that needs code of its own cannot be used."
+            )
+        for weight in missing.values():
+            weight.zero_()
 
     def _prepare(self, texts: list[Any]) -> dict[str, Any]:
         if self.model.modalities != ["text"]:  # Such a model would open a text that names a file.

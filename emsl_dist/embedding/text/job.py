@@ -16,6 +16,7 @@ from emsl_dist.embedding.batches import (
     APPROXIMATE,
     KEY,
     TRUNCATED,
+    UNREADABLE,
     Batch,
     check_finite,
     count_threads,
@@ -27,13 +28,13 @@ from emsl_dist.embedding.batches import (
 from emsl_dist.embedding.model_files import model_attributes
 from emsl_dist.embedding.output import FeaturesOutput
 from emsl_dist.embedding.samples import Samples, SkipIds, make_marks, new_rows, without_skipped
-from emsl_dist.embedding.text import DEFAULT_MODEL
+from emsl_dist.embedding.text import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, locate
-from emsl_dist.io.ids import TEXT, check_ids, to_numpy
-from emsl_dist.io.tables import ID_NAMES, open_table, some
-from emsl_dist.io.texts import stream_texts
+from emsl_dist.io.ids import check_ids, to_numpy
+from emsl_dist.io.tables import open_table, some
+from emsl_dist.io.texts import stream_texts, text_layout
 from emsl_dist.progress import progress
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.preflight import preflight
@@ -49,6 +50,8 @@ logger = logging.getLogger("emsl_dist")
 TEXTS_PER_TASK = 1024
 # The driver holds the texts of this many tasks for each thread.
 _TASKS_IN_HAND = 16
+# Up to this share of a table may be in scripts that the model cannot read, as stray rows are.
+_MOST_UNREADABLE = 0.01
 
 
 class EmbeddedTexts(NamedTuple):
@@ -114,7 +117,8 @@ class TextEmbedJob:
         keys, is_empty = self.keys[samples.positions], self.is_empty[samples.positions]
         self.output.start(exact=self.compute.precision == "float32")
         if len(rows := rows_to_embed(keys, self.output.has(keys), "texts")):
-            self._embed_rows(samples.positions[rows], client)
+            self._embed_rows(samples.positions[rows], keys, client)
+        is_unreadable = self._check_scripts(keys)
         is_truncated = self.output.flags(keys) & TRUNCATED > 0
         counts = int(is_empty.sum()), int(is_truncated.sum())
         attributes = {
@@ -123,9 +127,11 @@ class TextEmbedJob:
             "table": locate(self.table),
             "n_empty": counts[0],
             "n_truncated": counts[1],
+            "n_unreadable": int(is_unreadable.sum()),
         }
         width = self.output.finish(keys, samples, attributes)
-        self._warn(is_empty, "empty, so their features and labels mean nothing")
+        self._warn(is_empty, "empty, and all share one vector")
+        self._warn(is_unreadable, "in a script that only a multilingual model reads")
         self._warn(is_truncated, "too long for the model, which read only a part")
         return EmbeddedTexts(len(samples), width, *counts)
 
@@ -138,18 +144,15 @@ class TextEmbedJob:
     def _new_samples(self, earlier: Sequence[PathLike]) -> Samples:
         if not earlier:
             return self.samples
-        header = next(open_table(self.table).headers())
-        names_ids = self.id_column is not None or header.find(*ID_NAMES) is not None
-        is_numbered = (
-            not names_ids and (self.samples.ids == self.samples.positions.astype(TEXT)).all()
-        )
+        layout = text_layout(open_table(self.table), self.text_column, self.id_column)
+        is_numbered = layout.id_at is None
         return new_rows(
             self.samples, list(map(Samples.read, earlier)), str(self.table), is_numbered
         )
 
-    def _embed_rows(self, rows: np.ndarray, client: Client | None) -> None:
+    def _embed_rows(self, rows: np.ndarray, keys: np.ndarray, client: Client | None) -> None:
         threads, texts = count_threads(client), self._texts(rows)
-        parts = iter(split_evenly(rows, TEXTS_PER_TASK, threads))
+        parts, n_unreadable = iter(split_evenly(rows, TEXTS_PER_TASK, threads)), 0
         with progress("Embedding", len(rows), "text") as bar:
             while tasks := [
                 (self.model, self.compute, list(itertools.islice(texts, len(part))))
@@ -158,6 +161,21 @@ class TextEmbedJob:
                 for batch in run_tasks(_embed, [task for task in tasks if task[2]], client=client):
                     self.output.save(batch)
                     bar.update(len(batch.keys))
+                    n_unreadable += int(np.count_nonzero(batch.flags & UNREADABLE))
+                    if n_unreadable > _MOST_UNREADABLE * len(keys):
+                        self._check_scripts(keys)
+
+    def _check_scripts(self, keys: np.ndarray) -> np.ndarray:
+        """Refuse a table that the model cannot read. Returns a mask of the stray texts."""
+        is_unreadable = self.output.flags(keys) & UNREADABLE > 0
+        if is_unreadable.mean() > _MOST_UNREADABLE:
+            self.output.discard_batches()
+            raise InputError(
+                f"{self.table}: the model {self.model.location} has no tokens for the script of "
+                f"the texts {some(self.written.ids[is_unreadable])}, and cannot tell them apart. "
+                f"Choose a multilingual model that has, such as --model {MULTILINGUAL_MODEL}."
+            )
+        return is_unreadable
 
     def _frames(self) -> Iterator[pd.DataFrame]:
         return stream_texts(self.table, self.text_column, self.id_column)
@@ -188,7 +206,8 @@ def _keys(model: TextModel, contents: np.ndarray) -> np.ndarray:
 def _embed(model: TextModel, compute: Compute, texts: list[str]) -> Batch:
     encoder = load_text_encoder(model, compute)
     features, is_truncated = encoder.embed(texts)
-    flags = TRUNCATED * is_truncated | APPROXIMATE * (encoder.runner.arithmetic != "float32")
+    flags = TRUNCATED * is_truncated | UNREADABLE * encoder.unreadable(texts)
+    flags |= APPROXIMATE * (encoder.runner.arithmetic != "float32")
     return Batch(
         _keys(model, _digests(texts)),
         check_finite(features, model.location),

@@ -4,7 +4,6 @@ import copy
 import functools
 import json
 import threading
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -24,7 +23,6 @@ PIXELS = "pixels"
 PIXELS_MAX_SIDE = 32
 MAX_SIDE = 2048
 PIXELS_PER_PASS = 2 * 224 * 224  # on one core
-PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
 @dataclass(frozen=True)
@@ -85,13 +83,6 @@ def find_model(
     trained_here = config.get("model_type") == "emsl_deep"
     if trained_here and size is not None:
         raise InputError(f"{name} works at the size it was trained at: leave out --size.")
-    has_settings = any(fs.exists(f"{path}/{file}") for file in PROCESSOR_FILES)
-    if not (trained_here or has_settings or "pretrained_cfg" in config):
-        warnings.warn(
-            f"The folder {name} holds no image processor, so ImageNet's mean and deviation are "
-            "assumed. Save the model's processor there too.",
-            stacklevel=2,
-        )
     return ImageModel(
         fs.unstrip_protocol(path), folder_checksum(name, revision), shape, trained_here, network
     )

@@ -1,4 +1,4 @@
-"""The image classifiers that `emsl deep` trains, and the folder in which one is kept."""
+"""The image classifiers that `emsl deep` trains, and how a saved one is loaded."""
 
 import os
 import pkgutil
@@ -135,25 +135,6 @@ def _custom_encoder(encoder: str | nn.Module) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise InputError(f"{encoder!r} must give a torch module, not {type(module).__name__}.")
     return module
-
-
-def pack_tensors(tensors: dict[str, Tensor]) -> bytes:
-    """Tensors in safetensors format, which takes none that is strided or shares memory."""
-    return safetensors.torch.save(
-        {name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    )
-
-
-def save_classifier(network: ImageClassifier, folder: str | os.PathLike[str]) -> None:
-    """Write model.safetensors and config.json."""
-    config = {
-        "model_type": MODEL_TYPE,
-        "architecture": network.architecture,
-        "image_shape": network.image_shape,
-        "classes": network.classes,
-    }
-    (Location.of(folder) / "model.safetensors").write(pack_tensors(network.state_dict()))
-    (Location.of(folder) / "config.json").write_json(config)
 
 
 def load_classifier(

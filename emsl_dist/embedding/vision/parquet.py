@@ -19,6 +19,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.files import filesystem, locate
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX, parquet_parts
+from emsl_dist.io.samples import wants_row_numbers
 from emsl_dist.io.tables import ID_NAMES, Header, open_table, reading, some
 
 _ROWS_AT_ONCE = 16
@@ -133,6 +134,8 @@ def _read_ids(path: str, images: list[str], id_column: str | None) -> list[str] 
     table = open_table(path)
     header = next(table.headers())
     others = Header(header.line, ["" if name in images else name for name in header.names])
+    if wants_row_numbers(header, id_column):
+        return None
     at = others.find_chosen(id_column) if id_column else others.find(*ID_NAMES)
     if id_column and at is None:
         raise table.missing_columns(repr(id_column), "Check --id-column.")

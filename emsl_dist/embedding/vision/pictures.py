@@ -15,7 +15,6 @@ from emsl_dist.embedding.batches import KEY
 from emsl_dist.embedding.samples import Samples, make_marks
 from emsl_dist.embedding.vision.files import FileImages
 from emsl_dist.embedding.vision.images import ImageSource, Unreadable, open_images
-from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, locate
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.tables import some
@@ -57,17 +56,13 @@ def match_images(ids: Sequence[str], source: ImageSource) -> np.ndarray:
     rows = find_rows(ids, source.ids, len(source))
     if not isinstance(source, FileImages):
         return rows
-    owners: dict[int, str] = {}
     for at, (name, row) in enumerate(zip(ids, rows.tolist(), strict=True)):
-        if row < 0:
-            continue
-        if name != source.ids[row] and not _share_folders(name, source.files[row].path):
+        if (
+            row >= 0
+            and name != source.ids[row]
+            and not _share_folders(name, source.files[row].path)
+        ):
             rows[at] = -1
-        elif owners.setdefault(row, name) != name:
-            raise InputError(
-                f"The picture {source.files[row].path} could be that of {owners[row]!r} or of "
-                f"{name!r}. Give the images that the features were made from."
-            )
     return rows
 
 

@@ -15,7 +15,6 @@ from emsl_dist.embedding.model_files import loading
 from emsl_dist.embedding.vision.timm_resnets import TIMM_RESNETS, load_timm_resnet
 from emsl_dist.errors import require
 
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The last layer describes the object. Texture, which tells one lung from another, shows earlier.
 _INNER_DEPTHS = (0.5, 0.75)
 
@@ -133,8 +132,10 @@ def _preprocessing(
         return _standardising(timm["input_size"][-1], timm["mean"], timm["std"])
     auto = transformers.models.auto.image_processing_auto
     if not auto.get_image_processor_config(name, revision=revision):
-        side = np.min(config.get("vision_config", config).get("image_size") or 224)
-        return _standardising(int(side), *_IMAGENET)
+        raise ValueError(
+            "it has no image processor, which says how pixels are scaled. Save one beside it, "
+            "with AutoImageProcessor.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)."
+        )
     processor = auto.AutoImageProcessor.from_pretrained(
         name, revision=revision, trust_remote_code=False
     )
