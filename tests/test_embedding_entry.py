@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -156,3 +157,10 @@ def test_a_picture_in_another_folder_is_not_taken_for_a_samples():
     write("dogs", {"1": 0})
     assert shown(image_finder("dogs")(["dogs/1.bmp"])) == {"dogs/1.bmp": 0}
     assert image_finder("dogs")(["cats/1.bmp"]) == {}
+
+
+def test_only_our_own_project_in_a_folder_of_images_is_passed_over():
+    for folder, manifest in {"ours": {"format": 1, "written_by": "0"}, "theirs": {}}.items():
+        write(f"photos/{folder}", {folder: 0})
+        Path(f"photos/{folder}/project.json").write_text(json.dumps(manifest))
+    assert embed("photos", "f.zarr", PIXELS).ids.tolist() == ["theirs.bmp"]

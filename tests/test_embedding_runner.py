@@ -168,7 +168,7 @@ def test_a_process_takes_a_gpu_that_no_other_holds(tmp_path, monkeypatch):
 
     assert choose() == devices.worker_device("cuda") == "cuda:0"
     _, lock = devices._host_seat()
-    lock.release()
+    lock.close()
     code = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): input('held\\n')"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, lock.lock_file], **pipes) as other:

@@ -8,8 +8,8 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-# A folder that holds one of these is a zarr store, features that are being written, or a project.
-_STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup", "emsl-commit.json", "project.json")
+# A folder that holds one of these is a zarr store, or features that are being written.
+_STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup", "emsl-commit.json")
 
 
 def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:
@@ -25,13 +25,23 @@ def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]
     else:
         listing = filesystem.find(path, detail=True)
     named = {full[len(path) :].lstrip("/"): listing[full] for full in sorted(listing)}
-    markers = (name.rpartition("/") for name in named)
-    stores = tuple(f"{folder}/" for folder, _, file in markers if folder and file in _STORE_MARKERS)
+    stores = tuple(
+        f"{name.rpartition('/')[0]}/"
+        for name, info in named.items()
+        if "/" in name and _marks_store(filesystem, info["name"])
+    )
     return {
         name: info
         for name, info in named.items()
         if not is_hidden(name) and not name.startswith(stores)
     }
+
+
+def _marks_store(filesystem: AbstractFileSystem, path: str) -> bool:
+    name = path.rpartition("/")[2]
+    if name == "project.json":  # Labelling tools keep a file of this name beside their pictures.
+        return b'"written_by"' in filesystem.cat_file(path, 0, 200)
+    return name in _STORE_MARKERS
 
 
 def is_hidden(name: str) -> bool:
