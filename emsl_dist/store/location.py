@@ -137,6 +137,16 @@ class Location:
         else:
             self._make_remote_parent().pipe_file(self.path, bytes(content))
 
+    def touch(self) -> None:
+        """Make an empty file. It needs no draft, so a kill leaves nothing else behind."""
+        if not self.is_local:
+            self.write(b"")
+            return
+        file = Path(self.url)
+        disk.make_folder(file.parent)
+        file.open("ab").close()
+        disk.sync(file.parent)
+
     @contextmanager
     def replacing(self, clear_drafts: bool = True) -> Iterator[IO[bytes]]:
         """Yield a local file that takes this one's place if the block ends without an error.
