@@ -22,10 +22,7 @@ torch = pytest.importorskip("torch")
 import safetensors.torch  # noqa: E402
 
 from emsl_dist.deep import RECIPES, DeepEMS1L, Recipe  # noqa: E402
-from emsl_dist.deep.augment import (
-    augment,
-    sample_with_border,
-)
+from emsl_dist.deep.augment import augment, sample_with_border  # noqa: E402
 from emsl_dist.deep.loop import draw_batches  # noqa: E402
 from emsl_dist.deep.pseudolabels import PseudoLabels, weigh  # noqa: E402
 from emsl_dist.deep.saving import save_classifier  # noqa: E402

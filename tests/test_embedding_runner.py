@@ -169,9 +169,10 @@ def test_a_process_takes_a_gpu_that_no_other_holds(tmp_path, monkeypatch):
     assert choose() == devices.worker_device("cuda") == "cuda:0"
     _, lock = devices._host_seat()
     lock.close()
-    code = "import filelock, sys\nwith filelock.FileLock(sys.argv[1]): input('held\\n')"
+    code = "import locket, sys\nwith locket.lock_file(sys.argv[1]): input('held\\n')"
+    (seat,) = tmp_path.glob("*.lock")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code, lock.lock_file], **pipes) as other:
+    with subprocess.Popen([sys.executable, "-c", code, seat], **pipes) as other:
         other.stdout.readline()
         assert choose() == "cuda:1"
         other.kill()

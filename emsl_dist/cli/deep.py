@@ -2,17 +2,11 @@
 
 import argparse
 import dataclasses
-import logging
-import os
 
-from emsl_dist.cli.label_options import add_label_options, labels_from_args
+from emsl_dist.cli.label_options import add_label_options, label_options_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
 from emsl_dist.deep.recipe import METHODS, RECIPES, Recipe
-from emsl_dist.errors import InputError
-
-logger = logging.getLogger("emsl_dist")
-
-CHECKPOINT = "checkpoint.safetensors"
+from emsl_dist.errors import require
 
 
 def register(commands: Commands) -> None:
@@ -93,57 +87,15 @@ def deep(args: argparse.Namespace) -> None:
     given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Recipe)}
     recipe = dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
 
-    import numpy as np
+    folder = (args.model_dir or f"{args.output}.model").rstrip("/")
+    scratch = args.scratch or (folder if args.workers else None)
+    require("torch", "deep")
+    require("safetensors", "deep")
+    from emsl_dist.deep.workflow import Training, label_images
 
-    from emsl_dist.deep import DeepEMS1L
-    from emsl_dist.deep.images import choose_shape, read_pixels
-    from emsl_dist.deep.saving import check_model_folder
-    from emsl_dist.embedding.vision.images import open_images
-    from emsl_dist.io.files import filesystem, locate
-    from emsl_dist.io.predictions import write_predictions
-    from emsl_dist.io.records import check_predictions_output, write_record
-
-    source = open_images(args.images, args.key)
-    ids = np.array(source.ids, np.dtypes.StringDType())
-    labels = labels_from_args(args, args.labels, ids, len(source))
-    if labels.multilabel:
-        raise InputError(
-            f"{args.labels} gives several labels an image, and `emsl deep` learns one. "
-            "Use `emsl embed` and then `emsl run`."
-        )
-    check_predictions_output(args.output, [*args.images, args.labels])
-    folder = os.fspath(args.model_dir or f"{args.output}.model").rstrip("/")
-    check_model_folder(folder)
-    pixels, readable = read_pixels(source, choose_shape(source, args.size, args.channels))
-
-    checkpoint = f"{folder}/{CHECKPOINT}"
-    with cluster(args) as client:
-        model = DeepEMS1L(
-            network,
-            recipe,
-            device=args.device,
-            checkpoint=checkpoint,
-            scratch=args.scratch or (folder if args.workers else None),
-            client=client,
-            random_state=args.seed,
-        ).fit(pixels, labels.y[readable])
-    classes = model.network_.classes = labels.classes[model.classes_].tolist()
-    model.save(folder)
-    scores = model.label_distributions_
-    rows = (ids[readable], scores.argmax(axis=1), scores.max(axis=1), scores)
-    fingerprint = write_predictions(args.output, classes, [rows])
-    facts = {
-        "images": [locate(path) for path in args.images],
-        "labels": [locate(args.labels)],
-        "classes": classes,
-        "multilabel": False,
-        "settings": {"network": network, "seed": args.seed, **dataclasses.asdict(recipe)},
-    }
-    write_record(args.output, facts, ids[labels.y >= 0], ["torch"], fingerprint)
-    fs, inner = filesystem(checkpoint)
-    fs.rm_file(inner)
-    logger.info(
-        "%s labels %s images. The network is in %s.", args.output, f"{len(scores):,}", folder
+    training = Training(
+        network, recipe, args.key, args.size, args.channels, args.device, args.seed, scratch
     )
-    if not readable.all():
-        logger.warning("warning: left out %s unreadable, named above.", f"{(~readable).sum():,}")
+    options = label_options_from_args(args)
+    with cluster(args) as client:
+        label_images(args.images, args.labels, args.output, folder, training, options, client)

@@ -25,6 +25,13 @@ def register(commands: Commands) -> None:
         ".npy, .npz or zarr array or Parquet table of images; or, with --text-column, one table",
     )
     parser.add_argument("-o", "--output", required=True, help="the zarr array to write")
+    add_model_options(parser)
+    add_cluster_options(parser)
+    parser.set_defaults(handler=embed)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that make an `Embedder`, and --device."""
     parser.add_argument(
         "--model",
         metavar="NAME",
@@ -71,8 +78,6 @@ def register(commands: Commands) -> None:
         metavar="TEXT",
         help="put this before each text, as E5 models want 'query: ' (default: the model's own)",
     )
-    add_cluster_options(parser)
-    parser.set_defaults(handler=embed)
 
 
 def embed(args: argparse.Namespace) -> None:
