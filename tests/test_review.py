@@ -180,3 +180,17 @@ def test_wrong_arguments_are_refused(digits, graph):
     ]:
         with pytest.raises(InputError, match=message):
             review(graph, **arguments)
+
+
+@pytest.mark.parametrize("form", ["uint8", "masked", "NaN"])
+def test_every_way_of_leaving_a_label_out_gives_the_same_labels(digits, graph, form):
+    _, truth, y = digits
+    forms = {
+        "uint8": y.astype(np.uint8),
+        "masked": np.ma.array(truth, mask=y < 0),
+        "NaN": pd.Series(y).mask(y < 0),
+    }
+    found = review(graph, forms[form], curve=False, novelty=False)
+    assert [(each.name, each.n_labels) for each in found.classes] == [
+        (str(c), 5) for c in range(10)
+    ]

@@ -37,7 +37,8 @@ class Origin:
     @property
     def is_untouched(self) -> bool:
         """Whether the record shows that labels and confidences are as the run wrote them."""
-        return _is_exactly_of(self.record, self.table)
+        # `certify` also writes a record, of a table that may have been edited before.
+        return _is_exactly_of(self.record, self.table) and "certified" not in self.record
 
     def read_labels(self, paths: Sequence[PathLike]) -> Labels:
         """Return the labels that tables give the rows of the predictions."""
@@ -57,7 +58,9 @@ def open_predictions(
     table = PredictionTable(path)
     record = _find_record(table)
     if not record and not given and not none_given:
-        cause = "is the record of other predictions" if read_record(path) else "is missing"
+        cause = "is missing"
+        if read_record(path):
+            cause = "is the record of other predictions, with other rows or labels"
         raise InputError(
             f"{record_path(path)} {cause}, so nothing says which rows of {path} are labels that "
             "the run was given. Name the run's labels with --given LABELS, or pass --none-given."

@@ -88,7 +88,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     if args.report:
         check_output(args.report, [*prediction_inputs(args), *args.truth, *(args.images or [])])
     if args.report and args.images:
-        from emsl_dist.cli.handlers.pictures import image_finder
+        from emsl_dist.embedding.vision.pictures import image_finder
 
         find_images = image_finder(args.images)
     evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)

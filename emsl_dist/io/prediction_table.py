@@ -27,6 +27,7 @@ SCORE_PREFIX = "score_"
 TOP_CLASS, TOP_SCORE = "top{}_class", "top{}_score"
 # A table of each row's best scores is spread over all classes only up to this size.
 MAX_SPREAD_SCORES = 2**28
+_SCORE_STARTS = (SCORE_PREFIX, "score ")
 _RESERVED = re.compile(r"id|label|confidence|novel|accepted|tunedlabel|top\d+(class|score)")
 logger = logging.getLogger("emsl_dist")
 
@@ -35,7 +36,7 @@ def is_reserved(name: str) -> bool:
     """Return whether a column of this name would be read as part of the predictions."""
     folded = name.strip().casefold()
     key = re.sub(r"[\s_\-#]+", "", folded)
-    return folded.startswith(SCORE_PREFIX) or bool(_RESERVED.fullmatch(key))
+    return folded.startswith(_SCORE_STARTS) or bool(_RESERVED.fullmatch(key))
 
 
 @dataclass(frozen=True)
@@ -261,7 +262,7 @@ def _score_columns(header: Header, id_at: int, cells: list[str]) -> list[int]:
     labelled = {class_key(part) for cell in cells for part in (cell, *cell.split(SEPARATOR))}
     columns, is_past_ours = [], False
     for at, name in enumerate(header.names):
-        if not name.lower().startswith(SCORE_PREFIX):
+        if not name.lower().startswith(_SCORE_STARTS):
             is_past_ours |= at > id_at and bool(columns or not is_reserved(name))
         elif not is_past_ours or class_key(name[len(SCORE_PREFIX) :]) in labelled:
             columns.append(at)

@@ -13,8 +13,8 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import Labels
-from emsl_dist.io.tables import some
-from emsl_dist.io.texts import read_texts, stream_texts
+from emsl_dist.io.tables import open_table
+from emsl_dist.io.texts import read_texts, stream_texts, text_layout
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import check_seeds, fit
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["review", "review_lines", "text_finder", "write_doubtful", "write_review_page"]
 
 _LISTED = 5
+_CHECKED_IDS = 100_000
 logger = logging.getLogger("emsl_dist")
 
 
@@ -66,24 +67,28 @@ def write_review_page(
         file.write(page.encode(errors="replace"))
 
 
-def text_finder(path: PathLike, store: GraphStore, column: str | None = None) -> "FindTexts":
-    """Return a finder of the texts in a table, or refuse one that is not of the graph's samples."""
-    ids, n_texts, is_numbered, first = StoredIds.of(store), 0, True, []
-    for frame in stream_texts(path, column):
-        numbers = np.arange(n_texts, n_texts + len(frame)).astype(str)
-        is_numbered = is_numbered and bool((frame["id"].to_numpy(str) == numbers).all())
-        first, n_texts = first or frame["id"].tolist(), n_texts + len(frame)
-    if is_numbered and n_texts != store.n_rows:
-        raise InputError(
-            f"{path} has {n_texts:,} texts, which go by row number, and the graph has "
-            f"{store.n_rows:,} samples. Give --texts the table that the features were made from."
-        )
-    if not (find_rows(first, ids, store.n_rows) >= 0).any():
-        raise InputError(
-            f"{path}: its ids ({some(first, 2)}) are not those of the graph's samples. Give "
-            "--texts the table that the features were made from."
-        )
-    return lambda names: read_texts(path, names, column).to_dict()
+def text_finder(
+    path: PathLike, store: GraphStore, column: str | None = None, likely_id: str | None = None
+) -> "FindTexts":
+    """Return a finder of the texts in a table, or refuse one that is not of the graph's samples.
+
+    The table's ids are in the column `likely_id`, if it has that one.
+    """
+    ids, advice = StoredIds.of(store), "Give --texts the table that the features were made from."
+    frames = stream_texts(path, column, likely_id=likely_id)
+    if text_layout(open_table(path), column, None, likely_id).id_at is None:
+        n_texts = sum(map(len, frames))
+        if n_texts != store.n_rows:
+            raise InputError(
+                f"{path} has {n_texts:,} texts, which go by row number, and the graph has "
+                f"{store.n_rows:,} samples. {advice}"
+            )
+        first = np.arange(min(n_texts, _CHECKED_IDS))
+        if not np.array_equal(find_rows(first.astype(str), ids, n_texts), first):
+            raise InputError(f"{path} has no column of ids, and the graph's samples have. {advice}")
+    elif not any((find_rows(frame["id"], ids, store.n_rows) >= 0).any() for frame in frames):
+        raise InputError(f"{path}: none of its ids is that of a sample in the graph. {advice}")
+    return lambda names: read_texts(path, names, column, likely_id=likely_id).to_dict()
 
 
 def review_lines(figures: Review) -> list[str]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from distributed import Client
 
 from emsl_dist.checking.evaluation.intervals import Estimate, effective_size, share_bounds
@@ -13,6 +14,8 @@ from emsl_dist.checking.review.figures import ACCURACY, MEAN_AUC, ClassReview, N
 from emsl_dist.checking.review.held_out import Judgement, trace_curve
 from emsl_dist.checking.review.sampling import Census, signs_of_choice, take_census
 from emsl_dist.errors import InputError
+from emsl_dist.estimators.alignment import aligned, is_indexed
+from emsl_dist.estimators.targets import with_gaps
 from emsl_dist.graph.graph import Graph
 from emsl_dist.solvers.auto import AutoSettings, learning_curve
 from emsl_dist.solvers.novelty import Group, survey_novelty
@@ -36,9 +39,11 @@ def review(
 
     `y` has each row's class as a whole number, or -1 for none. With several labels a row it has
     a column for each finding, of 1, 0 and -1 for unknown. `classes` names those numbers or
-    columns, and `groups` has each row's patient or the like.
+    columns, and `groups` has each row's patient or the like. A Series is matched by its ids.
     """
-    y, n_rows = np.asarray(y), graph.n_samples
+    n_rows = graph.n_samples
+    ids = graph.ids if is_indexed(y) or is_indexed(groups) else None
+    y = _as_codes(aligned(y, ids, n_rows))
     if y.dtype.kind not in "iub" or y.ndim not in (1, 2) or len(y) != n_rows or y.min() < -1:
         raise InputError(
             f"y must hold whole numbers of -1 or more for each of the graph's {n_rows:,} rows; "
@@ -48,8 +53,11 @@ def review(
     if classes is not None and len(classes) < n_named:
         raise InputError(f"classes must have {n_named:,} names; got {len(classes):,}.")
     if groups is not None:
-        if np.shape(groups) != (n_rows,):
-            raise InputError(f"groups must have shape ({n_rows},); got {np.shape(groups)}.")
+        groups = np.asarray(aligned(groups, ids, n_rows, name="groups"))
+        if groups.shape != (n_rows,):
+            raise InputError(f"groups must have shape ({n_rows},); got {groups.shape}.")
+        if pd.isna(groups).any():
+            raise InputError(f"groups must have a value for each of the {n_rows:,} rows.")
         groups = np.unique(groups, return_inverse=True)[1]
     seeds, used = Seeds.from_codes(y, n_named, groups), np.arange(n_named)
     if not seeds.multilabel:
@@ -58,6 +66,15 @@ def review(
     names = [str(code if classes is None else classes[code]) for code in used]
     with fit(graph.store, seeds, AutoSettings(), client) as result:
         return review_fit(result, seeds, names, curve, novelty)
+
+
+def _as_codes(y: Any) -> np.ndarray:
+    """Return `y` with -1 for each way of leaving a label out, as integers if it holds only such."""
+    values = np.asarray(with_gaps(y))
+    if values.dtype.kind != "f":
+        return values
+    values = np.where(np.isnan(values), UNLABELLED, values)
+    return values.astype(np.int64) if (values % 1 == 0).all() else values
 
 
 def review_fit(
