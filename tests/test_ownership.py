@@ -130,13 +130,37 @@ def test_of_two_writers_at_once_the_survivor_can_be_replaced(folder):
     assert output.read() == b"later"
 
 
-@pytest.mark.parametrize(("age", "is_untouched"), [(0, True), (30, False), (-3600, False)])
-def test_a_table_of_the_release_is_known_by_the_time_in_its_record(tmp_path, age, is_untouched):
+@pytest.mark.parametrize(
+    ("row", "age", "is_untouched"),
+    [
+        ("a,x|y,1,1,1", 0, True),
+        ("a,x|y,1,1,1", 30, False),
+        ("a,x|y,1,1,1", -3600, False),
+        ("a,x,0.75,0.75,0.25", 30, True),
+        ("a,y,0.75,0.75,0.25", 30, False),
+        ("a,z,0.75,0.75,0.25", 30, False),
+        ("a,,0.75,0.75,0.25", 30, False),
+        ("a,x,0.75,0.75,0.25,checked", 30, False),
+    ],
+)
+def test_a_table_of_the_release_is_known_by_its_time_or_scores(tmp_path, row, age, is_untouched):
     finished = datetime(2025, 1, 1, tzinfo=UTC)
-    table, record = tmp_path / "p.csv", tmp_path / "p.csv.run.json"
-    table.write_text("id,label\na,x\n")
-    record.write_text(json.dumps({"finished": finished.isoformat(), "given_ids": []}))
-    os.utime(record, (finished.timestamp(),) * 2)
+    table = tmp_path / "p.csv"
+    table.write_text(
+        f"id,label,confidence,score_x,score_y{',note' * (row.count(',') - 4)}\n{row}\n"
+    )
+    record = {
+        "finished": finished.isoformat(),
+        "classes": ["x", "y"],
+        "multilabel": "|" in row,
+        "versions": {"emsl_dist": "0.2.0"},
+    }
+    (tmp_path / "p.csv.run.json").write_bytes(json.dumps(record, indent=1).encode())
     os.utime(table, (finished.timestamp() + age,) * 2)
-    assert receipts.is_replaceable(Location.of(table)) == is_untouched
-    assert receipts.is_replaceable(Location.of(record))
+    if is_untouched:
+        check_predictions_output(table)
+        predict(table)
+        assert sorted(os.listdir(tmp_path)) == ["p.csv", "p.csv.run.json"]
+    else:
+        with pytest.raises(InputError, match="nothing shows"):
+            check_predictions_output(table)

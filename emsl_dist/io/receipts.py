@@ -10,7 +10,6 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import IO, Any
 
 from emsl_dist.errors import InputError
@@ -19,8 +18,6 @@ from emsl_dist.store.location import Location
 RECEIPTS = ".emsl-receipts"
 RECORD_SUFFIX = ".run.json"
 _BLOCK_BYTES = 2**22
-_SLACK_SECONDS = 2  # a record's time is cut to whole seconds, and so are those of some disks
-_LONGEST_GAP_SECONDS = 60  # between a table and its record
 
 
 def content_hash(file: IO[bytes]) -> str:
@@ -79,10 +76,8 @@ def is_replaceable(target: Location, supersedes: str | None = None) -> bool:
     if content is None or content == supersedes or receipt(target, content).exists():
         return True
     record = _record_for(target)
-    if "seal" not in record:
-        return _is_dated_by(record, target)
     if target.name.endswith(RECORD_SUFFIX):
-        return bool(record["seal"] == seal(record))
+        return bool(record.get("seal") == seal(record))
     return receipt(target, content).name in record.get("receipts", ())
 
 
@@ -110,13 +105,3 @@ def _record_for(target: Location) -> dict[str, Any]:
         return dict(json.loads(Location(path).read()))
     except (OSError, ValueError, TypeError):
         return {}
-
-
-def _is_dated_by(record: Mapping[str, Any], target: Location) -> bool:
-    """Release 0.2 left no receipts, but its record says when it and its table were written."""
-    try:
-        finished = datetime.fromisoformat(record["finished"]).timestamp()
-        modified = target.filesystem.modified(target.path).timestamp()
-    except (NotImplementedError, ValueError, KeyError, TypeError):
-        return False
-    return -_LONGEST_GAP_SECONDS <= modified - finished <= _SLACK_SECONDS

@@ -15,6 +15,7 @@ from emsl_dist.io.files import (
     PathLike,
     atomic_update,
     check_output,
+    check_writable,
     filesystem,
     open_input,
     output_target,
@@ -22,6 +23,7 @@ from emsl_dist.io.files import (
 from emsl_dist.io.fingerprints import Fingerprint
 from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.io.tables import reading
+from emsl_dist.io.unreceipted import adopt
 from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
 
@@ -33,6 +35,8 @@ def record_path(predictions: PathLike) -> str:
 def check_predictions_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """`check_output` for a table of predictions and for its record."""
     inputs = list(inputs)
+    check_writable(path, inputs)
+    adopt(path)
     check_output(path, inputs)
     check_output(record_path(path), inputs)
 
@@ -66,7 +70,7 @@ def write_record(
     with atomic_update(path) as file:
         file.write(json.dumps(record, indent=1).encode())
         receipts.check_replaceable(output_target(path), path)
-    receipts.withdraw(proofs)
+    receipts.withdraw([*proofs, *receipts.receipts_of(output_target(path))])
 
 
 def read_record(predictions: PathLike) -> dict[str, Any]:
