@@ -260,7 +260,8 @@ def _ranked_columns(header: Header) -> tuple[list[int], list[int]]:
 def _score_columns(header: Header, id_at: int, cells: list[str]) -> list[int]:
     """Return the columns of scores. After one of the user's own, they must name a label in use."""
     labelled = {class_key(part) for cell in cells for part in (cell, *cell.split(SEPARATOR))}
-    columns, is_past_ours = [], False
+    columns: list[int] = []
+    is_past_ours = False
     for at, name in enumerate(header.names):
         if not name.lower().startswith(_SCORE_STARTS):
             is_past_ours |= at > id_at and bool(columns or not is_reserved(name))

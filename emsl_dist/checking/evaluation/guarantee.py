@@ -93,18 +93,21 @@ def certify(
     open_risk = RISK - _PLANNED_RISK if planned else RISK
     n_foreseen = max(2 * planned, 4 * np.log(open_risk) / np.log(precision))
     open_risks = _deal_risk(shares * n_foreseen, promised, precision, open_risk)
+    planned_rates, planned_sizes = tally(planned)  # with what is not answered yet as wrong
+    as_planned = _binomial_p_values(planned_rates, planned_sizes, precision)
     rates, sizes = tally(n_answers)
 
     def share_at(growth: float) -> float:
         passed = _passes(_sequential_p_values(rates, growth * sizes, precision), open_risks)
         if planned:
             completes_plan = n_answers < planned <= round(growth * n_answers)
-            counted = (rates, sizes * planned / n_answers) if completes_plan else as_planned
-            passed |= _passes(_binomial_p_values(*counted, precision), planned_risks)
+            p_values = as_planned
+            if completes_plan:
+                p_values = _binomial_p_values(rates, sizes * planned / n_answers, precision)
+            passed |= _passes(p_values, planned_risks)
         # Later answers may contradict the planned ones.
         return float(shares[passed & (rates >= precision)].max(initial=0))
 
-    as_planned = tally(planned)
     share = share_at(1)
     growths = sorted({*_GROWTHS, max(planned / n_answers, 1)})
     within_reach = [growth for growth in growths if growth * n_answers <= len(confidence)]
