@@ -184,3 +184,15 @@ def test_drift_is_reported_only_when_there_is_some(digits):
     graph = build_graph(usual[:600], n_blocks=1).append(usual[600:])
     with pytest.warns(UserWarning, match=r"drifted.*rebuild is better"):
         assert len(graph.append(unseen[:200])) == len(usual) + 200
+
+
+def test_rows_that_differ_only_where_the_reduction_is_blind_are_refused():
+    def two_classes(column, seed):
+        rows = noise(200, 400, seed=seed)
+        rows[::2, column] += 12
+        return rows
+
+    graph = build_graph(two_classes(0, 1), metric="euclidean", n_components=10, n_blocks=1)
+    with pytest.raises(InputError, match=r"cannot tell them apart.*Build a new graph"):
+        graph.append(two_classes(1, 2))
+    assert len(graph.append(two_classes(0, 3))) == 400

@@ -152,3 +152,22 @@ def test_neighbours_that_cannot_be_meant_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             Graph.from_neighbors(*arguments)
+
+
+@pytest.mark.filterwarnings("error")
+def test_nearly_constant_pixels_are_no_fill_values(digits):
+    X = digits[0][:700] + 0.01 * noise(700, 64)
+    W = build_graph(X, metric="euclidean", n_components=None, n_blocks=1).to_scipy()
+    np.testing.assert_allclose(W.toarray(), knn_weights(X, 10), atol=1e-4)
+    X[5, 0] = 9999
+    with pytest.warns(UserWarning, match="1 of 700 rows"):
+        build_graph(X, n_components=None, n_blocks=1)
+
+
+@pytest.mark.parametrize(
+    "size",
+    [{"n_blocks": 10**9}, {"n_blocks": 600}, {"n_components": 10**9}, {"n_neighbors": 10**9}],
+)
+def test_sizes_past_their_limits_are_refused(size):
+    with pytest.raises(InputError, match=next(iter(size))):
+        build_graph(CLASSES, **size)

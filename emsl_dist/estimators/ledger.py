@@ -8,7 +8,13 @@ import numpy as np
 from emsl_dist.active.model import table_shape
 from emsl_dist.active.propagator import Impulses
 from emsl_dist.errors import InputError
-from emsl_dist.estimators.targets import distinct_classes, encode, encode_matrix, is_unlabelled
+from emsl_dist.estimators.targets import (
+    distinct_classes,
+    encode,
+    encode_matrix,
+    is_unlabelled,
+    with_gaps,
+)
 from emsl_dist.graph.induction import Attachment
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.steps.solve import check_class_count
@@ -63,7 +69,7 @@ class Ledger:
     def taught(self, rows: np.ndarray, labels: Any) -> Self:
         """The ledger with these rows' labels replaced. -1 withdraws one."""
         kept = ~np.isin(self.rows, rows)
-        labels = np.atleast_1d(np.asarray(labels, dtype=object))
+        labels = np.atleast_1d(np.asarray(with_gaps(labels), dtype=object))
         if self.values.ndim == 2:
             labels = np.atleast_2d(labels)
         if labels.shape != (len(rows), *self.values.shape[1:]):

@@ -38,7 +38,7 @@ def predict_columns(
     """
     layout = layout or Layout()
     layout = layout if scores else replace(layout, top=1)
-    chunks = predict(store, StoredFit(solution), source, client)
+    chunks = predict(store, StoredFit(solution), source, client, novel)
 
     def columns_of(predicted: Predicted, rows: tuple[int, int]) -> Columns:
         names = np.arange(*rows) if ids is None else ids[slice(*rows)]

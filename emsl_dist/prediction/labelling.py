@@ -31,15 +31,16 @@ class Predicted(NamedTuple):
 
 
 def predict(
-    store: GraphStore, fitted: Fitted, source: Source, client: Client | None
+    store: GraphStore, fitted: Fitted, source: Source, client: Client | None, novel: bool = False
 ) -> Iterator[Predicted]:
     """Return the results for each chunk of the source, in order.
 
-    Features that are not of the graph's kind raise InputError: at once where their description
-    shows it, and otherwise when their chunk is read.
+    Novelty is judged only if `novel` is set, or the fit rejects novel rows. Features that are not
+    of the graph's kind raise InputError: at once where their description shows it, and otherwise
+    when their chunk is read.
     """
     check_compatible(store, source)
-    labeller = _Labeller(store, fitted)
+    labeller = _Labeller(store, fitted, novel)
     views = {name: carrier.view for name, carrier in labeller.carriers.items()}
     if isinstance(fitted, StoredFit):
         return place(store, source, client, views, fitted.n_rows, then=labeller)
@@ -47,12 +48,13 @@ def predict(
 
 
 class _Labeller:
-    def __init__(self, store: GraphStore, fitted: Fitted) -> None:
+    def __init__(self, store: GraphStore, fitted: Fitted, novel: bool) -> None:
         self.fitted, model = fitted, fitted.model
+        self.rejects = bool(np.any(model.get("rejects_novel", 0)))
         self.carriers: dict[str, ClassCarrier | FindingCarrier | NoveltyCarrier] = {}
         if "coefficients" in model:
             self.carriers["scores"] = (FindingCarrier if fitted.multilabel else ClassCarrier)(model)
-        if "novelty_centres" in model:
+        if "novelty_centres" in model and (novel or self.rejects):
             on_sphere = bool(store.read_model()["unit_output"].item())
             self.carriers["novelty"] = NoveltyCarrier(model, on_sphere)
 
@@ -66,7 +68,7 @@ class _Labeller:
             is_unknown |= (model.get("undecided", 0) > 0) & ~placement.is_copy[:, None]
             labels[is_unknown] = UNLABELLED
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
-        if novel is not None and np.any(model.get("rejects_novel")):
+        if novel is not None and self.rejects:
             labels[novel] = UNLABELLED
         return Predicted(labels, scores, novel)
 
