@@ -1,4 +1,4 @@
-"""New samples: copies of the graph's rows, novel and unreached ones, and features of another kind."""
+"""New samples: copies, novel and unreached ones, and features of another kind."""
 
 from pathlib import Path
 
@@ -71,15 +71,16 @@ def test_a_table_of_categories_is_predicted_and_estimated_as_well_as_it_is_fitte
 
 def test_copies_outvote_a_wrong_label_and_the_estimate_counts_it():
     rng = np.random.default_rng(2)
-    codes = rng.integers(0, 3, (1500, 2))
-    truth = rng.integers(0, 2, 9)[codes @ [1, 3]]
-    noisy = truth ^ (rng.random(1500) < 0.15)
+    codes = rng.integers(0, 3, (3000, 3))
+    truth = rng.integers(0, 2, 27)[codes @ [1, 3, 9]]
+    noisy = truth ^ (rng.random(3000) < 0.15)
     X = codes + 0.01 * rng.normal(size=codes.shape)
-    model = AutoLabeller().fit(X, np.where(np.arange(1500) < 300, noisy, -1))
+    model = AutoLabeller().fit(X, np.where(np.arange(3000) < 300, noisy, -1))
     assert np.mean(model.transduction_[300:] == truth[300:]) > 0.98
     assert model.estimated_accuracy_ == pytest.approx(0.85, abs=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
 @pytest.mark.parametrize(
     ("method", "size", "n_labels", "shortlisted"),
     [(AutoLabeller, 10, 2, False), (EMS1L, 5, 1, False), (LGC, 8, 1, True)],
@@ -137,7 +138,7 @@ def test_findings_that_no_label_supports_are_unknown_in_new_samples(folder):
     with ActiveLearner(graph, y) as learner:
         np.testing.assert_array_equal(learner.predict(new), expected)
     only_present = np.column_stack([y, np.where(y[:, 0] == 1, 1, -1)])
-    assert (AutoLabeller().fit(graph, only_present).predict(new)[:, 2] == -1).mean() > 0.99
+    assert (AutoLabeller().fit(graph, only_present).predict(new)[:, 2] == -1).all()
 
     np.save("old.npy", X), np.save("new.npy", new)
     rows = np.flatnonzero(y[:, 0] >= 0)

@@ -16,6 +16,7 @@ from emsl_dist.graph.build import choose_search
 from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.compatibility import (
     REBUILD,
+    RebuildNeeded,
     check_compatible,
     check_unseen,
     column_order,
@@ -75,7 +76,7 @@ def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) 
     store.tidy()  # a run that was killed just after its commit is refused below
     n_first, n_rows = n_built(store), store.n_rows + source.n_rows
     if n_rows > (most := min(MAX_ROWS, max(_MOST_GROWTH * n_first, _ALWAYS_ALLOWED_ROWS))):
-        raise InputError(
+        raise RebuildNeeded(
             f"This graph was built from {n_first:,} rows and can grow to {most:,}, but would have "
             f"{n_rows:,}. {REBUILD}"
         )

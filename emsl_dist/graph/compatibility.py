@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from emsl_dist.errors import InputError
 from emsl_dist.graph.reduction import Reduction, is_unit, row_lengths
 from emsl_dist.graph.source import Source
+from emsl_dist.io.origin import origin_mismatch
 from emsl_dist.store.graph_store import GraphStore
 
 REBUILD = "Build a new graph from all the features, with `emsl graph` or build_graph."
@@ -21,6 +22,10 @@ _CLEAR_FACTOR = 3  # times the most variance that noise would give a direction
 _LEAST_EXPLAINED = 0.8
 
 
+class RebuildNeeded(InputError):
+    """New rows are sound, but only a graph that is built with them can place them."""
+
+
 def check_compatible(store: GraphStore, source: Source) -> None:
     """Refuse all that can be refused without reading the features."""
     if not store.has("features"):
@@ -30,12 +35,12 @@ def check_compatible(store: GraphStore, source: Source) -> None:
         )
     ours = store.manifest["settings"].get("reading", {}).get("origin", {})
     theirs = source.reading.get("origin", {})
-    for key in sorted(ours.keys() & theirs.keys()):
-        if ours[key] != theirs[key]:
-            raise InputError(
-                f"{source.name} comes from another model than the graph's features: its {key} is "
-                f"{theirs[key]!r}, and theirs is {ours[key]!r}. Embed it in the same way."
-            )
+    mismatch = origin_mismatch(ours, theirs)
+    if mismatch:
+        raise InputError(
+            f"{source.name} comes from another model than the graph's features: {mismatch}. "
+            "Embed it in the same way."
+        )
     if source.n_columns != (expected := store.manifest["model"]["offset"][0]):
         raise InputError(
             f"{source.name} has {source.n_columns} features, but the graph is expecting "
@@ -121,7 +126,7 @@ def check_unseen(counts: np.ndarray, name: str, fewest_lost: int = _FOREIGN_ROWS
     n_rows, n_foreign, n_lost = counts.tolist()
     is_new_subject = n_foreign >= max(_FOREIGN_ROWS, _FOREIGN_SHARE * n_rows)
     if is_new_subject or n_lost >= max(fewest_lost, n_rows / 2):
-        raise InputError(
+        raise RebuildNeeded(
             f"{max(n_foreign, n_lost):,} of {n_rows:,} rows of {name} rest on words, or other "
             f"columns, that the graph's features hardly used, so it cannot tell them apart. "
             + REBUILD
@@ -148,7 +153,7 @@ def check_directions(rows: Any, reduction: Reduction, name: str) -> None:
     searched = scaled @ reduction.components[:, : reduction.n_searched]
     rest = axes[:, -1] - searched @ np.linalg.lstsq(searched, axes[:, -1], rcond=1e-4)[0]
     if 1 - (rest @ rest) * (n_rows - 1) / n_free < _LEAST_EXPLAINED:  # the adjusted R²
-        raise InputError(
+        raise RebuildNeeded(
             f"The rows of {name} differ most in a way that the graph's features did not, so its "
             f"reduction cannot tell them apart. {REBUILD}"
         )

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from distributed import Client
 
 from emsl_dist.errors import InputError
+from emsl_dist.graph import placement
 from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.reduction import Reduction
@@ -111,8 +112,16 @@ def check_attachable(store: GraphStore, source: Source) -> None:
 
 
 def attach(store: GraphStore, source: Source, client: Client | None) -> Iterator[Attachment]:
-    """One attachment for each chunk of the source."""
-    return (placement.attachment for placement in place(store, source, None, client))
+    """Return an attachment for each chunk of the source."""
+
+    def heaviest(placed: placement.Placement) -> Attachment:
+        slots, weights = placement.largest(
+            placed.weights, store.manifest["settings"]["n_neighbors"]
+        )
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(np.float32).tiny)
+        return Attachment(placed.rows[np.maximum(slots, 0)].astype(np.int64), weights)
+
+    return map(heaviest, placement.place(store, source, client))
 
 
 def place(

@@ -59,13 +59,12 @@ class _Labeller:
             self.carriers["novelty"] = NoveltyCarrier(model, on_sphere)
 
     def __call__(self, placement: Placement) -> Predicted:
-        known, model = self.fitted.take(placement.rows), self.fitted.model
+        known = self.fitted.take(placement.rows)
         scores = self._without_lost(self._mean("scores", placement, known.scores), placement)
         labels, novel = self._decide(scores), self._novel(placement, known)
         labels[placement.is_lost] = UNLABELLED
         if known.label is not None:
-            is_unknown = placement.weights @ (known.label == UNLABELLED) > 0.5
-            is_unknown |= (model.get("undecided", 0) > 0) & ~placement.is_copy[:, None]
+            is_unknown = _unknown_findings(placement, known.label, known.scores)
             labels[is_unknown] = UNLABELLED
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
         if novel is not None and self.rejects:
@@ -103,3 +102,14 @@ class _Labeller:
             return None
         novelty = self._mean("novelty", placement, known.novelty)
         return (novelty > self.fitted.model["novelty_threshold"]) | placement.is_lost
+
+
+def _unknown_findings(placement: Placement, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return where more of a sample's rows leave a finding unknown than have a guess for it.
+
+    Rows that were given the finding count only for their copies: it may have no negative.
+    """
+    is_unknown, is_given = labels == UNLABELLED, (scores == 0) | (scores == 1)
+    decided = placement.weights @ (~is_unknown & ~is_given)
+    decided += placement.is_copy[:, None] * (placement.weights @ (~is_unknown & is_given))
+    return placement.weights @ is_unknown > decided

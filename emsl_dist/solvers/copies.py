@@ -14,6 +14,7 @@ from emsl_dist.solvers.seeds import Seeds
 
 _OWN_SHARE = 0.1  # of a near copy's scores, which stays the solver's
 _NEARNESS = 4  # the power of the squared distance by which a label counts less
+_CLEARLY_BETTER = 0.8  # the share of an even vote's error that a vote by nearness must stay within
 _MOST_VOTERS = 1024  # in one set
 _VOTES_AT_ONCE = 2**20
 
@@ -119,7 +120,7 @@ def _held_out_votes(
     errors = [np.sum(given * np.square(votes - values)) for votes in (near, even)]
     # Where each label is the only one of its class, neither rule can predict any.
     is_repeated = len(np.unique(values * given, axis=0)) < len(values)
-    by_nearness = bool(errors[0] <= errors[1] + 1e-6 or not is_repeated)
+    by_nearness = bool(errors[0] <= _CLEARLY_BETTER * errors[1] or not is_repeated)
     return by_nearness, near if by_nearness else even
 
 
