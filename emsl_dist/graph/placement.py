@@ -37,6 +37,7 @@ _MOST_MEMBERS = 64  # of a set, which stand for all of it
 # How many times farther the next row must lie, in squared distance, for a sample to be a near copy
 # of single rows, and of a set.
 _ROW_GAP, _SET_GAP = 64, 2
+_ROW_GAP_CHANCE = 1e-4  # in few dimensions a gap must be wider, or it would often arise by chance
 _NEARNESS = 4  # the power of the squared distance by which a set's members count less
 
 # From rows' stored features and radii to a row of numbers for each.
@@ -135,8 +136,9 @@ def _place_chunk(chunk: Any, first_row: int, placer: _Placer) -> Any:
         in_set[_link_near_copies(links, queries, leaders, placer, block)] = True
     is_copy, others = is_exact | in_set, np.flatnonzero(~is_exact & ~in_set)
     radius = radii(found.distances[:, :-1])
-    # In format 1 every copy is searched, and so has a vote of its own.
-    is_copy[others] = _link_neighbours(links, others, found, radius, store.has("copies"))
+    gap = max(_ROW_GAP, _ROW_GAP_CHANCE ** (-2 / reduction.n_searched))
+    gap = gap if store.has("copies") else np.inf  # in format 1, each copy has a vote of its own
+    is_copy[others] = _link_neighbours(links, others, found, radius, gap)
 
     rows, weights = links.table(len(queries))
     views = _views(placer, features, radius, rows, blocks)
@@ -211,15 +213,15 @@ def _link_near_copies(
 
 
 def _link_neighbours(
-    links: _Links, samples: np.ndarray, found: Neighbours, radius: np.ndarray, finds_copies: bool
+    links: _Links, samples: np.ndarray, found: Neighbours, radius: np.ndarray, gap: float
 ) -> np.ndarray:
     """Link samples to their k nearest. Returns which nearly equal some, and take only those."""
     k = found.keys.shape[1] - 1
     distances, keys = found.distances[samples], found.keys[samples, :k]
+    keys_after = found.keys[samples, 1:]
     node_radii = keys.astype(np.uint32).view(np.float32)
     weights = edge_weights(distances[:, :k], radius[samples, None], node_radii)
-    is_gap = (distances[:, :-1] < distances[:, 1:] / _ROW_GAP) & np.isfinite(distances[:, 1:])
-    is_gap &= finds_copies
+    is_gap = distances[:, :-1] < np.where(keys_after >= 0, distances[:, 1:], 0) / gap
     is_beyond = np.cumsum(is_gap, axis=1) > is_gap
     weights[(keys < 0) | is_beyond] = 0
     links.add(samples, keys >> 32, weights)
