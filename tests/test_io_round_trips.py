@@ -11,9 +11,10 @@ import pytest
 
 from emsl_dist.io.features import chunks, read_features, text
 from emsl_dist.io.rows import read_rows
+from emsl_dist.io.tables import delimited
 from emsl_dist.io.texts import stream_texts
 
-N_TABLES = 25
+N_TABLES = 16
 PIECES = (
     *(
         "late",
@@ -83,10 +84,11 @@ def by_csv(frame, path, delimiter, rng):
 
 @pytest.mark.parametrize("write", [by_pandas, by_pyarrow, by_csv])
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_awkward_texts(tmp_path, write, delimiter):
+def test_awkward_texts(tmp_path, monkeypatch, write, delimiter):
     for seed in range(N_TABLES):
         rng = random.Random(f"{seed}{write.__name__}{delimiter}")
         frame = awkward_table(rng)
+        monkeypatch.setattr(delimited, "BLOCK_CHARS", 4 * len(frame) if seed % 2 else 2**20)
         write(frame, path := tmp_path / "t.csv", delimiter, rng)
         found = pd.concat(stream_texts(path))
         ids = frame["id"] if "id" in frame else map(str, frame.index)

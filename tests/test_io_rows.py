@@ -11,7 +11,7 @@ import pytest
 from emsl_dist.errors import InputError
 from emsl_dist.io.features import read_features
 from emsl_dist.io.rows import Columns, describe_table, is_table, read_rows
-from emsl_dist.io.tables import grids
+from emsl_dist.io.tables import delimited
 from emsl_dist.io.texts import stream_texts
 
 FRAME = pd.DataFrame(
@@ -49,9 +49,9 @@ def test_text_stays_as_typed_and_types_are_kept(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*left out")
-@pytest.mark.parametrize("batch", [1, 2, 100])
+@pytest.mark.parametrize("batch", [1, 20, 1000])
 def test_the_three_readers_agree_on_the_samples(tmp_path, monkeypatch, batch):
-    monkeypatch.setattr(grids, "FRAME_ROWS", batch)
+    monkeypatch.setattr(delimited, "BLOCK_CHARS", batch)
     (path := tmp_path / "t.csv").write_text(
         "Export\n\nid,text,x,x,\na1,one,1,2,\n\n,,,,\nid,text,x,x,\na2,,3,4,\na3,three,5,6,\n"
         "Total,,9,12,\n\nSource: the ward\n"

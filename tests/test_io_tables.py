@@ -174,6 +174,17 @@ def test_half_an_emoji_spoils_nothing_else(save):
         assert read(source) == (IDS, mended)
 
 
+def test_a_stray_byte_does_not_garble_a_file(save, monkeypatch):
+    texts = with_texts(t1="где мой заказ", t9="cut �")
+    path = save(typed(texts, ",").encode().replace("�".encode(), "я".encode()[:1]))
+    for n_bytes in 1000, 30:
+        monkeypatch.setattr(text_file, "SAMPLE_BYTES", n_bytes)
+        with pytest.raises(InputError, match="--encoding"):
+            read(path)
+        with TableFormat(encoding="utf-8").applied():
+            assert read(path) == (IDS, texts)
+
+
 def test_options_reach_the_tasks_and_spare_other_tables(save, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 32)
     monkeypatch.setattr(text, "BLOCK_BYTES", 16)

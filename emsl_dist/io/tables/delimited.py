@@ -2,22 +2,25 @@
 
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import clevercsv
 import numpy as np
+import pyarrow.compute as pc
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import file_name
 from emsl_dist.io.tables.base import HEAD_ROWS, reading
 from emsl_dist.io.tables.grids import Grid, GridTable, head_of, to_grids
 from emsl_dist.io.tables.header import Header
-from emsl_dist.io.tables.quoting import find_quoting, split_records
+from emsl_dist.io.tables.quoting import Record, find_quoting, split_plain, split_records
 from emsl_dist.io.tables.text_file import TableFormat, TextFile
 from emsl_dist.limits import MAX_COLUMNS
 
 DELIMITERS = ",;\t"
+BLOCK_CHARS = 2 * 2**20
 # Room for ids and notes beside the widest features, and for each number's digits.
 MAX_CELLS_A_LINE = MAX_COLUMNS + 100
 MAX_LINE_LENGTH = 32 * MAX_CELLS_A_LINE
@@ -51,7 +54,7 @@ class TextTable(GridTable):
         with file.open() as text:
             records = split_records(text, self.delimiter, self.quoting, wary=self._is_wary)
             rows = {line: cells or [] for line, cells in itertools.islice(records, HEAD_ROWS)}
-        self.head = head_of(Grid.of(rows))
+        self.head = head_of(rows.items())
         self._lengths = {line: len(cells) for line, cells in rows.items()}
 
     def grids(self, header: Header) -> Iterator[Grid]:
@@ -64,9 +67,23 @@ class TextTable(GridTable):
         # Under a header with no delimiter, commas and semicolons belong to the text.
         is_one_column = self._lengths.get(header.line) == 1 and header.named() == [0]
         delimiter = _NO_DELIMITER if is_one_column else self.delimiter
+        stop = math.inf if n_lines is None else line + n_lines
+        n_chars = BLOCK_CHARS * (8 if len(header.names) > 1000 else 1)
         with self.file.open(offset) as text:
-            lines = itertools.islice(text, n_lines)
-            yield from to_grids(self._rows(lines, delimiter, line, header))
+            while line < stop and (block := text.readlines(n_chars)):
+                block = block if n_lines is None else block[: int(stop - line)]
+                if (rows := split_plain(block, delimiter, self.quoting)) is not None:
+                    lengths = pc.list_value_length(rows).fill_null(0)
+                    yield Grid.of(line + np.arange(len(block)), lengths, rows.flatten(), True)
+                    line += len(block)
+                    continue
+                # The block's last row may go on over further lines.
+                n_further = itertools.count()
+                further = (more for more, _ in zip(text, n_further, strict=False))
+                lines = itertools.chain(block, further)
+                records = split_records(lines, delimiter, self.quoting, self._is_wary, len(block))
+                yield from to_grids(self._rows(records, line - 1, header))
+                line += len(block) + next(n_further)
 
     def usual_length(self, header: Header) -> int:
         """The cells that a whole row has."""
@@ -83,9 +100,10 @@ class TextTable(GridTable):
             )
 
     def _rows(
-        self, lines: Iterable[str], delimiter: str, first_line: int, header: Header
+        self, records: Iterable[Record], n_before: int, header: Header
     ) -> Iterator[tuple[int, list[str]]]:
-        for line, cells in split_records(lines, delimiter, self.quoting, first_line, self._is_wary):
+        for number, cells in records:
+            line = n_before + number
             if cells is not None:
                 yield line, cells
             elif line > header.line:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,11 +27,10 @@ class Grid:
     cells: pa.Array
 
     @classmethod
-    def of(cls, rows: dict[int, list[str]], escaped: bool = True) -> "Grid":
-        lists = pa.array(list(rows.values()), pa.large_list(pa.large_string()))
-        offsets = lists.offsets.to_numpy()
-        lines = np.fromiter(rows, np.int64, len(rows))
-        return cls(lines, offsets[:-1], np.diff(offsets), tidy(lists.flatten(), escaped))
+    def of(cls, lines: Any, lengths: Any, cells: list[str] | pa.Array, escaped: bool) -> "Grid":
+        sizes = np.array(lengths, np.int64)
+        text = tidy(pa.array(cells, pa.large_string()), escaped)
+        return cls(np.array(lines, np.int64), np.cumsum(sizes) - sizes, sizes, text)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -75,23 +75,26 @@ class Grid:
 
 
 def to_grids(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> Iterator[Grid]:
-    """Numbered rows, in batches of a bounded size."""
-    batch: dict[int, list[str]] = {}
-    n_cells = n_bytes = 0
-    for line, cells in rows:
-        batch[line] = cells
-        n_cells += len(cells)
-        n_bytes += len("".join(cells))
-        if len(batch) >= FRAME_ROWS or n_cells >= FRAME_CELLS or n_bytes >= FRAME_BYTES:
-            yield Grid.of(batch, escaped)
-            batch, n_cells, n_bytes = {}, 0, 0
-    if batch:
-        yield Grid.of(batch, escaped)
+    """Numbered rows, in one or more batches of a bounded size."""
+    lines, lengths, cells, n_bytes = list[int](), list[int](), list[str](), 0
+    for line, row in rows:
+        if len(lines) >= FRAME_ROWS or len(cells) >= FRAME_CELLS or n_bytes >= FRAME_BYTES:
+            grid = Grid.of(lines, lengths, cells, escaped)
+            lines, lengths, cells, n_bytes = [], [], [], 0
+            yield grid
+        lines.append(line)
+        lengths.append(len(row))
+        cells += row
+        n_bytes += len("".join(row))
+    yield Grid.of(lines, lengths, cells, escaped)
 
 
-def head_of(grid: Grid) -> pd.DataFrame:
-    rows = grid[grid.reaches(0)]
-    return rows.frame(range(grid.lengths.max(initial=0)))
+def head_of(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> pd.DataFrame:
+    """A table's first rows as a frame, without the blank ones."""
+    numbered = dict(rows)
+    cells = list(itertools.chain.from_iterable(numbered.values()))
+    grid = Grid.of(list(numbered), list(map(len, numbered.values())), cells, escaped)
+    return grid[grid.reaches(0)].frame(range(grid.lengths.max(initial=0)))
 
 
 class GridTable(Table):

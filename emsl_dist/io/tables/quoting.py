@@ -2,10 +2,14 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 QUOTINGS: dict[str, dict[str, Any]] = {
     "standard": {},
@@ -22,11 +26,12 @@ Record = tuple[int, list[str] | None]
 
 
 def split_records(
-    lines: Iterable[str], delimiter: str, quoting: str, first_line: int = 1, wary: bool = True
+    lines: Iterable[str], delimiter: str, quoting: str, wary: bool = True, n_lines: float = math.inf
 ) -> Iterator[Record]:
-    """Each row's first line and its cells, which are None if its quotation marks do not pair up.
+    """Each row's first line, from 1, and its cells. Rows that start after `n_lines` are not read.
 
-    If `wary`, nor do they where a quoted cell seems to have swallowed whole rows.
+    The cells are None if the row's quotation marks do not pair up or, if `wary`, if a quoted cell
+    seems to have swallowed whole rows.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     dialect = {"delimiter": delimiter, "skipinitialspace": True, **QUOTINGS[quoting]}
@@ -46,7 +51,8 @@ def split_records(
 
     reader = csv.reader(prepared(), strict=True, **dialect)
     cells: list[str] | None
-    while True:
+    first_line = 1
+    while first_line <= n_lines:
         try:
             cells = next(reader)
         except StopIteration:
@@ -62,6 +68,20 @@ def split_records(
         yield first_line, cells
         first_line += len(held)
         held.clear()
+
+
+def split_plain(lines: list[str], delimiter: str, quoting: str) -> pa.Array | None:
+    """The cells of each line, several times faster. None if any quote or escape matters."""
+    if delimiter == " ":
+        return None
+    text = pc.ascii_rtrim(pa.array(lines, pa.large_string()), "\r\n")
+    sign = f"\\x{{{ord(delimiter):x}}}"
+    plain = rf'[^"\\\r{sign}]*'
+    cell = plain if "quoting" in QUOTINGS[quoting] else f'(?:"{plain}"|{plain})'
+    if not pc.all(pc.match_substring_regex(text, f"^{cell}(?:{sign}{cell})*$")).as_py():
+        return None
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    return pc.split_pattern(pc.replace_substring(text, '"', ""), delimiter)
 
 
 def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str:

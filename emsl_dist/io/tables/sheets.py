@@ -1,5 +1,6 @@
 """The first visible sheet of a workbook."""
 
+import itertools
 from collections.abc import Iterator
 
 import python_calamine as calamine
@@ -30,10 +31,13 @@ class SheetTable(GridTable):
                 )
             values = sheet.to_python(skip_empty_area=False)
         self.line_word = f"sheet {names[0]!r}, row"
-        rows = ((line, list(map(_text, cells))) for line, cells in enumerate(values, start=1))
-        self._grids = list(to_grids(rows, escaped=False))
-        first = self._grids[0] if self._grids else Grid.of({})
-        self.head = head_of(first[first.reaches(0)][:HEAD_ROWS])
+
+        def rows() -> Iterator[tuple[int, list[str]]]:
+            return ((line, list(map(_text, cells))) for line, cells in enumerate(values, start=1))
+
+        self._grids = list(to_grids(rows(), escaped=False))
+        filled = (row for row in rows() if any(row[1]))
+        self.head = head_of(itertools.islice(filled, HEAD_ROWS), escaped=False)
 
     def grids(self, header: Header) -> Iterator[Grid]:
         return iter(self._grids)

@@ -94,6 +94,11 @@ class TextFile:
         encoding = found if is_unicode else given or found
         if encoding is None:
             raise InputError(f"{path}: this is not a text table. Save it as CSV or .xlsx.")
+        if not given and _is_broken_utf8(clues):
+            raise InputError(
+                f"{path}: is UTF-8 but for a few broken characters. Mend those, or pass "
+                "--encoding utf-8 to have them replaced."
+            )
         encoding = codecs.lookup(encoding).name
         may_be_cut = n_halves or given or encoding.startswith("utf-16")
         errors = "replace" if may_be_cut and encoding.startswith("utf") else "strict"
@@ -117,6 +122,13 @@ class TextFile:
                 file.seek(offset)
             with io.TextIOWrapper(file, self.encoding, self.errors, self.newline) as text:
                 yield text
+
+
+def _is_broken_utf8(clues: bytes) -> bool:
+    """One stray byte rules UTF-8 out, and any other encoding would garble all the rest."""
+    text = clues.decode("utf-8", "ignore")
+    n_broken = len(clues) - len(text.encode())
+    return 0 < 4 * n_broken < sum(not sign.isascii() for sign in text)
 
 
 def _clues(sample: bytes, n_bytes: int = 2**16) -> bytes:
