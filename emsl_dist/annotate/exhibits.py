@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from emsl_dist.embedding.vision.images import ImageSource, Unreadable, open_images
 from emsl_dist.embedding.vision.pictures import match_images
@@ -19,6 +20,19 @@ logger = logging.getLogger("emsl_dist")
 
 _MOST_CHARACTERS = 50_000
 _LARGEST_SIDE, _THUMBNAIL_SIDE = 4096, 256
+
+
+def shortened(text: str) -> str:
+    """Return as much of a text as the page shows."""
+    return text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)
+
+
+def as_png(image: Image.Image, is_small: bool) -> bytes:
+    """Return the picture as a PNG file, after shrinking it in place to the page's size."""
+    image.thumbnail((_THUMBNAIL_SIDE if is_small else _LARGEST_SIDE,) * 2)
+    content = io.BytesIO()
+    image.save(content, "PNG", compress_level=1)
+    return content.getvalue()
 
 
 class Exhibits:
@@ -49,8 +63,7 @@ class Exhibits:
         if self._images is not None:
             sample["image"] = bool(self._places[row] >= 0)
         elif self._texts is not None and self._places[row] >= 0:
-            text = self._texts.iloc[self._places[row]]
-            sample["text"] = text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)
+            sample["text"] = shortened(self._texts.iloc[self._places[row]])
         return sample
 
     def png(self, row: int, is_small: bool) -> bytes:
@@ -59,9 +72,7 @@ class Exhibits:
         (image,) = self._images.select([self._places[row]]).read()
         if isinstance(image, Unreadable):
             raise InputError(f"{image.id} cannot be read: {image.reason}")
-        image.thumbnail((_THUMBNAIL_SIDE if is_small else _LARGEST_SIDE,) * 2)
-        image.save(content := io.BytesIO(), "PNG", compress_level=1)
-        return content.getvalue()
+        return as_png(image, is_small)
 
     def _place_images(self, images: ImageSource, source: str) -> np.ndarray:
         if self._ids is None or images.is_numbered:
