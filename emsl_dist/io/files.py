@@ -121,7 +121,7 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> No
             raise InputError(f"{path}: this is also the input {source}. Choose another output.")
     probe = target.parent / _probe_name(target)
     try:
-        probe.write(b"")
+        probe.touch()
         with suppress(FileNotFoundError):  # another command has cleared up
             probe.filesystem.rm_file(probe.path)
     except (OSError, NotImplementedError) as error:

@@ -181,11 +181,17 @@ class PredictionTable:
         self.classes = sorted(named - {""}, key=natural_order)
 
     def _check_distinct(self, hashes: list[np.ndarray]) -> None:
-        ordered = np.concatenate(hashes)
+        """Empties the list as it goes, so that no hash is held twice."""
+        ordered = np.empty(self.n_rows, np.uint64)
+        stop = self.n_rows
+        while hashes:
+            part = hashes.pop()
+            ordered[stop - len(part) : stop] = part
+            stop -= len(part)
         ordered.sort()
-        if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]][:100]):
+        if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]][:1]):
             return
-        rows = np.flatnonzero(np.concatenate([np.isin(part, repeated) for part in hashes]))[:1000]
+        rows = np.flatnonzero(np.isin(hash_texts(self.ids), repeated))[:1000]
         seen: dict[str, int] = {}
         for row, name in zip(rows.tolist(), self.ids[rows].tolist(), strict=True):
             if seen.setdefault(name, row) != row:

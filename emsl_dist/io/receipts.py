@@ -52,9 +52,9 @@ def receipts_of(target: Location) -> list[Location]:
 def issue(proof: Location) -> None:
     """Write a receipt."""
     try:
-        proof.write(b"", clear_drafts=False)
+        proof.touch()
     except OSError:  # another command may just have removed the folder, which was empty
-        proof.write(b"", clear_drafts=False)
+        proof.touch()
 
 
 def withdraw(proofs: list[Location]) -> None:
