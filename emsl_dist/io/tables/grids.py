@@ -59,7 +59,7 @@ class Grid:
         """Whether each row has something in any of these columns."""
         wanted = np.array(columns, np.int64)[:, None]
         filled = self._filled[np.where(wanted < self.lengths, self.starts + wanted, -1)]
-        return filled.any(axis=0)
+        return np.asarray(filled.any(axis=0))
 
     def reaches(self, column: int) -> np.ndarray:
         """Whether each row has something in this column or after it."""

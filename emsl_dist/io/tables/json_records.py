@@ -26,17 +26,19 @@ def is_json(path: PathLike, sample: str) -> bool:
 
 
 class JsonTable(NamedTable):
-    """A list in a cell stays JSON. Only records that come one a line are streamed."""
+    """`document` is the file's one value, or None if it holds several. A list stays JSON."""
 
     def __init__(self, file: TextFile, sample: str) -> None:
         self.file, self.path = file, file.path
+        self.document: Any = None
         self._records: list[Any] | None = None
         if not re.match(r"\s*\{[^\n]*\}\s*\n\s*\{", sample):  # not one record a line
             self.line_word = "record"
             with file.open() as text, reading(self.path, RecursionError):
                 self._records = list(_values(text.read()))
             if len(self._records) == 1:
-                self._records = _records(self._records[0], self.path)
+                self.document = self._records[0]
+                self._records = _records(self.document, self.path)
         names = list({name: None for _, record in self.records() for name in record})
         self.names = [value_text(name) for name in names]
         self._keys = names
