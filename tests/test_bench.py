@@ -9,6 +9,7 @@ import pytest
 
 from emsl_dist import build_graph
 from emsl_dist.cli.main import main
+from emsl_dist.io.receipts import RECEIPTS
 from emsl_dist.scaling import cost_model, simulation
 from emsl_dist.scaling.cost_model import Run, judge, ladder
 from emsl_dist.scaling.simulation import TurnLinks, run_in_turns, simulate
@@ -93,7 +94,7 @@ def test_the_command(tmp_path, client, capsys, monkeypatch, is_large_enough):
         monkeypatch.setattr(cost_model, "least_rows", lambda threads: 1000)
         monkeypatch.setattr("emsl_dist.scaling.sweep.MOST_CHECKED_ROWS", 10_000)
     assert main(["bench", "--rows", "4000", "-o", f"{tmp_path}/b.json", *options]) == 0
-    assert sorted(os.listdir(tmp_path)) == ["b.json", "b.png"]
+    assert sorted(os.listdir(tmp_path)) == [RECEIPTS, "b.json", "b.png"]
     result, printed = json.loads((tmp_path / "b.json").read_text()), capsys.readouterr().out
     assert [row["workers"] for row in result["simulation"]["by_workers"]] == [1, 2]
     if is_large_enough:
