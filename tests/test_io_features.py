@@ -63,11 +63,11 @@ WITHOUT_IDS = {
     "numbered.csv": lambda p: pd.DataFrame(X).to_csv(p, index=False),
     "bare.csv": lambda p: np.savetxt(p, X, delimiter=","),
     "bare-commas.csv": lambda p: FRAME.to_csv(p, index=False, header=False, sep=";", decimal=","),
+    "named.txt": lambda p: np.savetxt(p, X, header="a b c d e f"),
     "savetxt.txt": lambda p: np.savetxt(p, X),
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*read as the header")
 @pytest.mark.parametrize(
     ("name", "save", "ids"),
     [(*case, IDS) for case in WITH_IDS.items()] + [(*case, None) for case in WITHOUT_IDS.items()],

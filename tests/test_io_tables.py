@@ -127,10 +127,23 @@ def test_further_headers_are_no_samples(save):
         part.to_csv(index=False).encode("utf-8-sig") for part in (FRAME[:5], FRAME[5:])
     )
     assert read(save(first + second)) == (IDS, TEXTS)
+    with pytest.raises(InputError, match="line 7: the header again, in another order"):
+        read(save(first + b"Text,ID\nlate,t5\n"))
     questions, imports = ["Response ID", "Why?"], ['{"ImportId":"a"}', '{"ImportId":"b"}']
     for extra in [questions], [questions, imports]:
         survey = pd.DataFrame([*extra, *FRAME.values], columns=["ResponseId", "Q1"])
         assert read(save(survey.to_csv(index=False)), "Q1", "ResponseId") == (IDS, TEXTS)
+
+
+def test_delimiters_in_doubt(save):
+    values = read_features(save("1,5;2,5\n3,5;-4,25\n")).array
+    np.testing.assert_array_equal(values, [[1.5, 2.5], [3.5, -4.25]])
+    with pytest.raises(InputError, match=r"--delimiter '\|'"):
+        read(save(typed(TEXTS, "|")))
+    with pytest.raises(InputError, match="line 2: more cells"):
+        read(save('"text"\n"1","named by R"\n"2","too"\n'))
+    texts = with_texts(t3='{"said": "a \\"b\\" c"}')
+    assert read(save(typed(texts, "\t"))) == (IDS, texts)
 
 
 def test_units_and_thousands_separators_are_named(save):
@@ -172,6 +185,12 @@ def test_half_an_emoji_spoils_nothing_else(save):
         pd.DataFrame(records, dtype=object),
     ):
         assert read(source) == (IDS, mended)
+
+
+def test_accents_beyond_the_sample_are_utf8(save, monkeypatch):
+    monkeypatch.setattr(text_file, "SAMPLE_BYTES", 30)
+    texts = with_texts(t9="Größe")
+    assert read(save(typed(texts, ","))) == (IDS, texts)
 
 
 def test_a_stray_byte_does_not_garble_a_file(save, monkeypatch):

@@ -20,6 +20,7 @@ from emsl_dist.io.ids import joined, to_numpy
 from emsl_dist.io.numbers import MISSING, to_numbers
 from emsl_dist.io.samples import Layout
 from emsl_dist.io.tables import Header, Table, TextTable, open_table
+from emsl_dist.io.tables.sheets import SheetTable
 from emsl_dist.progress import progress
 
 DTYPE = np.dtype(np.float64)
@@ -71,7 +72,8 @@ def open_text(path: PathLike, request: Request) -> ChunkedFile:
     header, contents, index_at = survey(table, request)
     if not (table.head.index > header.line).any():
         raise InputError(f"{path}: has no rows below its first line. Give a row for each sample.")
-    choice = choose_columns(path, header, contents, request, index_at)
+    name = f"{path}, first visible sheet" if isinstance(table, SheetTable) else path
+    choice = choose_columns(name, header, contents, request, index_at)
     parser = _Parser(table, header, choice.features, request.allow_missing)
     check_array(path, (1, parser.width), DTYPE)
     id_at, ids = choice.id_at, []

@@ -28,7 +28,8 @@ _SPACED_NUMBERS = r"(?i)(\d|nan|na) +[+\-]?(\.?\d\S*|nan|na)\s*$"
 # What lies between delimiters: quoted text, a list, a number with a decimal comma, or other signs.
 _CELL = (
     r'(?m)(?<![^{0}\n ])"(?:[^"]|"")*+("|\Z)|\[[^\[\]\n;\t]*\]'
-    r"|(?<=[;\t])[^,;\t\n]*\d,\d+(?=[;\t\r]|$)|[^\[{0}\r\n ]+|[\[ ]"
+    r"|(?:(?<=[;\t])|^(?=[^;\t\n]*[;\t][^,;\t\n]*\d,\d))"
+    r"[^,;\t\n]*\d,\d+(?=[;\t\r]|$)|[^\[{0}\r\n ]+|[\[ ]"
 )
 _NO_DELIMITER = "\ufdd1"  # a noncharacter
 
@@ -54,6 +55,8 @@ class TextTable(GridTable):
         with file.open() as text:
             records = split_records(text, self.delimiter, self.quoting, wary=self._is_wary)
             rows = {line: cells or [] for line, cells in itertools.islice(records, HEAD_ROWS)}
+        if self.delimiter == " " and sample.startswith("# "):  # before numpy.savetxt's header
+            del rows[1][0]
         self.head = head_of(rows.items())
         self._lengths = {line: len(cells) for line, cells in rows.items()}
 
@@ -64,9 +67,11 @@ class TextTable(GridTable):
         self, header: Header, offset: int, line: int, n_lines: int | None = None
     ) -> Iterator[Grid]:
         """The rows in `n_lines` from `line` on, which starts at the byte `offset`."""
-        # Under a header with no delimiter, commas and semicolons belong to the text.
+        # Under a header with no delimiter, commas and semicolons belong to the text, unless a
+        # program that quotes every text left them bare.
         is_one_column = self._lengths.get(header.line) == 1 and header.named() == [0]
-        delimiter = _NO_DELIMITER if is_one_column else self.delimiter
+        is_split = self.quotes_all_text and max(self._lengths.values()) > 1
+        delimiter = _NO_DELIMITER if is_one_column and not is_split else self.delimiter
         stop = math.inf if n_lines is None else line + n_lines
         n_chars = BLOCK_CHARS * (8 if len(header.names) > 1000 else 1)
         with self.file.open(offset) as text:
@@ -98,6 +103,11 @@ class TextTable(GridTable):
                 f"quotes around a cell that holds {self.delimiter!r}, and join several labels "
                 "with '|'. If the file is written otherwise, pass --delimiter or --quoting."
             )
+
+    def missing_columns(self, what: str, fix: str) -> InputError:
+        if "|" in self.head.iloc[0].sum():
+            fix += " If '|' separates the cells, pass --delimiter '|'."
+        return super().missing_columns(what, fix)
 
     def _rows(
         self, records: Iterable[Record], n_before: int, header: Header

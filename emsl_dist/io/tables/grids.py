@@ -114,20 +114,33 @@ class GridTable(Table):
         If rows `are_numbered`, one that may or may not be a heading is refused.
         """
         last_heading, named = self.last_heading(header), header.named()
-        names = [header.names[column] for column in named]
         for grid in self.grids(header):
             grid = grid[grid.lines > last_heading]
-            if named:  # files that were joined end to end repeat their header
-                suspects = np.flatnonzero(pc.equal(grid.take(named[:1]), names[0]))
-                repeats = [at for at in suspects if grid[at : at + 1].take(named).tolist() == names]
-                if repeats and are_numbered and len(named) == 1:
+            if named and (repeats := self._repeated_headers(grid, header)):
+                if are_numbered and len(named) == 1:
                     raise InputError(
-                        f"{self.place(grid.lines[repeats[0]])}: {names[0]!r} may be a sample or "
-                        "the header again. Remove that line, or rename the column."
+                        f"{self.place(grid.lines[repeats[0]])}: may be a sample or the header "
+                        "again. Remove that line, or rename the column."
                     )
-                grid = grid[np.delete(np.arange(len(grid)), repeats)] if repeats else grid
+                grid = grid[np.delete(np.arange(len(grid)), repeats)]
             self.check_width(grid, header, columns)
             yield grid
+
+    def _repeated_headers(self, grid: Grid, header: Header) -> list[int]:
+        """The rows at which a further file starts, among files that were joined end to end."""
+        named, repeats = header.named(), []
+        names = [header.names[column].lower() for column in named]
+        is_name = pc.is_in(pc.utf8_lower(grid.take(named[:1])), pa.array(names))
+        for at in np.flatnonzero(is_name).tolist():
+            cells = [cell.lower() for cell in grid[at : at + 1].take(named).tolist()]
+            if cells == names:
+                repeats.append(at)
+            elif sorted(cells) == sorted(names):
+                raise InputError(
+                    f"{self.place(grid.lines[at])}: the header again, in another order. Put the "
+                    "columns below it in the same order as those above."
+                )
+        return repeats
 
     def check_width(self, grid: Grid, header: Header, columns: Sequence[int]) -> None:
         """Refuse rows that do not fit the header."""

@@ -92,12 +92,12 @@ def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str
     if '"' not in sample and "\\" not in sample:
         return "standard"
     plain, escaped = ["standard"], ["backslash"] * ("\\" in sample)
+    # Writers double or escape a quotation mark within a cell.
+    is_typed = delimiter == "\t" and re.search(r'[^"\\\s]"[^"\t\r\n]', sample)
     if delimiter == "\t":
-        # Writers quote a cell that has a quotation mark, and double the mark.
-        is_typed = re.search(r'[^"\s]"[^"\t\r\n]', sample)
         plain = ["none", "standard"] if is_typed else ["standard", "none"]
         escaped += ["database"] * ("\\" in sample)
-    if re.search(r'\\"[^",;|\t\r\n]', sample):
+    if not is_typed and re.search(r'\\"[^",;|\t\r\n]', sample):
         likely = escaped + plain
     elif re.search(r"\\N[\t\n]", sample) and "database" in escaped:
         likely = escaped[::-1] + plain
