@@ -106,6 +106,11 @@ def test_typed_rows_may_lack_their_last_cells_and_hold_a_carriage_return(save):
     assert read(path) == (IDS[:4], ["one", "t\rwo", "", "four"])
 
 
+def test_spaces_may_stand_around_quotes(save):
+    path = save('id , text\n"t0" , "two\nlines" \n"t1" ," ,"" ,"\n')
+    assert read(path) == (IDS[:2], ["two\nlines", '," ,'])
+
+
 def test_one_column_keeps_every_row_whole(save, tmp_path):
     texts = ["late; again", "", "yes; no, or maybe", "a; b", "c; d"]
     pd.DataFrame({"text": texts}).to_excel(tmp_path / "t.xlsx", index=False)

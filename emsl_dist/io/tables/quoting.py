@@ -36,6 +36,8 @@ def split_records(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     dialect = {"delimiter": delimiter, "skipinitialspace": True, **QUOTINGS[quoting]}
     has_escapes = "escapechar" in dialect
+    sign = re.escape(delimiter)
+    padding = re.compile(rf'(?<=[^"\\\s{sign}]") +(?=[{sign}\r\n])')  # after a closing quote
     held: list[str] = []
     has_return = False
 
@@ -46,6 +48,8 @@ def split_records(
                 line, has_return = _known_escapes(line, delimiter, quoting), True
             if "\r" in line and "\r" in (body := line.rstrip("\r\n")):
                 line, has_return = body.replace("\r", _RETURN) + line[len(body) :], True
+            if '" ' in line:
+                line = padding.sub("", line)
             held.append(line)
             yield line
 
