@@ -1,6 +1,5 @@
 """Two commands that embed into one output."""
 
-import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -65,10 +64,10 @@ def test_a_command_whose_batches_were_taken_leaves_the_other_s_array(tmp_path):
     np.testing.assert_array_equal(zarr.open_array(path, mode="r")[:], FEATURES[:2])
 
 
-@pytest.mark.parametrize("step", range(7))
-def test_without_locks_the_loser_leaves_the_winners_array_whole(monkeypatch, step):
+@pytest.mark.parametrize("step", [0, 1, 3, 6])
+def test_on_s3_the_loser_leaves_the_winners_array_whole(s3, monkeypatch, step):
     """The rival does all its work before this step of the first: its commit, or a file's copy."""
-    path, steps = f"memory://{uuid.uuid4().hex}/x.zarr", iter(range(100))
+    path, steps = f"s3://data/race-{step}/x.zarr", iter(range(100))
     first = started(path, range(4))
 
     def raced(function):
@@ -86,3 +85,4 @@ def test_without_locks_the_loser_leaves_the_winners_array_whole(monkeypatch, ste
         finish(first, [0, 1, 2, 3])
     np.testing.assert_array_equal(zarr.open_array(path, mode="r")[:], FEATURES[::-1])
     np.testing.assert_array_equal(Samples.read(path).ids, IDS[::-1])
+    assert not s3.files.find(f"{path}.partial")

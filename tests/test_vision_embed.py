@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import uuid
 import zipfile
 from pathlib import Path
 
@@ -194,11 +193,14 @@ def test_other_files_are_never_overwritten(folder):
             EmbedJob(folder, taken, "pixels")
 
 
-def test_urls(folder):
-    root = f"memory://{uuid.uuid4().hex}"
-    fsspec.filesystem("memory").put(f"{folder}/", f"{root}/images", recursive=True)
-    EmbedJob(f"{root}/images", f"{root}/f.zarr", "pixels").run()
+@pytest.mark.parametrize("root", ["memory://embedding", "s3://data/embedding"])
+def test_urls(folder, s3, root, embedded):
+    files = fsspec.url_to_fs(root)[0]
+    files.put(f"{folder}/", f"{root}/images", recursive=True)
+    for _ in range(2):
+        EmbedJob(f"{root}/images", f"{root}/f.zarr", "pixels").run()
     np.testing.assert_array_equal(saved(f"{root}/f.zarr"), EXPECTED)
+    assert len(embedded) == 40
 
 
 def test_pixels_imports_no_torch(folder, tmp_path):

@@ -238,6 +238,19 @@ def test_deep_pictures_keep_their_detail(kind, offset, marker):
     assert len(np.unique(shown)) > 128 and np.corrcoef(shown, SCENE[is_scene])[0, 1] > 0.999
 
 
+def test_a_png_of_16_bit_colour_keeps_its_detail():
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    colours = np.dstack([SCENE, SCENE.T, SCENE[::-1]]) + 30_000
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours)
+    parts = b"IHDR" + struct.pack(">IIBBxxx", 40, 40, 16, 2), b"IDAT" + zlib.compress(rows), b"IEND"
+    shown = np.asarray(decode(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))))
+    assert np.corrcoef(shown.ravel(), colours.ravel())[0, 1] > 0.999
+
+
 def test_a_dim_picture_of_8_bits_stays_dim_in_any_type():
     for pixels in (GREY // 8, (GREY // 8).astype(np.int32), GREY // 8 / np.float32(255)):
         np.testing.assert_array_equal(decode(encoded(pixels, "TIFF")), GREY // 8)

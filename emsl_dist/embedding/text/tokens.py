@@ -72,7 +72,8 @@ def _own_tokenizer(model: SentenceTransformer) -> Any:
     module: Any = model[0]
     while isinstance(module, Router):
         route = "text" if "text" in module.sub_modules else module.default_route
-        module = module.sub_modules[route or next(iter(module.sub_modules))][0]
+        steps: Any = module.sub_modules[route or next(iter(module.sub_modules))]
+        module = steps[0]
     tokenizer = getattr(module, "tokenizer", None)
     if isinstance(tokenizer, Tokenizer):  # A static model's, whose settings must stay as they are.
         return PreTrainedTokenizerFast(tokenizer_object=copy.deepcopy(tokenizer))

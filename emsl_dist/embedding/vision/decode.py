@@ -1,17 +1,19 @@
 """Turn one image file or pixel array into an 8-bit grey or RGB picture, with black as 0."""
 
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from emsl_dist.embedding.vision.contrast import to_brightness
+from emsl_dist.embedding.vision.contrast import keep_detail, to_brightness
 from emsl_dist.embedding.vision.dicom import brightness_of, is_dicom, read_dataset
 
 # Raise this when any file comes to be decoded otherwise, so that stored rows are not reused.
 DECODING = 2
 MAX_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_OTHER_BYTE_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 _SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
 
 
@@ -38,7 +40,12 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
     check_size(image.height, image.width)
     if least_side:
         image.draft(None, (least_side, least_side))
+    low_bytes = _low_bytes(image, data)
     ImageOps.exif_transpose(image, in_place=True)
+    if low_bytes is not None:
+        colours, stretched = keep_detail((256.0 * np.asarray(image) + low_bytes) / 65_535)
+        if stretched:
+            return _from_brightness(colours, stretched)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep grey at 255, which leaves a white page.
         return from_pixels(np.asarray(image))
@@ -88,6 +95,24 @@ def _seek_only_page(image: Image.Image) -> None:
     if len(pages) > 1:
         raise ValueError(f"it holds {len(pages)} pages; save one file for each")
     image.seek(pages[0] if pages else 0)
+
+
+def _low_bytes(image: Any, data: bytes) -> np.ndarray | None:
+    """Pillow keeps the high bytes of 16-bit colour. The other byte order gives it the low ones."""
+    modes = {
+        tile.args if isinstance(tile.args, str) else str(tile.args[0])
+        for tile in image.tile
+        if tile.args
+    }
+    if len(modes) != 1 or (other := _OTHER_BYTE_ORDER.get(modes.pop())) is None:
+        return None
+    again: Any = Image.open(BytesIO(data), formats=FORMATS)
+    again.seek(image.tell())
+    again.tile = [
+        tile._replace(args=other if isinstance(tile.args, str) else (other, *tile.args[1:]))
+        for tile in again.tile
+    ]
+    return np.asarray(ImageOps.exif_transpose(again))
 
 
 def _opaque(image: Image.Image) -> Image.Image:

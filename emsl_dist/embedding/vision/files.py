@@ -180,8 +180,10 @@ def _tar_members(stream: Any, is_compressed: bool) -> Iterator[_Member]:
         for entry in archive:
             # tar stores a second name of a file as a link to the first.
             member = _link_target(archive, entry) if entry.islnk() or entry.issym() else entry
+            if member is None or not member.isfile():
+                continue
             content: Any = partial(archive.extractfile, member)
-            if member is not None and member.isfile() and is_image(entry.name, content):
+            if is_image(entry.name, content):
                 is_read = is_compressed and member is entry and member.size <= MAX_FILE_BYTES
                 checksum = digest(content().read()) if is_read else None
                 yield str(PurePosixPath(entry.name)), member.size, member.offset_data, checksum

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,13 @@ from PIL import Image
 from emsl_dist.embedding.batches import digest
 from emsl_dist.embedding.listing import version_of
 from emsl_dist.embedding.vision.decode import decode
+from emsl_dist.embedding.vision.files import MAX_FILE_BYTES
 from emsl_dist.embedding.vision.source import ImageSource, keep_open, open_binary
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import filesystem, locate
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX, parquet_parts
-from emsl_dist.io.samples import wants_row_numbers
+from emsl_dist.io.samples import Layout, wants_row_numbers
 from emsl_dist.io.tables import ID_NAMES, Header, open_table, reading, some
 
 _ROWS_AT_ONCE = 16
@@ -75,8 +76,10 @@ class ParquetImages(ImageSource):
         if not path or "://" in path:
             raise ValueError("its cell holds no image")
         is_absolute = path.startswith("/") and "://" not in group.url
-        with open_binary(path if is_absolute else f"{group.url.rpartition('/')[0]}/{path}") as file:
-            return file.read()
+        fs, inner = filesystem(path if is_absolute else f"{group.url.rpartition('/')[0]}/{path}")
+        if not fs.isfile(inner) or fs.size(inner) > MAX_FILE_BYTES:
+            raise ValueError(f"its cell names {path}, which is missing or too large")
+        return fs.cat_file(inner)
 
 
 class _Cells:
@@ -94,7 +97,7 @@ class _Cells:
         )
         self.first, self.loaded = 0, pa.nulls(0)
 
-    def __getitem__(self, row: int) -> dict[str, bytes | str | None] | bytes | None:
+    def __getitem__(self, row: int) -> Any:
         if row < self.first:
             self._rewind()
         while row >= self.first + len(self.loaded):
@@ -143,6 +146,6 @@ def _read_ids(path: str, images: list[str], id_column: str | None) -> list[str] 
         at = table.find_index(header)
     if at is None:
         return None
-    ids = [name for frame in table.samples(header, [at]) for name in frame[at].tolist()]
+    ids = [name for frame in Layout(table, header, at).frames([at]) for name in frame[at].tolist()]
     check_ids(np.array(ids, TEXT), path)
     return ids
