@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks.faults.commands import COMMANDS
+from benchmarks.faults.commands import COMMANDS, Command
 from benchmarks.faults.journal import Journal, Stalls
 from benchmarks.faults.rig import CLUSTER_FAULTS, FAULTS, S3_FAULTS, Outcome, Rig, Strike
 from benchmarks.report import print_table
@@ -36,20 +36,25 @@ _KINDS = {
     "lost reply and rival": ("commit",),
 }
 _ANYWHERE = ("file", "file", "file", "exchange")
-_IN_A_PROJECT = (*_ANYWHERE, "sql", "sql", "sql")
+_IN_A_PROJECT = ("file", "outer file", "sql")
 Results = list[tuple[Strike, Outcome]]
+
+
+def can_befall(fault: str, command: Command) -> bool:
+    if fault in CLUSTER_FAULTS:
+        return command.has_cluster
+    needs = {
+        "lost S3 replies": command.writes_remotely,
+        "lost reply and rival": command.has_commits,
+    }
+    return fault not in S3_FAULTS or (command.has_urls and needs.get(fault, True))
 
 
 def plan(commands: list[str], faults: list[str], count: int, seed: int) -> list[Strike]:
     """Every pair of a command and a fault that can befall it, in turn."""
     rng = random.Random(seed)
     pairs = [
-        (name, fault)
-        for name in commands
-        for fault in faults
-        if (COMMANDS[name].has_cluster or fault not in CLUSTER_FAULTS)
-        and (COMMANDS[name].has_urls or fault not in S3_FAULTS)
-        and (COMMANDS[name].has_commits or fault != "lost reply and rival")
+        (name, fault) for name in commands for fault in faults if can_befall(fault, COMMANDS[name])
     ]
     rng.shuffle(pairs)
     strikes = []

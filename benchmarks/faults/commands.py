@@ -24,6 +24,7 @@ class Command(NamedTuple):
     line: str  # `{i}` is the folder of inputs, and `{o}` that of everything written
     has_cluster: bool = True
     has_urls: bool = True
+    writes_remotely: bool = True  # if it has URLs
     starts_with: str = ""  # a store or a project, which is copied from the inputs to `{o}`
     rival: str = ""  # other work that a second writer does; by default it does the same
     commutes: bool = True  # the answer is the same whichever of the two comes first
@@ -76,7 +77,7 @@ COMMANDS = {
         "deep {i}/few.npy {i}/few.csv -o {o}/p.csv --steps 6 --rounds 1 --batch-size 8",
         has_urls=False,
     ),
-    "init": _on_project("init", "{i}/table.csv", starts_with=""),
+    "init": _on_project("init", "{i}/table.csv --blocks 3", starts_with=""),
     "init images": _on_project("init", "{i}/few.npy --model pixels", starts_with=""),
     "import": _on_project(
         "import",
@@ -88,13 +89,15 @@ COMMANDS = {
     "labels": _on_project("labels", "-o {o}/now.csv", has_cluster=False, has_urls=False),
     "add to project": _on_project("add", "{i}/new.csv"),
     "propagate project": _on_project("propagate", "-o {o}/p.csv"),
-    "suggest project": _on_project("suggest", "-n 5 -o {o}/ask.csv"),
+    "suggest project": _on_project("suggest", "-n 5 -o {o}/ask.csv", writes_remotely=False),
     "review project": _on_project("review", "-o {o}/review.html"),
     "audit project": _on_project("audit", "-n 100 -o {o}/audit.csv"),
     "certify project": _on_project(
         "certify",
         "{i}/audited/audit.csv --precision 0.7 -o {o}/c.csv",
         starts_with=f"audited/{PROJECT}",
+        has_cluster=False,
+        writes_remotely=False,
     ),
 }
 

@@ -22,9 +22,16 @@ from distributed.core import Status
 from emsl_dist.cli.main import main
 from emsl_dist.runtime.post import Post
 
-# Any process touches an output, a worker touches any file, the workers exchange, a statement or a
-# row goes to SQLite, S3 is asked, S3 has applied a write, S3 has applied a conditional write.
-KINDS = ("file", "task", "exchange", "sql", "request", "write", "commit")
+KINDS = (
+    "file",  # any process touches an output
+    "outer file",  # the same, outside a project's graph and checkpoints, which take most such steps
+    "task",  # a worker touches any file
+    "exchange",  # the workers exchange
+    "sql",  # a statement or a row goes to SQLite
+    "request",  # S3 is asked
+    "write",  # S3 has applied a write
+    "commit",  # S3 has applied a conditional write to a pointer
+)
 PAUSE, RETIRE = signal.SIGUSR1, signal.SIGUSR2
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate")
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -66,6 +73,8 @@ class Steps(NamedTuple):
             if event in _FILE_EVENTS and (path := str(args[0])).startswith((inputs, outputs)):
                 if path.startswith(outputs):
                     self.take("file")
+                    if "/graph.zarr/" not in path and ".checkpoint" not in path:
+                        self.take("outer file")
                 if is_worker:
                     self.take("task")
 

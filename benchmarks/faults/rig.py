@@ -37,7 +37,7 @@ S3_FAULTS = ("S3 errors", "lost S3 replies", "lost reply and rival")
 FAULTS = (*CLUSTER_FAULTS, *DRIVER_FAULTS, "full disk", *S3_FAULTS, "racing writer")
 HANG_SECONDS = 240
 _N_WORKERS = 3
-_RIVAL_SECONDS = 30  # for which a reply is held back while a rival works
+_WAITING = "Waiting for another command"
 _RECOVERY = re.compile("Lost a worker|Going on without|Resuming|Using the graph|done already")
 _SETTINGS = {
     "DASK_EMSL__WORKER_TIMEOUT": "4s",
@@ -283,7 +283,7 @@ class _Run(ExitStack):
                     self.s3.n_to_lose = rng.choice([0, 1, 4])
                 else:
                     drivers.append(self.launch(is_rival=True))
-                    multiprocessing.connection.wait([drivers[1].sentinel], _RIVAL_SECONDS)
+                    _wait_for(lambda: _status(drivers[1]) is not None or _WAITING in self.log())
                 mending.callback(setattr, self.s3, "n_to_lose", 0)
             else:
                 drivers.append(self.launch(is_rival=True))
