@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from emsl_dist.estimators.learner import ActiveLearner
     from emsl_dist.estimators.lgc import LGC
     from emsl_dist.graph.graph import Graph
+    from emsl_dist.project.project import Project
     from emsl_dist.steps.build import build_graph
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "EMS1LClustering",
     "Graph",
     "InputError",
+    "Project",
     "StoreError",
     "UnreachedWarning",
     "__version__",
@@ -39,6 +41,7 @@ _HOMES = {
     "AutoLabeller": "estimators.auto",
     "EMS1LClustering": "estimators.clustering",
     "Graph": "graph.graph",
+    "Project": "project.project",
     "build_graph": "steps.build",
 }
 

@@ -1,29 +1,39 @@
-"""`emsl add`: put new samples into a stored graph."""
+"""`emsl add`: put new samples into a project or a stored graph."""
 
 import argparse
 import logging
 
-from emsl_dist.cli.feature_options import add_features_argument, features_from_args
+from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster
+from emsl_dist.cli.projects import FEATURE_OPTIONS, add_new_data, project_at
 
 logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("add", help="add new samples to a graph store")
-    parser.add_argument("store", metavar="STORE")
-    add_features_argument(parser, "NEW_FEATURES")
+    parser = commands.add_parser("add", help="add new samples to a project or a graph store")
+    add_new_data(parser)
     parser.add_argument(
         "--keep",
         type=int,
         metavar="N",
-        help="earlier versions that stay readable for jobs that have them open (default: 2)",
+        help="a store's earlier versions that stay readable for running jobs (default: 2)",
     )
     add_cluster_options(parser)
     parser.set_defaults(handler=_add)
 
 
 def _add(args: argparse.Namespace) -> None:
+    project = project_at(args.store, args, ["keep", *FEATURE_OPTIONS])
+    if project is None:
+        _add_to_store(args)
+    elif n_new := project.append(args.features):
+        logger.info("Added %s samples. Run `emsl propagate` to label them.", f"{n_new:,}")
+    else:
+        logger.info("The project has all these samples already.")
+
+
+def _add_to_store(args: argparse.Namespace) -> None:
     from emsl_dist.graph.append import KEPT_VERSIONS, append_rows, check_appendable
     from emsl_dist.graph.graph import Graph
     from emsl_dist.store.graph_store import GraphStore

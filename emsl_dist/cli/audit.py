@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from typing import TYPE_CHECKING
 
 from emsl_dist.cli.evaluate import (
     add_predictions_argument,
@@ -10,8 +11,12 @@ from emsl_dist.cli.evaluate import (
     predictions_from_args,
 )
 from emsl_dist.cli.label_options import add_label_options
-from emsl_dist.cli.options import Commands, add_output, positive_int
+from emsl_dist.cli.options import Commands, add_cluster_options, add_output, positive_int
+from emsl_dist.cli.projects import label_reading, project_at, require
 from emsl_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from emsl_dist.project.audit import Certification
 
 logger = logging.getLogger("emsl_dist")
 
@@ -29,6 +34,7 @@ def register(commands: Commands) -> None:
     audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
     add_label_options(audit)
+    add_cluster_options(audit)
     audit.set_defaults(handler=_audit)
 
     certify = commands.add_parser(
@@ -38,7 +44,12 @@ def register(commands: Commands) -> None:
         "have the precision asked for, with 95 % confidence.",
     )
     add_predictions_argument(certify)
-    certify.add_argument("audit", metavar="AUDIT", help="the table of `emsl audit`, filled in")
+    certify.add_argument(
+        "audit",
+        metavar="AUDIT",
+        nargs="?",
+        help="the table of `emsl audit`, filled in; a project may have its answers already",
+    )
     certify.add_argument(
         "--precision",
         type=float,
@@ -51,7 +62,8 @@ def register(commands: Commands) -> None:
     certify.add_argument(
         "--reuse",
         action="store_true",
-        help="use an audit that was drawn for other predictions of the same samples",
+        help="use an audit that was drawn for other predictions of the same samples; in a project, "
+        "certify the audited fit although it is stale",
     )
     certify.add_argument(
         "--random-sample",
@@ -91,20 +103,37 @@ def _audit(args: argparse.Namespace) -> None:
         raise InputError("An audit is drawn from all the predictions. Drop --only.")
     if args.group_column and not args.groups:
         raise InputError("--group-column names a column of --groups TABLE. Give that table too.")
-    check_writable(args.output, [*prediction_inputs(args), args.groups])
-    origin = predictions_from_args(args)
-    groups = read_audit_groups(origin, args.groups, required=True) if args.groups else None
-    rows = write_audit(origin, args.output, args.n, args.seed, groups)
+    if project := project_at(args.predictions, args, ["given", "none_given"]):
+        drawing = {"seed": args.seed, "groups": args.groups} | label_reading(args)
+        n_drawn = project.write_audit(args.output, args.n, **drawing)
+    else:
+        check_writable(args.output, [*prediction_inputs(args), args.groups])
+        origin = predictions_from_args(args)
+        groups = read_audit_groups(origin, args.groups, required=True) if args.groups else None
+        n_drawn = len(write_audit(origin, args.output, args.n, args.seed, groups))
     logger.info(
-        "Drew %s of %s samples; wrote %s. Fill in its labels from the top, without looking at the "
+        "Drew %s samples; wrote %s. Fill in its labels from the top, without looking at the "
         "predictions, and pass it to `emsl certify`.",
-        f"{len(rows):,}",
-        f"{origin.table.n_rows - len(origin.given):,}",
+        f"{n_drawn:,}",
         args.output,
     )
 
 
 def _certify(args: argparse.Namespace) -> None:
+    for_files = ["given", "none_given", "random_sample", "groups"]
+    if project := project_at(args.predictions, args, for_files):
+        options = {name: getattr(args, name) for name in ("sensitivity", "best_f1", "reuse")}
+        options |= label_reading(args)
+        result = project.write_certified(args.output, args.audit, args.precision, **options)
+    else:
+        require(args.audit, "AUDIT", args.predictions)
+        result = _certify_files(args)
+    if args.output:
+        logger.info("Wrote %s", args.output)
+    print(json.dumps(result.figures, indent=1) if args.json else "\n".join(result.lines))
+
+
+def _certify_files(args: argparse.Namespace) -> "Certification":
     from emsl_dist.checking.evaluation.audit import AuditRecord
     from emsl_dist.io.records import check_predictions_output
     from emsl_dist.project.audit import check_settings, write_certified
@@ -127,5 +156,4 @@ def _certify(args: argparse.Namespace) -> None:
     )
     if args.output:
         write_certified(origin.table, result, args.output, origin.given, origin.record)
-        logger.info("Wrote %s", args.output)
-    print(json.dumps(result.figures, indent=1) if args.json else "\n".join(result.lines))
+    return result

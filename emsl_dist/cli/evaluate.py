@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from emsl_dist.cli.label_options import add_label_options, label_options_from_args
 from emsl_dist.cli.options import Commands
+from emsl_dist.cli.projects import label_reading, project_at
 
 if TYPE_CHECKING:
     from emsl_dist.checking.origin import Origin
@@ -48,7 +49,9 @@ def register(commands: Commands) -> None:
 
 
 def add_predictions_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="a table of predictions")
+    parser.add_argument(
+        "predictions", metavar="PROJECT|PREDICTIONS", help="a project, or a table of predictions"
+    )
     given = parser.add_mutually_exclusive_group()
     given.add_argument(
         "--given",
@@ -91,9 +94,15 @@ def _evaluate(args: argparse.Namespace) -> None:
         from emsl_dist.embedding.vision.pictures import image_finder
 
         find_images = image_finder(args.images)
-    evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)
+    store = args.store
+    if project := project_at(args.predictions, args, ["given", "none_given", "images", "store"]):
+        evaluation = project.evaluate(args.truth, args.bootstrap, args.seed, **label_reading(args))
+        if args.report:
+            store, find_images = project.graph.store.root.url, project.image_finder()
+    else:
+        evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)
     if args.report:
-        write_report(args.report, evaluation, args.store, find_images)
+        write_report(args.report, evaluation, store, find_images)
         logger.info("Wrote %s", args.report)
     figures = evaluation.figures()
     print(json.dumps(figures, indent=1) if args.json else "\n".join(evaluation.lines()))

@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from emsl_dist.store.graph_store import GraphStore
 
 
-def add_features_argument(parser: argparse.ArgumentParser, metavar: str = "FEATURES") -> None:
+def add_features_argument(
+    parser: argparse.ArgumentParser, metavar: str = "FEATURES", preface: str = ""
+) -> None:
     parser.add_argument(
-        "features", metavar=metavar, help=".npy, sparse .npz, a zarr array, Parquet or CSV"
+        "features",
+        metavar=metavar,
+        help=f"{preface}.npy, sparse .npz, a zarr array, Parquet or CSV",
     )
     group = parser.add_argument_group("reading features")
     group.add_argument(

@@ -24,7 +24,7 @@ def register(commands: Commands) -> None:
     parser.set_defaults(handler=_graph)
 
 
-def add_graph_options(parser: argparse.ArgumentParser) -> None:
+def add_graph_options(parser: argparse.ArgumentParser, can_overwrite: bool = True) -> None:
     group = parser.add_argument_group("the graph")
     group.add_argument("-k", "--neighbors", type=positive_int, default=10, help="default: 10")
     group.add_argument("--metric", choices=("auto", "cosine", "euclidean"), default="auto")
@@ -38,7 +38,8 @@ def add_graph_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--knn", choices=("auto", "nndescent", "exact"), default="auto")
     group.add_argument("--blocks", type=positive_int, help="default: what suits the workers")
     group.add_argument("--seed", type=int, default=0)
-    group.add_argument("--overwrite", action="store_true", help="replace an existing store")
+    if can_overwrite:
+        group.add_argument("--overwrite", action="store_true", help="replace an existing store")
 
 
 def graph_settings(args: argparse.Namespace) -> GraphSettings:

@@ -1,37 +1,51 @@
-"""The arguments of `emsl run` and `emsl propagate`, which give a label for every sample."""
+"""`emsl run` and `emsl propagate`, which give a label for every sample."""
 
 import argparse
+import logging
 from contextlib import suppress
+from typing import Any
 
-from emsl_dist.cli.feature_options import add_features_argument
-from emsl_dist.cli.graph import add_graph_options
-from emsl_dist.cli.label_options import add_group_options, add_label_options
+from emsl_dist.cli.feature_options import add_features_argument, features_from_args
+from emsl_dist.cli.graph import add_graph_options, graph_settings
+from emsl_dist.cli.label_options import (
+    add_group_options,
+    add_label_options,
+    label_options_from_args,
+)
 from emsl_dist.cli.options import (
     Commands,
     add_cluster_options,
     add_output,
     add_solution,
-    deferred,
 )
-from emsl_dist.cli.prediction_options import add_prediction_options
+from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
+from emsl_dist.cli.projects import connect, project_at, refuse_labels, require
+from emsl_dist.errors import InputError
+
+logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
     run = commands.add_parser("run", help="label every sample: graph, then propagate")
     add_features_argument(run)
+    run.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
     _add_labelling_arguments(run)
     run.add_argument("--store", help="keep the graph here, for suggest, predict and propagate")
     add_graph_options(run)
-    run.set_defaults(handler=deferred("emsl_dist.cli.handlers.label:run"))
+    run.set_defaults(handler=_run)
 
-    propagate = commands.add_parser("propagate", help="label every sample of a stored graph")
-    propagate.add_argument("store", metavar="STORE")
+    propagate = commands.add_parser(
+        "propagate", help="label every sample of a project or a stored graph"
+    )
+    propagate.add_argument("store", metavar="PROJECT|STORE")
+    propagate.add_argument(
+        "labels", metavar="LABELS", nargs="*", help="for a store: tables of id,label"
+    )
     _add_labelling_arguments(propagate)
-    propagate.set_defaults(handler=deferred("emsl_dist.cli.handlers.label:propagate"))
+    propagate.set_defaults(handler=_propagate)
 
 
 def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
     add_output(parser)
     parser.add_argument(
         "--method",
@@ -58,7 +72,11 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CLASS=SHARE",
         help="a class's share of all samples, if you know it; repeat for every class",
     )
-    parser.add_argument("--restart", action="store_true", help="discard an interrupted fit")
+    parser.add_argument(
+        "--restart",
+        action="store_true",
+        help="discard an interrupted fit, or a project's current one",
+    )
     add_group_options(parser)
     add_solution(parser)
     add_prediction_options(parser)
@@ -71,3 +89,49 @@ def _named_share(text: str) -> tuple[str, float]:
     with suppress(ValueError):
         return name, float(share)
     raise argparse.ArgumentTypeError(f"must look like cat=0.3, not {text!r}")
+
+
+def _run(args: argparse.Namespace) -> None:
+    from emsl_dist.project import fit
+
+    settings, (reading, options, destination) = graph_settings(args), _for_files(args)
+    store = args.store, args.overwrite
+    fit.run(
+        features_from_args(args),
+        settings,
+        *store,
+        args.labels,
+        reading,
+        options,
+        destination,
+        connect(args),
+    )
+    logger.info("Wrote %s", args.output)
+
+
+def _propagate(args: argparse.Namespace) -> None:
+    from emsl_dist.project import fit
+
+    if project := project_at(args.store, args):
+        refuse_labels(args.store, args)
+        if args.solution != "latest":
+            raise InputError("A project keeps its latest fit. Leave --solution out.")
+        layout = {"top": args.top, "keep_integers": args.keep_integers}
+        project.write_predictions(args.output, restart=args.restart, **layout, **_fitting(args))
+    else:
+        require(args.labels, "LABELS", args.store)
+        fit.propagate(args.store, args.labels, *_for_files(args), connect(args))
+    logger.info("Wrote %s", args.output)
+
+
+def _fitting(args: argparse.Namespace) -> dict[str, Any]:
+    options = {name: getattr(args, name) for name in ("method", "sensitivity", "reject_novel")}
+    return options | {"class_prior": dict(args.class_prior) if args.class_prior else None}
+
+
+def _for_files(args: argparse.Namespace) -> tuple[Any, Any, Any]:
+    """How to read the labels, how to fit, and where the result goes."""
+    from emsl_dist.project.fit import Destination, FitOptions
+
+    destination = Destination(args.output, layout_from_args(args), args.solution, args.restart)
+    return label_options_from_args(args), FitOptions(**_fitting(args)), destination

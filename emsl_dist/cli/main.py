@@ -6,12 +6,16 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from emsl_dist.cli.failures import explain, signals_interrupt
+from emsl_dist.cli.table_options import add_table_options, table_format
 from emsl_dist.version import __version__
 
 COMMAND_MODULES = (
     "demo",
+    "init",
+    "answers",
     "embed",
     "label",
     "graph",
@@ -27,8 +31,25 @@ COMMAND_MODULES = (
     "bench",
     "jobs",
 )
+_READ_NO_TABLE = ("demo", "labels", "info", "bench", "submit", "status", "cancel")
 
 logger = logging.getLogger("emsl_dist")
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Lets options stand between paths, as in `emsl certify PROJECT -o OUT AUDIT`."""
+
+    _is_parsing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        may_be_absent = any(a.nargs in ("?", "*") for a in self._get_positional_actions())
+        if self._is_parsing or not may_be_absent:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True  # the intermixed parser calls this method in turn
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,9 +58,14 @@ def build_parser() -> argparse.ArgumentParser:
         prog="emsl", description="Label many samples from a few, on a laptop or a Dask cluster."
     )
     parser.add_argument("--version", action="version", version=f"emsl {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser
+    )
     for name in COMMAND_MODULES:
         importlib.import_module(f"emsl_dist.cli.{name}").register(commands)
+    for name, command in commands.choices.items():
+        if name not in _READ_NO_TABLE:
+            add_table_options(command)
     return parser
 
 
@@ -53,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings(), signals_interrupt():
+        with warnings.catch_warnings(), signals_interrupt(), table_format(args):
             warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
             return args.handler(args) or 0
     except (Exception, KeyboardInterrupt) as error:

@@ -1,16 +1,19 @@
 """`emsl predict`: label samples that are not in the graph."""
 
 import argparse
+import logging
 
-from emsl_dist.cli.feature_options import add_features_argument, features_from_args
-from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution, cluster
+from emsl_dist.cli.feature_options import features_from_args
+from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution
 from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
+from emsl_dist.cli.projects import FEATURE_OPTIONS, add_new_data, connect, project_at
+
+logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("predict", help="label new samples from a propagated store")
-    parser.add_argument("store", metavar="STORE")
-    add_features_argument(parser, "NEW_FEATURES")
+    parser = commands.add_parser("predict", help="label new samples without adding them")
+    add_new_data(parser)
     add_output(parser)
     add_solution(parser)
     add_prediction_options(parser)
@@ -19,22 +22,15 @@ def register(commands: Commands) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from emsl_dist.graph.compatibility import check_compatible
-    from emsl_dist.io.files import check_output
-    from emsl_dist.io.output import write_table
-    from emsl_dist.prediction import predict_columns
-    from emsl_dist.runtime.preflight import preflight
-    from emsl_dist.steps.write import _layout_for
+    from emsl_dist.project.predict import predict
     from emsl_dist.store.graph_store import GraphStore
-    from emsl_dist.store.solution import Solution
 
-    store = GraphStore.open(args.store)
-    source, ids = features_from_args(args, like=store)
-    check_compatible(store, source)
-    solution = Solution.open(store, args.solution)
-    check_output(args.output, [args.features])
-    with cluster(args) as client:
-        if client:
-            preflight(client, [solution.manifest])
-        layout = _layout_for(layout_from_args(args, ids), solution.top)
-        write_table(args.output, predict_columns(store, solution, source, ids, client, layout))
+    if project := project_at(args.store, args, FEATURE_OPTIONS):
+        project.write_predicted(
+            args.features, args.output, top=args.top, keep_integers=args.keep_integers
+        )
+    else:
+        store, layout = GraphStore.open(args.store), layout_from_args(args)
+        features = features_from_args(args, like=store)
+        predict(store, args.solution, features, args.output, layout, connect(args))
+    logger.info("Wrote %s", args.output)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from emsl_dist.cli.options import positive_int
 
 if TYPE_CHECKING:
-    from emsl_dist.io.predictions import Layout
+    from emsl_dist.project.layout import TableLayout
 
 
 def add_prediction_options(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +26,7 @@ def add_prediction_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def layout_from_args(args: argparse.Namespace, ids: Any) -> Layout:
-    """`ids` are those of all the samples to be written, or None for row numbers."""
-    from emsl_dist.io.ids import are_integers
-    from emsl_dist.io.predictions import Layout
+def layout_from_args(args: argparse.Namespace) -> TableLayout:
+    from emsl_dist.project.layout import TableLayout
 
-    integer_ids = args.keep_integers and (ids is None or are_integers(ids))
-    return Layout(args.top, integer_ids, args.keep_integers)
+    return TableLayout(args.top, args.keep_integers)

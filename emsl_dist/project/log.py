@@ -59,7 +59,9 @@ class Transaction:
         return next(map(_entry, self._connection.execute(query, (kind,)).fetchall()), None)
 
     def last_number(self) -> int:
-        return self._connection.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()[0]
+        return self._connection.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()[
+            0
+        ]
 
     def append(self, entries: Iterable[Entry]) -> None:
         now, login = datetime.now(UTC).isoformat(timespec="seconds"), None

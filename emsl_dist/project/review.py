@@ -1,30 +1,34 @@
 """Fit as `emsl propagate` does, and judge the result by labels that are held out."""
 
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from distributed import Client
 
 from emsl_dist.checking.evaluation.summary import aligned
 from emsl_dist.checking.review import Review, review_fit
-from emsl_dist.checking.review.doubts import write_doubtful
+from emsl_dist.checking.review.doubts import doubtful_columns
+from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import PathLike, atomic_output
+from emsl_dist.io.files import PathLike, atomic_output, check_output, locate
 from emsl_dist.io.ids import find_rows
+from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.labels import Labels
+from emsl_dist.io.output import write_table
 from emsl_dist.io.tables import open_table
 from emsl_dist.io.texts import read_texts, stream_texts, text_layout
+from emsl_dist.project.connection import Connect
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 
 if TYPE_CHECKING:
     from emsl_dist.checking.evaluation.pages import FindImages
     from emsl_dist.checking.review.page import FindTexts
-
-__all__ = ["review", "review_lines", "text_finder", "write_doubtful", "write_review_page"]
 
 _LISTED = 5
 _CHECKED_IDS = 100_000
@@ -50,6 +54,44 @@ def review(
         if caution != result.report.caution:  # the fit has said that
             logger.warning("warning: %s", caution)
     return figures
+
+
+def review_files(
+    store_path: str,
+    label_paths: Sequence[str],
+    reading: LabelOptions,
+    connect: Connect,
+    *,
+    page: str | None = None,
+    doubtful: str | None = None,
+    images: Sequence[str] = (),
+    texts: tuple[str, str | None] | None = None,
+) -> Review:
+    """Return the review of a stored graph, and write it. `texts` is a table and its column."""
+    check_outputs(page, doubtful, [*label_paths, *reading.only, texts and texts[0], *images])
+    if (images or texts) and not page:
+        raise InputError("--images and --texts are shown on the page: add -o review.html.")
+    store = GraphStore.open(store_path)
+    find_images = image_finder(images) if images else None
+    find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
+    reading = options_for_store(reading, store)
+    labels, seeds = read_seeds(label_paths, StoredIds.of(store), store.n_rows, reading)
+    with connect() as client:
+        figures = review(store, labels, seeds.groups, client, ", ".join(label_paths))
+    if doubtful:
+        write_table(doubtful, doubtful_columns(figures.doubtful))
+        logger.info("Wrote %s", doubtful)
+    if page:
+        write_review_page(page, store_path, figures, find_images, find_texts)
+        logger.info("Wrote %s", page)
+    return figures
+
+
+def check_outputs(page: str | None, doubtful: str | None, inputs: Sequence[Any] = ()) -> None:
+    for output in filter(None, [page, doubtful]):
+        check_output(output, inputs)
+    if page and doubtful and locate(page) == locate(doubtful):
+        raise InputError(f"{page} cannot be both the page and the table. Change one.")
 
 
 def write_review_page(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emsl_dist.io.fingerprints import Fingerprint
 from emsl_dist.io.output import Part, encode_part
 from emsl_dist.io.predictions import Layout, prediction_columns
 from emsl_dist.runtime.block import Block
@@ -32,6 +33,7 @@ class Order:
 
 class Made(NamedTuple):
     part: Part
+    fingerprint: Fingerprint
     kept: tuple[Receipt, ...] | ConflictError | OSError  # an error must not end the session
 
 
@@ -40,9 +42,18 @@ def shortlist_length(team: Team) -> int | None:
     return team.results["classes"][team.blocks[0]].shape[1] if "classes" in team.results else None
 
 
+def per_row_results(team: Team) -> dict[str, np.ndarray]:
+    """Return an empty example of each result that a solution keeps beside the scores."""
+    examples = {name: array[team.blocks[0]][:0] for name, array in team.results.items()}
+    names = ["label"] * (examples["label"].ndim == 2) + ["novelty"] * ("novelty" in examples)
+    return {name: examples[name] for name in names}
+
+
 def make_parts(team: Team, first: int, order: Order, solution: Solution | None) -> Made | None:
     """The member of rank r makes part `first` + r, if there is one."""
-    names = [name for name in ("label", "scores", "classes") if name in team.results]
+    names: list[str] = [
+        name for name in ("label", "scores", "classes", "novelty") if name in team.results
+    ]
     starts = [(first + rank) * order.part_rows for rank in range(len(team.peers) + 1)]
 
     def cut(block: Block) -> list[list[np.ndarray]]:
@@ -58,11 +69,13 @@ def make_parts(team: Team, first: int, order: Order, solution: Solution | None) 
     rows, *arrays = map(np.concatenate, zip(*pieces, strict=True))
     places = np.empty(len(rows), int)
     places[rows - start] = np.arange(len(rows))
-    codes, scores, *classes = (array.take(places, axis=0) for array in arrays)
+    results = {name: array.take(places, axis=0) for name, array in zip(names, arrays, strict=True)}
+    codes, scores, classes = results["label"], results["scores"], results.get("classes")
+    per_row = {name: results[name] for name in per_row_results(team)}
 
     kept: tuple[Receipt, ...] | ConflictError | OSError
     try:
-        kept = solution.write(first + team.rank, scores, *classes) if solution else ()
+        kept = solution.write(first + team.rank, scores, classes, per_row) if solution else ()
     except (ConflictError, OSError) as error:
         kept = error
     columns = prediction_columns(
@@ -70,7 +83,8 @@ def make_parts(team: Team, first: int, order: Order, solution: Solution | None) 
         team.store.read_ids(start, start + len(rows)),
         codes,
         confidence(scores, order.multilabel, codes),
-        (classes[0], scores) if classes else scores,
+        scores if classes is None else (classes, scores),
         order.layout,
     )
-    return Made(encode_part(order.output, columns, is_first=start == 0), kept)
+    fingerprint = Fingerprint.of(columns["id"], columns["label"], columns["confidence"])
+    return Made(encode_part(order.output, columns, is_first=start == 0), fingerprint, kept)

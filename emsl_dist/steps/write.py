@@ -1,47 +1,53 @@
 """From a graph and labels to files, a range of rows at a time."""
 
+import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from distributed import Client
 
-from emsl_dist.graph.induction import induce
-from emsl_dist.graph.source import Source
+from emsl_dist.io.fingerprints import Fingerprint
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.output import Part, write_parts
-from emsl_dist.io.predictions import Layout, Scores, write_predictions
+from emsl_dist.io.predictions import Layout
 from emsl_dist.io.records import write_record
 from emsl_dist.progress import progress
 from emsl_dist.runtime.recoveries import recoveries
-from emsl_dist.solvers.auto.carry import carrier_for
 from emsl_dist.solvers.methods import Settings
-from emsl_dist.solvers.outcome import confidence, decide
-from emsl_dist.steps.encoding import Order, make_parts, shortlist_length
+from emsl_dist.steps.encoding import Order, make_parts, per_row_results, shortlist_length
 from emsl_dist.steps.solve import Fit
 from emsl_dist.store.commit import ConflictError
-from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
 _SCORES_PER_PART = 2**21
-_USUAL_TOP = 5  # classes written of a row that has only a shortlist
+USUAL_TOP = 5  # classes written of a row that has only a shortlist
 _LIBRARIES = ("numpy", "scipy", "numba", "dask", "distributed", "dask-ml", "zarr", "pynndescent")
 logger = logging.getLogger("emsl_dist")
 
 
 def write_fit(
-    fit: Fit, labels: Labels, output: str, solution_name: str | None, layout: Layout | None = None
-) -> None:
-    """Write the predictions and, under `solution_name`, keep the scores in the store."""
+    fit: Fit,
+    labels: Labels,
+    output: str,
+    solution_name: str | None,
+    layout: Layout | None = None,
+    origin: Mapping[str, Any] | None = None,
+    whole_shortlists: bool = False,
+) -> Fingerprint:
+    """Write the predictions, and return their fingerprint.
+
+    Under `solution_name`, the store keeps the scores, with the `origin` that says what they were
+    made from. `whole_shortlists` writes every score that the fit has, whatever the `layout`.
+    """
     session, classes = fit.session, [str(name) for name in labels.classes]
     store, top = session.store, session.run(shortlist_length)
     part_rows = _SCORES_PER_PART // max(top or len(classes), 8)
-    order = Order(output, classes, labels.multilabel, _layout_for(layout, top), part_rows)
-    solution = None
+    layout = Layout(top) if whole_shortlists else layout_for(layout, top)
+    order = Order(output, classes, labels.multilabel, layout, part_rows)
+    solution, fingerprints = None, []
 
     @contextmanager
     def keeping() -> Iterator[None]:
@@ -69,14 +75,19 @@ def write_fit(
                             if isinstance(made.kept, Exception):
                                 raise made.kept
                             solution.accept(made.kept)
+                    fingerprints.append(made.fingerprint)
                     yield made.part
                     bar.update(min(part_rows, store.n_rows - n_made * part_rows))
                     n_made += 1
 
     if solution_name is not None:
+        kept = {
+            "origin": {"labels": labels_digest(labels), **(origin or {})},
+            "per_row": session.run(per_row_results),
+        }
         with keeping():
             solution = Solution.create(
-                store, solution_name, classes, labels.multilabel, part_rows, top
+                store, solution_name, classes, labels.multilabel, part_rows, top, **kept
             )
     try:
         write_parts(output, parts())
@@ -90,13 +101,23 @@ def write_fit(
         if solution:
             solution.abandon()
         raise
+    return sum(fingerprints, Fingerprint())
 
 
-def _layout_for(layout: Layout | None, top: int | None) -> Layout:
+def labels_digest(labels: Labels) -> str:
+    """Return a hash that is the same for the same labels on any machine."""
+    digest = hashlib.sha256(repr(labels.classes.tolist()).encode())
+    for array in labels.rows, labels.values:
+        digest.update(array.astype("<i8").tobytes())
+    return digest.hexdigest()
+
+
+def layout_for(layout: Layout | None, top: int | None) -> Layout:
+    """Return the layout for a fit whose rows keep only their `top` best scores, if not all."""
     layout = layout or Layout()
     if top and layout.top and layout.top > top:
-        logger.warning("With this many classes, a sample keeps only its best %d.", top)
-    return replace(layout, top=layout.top or _USUAL_TOP) if top else layout
+        logger.info("With this many classes, a sample keeps only its best %d.", top)
+    return replace(layout, top=layout.top or USUAL_TOP) if top else layout
 
 
 def write_fit_record(
@@ -107,6 +128,7 @@ def write_fit_record(
     given_ids: np.ndarray,
     inputs: dict[str, Any],
     seconds: dict[str, float],
+    fingerprint: Fingerprint,
 ) -> None:
     graph = dict(fit.session.store.manifest["settings"])
     for by_column in ("column_names", "reading"):
@@ -123,30 +145,4 @@ def write_fit_record(
         "recovered_from": recoveries(),
         **report,
     }
-    write_record(output, record, given_ids, _LIBRARIES)
-
-
-def write_induction(
-    store: GraphStore,
-    solution: Solution,
-    source: Source,
-    ids: np.ndarray | None,
-    output: str,
-    client: Client | None,
-    layout: Layout | None = None,
-) -> None:
-    """Label samples from outside the graph."""
-    multilabel = solution.multilabel
-    carrier = carrier_for(solution.model, multilabel)
-
-    def chunks() -> Iterator[tuple[Any, np.ndarray, np.ndarray, Scores]]:
-        results = induce(store, solution, source, client, carrier)
-        for result, (start, stop) in zip(results, pairwise(source.bounds), strict=True):
-            names = np.arange(start, stop) if ids is None else ids[start:stop]
-            if isinstance(result, tuple):
-                codes, scores = result[0][:, 0], result[1]
-            else:
-                codes, scores = decide(result, multilabel, solution.model.get("thresholds")), result
-            yield names, codes, confidence(scores, multilabel, codes), result
-
-    write_predictions(output, solution.classes, chunks(), _layout_for(layout, solution.top))
+    write_record(output, record, given_ids, _LIBRARIES, fingerprint)

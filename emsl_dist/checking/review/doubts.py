@@ -6,9 +6,7 @@ import numpy as np
 
 from emsl_dist.checking.review.figures import DoubtfulLabel
 from emsl_dist.checking.review.held_out import Judgement
-from emsl_dist.io.files import PathLike
 from emsl_dist.io.labels import NO_FINDING, SEPARATOR, UNKNOWN_MARK
-from emsl_dist.io.output import write_table
 from emsl_dist.solvers.seeds import UNLABELLED
 
 MOST_DOUBTFUL = 10_000
@@ -57,10 +55,7 @@ def label_cell(value: np.ndarray, classes: Sequence[str]) -> str:
     return SEPARATOR.join(parts) or NO_FINDING
 
 
-def write_doubtful(path: PathLike, doubtful: Sequence[DoubtfulLabel]) -> None:
-    """`label` holds the given label, so the table changes nothing until it is corrected."""
+def doubtful_columns(doubtful: Sequence[DoubtfulLabel]) -> dict[str, list]:
+    """Return their table. `label` holds the given label, so it changes nothing until corrected."""
     fields = {"id": "id", "label": "given", "likelier": "likelier", "doubt": "doubt"}
-    write_table(
-        path,
-        {name: [getattr(each, field) for each in doubtful] for name, field in fields.items()},
-    )
+    return {name: [getattr(each, field) for each in doubtful] for name, field in fields.items()}

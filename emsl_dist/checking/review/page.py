@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.pages import FindImages, data_url, render_page, thumbnail
 from emsl_dist.checking.evaluation.plots import as_image
-from emsl_dist.checking.review.doubts import write_doubtful
+from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.checking.review.figures import Review
+from emsl_dist.io.output import write_table
 
 _SHOWN_DOUBTS = 25
 _SHOWN_GROUPS = 15
@@ -59,7 +60,7 @@ def render_review(
 
 def _table(review: Review) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        write_doubtful(path := Path(folder, "doubtful.csv"), review.doubtful)
+        write_table(path := Path(folder, "doubtful.csv"), doubtful_columns(review.doubtful))
         return data_url("text/csv", path.read_bytes())
 
 

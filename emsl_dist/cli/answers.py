@@ -1,0 +1,49 @@
+"""`emsl import` and `emsl labels`, which take labels into a project and out of it."""
+
+import argparse
+import logging
+
+from emsl_dist.cli.label_options import add_group_options, add_label_options
+from emsl_dist.cli.options import Commands, add_output
+from emsl_dist.cli.projects import label_reading, open_project
+
+logger = logging.getLogger("emsl_dist")
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "import",
+        help="put tables of labels into a project",
+        description="Add a table's answers to the project's log. A later answer corrects an "
+        "earlier one, and the same table again changes nothing.",
+    )
+    parser.add_argument("project", metavar="PROJECT")
+    parser.add_argument(
+        "labels", nargs="+", metavar="TABLE", help="tables of id,label and, if wished, annotator"
+    )
+    parser.add_argument(
+        "--annotator",
+        metavar="NAME",
+        help="who gave them; a named answer is a vote, and corrects only that person's own",
+    )
+    add_group_options(parser)
+    add_label_options(parser)
+    parser.set_defaults(handler=_import)
+
+    parser = commands.add_parser("labels", help="write a project's current labels as a table")
+    parser.add_argument("project", metavar="PROJECT")
+    add_output(parser)
+    parser.add_argument(
+        "--history", action="store_true", help="write every answer, correction and withdrawal"
+    )
+    parser.set_defaults(handler=_labels)
+
+
+def _import(args: argparse.Namespace) -> None:
+    project = open_project(args.project, args)
+    logger.info("%s", project.add_labels(args.labels, args.annotator, **label_reading(args)))
+
+
+def _labels(args: argparse.Namespace) -> None:
+    open_project(args.project, args).write_labels(args.output, args.history)
+    logger.info("Wrote %s", args.output)

@@ -1,0 +1,274 @@
+"""Make a project, add rows to it, and read its data again."""
+
+import hashlib
+import logging
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from distributed import Client
+
+from emsl_dist.errors import InputError, StoreError
+from emsl_dist.graph.append import append_rows
+from emsl_dist.graph.build import build_store
+from emsl_dist.graph.compatibility import RebuildNeeded
+from emsl_dist.project.connection import Connect, connect_to
+from emsl_dist.project.data import Checksums, as_paths, check_exists, kind_of, saved
+from emsl_dist.project.folder import GRAPH, LOCK, LOG, Folder, Rows
+from emsl_dist.project.identity import check_answered_rows
+from emsl_dist.project.ingest import Batch, merged, new_contents, read_batch
+from emsl_dist.project.manifest import (
+    Contents,
+    Manifest,
+    Origin,
+    Part,
+    Setup,
+    is_project,
+)
+from emsl_dist.project.versions import advance, current_rows, labels_in_data, settled, tidy
+from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.location import Location
+from emsl_dist.store.ownership import foreign_files
+
+_MARKER = "storage.json"
+logger = logging.getLogger("emsl_dist")
+
+
+def begin(folder: Folder, data: Any, setup: Setup, storage: str | None) -> None:
+    """Make the folder a project with no rows, unless it is one. Point it to `storage`, if given."""
+    setup.graph_settings(), setup.table_format()  # mistakes show before anything is written
+    paths = as_paths(data)
+    check_exists(paths or [])
+    if not is_project(folder.path):
+        if data is None:
+            raise InputError(f"{folder.path} is not a project yet. Give the data to make it from.")
+        if paths:
+            with setup.table_format().applied():
+                new_contents(kind_of(paths, setup), setup, paths)
+        if folder.path.is_file() or foreign_files(Location(str(folder.path)), [LOCK, f"{LOG}.*"]):
+            raise InputError(f"{folder.path} exists and is not a project. Choose another path.")
+    with folder.turn():
+        if not is_project(folder.path):
+            folder.log.create()
+            Manifest(uuid.uuid4().hex).write(folder.path)
+        if storage is not None:
+            _point_to_storage(folder, Location.of(storage))
+
+
+def initialise(
+    folder: Folder, data: Any, setup: Setup, update: bool, connect: Connect, device: str
+) -> None:
+    """Give a project its rows or, if it has them, see whether this is the same data again."""
+    with folder.turn():
+        manifest = settled(folder)
+        if manifest.contents is None:
+            if data is None:
+                raise InputError(f"{folder.path} is unfinished. Give its data again, to resume.")
+            _rebuild(folder, *_first_version(folder, data, setup), None, connect, device)
+            return
+        old = Rows(folder, folder.storage(manifest), manifest.contents)
+        changed = [
+            name for name, value in setup.given.items() if old.contents.setup.get(name) != value
+        ]
+        if update:
+            _update(old, data, Setup(old.contents.setup.given | setup.given), connect, device)
+        elif changed:
+            raise InputError(
+                f"{folder.path} was made with another {changed[0]}. Pass --update to build it "
+                "again with this one, which keeps the answers, or choose another path."
+            )
+        elif data is not None:
+            _point_to_data(old, data)
+        else:
+            old.check_data()
+        tidy(folder)
+
+
+def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
+    """Add the samples of `data` that the project lacks, and return their number."""
+    with folder.turn():
+        old = current_rows(folder)
+        contents = old.contents
+        origin, paths = _origin_of(data, old.storage, old.checksums)
+        if any(origin.checksum == known.checksum for known in contents.origins):
+            tidy(folder)
+            return 0
+        places = [old.locate(known) for known in contents.origins]
+        urls = [Location.of(path).url for path in paths]
+        at = next((at for at, (own, _) in enumerate(places) if own == urls), len(places))
+        for place in places[:at] + places[at + 1 :]:
+            if place[1] == "changed":
+                raise InputError(old.problem_with(*place))
+        origins = (*contents.origins[:at], origin, *contents.origins[at + 1 :])
+        grown = replace(contents, origins=origins)
+        with connect() as client:
+            # A file that was read before may also have lost rows, or have other cells.
+            if at < len(places) or not _try_to_append(old, grown, paths, client, device):
+                logger.info("Building the graph again from all the rows.")
+                _rebuild(folder, grown, _paths_of(old, origins), old, connect_to(client), device)
+        return current_rows(folder).count - old.count
+
+
+def _first_version(folder: Folder, data: Any, setup: Setup) -> tuple[Contents, list[list[str]]]:
+    """A version that has `data` for its one origin and no rows yet, and that origin's paths."""
+    paths, copy = saved(data, folder.storage(folder.manifest()))
+    with setup.table_format().applied():
+        kind = kind_of(paths, setup)
+    origin = copy or Checksums(folder.path, kind, setup).origin(paths)
+    return replace(new_contents(kind, setup, paths), origins=(origin,)), [paths]
+
+
+def _update(old: Rows, data: Any, setup: Setup, connect: Connect, device: str) -> None:
+    if data is None:
+        places = _paths_of(old, old.contents.origins)
+        origins = tuple(
+            origin if origin.copy else old.checksums.origin(paths)
+            for origin, paths in zip(old.contents.origins, places, strict=True)
+        )
+        with setup.table_format().applied():
+            kind = kind_of(places[0], setup)
+        contents = replace(new_contents(kind, setup, places[0]), origins=origins)
+    else:
+        contents, places = _first_version(old.folder, data, setup)
+    before, after = old.contents.embedder, contents.embedder
+    if before and after and before.kind == after.kind:
+        chosen = [(s.get("model"), s.get("size")) for s in (setup, old.contents.setup)]
+        if chosen[0] == chosen[1]:  # the hub's model may have moved on since
+            pinned = {name: getattr(before, name) for name in ("model", "revision", "image_shape")}
+            contents = replace(contents, embedder=replace(after, **pinned))
+    _rebuild(old.folder, contents, places, old, connect, device)
+
+
+def _rebuild(
+    folder: Folder,
+    contents: Contents,
+    places: list[list[str]],
+    old: Rows | None,
+    connect: Connect,
+    device: str,
+) -> None:
+    """Read every origin, and build the graph of all their rows. Unchanged ones stay embedded."""
+    storage, batches = folder.storage(folder.manifest()), []
+    contents = replace(contents, parts=())
+    with connect() as client:
+        for at, paths in enumerate(places):
+            contents, batch = _with_part(contents, at, paths, storage, None, client, device)
+            batches += [batch] if batch else []
+        source, ids = merged(batches)
+        del batches
+        if old:
+            check_answered_rows(old, contents, source, ids)
+        starts = np.cumsum([0, *(part.n_rows for part in contents.parts)]).tolist()
+        parts = [(part, _ids_from(ids, starts[at])) for at, part in enumerate(contents.parts)]
+        labels, settings = labels_in_data(folder, contents, parts), contents.setup.graph_settings()
+
+        def build() -> GraphStore:
+            with suppress(StoreError):
+                store = GraphStore.open((storage / GRAPH).url)
+                if store.manifest["fingerprint"] == settings.fingerprint(source):
+                    return store
+            return build_store(source, (storage / GRAPH).url, settings, client, ids, overwrite=True)
+
+        advance(folder, contents, labels, build)
+
+
+def _try_to_append(
+    old: Rows, contents: Contents, paths: list[str], client: Client | None, device: str
+) -> bool:
+    """Add the rows of the last origin to the graph. Returns False if it must be built again."""
+    at = len(contents.origins) - 1
+    contents, batch = _with_part(contents, at, paths, old.storage, old.store, client, device)
+    if batch is None:
+        return True
+    source, ids = batch.source, batch.ids
+    own_ids = _ids_from(ids, old.count if ids is None else 0)
+    labels = labels_in_data(old.folder, contents, [(contents.parts[-1], own_ids)])
+    try:
+        advance(old.folder, contents, labels, lambda: append_rows(old.store, source, ids, client))
+    except RebuildNeeded:
+        return False
+    return True
+
+
+def _with_part(
+    contents: Contents,
+    origin: int,
+    paths: list[str],
+    storage: Location,
+    like: GraphStore | None,
+    client: Client | None,
+    device: str,
+) -> tuple[Contents, Batch | None]:
+    """Return `contents` with the rows of one origin that its parts lack, and those rows."""
+    number = len(contents.parts)
+    # The name follows from the part's place, so that reading it again finds what is embedded.
+    mark = hashlib.sha256(f"part {number}".encode()).hexdigest()[:16]
+    features = f"features-{mark}.zarr" if number else "features.zarr"
+    made_from = (
+        [o.checksum for o in contents.origins[: origin + 1]],
+        sorted(contents.setup.given.items()),
+    )
+    columns = f"columns-{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.parquet"
+    earlier = [storage / part.features for part in contents.parts if part.features]
+    batch = read_batch(
+        contents, paths, storage / features, storage / columns, client, device, like, earlier
+    )
+    if batch is None:
+        return contents, None
+    part = Part(batch.source.n_rows, origin, features if batch.embedder else None, batch.columns)
+    return replace(contents, embedder=batch.embedder, parts=(*contents.parts, part)), batch
+
+
+def _ids_from(ids: np.ndarray | None, start: int) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda rows: rows + start if ids is None else ids[rows + start]
+
+
+def _origin_of(data: Any, storage: Location, checksums: Checksums) -> tuple[Origin, list[str]]:
+    paths, copy = saved(data, storage)
+    return copy or checksums.origin(paths), paths
+
+
+def _paths_of(rows: Rows, origins: tuple[Origin, ...]) -> list[list[str]]:
+    places = list(map(rows.locate, origins))
+    for paths, state in places:
+        if state == "missing":
+            raise InputError(rows.problem_with(paths, state))
+    return [paths for paths, _ in places]
+
+
+def _point_to_data(rows: Rows, data: Any) -> None:
+    origin, paths = _origin_of(data, rows.storage, rows.checksums)
+    known, name = rows.contents.origins, rows.folder.name
+    if all(origin.checksum != other.checksum for other in known):
+        raise InputError(
+            f"{rows.folder.path} was made from other data than {paths[0]} now holds. Add its rows "
+            f"with `emsl add {name} DATA`, or pass --update to make it the project's whole data. "
+            "Both keep the answers."
+        )
+    origins = tuple(origin if other.checksum == origin.checksum else other for other in known)
+    if origins != known:
+        contents = replace(rows.contents, origins=origins)
+        replace(rows.folder.manifest(), contents=contents).write(rows.folder.path)
+
+
+def _point_to_storage(folder: Folder, storage: Location) -> None:
+    """An empty folder becomes the storage of a new project. Later, only that folder will do."""
+    manifest = folder.manifest()
+    if str(storage) != storage.url:
+        raise InputError("The project would keep that password. Give the login in the environment.")
+    if storage.url == folder.storage(manifest).url:
+        return
+    marker, mark = storage / _MARKER, {"project": manifest.token}
+    if not (marker.exists() and marker.read_json() == mark):
+        if manifest.contents is not None:
+            raise InputError(
+                f"{storage} does not hold the large parts of {folder.path}. Move them all there "
+                "first, or leave --storage out."
+            )
+        if foreign_files(storage, []):
+            raise InputError(f"{storage} is not empty. Choose a new place for the storage.")
+        marker.write_json(mark)
+    replace(manifest, storage=storage.url).write(folder.path)

@@ -1,0 +1,77 @@
+"""When the data is read again, an answer must stay with the sample that it was given for."""
+
+import logging
+
+import numpy as np
+
+from emsl_dist.errors import InputError, StoreError
+from emsl_dist.graph.copies import row_digests
+from emsl_dist.graph.source import Source, table_of
+from emsl_dist.io.tables import some
+from emsl_dist.project.answers import rows_of
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.manifest import Contents
+
+logger = logging.getLogger("emsl_dist")
+
+
+def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarray | None) -> None:
+    """Refuse data in which a row number that was asked about now stands for another sample.
+
+    A sample with a name keeps its answers, also if its content was edited.
+    """
+    read = [([o.checksum for o in each.origins], each.id_column) for each in (old.contents, new)]
+    if read[0] == read[1]:
+        return
+    answers = old.folder.answers()
+    samples = np.array(list({**answers.votes, **answers.asked}), object)
+    if not len(samples):
+        return
+    try:
+        before = old.rows_of(samples.tolist())
+    except StoreError as error:
+        raise StoreError(
+            f"{error} Do so with the data as it was, since only then can the answers be placed."
+        ) from error
+    after = rows_of(samples, ids, source.n_rows)
+    is_kept = (before >= 0) & (after >= 0)
+    is_same = np.zeros(len(samples), bool)
+    is_same[is_kept] = _stored_digests(old, before[is_kept]) == _digests(source, after[is_kept])
+    moved = samples[(before >= 0) & ~is_same]
+    if old.contents.id_column != new.id_column and len(moved):
+        raise InputError(
+            f"The project's answers go by other ids than this data has, such as {some(moved, 3)}. "
+            f"Write them out with `emsl labels {old.folder.name}`, and begin a new project."
+        )
+    numbered = [name for name in moved if name.isdecimal() and not old.contents.id_column]
+    if numbered:
+        raise InputError(
+            f"The data has no ids, and the rows {some(numbered, 3)}, which were asked about, are "
+            "no longer the same. Put the rows back as they were, with any new ones last. Or write "
+            f"the answers out with `emsl labels {old.folder.name}`, and begin a new project."
+        )
+    has_answer = np.array([sample in answers.votes for sample in samples]) & (before >= 0)
+    if len(edited := samples[has_answer & is_kept & ~is_same]):
+        logger.info("%s edited samples keep their answers: %s", len(edited), some(edited, 3))
+    if len(gone := samples[has_answer & ~is_kept]):
+        logger.info("%s samples with answers are gone from the data: %s", len(gone), some(gone, 3))
+
+
+def _stored_digests(old: Rows, rows: np.ndarray) -> np.ndarray:
+    digests, order = np.empty(len(rows), np.uint64), np.argsort(rows)
+    for block in range(len(old.store.blocks)):
+        own = old.store.read("rows", block)
+        nodes = np.flatnonzero(np.isin(own, rows))
+        places = order[np.searchsorted(rows, own[nodes], sorter=order)]
+        digests[places] = old.store.read("digests", block)[nodes]
+    return digests
+
+
+def _digests(source: Source, rows: np.ndarray) -> np.ndarray:
+    digests = np.empty(len(rows), np.uint64)
+    for chunk, start in source.chunks():
+        inside = np.flatnonzero((start <= rows) & (rows < start + chunk.shape[0]))
+        if len(inside):
+            values = chunk.compute(scheduler="synchronous") if source.is_lazy else chunk
+            digests[inside] = row_digests(table_of(values))[rows[inside] - start]
+    return digests
