@@ -46,7 +46,8 @@ class Task:
 
     def accuracies(self, learner: ActiveLearner) -> tuple[float, float]:
         unlabelled = learner.y_ == -1
-        scores = [chunk.average(learner.label_distributions_.__getitem__) for chunk in self.new]
+        known = learner.label_distributions_
+        scores = [np.einsum("ik,ikc->ic", weights, known[rows]) for rows, weights in self.new]
         return (
             100 * np.mean(learner.transduction_[unlabelled] == self.truth[unlabelled]),
             100 * np.mean(np.concatenate(scores).argmax(axis=1) == self.new_truth),
