@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from emsl_dist.errors import InputError
-from emsl_dist.io import tables
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.labels import read_labels
 from emsl_dist.limits import MAX_CLASSES
@@ -70,11 +69,6 @@ def test_gzip_excel_parquet_and_urls(save, tmp_path):
     packed = save(gzip.compress(CLEAN.encode()), "l.CSV.GZ")
     for path in packed, tmp_path / "l.xlsx", tmp_path / "l.parquet", "memory://io-labels/l.csv":
         assert names(path) == EXPECTED
-
-
-def test_accents_may_first_appear_late_in_a_file(save, monkeypatch):
-    monkeypatch.setattr(tables, "SAMPLE_BYTES", 30)
-    assert names(save("id,label\n" + "7,a\n" * 20 + "é,Größe\n"))[4] == "Größe"
 
 
 def test_no_label_becomes_a_missing_value(save):

@@ -31,6 +31,12 @@ COMMANDS = [
     ("certify p.csv truth.csv --random-sample -o {}", "certified.csv"),
     ("evaluate new.csv truth.csv --none-given --skip-unknown --bootstrap 0 --report {}", "r.html"),
     ("add {} new.npy", "kept.zarr"),
+    ("init {} x.npy --update", "job.emsl"),
+    ("import {} labels.csv", "job.emsl"),
+    ("labels job.emsl -o {}", "current.csv"),
+    ("propagate job.emsl --method lgc --restart -o {}", "job.csv"),
+    ("audit job.emsl -n 10 -o {}", "job-audit.csv"),
+    ("add {} new.npy", "job.emsl"),
 ]
 BESIDE = [
     *("", ".run.json", ".audit.json", ".xml", ".1.bak", ".partial", ".checkpoint"),

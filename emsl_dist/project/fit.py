@@ -23,7 +23,7 @@ from emsl_dist.project.layout import TableLayout
 from emsl_dist.solvers.methods import Settings, settings_for
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.steps.labels import options_for_store, read_seeds
+from emsl_dist.steps.labels import column_names_of, options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit, normalised_prior, open_checkpoint
 from emsl_dist.steps.write import write_fit, write_fit_record
 from emsl_dist.store.checkpoint import Checkpoint
@@ -159,7 +159,8 @@ def run(
         destination = replace(destination, solution=None)
     elif not overwrite:
         reading = options_for_store(reading, store_path, destination.solution or "latest")
-    reading = replace(reading, feature_names=tuple(source.column_names))
+    names = column_names_of({"column_names": source.column_names, "reading": source.reading})
+    reading = replace(reading, feature_names=names)
     job = _from_files(label_paths, reading, ids, source.n_rows, options, destination)
     # Beside the output, workers can reach it and a second attempt finds it.
     path, store = store_path or f"{destination.table}.temporary-graph", None

@@ -1,6 +1,6 @@
 """From tables of labels to the seeds of a fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,11 +22,17 @@ def options_for_store(
     earlier, feature_names = [], options.feature_names
     with suppress(StoreError):  # it may not be built yet, and its users say if it is damaged
         store = store if isinstance(store, GraphStore) else GraphStore.open(store)
-        feature_names = (store.manifest["settings"] or {}).get("column_names") or feature_names
+        feature_names = column_names_of(store.manifest["settings"] or {}) or feature_names
         for name in sorted(solution_names(store), key=lambda name: name != solution):
             fit = Solution.open(store, name)
             earlier.append((fit.classes, fit.multilabel))
     return replace(options, earlier=earlier, feature_names=feature_names)
+
+
+def column_names_of(settings: Mapping[str, Any]) -> list[str]:
+    """Return the columns of the table that a graph's features came from, used or not."""
+    unused = settings.get("reading", {}).get("other_columns", ())
+    return [*settings.get("column_names", ()), *unused]
 
 
 def read_seeds(

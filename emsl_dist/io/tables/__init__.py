@@ -23,7 +23,7 @@ from emsl_dist.io.tables.header import (
 )
 from emsl_dist.io.tables.json_records import JsonTable, is_json
 from emsl_dist.io.tables.sheets import WORKBOOK_SUFFIXES, SheetTable
-from emsl_dist.io.tables.text_file import SAMPLE_BYTES, TableFormat, TextFile
+from emsl_dist.io.tables.text_file import TableFormat, TextFile
 
 __all__ = [
     "FRAME_CELLS",
@@ -33,7 +33,6 @@ __all__ = [
     "LABEL_NAMES",
     "NIH_LABELS",
     "ROW_NUMBERS",
-    "SAMPLE_BYTES",
     "TEXT_NAMES",
     "TOTAL_NAMES",
     "Column",
