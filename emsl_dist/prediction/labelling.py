@@ -84,9 +84,10 @@ class _Labeller:
     def _without_lost(self, scores: np.ndarray, placement: Placement) -> np.ndarray:
         """A sample that the graph cannot place favours no class."""
         if sp.issparse(scores):
-            scores = sp.csr_array(scores * ~placement.is_lost[:, None])
-            scores.eliminate_zeros()
-        elif scores.size:
+            kept = sp.csr_array(scores * ~placement.is_lost[:, None])
+            kept.eliminate_zeros()
+            return kept
+        if scores.size:
             scores[placement.is_lost] = 0.5 if self.fitted.multilabel else 1 / scores.shape[1]
         return scores
 
