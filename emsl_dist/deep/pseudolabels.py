@@ -10,8 +10,10 @@ import numpy as np
 from scipy.special import entr
 from scipy.stats import rankdata
 
-from emsl_dist import EMS1L, LGC, build_graph
 from emsl_dist.deep.recipe import Recipe
+from emsl_dist.estimators.ems1l import EMS1L
+from emsl_dist.estimators.lgc import LGC
+from emsl_dist.steps.build import build_graph
 from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 

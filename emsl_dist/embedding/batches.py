@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emsl_dist.errors import InputError
-from emsl_dist.runtime.cluster import local_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -51,6 +50,8 @@ def rows_to_embed(keys: np.ndarray, is_done: np.ndarray, what: str) -> np.ndarra
 
 
 def count_threads(client: Client | None) -> int:
+    from emsl_dist.runtime.cluster import local_threads  # which an exported model does without
+
     return max(sum(client.nthreads().values()), 1) if client else local_threads()
 
 

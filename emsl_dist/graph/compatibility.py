@@ -1,15 +1,19 @@
 """Whether new features are of a graph's kind. Predictions and appends share these checks."""
 
-from typing import Any, NamedTuple, Self
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
 from emsl_dist.graph.reduction import Reduction, is_unit, row_lengths
-from emsl_dist.graph.source import Source
 from emsl_dist.io.origin import origin_mismatch
-from emsl_dist.store.graph_store import GraphStore
+
+if TYPE_CHECKING:  # an exported model does without Dask and zarr
+    from emsl_dist.graph.source import Source
+    from emsl_dist.store.graph_store import GraphStore
 
 REBUILD = "Build a new graph from all the features, with `emsl graph` or build_graph."
 _NEAR_UNIT = 2 / 3, 3 / 2  # lengths that rounding, noise or averaging may give to unit rows

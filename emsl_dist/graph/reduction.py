@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
-import dask
-import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
@@ -292,6 +290,8 @@ def _column_scale(rows: np.ndarray, spans: np.ndarray) -> np.ndarray | None:
 
 
 def _principal_axes(rows: np.ndarray, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    import dask  # which an exported model does without
+    import dask.array as da
     from dask_ml.decomposition import PCA  # slow to import, and narrow data has no use for it
 
     # "auto" is randomized on a large sample. Two power iterations settle the searched

@@ -6,7 +6,6 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from dask.utils import natural_sort_key
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, filesystem, is_folder, open_input
@@ -18,6 +17,8 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def files_below(folder: PathLike) -> list[str]:
     """The files at any depth that are not hidden, in the order of the numbers in their names."""
+    from dask.utils import natural_sort_key  # which an exported model does without
+
     fs, inner = filesystem(folder)
     names = [name.removeprefix(inner.rstrip("/")) for name in fs.find(inner)]
     names = [name for name in names if "/." not in name and "/_" not in name]

@@ -33,7 +33,7 @@ from emsl_dist.embedding.samples import (
     unknown,
     without_skipped,
 )
-from emsl_dist.embedding.vision import DEFAULT_MODEL, ImageShape
+from emsl_dist.embedding.vision import DEFAULT_MODEL, REDUCING_MARGIN, ImageShape
 from emsl_dist.embedding.vision.decode import DECODING, is_stretched, resize
 from emsl_dist.embedding.vision.files import FileImages, as_text
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, checksums_of, digest_of, stamp_of
@@ -57,8 +57,6 @@ logger = logging.getLogger("emsl_dist")
 
 # A task is the unit of resuming; a forward pass is the unit of memory.
 IMAGES_PER_TASK = 128
-# An image reduced to no less than twice the model's side resizes to nearly the same picture.
-_REDUCING_MARGIN = 2
 _IMAGES_AHEAD = 8
 
 
@@ -210,7 +208,7 @@ def _embed(
 ) -> tuple[Batch, dict[bytes, Unreadable]]:
     encoder = load_encoder(model, compute)
     shape, is_exact = encoder.image_shape, compute.precision == "float32"
-    margin = None if is_exact else _REDUCING_MARGIN
+    margin = None if is_exact else REDUCING_MARGIN
     resized: Iterator[tuple[np.ndarray, bool] | Unreadable] = (
         x if isinstance(x, Unreadable) else (resize(x, shape, margin), is_stretched(x))
         for x in images.read(margin and margin * max(shape[:2]))

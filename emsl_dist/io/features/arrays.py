@@ -10,7 +10,6 @@ from typing import IO, Any
 
 import numpy as np
 import scipy.sparse as sp
-import zarr
 from numpy.lib import format as npy
 
 from emsl_dist.errors import InputError
@@ -132,12 +131,14 @@ def open_zarr(path: PathLike) -> ChunkedFile:
     return ChunkedFile(chunks, n_columns, array.dtype, ids, origin=origin_of(array))
 
 
-def origin_of(array: zarr.Array) -> dict[str, Any]:
+def origin_of(array: Any) -> dict[str, Any]:
     """What `emsl embed` noted of its model."""
     return {key: array.attrs[key] for key in ORIGIN_KEYS if key in array.attrs}
 
 
-def _open_array(url: str) -> zarr.Array | None:
+def _open_array(url: str) -> Any:
+    import zarr  # which an exported model does without
+
     with reading(url, KeyError, TypeError):
         try:
             node = zarr.open(url, mode="r")
@@ -147,6 +148,8 @@ def _open_array(url: str) -> zarr.Array | None:
 
 
 def _read_zarr(url: str, start: int, stop: int) -> np.ndarray:
+    import zarr
+
     with reading(f"{url}, rows {start} to {stop - 1}", RuntimeError):
         return np.reshape(zarr.open_array(url, mode="r")[start:stop], (stop - start, -1))
 

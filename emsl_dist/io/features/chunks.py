@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from emsl_dist.errors import InputError
@@ -28,7 +27,9 @@ class ChunkedFile:
     columns: ColumnNames = field(default_factory=ColumnNames)
     origin: dict[str, Any] = field(default_factory=dict)
 
-    def to_dask(self) -> da.Array:
+    def to_dask(self) -> Any:
+        import dask.array as da  # which an exported model does without
+
         name = f"read-features-{uuid.uuid4().hex}"
         tasks = {(name, number, 0): (read,) for number, (_, read) in enumerate(self.chunks)}
         sizes = tuple(size for size, _ in self.chunks)

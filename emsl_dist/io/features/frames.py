@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -42,6 +40,9 @@ def open_frame(
     id_at, chosen = choice.id_at, choice.features
     dtype = _number_type(head, chosen)
     if is_lazy:
+        import dask  # which an exported model does without
+        import dask.array as da
+
         parts = frame.to_delayed()
         scans = [dask.delayed(_scan, pure=True)(part, id_at) for part in parts]
         sizes, keys = zip(*dask.compute(*scans, scheduler=client), strict=True)

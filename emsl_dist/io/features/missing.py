@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 
@@ -13,6 +12,8 @@ _SAMPLE_VALUES = 2**24
 
 def typical_values(array: Any, how: str, client: Any = None) -> list[float]:
     """A value for each column, or one for all. A large table is judged by a fixed sample."""
+    import dask  # which an exported model does without
+
     if (average := IMPUTATIONS[how]) is None or sp.issparse(array):
         return [0.0]
     n_rows, n_columns = array.shape[0], int(np.prod(array.shape[1:]))
