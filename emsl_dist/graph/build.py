@@ -46,6 +46,8 @@ SEARCHES = ("auto", "nndescent", "exact")
 # Each row's stored list is this long, or n_neighbors if that is more.
 LEAST_CANDIDATES = 30
 MAX_COMPONENTS = 2**12
+# A store of the same features and settings is reused if this release, or a later one, built it.
+_SERVES_SINCE = "0.2.0"
 _ALWAYS_EXACT_ROWS = 20_000
 _SAMPLE_VALUES = 2**24
 _SAMPLES_PER_GROUP = 200
@@ -78,7 +80,7 @@ class GraphSettings:
         return {k: int(v) if isinstance(v, np.integer) else v for k, v in asdict(self).items()}
 
     def fingerprint(self, source: Source) -> str:
-        identity = repr((__version__, self.as_json(), source.fingerprint(), source.bounds))
+        identity = repr((_SERVES_SINCE, self.as_json(), source.fingerprint(), source.bounds))
         return hashlib.sha256(identity.encode()).hexdigest()
 
 
@@ -190,7 +192,9 @@ class _Build(Pipeline):
         samples, checksums = zip(
             *self.map_source("Reading", chunk_stages.sample_chunk, tasks), strict=True
         )
-        key = hashlib.sha256(repr((self.writer.fingerprint, checksums)).encode()).hexdigest()
+        key = hashlib.sha256(
+            repr((__version__, self.writer.fingerprint, checksums)).encode()
+        ).hexdigest()
         self.scratch = self.writer.use_scratch(key)
         self.seconds["reduce"] = time.perf_counter() - start
         return sp.vstack(samples, "csr") if source.is_sparse else np.concatenate(samples)
