@@ -15,6 +15,7 @@ from emsl_dist.graph.search import ByCell, Search, nearest
 from emsl_dist.kernels.bounds import tilings
 from emsl_dist.kernels.nearest import positions_in
 from emsl_dist.store.location import Location
+from emsl_dist.store.ownership import remove_own
 from emsl_dist.store.shuffle import Inbox, inboxes, send
 from tests.test_graph import assert_sound, noise, recall
 
@@ -169,4 +170,4 @@ def test_a_shuffle_delivers_in_order_and_notices_damage(root, tmp_path):
         file.remove() if harmed is None else file.write(harmed)
         with pytest.raises(StoreError, match="missing or damaged"):
             whole.read(records.dtype)
-    folder.remove()
+    remove_own(folder, [r"\d+"])

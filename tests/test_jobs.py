@@ -107,12 +107,26 @@ def test_a_job_outlives_its_worker(emsl, own_client, held_job):
     assert "Evaluated 2 samples" in log
 
 
+def test_a_project_is_made_and_labelled_by_jobs(emsl, digits):
+    save_digits(digits, ".")
+    for command in "init job x.parquet", "import job labels.csv", "propagate job -o p.csv":
+        job = emsl("submit", *command.split()).out.strip()
+        assert emsl("status", job, "--wait").out == f"{job} finished\n"
+    assert error_on_digits(digits, "p.csv") < 0.1
+
+
 def test_mistakes_are_refused_at_once(emsl, own_client):
     known = len(JobBoard(own_client).all())
     assert "no job 'typo'" in emsl("cancel", "typo", status=2).err
     assert "--workers" in emsl("submit", "graph", "x", "g", "--workers", "2", status=2).err
     open("x.npy", "w").close()
-    for command in ("run x.npy typo.csv -o p.csv --store new", "predict typo.csv x.npy -o p.csv"):
+    for command in (
+        "run x.npy typo.csv -o p.csv --store new",
+        "predict typo.csv x.npy -o p.csv",
+        "init new typo.csv",
+        "init new x.npy --classes typo.csv",
+        "import typo.csv x.npy",
+    ):
         assert "typo.csv: no such file" in emsl("submit", *command.split(), status=2).err
     with pytest.raises(SystemExit, match="2"):
         emsl("submit", "run", "x.npy")

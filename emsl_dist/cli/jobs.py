@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 # The arguments of any command that name something to read.
 _INPUTS = (
-    *("features", "images", "store", "predictions"),
+    *("project", "data", "features", "images", "store", "predictions"),
     *("labels", "truth", "audit", "given", "only", "texts", "groups"),
 )
-_MADE_IF_MISSING = {("store", "graph"), ("store", "run")}
+_MADE_IF_MISSING = {("store", "graph"), ("store", "run"), ("project", "init")}
 logger = logging.getLogger("emsl_dist")
 
 
@@ -82,7 +82,8 @@ def submit(args: argparse.Namespace) -> None:
 def _inputs(command: argparse.Namespace) -> list[str]:
     """The files and folders that a command will read."""
     paths: list[str] = []
-    for name in _INPUTS:
+    # Other commands take the names of classes, where `init` takes a table of them.
+    for name in (*_INPUTS, "classes") if command.command == "init" else _INPUTS:
         if (name, command.command) not in _MADE_IF_MISSING:
             value = getattr(command, name, None) or []
             paths += [value] if isinstance(value, str) else value
@@ -91,12 +92,12 @@ def _inputs(command: argparse.Namespace) -> list[str]:
 
 def status(args: argparse.Namespace) -> int | None:
     from emsl_dist.jobs import control
-    from emsl_dist.jobs.board import Ledger
+    from emsl_dist.jobs.board import JobBoard
 
     if args.wait and not args.job:
         raise InputError("--wait follows one job: give its id.")
     with _connect(args) as client:
-        board = Ledger(client)
+        board = JobBoard(client)
         if not args.job:
             jobs = [control.status(client, known.id) for known in board.all()]
             _list_jobs([(job, board.stage(job)) for job in jobs], args.json)

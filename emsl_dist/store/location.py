@@ -4,12 +4,9 @@ import io
 import json
 import os
 import re
-import shutil
-import stat
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -22,8 +19,6 @@ import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.store import disk
-
-_DELETES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -96,24 +91,9 @@ class Location:
         return sorted({path.rstrip("/").rpartition("/")[2] for path in paths if path != marker})
 
     def remove(self) -> None:
-        """Delete a file, or a folder with all that it holds. No character is a wildcard."""
+        """Delete this file, if it exists. `ownership.remove_own` is for folders."""
         with suppress(FileNotFoundError):
-            if not self.is_local:
-                self._remove_remote()
-            elif stat.S_ISDIR(os.lstat(self.url).st_mode):
-                shutil.rmtree(self.url)
-            else:
-                os.remove(self.url)
-
-    def _remove_remote(self) -> None:
-        files, root = self.filesystem, self.path  # `rm` would take the path for a pattern
-        if files.async_impl:  # an object store, whose folders go with their last object
-            with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
-                list(pool.map(files.rm_file, files.find(root)))
-            return
-        for path, entry in sorted(files.find(root, withdirs=True, detail=True).items())[::-1]:
-            with suppress(FileNotFoundError):
-                (files.rmdir if entry["type"] == "directory" else files.rm_file)(path)
+            self.filesystem.rm_file(self.path)  # `rm` would take the path for a pattern
 
     def remove_if_empty(self) -> None:
         """Safe while another process starts to write here."""
@@ -155,7 +135,7 @@ class Location:
         """
         if self.is_local:
             is_kept = self._is_kept
-            with disk.replacing(Path(self.url), is_kept, is_kept and bool(clear_drafts)) as file:
+            with disk.replacing(Path(self.url), is_kept, is_kept and clear_drafts) as file:
                 yield file
             return
         with tempfile.TemporaryDirectory() as folder:
