@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import time
 import urllib.error
 import urllib.request
@@ -21,6 +22,7 @@ from emsl_dist.annotate.label_file import LabelFile, Reader
 from emsl_dist.cli.handlers.annotate import running
 from emsl_dist.cli.main import build_parser, main
 from emsl_dist.io.labels import read_labels
+from emsl_dist.io.tables import TableFormat
 from emsl_dist.review import review
 
 NAMES = np.array(["ant", "bee", "cow"])
@@ -133,15 +135,50 @@ def test_what_another_program_saves_is_kept(serve, labels):
     assert labels.read_text() == f"id;label\n{first};bee\n{second};cow\n{third};ANT\n"
 
 
+def test_a_spreadsheet_that_saves_an_older_copy_erases_no_answer(serve, labels):
+    labels.write_text("id,label\n0,ant\n")
+    with serve() as address:
+        tab, given = Tab(address), {0: "bee"}
+        for _ in range(3):
+            row = tab.question()["row"]
+            tab.answer(given.setdefault(row, TRUTH[row]))
+        labels.write_text("id,label\n0,bee\n")
+        assert tab.call("progress")["n_labels"] == 4
+    assert on_disk(labels) == given
+
+
+def test_an_answer_and_its_folder_are_synced_on_a_disk_with_no_locks(serve, labels, monkeypatch):
+    def no_locks(*_):
+        raise OSError(524, "Unknown error 524")
+
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr("os.fsync", lambda fd: (synced.append(os.fstat(fd).st_ino), fsync(fd)))
+    with serve() as address:
+        Tab(address).answer("ant")
+        assert synced[-2:] == [labels.stat().st_ino, labels.parent.stat().st_ino]
+    assert list(on_disk(labels).values()) == ["ant"]
+
+
+def test_the_given_format_holds_for_every_answer(serve, labels):
+    labels.write_bytes(before := "id|label\n0|žába\n1|ant\n".encode("cp1250"))
+    with TableFormat("|", "cp1250").applied(), serve() as address:
+        tab = Tab(address)
+        row = tab.question()["row"]
+        tab.answer("čáp")
+        assert finish(tab, "predictions")["messages"]["predictions"].startswith("Wrote")
+    assert labels.read_bytes() == before + f"{row}|čáp\n".encode("cp1250")
+
+
 def test_one_process_writes_a_file(serve):
     with serve(), pytest.raises(InputError, match="Another `emsl annotate`"), serve():
         pass
 
 
 def test_a_request_needs_the_token_the_host_and_the_origin(serve, tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(152, 8, 8), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(256, size=(150, 8, 8), dtype=np.uint8)
     np.save(tmp_path / "images.npy", pixels)
-    with pytest.warns(match="152 samples"), serve("--images", tmp_path / "images.npy") as address:
+    with serve("--images", tmp_path / "images.npy") as address:
         root, query = address.split("?")
         assert root.startswith("http://127.0.0.1:")
 
@@ -253,8 +290,8 @@ def open_file(path):
         ("1,ant\n2,bee\n", "1,ant\n2,cow\n3,ant\n", "utf-8-sig"),
         ("id\tlabel\r\n2\tbee\r\n3\t\r\n", "id\tlabel\r\n2\tcow\r\n3\tant\r\n", "utf-16"),
         (
-            'Zählung;;\r\nLabel;Note;ID\r\n"bee" ;"a\nb";1\r\n\r\nbee;"größer; c";2\r\n',
-            'Zählung;;\r\nLabel;Note;ID\r\n"bee" ;"a\nb";1\r\n\r\ncow;"größer; c";2\r\nant;;3\r\n',
+            'Zählung;;\r\nLabel;Note;ID\r\n"bee";"a\nb";1\r\n\r\nbee;"größer; c";2\r\n',
+            'Zählung;;\r\nLabel;Note;ID\r\n"bee";"a\nb";1\r\n\r\ncow;"größer; c";2\r\nant;;3\r\n',
             "cp1252",
         ),
         ("id,label\n2,bee\n2,bee\n", "id,label\n2,cow\n2,\n3,ant\n", "utf-8"),

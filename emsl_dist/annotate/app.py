@@ -1,42 +1,32 @@
 """Put the page's parts together, and take them apart."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from distributed import Client
 
-from emsl_dist.annotate.assignment import Assignment
 from emsl_dist.annotate.desk import Desk
-from emsl_dist.annotate.exhibits import Exhibits
+from emsl_dist.annotate.job import Job
 from emsl_dist.annotate.planner import Planner
 from emsl_dist.annotate.reviewer import Reviewer
 from emsl_dist.annotate.routes import Routes
 from emsl_dist.annotate.server import serve
-from emsl_dist.graph.graph import Graph
 
 _SECONDS_TO_FINISH = 3
 
 
 @contextmanager
 def open_page(
-    graph: Graph,
-    job: Assignment,
-    samples: Exhibits,
-    client: Client | None,
-    write_predictions: Callable[[], str],
-    host: str,
-    sockets: list[socket.socket],
-    seed: int,
+    job: Job, client: Client | None, host: str, sockets: list[socket.socket], seed: int = 0
 ) -> Iterator[str]:
-    """Gives the page's address. `write_predictions` returns what to tell the person."""
+    """Serve the job on these sockets, and yield the page's address."""
     desk = Desk(job)
-    planner = Planner(desk, graph, client, seed)
-    reviewer = Reviewer(desk, graph, client, write_predictions)
+    planner, reviewer = Planner(desk, client, seed), Reviewer(desk, client)
     planner.start()
     reviewer.start()
     try:
-        with serve(Routes(desk, planner, reviewer, samples), host, sockets) as address:
+        with serve(Routes(desk, planner, reviewer), host, sockets) as address:
             yield address
     finally:
         desk.close()

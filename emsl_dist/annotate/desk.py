@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from emsl_dist.annotate.answers import Answer
-from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NEXT, QUEUES, Assignment
+from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, QUEUES, Job, Undo
 from emsl_dist.errors import InputError
 
 # A browser wakes a tab in the background about once a minute.
@@ -42,9 +42,8 @@ class Question(NamedTuple):
 
 class _Step(NamedTuple):
     question: Question
-    before: Answer | None
-    after: Answer | None
-    is_passed: bool
+    after: Answer | None  # the row's label once the step was taken
+    undo: Undo
 
 
 @dataclass
@@ -57,12 +56,14 @@ class _Tab:
 class Desk:
     """`changed` guards all of it and the job, and is notified of every change."""
 
-    def __init__(self, job: Assignment) -> None:
+    def __init__(self, job: Job) -> None:
         self.job = job
         self.changed = threading.Condition()
         self.leads: dict[str, list[Lead]] = {queue: [] for queue in QUEUES}
         self.hints: dict[int, Hint] = {}
         self.is_exhausted = False  # whether the learner has run out of rows
+        self.wants_audit = False  # whether a tab waits for the audit to be extended
+        self.audit_refusal = ""  # why it could not be, until the labels change
         self.is_closed = False
         self.n_served = 0
         self._tabs: defaultdict[str, _Tab] = defaultdict(_Tab)
@@ -72,16 +73,19 @@ class Desk:
         deadline = time.monotonic() + patience
         with self.changed:
             tab = self.touch(name)
+            self.job.refresh()
             if (held := tab.question) and held.queue == queue:
                 return held
             tab.question = None
             while (lead := self._first_ready(queue)) is None:
-                is_coming = any(self.free(queue)) or (queue == NEXT and not self.is_exhausted)
-                if self.is_closed or not is_coming or time.monotonic() >= deadline:
+                if queue == AUDIT and self._may_extend_audit() and not self.wants_audit:
+                    self.wants_audit = True
+                    self.changed.notify_all()
+                if self.is_closed or not self.is_coming(queue) or time.monotonic() >= deadline:
                     return None
                 self.changed.wait(deadline - time.monotonic())
             hint = Hint() if queue == AUDIT else self.hints[lead.row]
-            tab.question = Question(queue, lead, hint, self._label_of(queue, lead.row))
+            tab.question = Question(queue, lead, hint, self.job.label_of(queue, lead.row))
             self.n_served += 1
             self.changed.notify_all()
             return tab.question
@@ -89,21 +93,14 @@ class Desk:
     def answer(self, name: str, row: int, present: Sequence[str], unknown: Sequence[str]) -> Answer:
         with self.changed:
             tab, question = self._asked(name, row)
-            answer, queue = self.job.parse(present, unknown), question.queue
-            before = after = self.job.file_of(queue).answers.get(row)
-            if answer != question.given:
-                self.job.save(queue, row, after := answer)
-            if queue == DOUBTFUL:
-                self.job.mark_passed(queue, row, True)
-            self._finish(tab, _Step(question, before, after, queue == DOUBTFUL))
+            answer = self.job.parse(present, unknown)
+            self._finish(tab, question, self.job.save(question.queue, row, answer))
             return answer
 
     def skip(self, name: str, row: int) -> None:
         with self.changed:
             tab, question = self._asked(name, row)
-            self.job.mark_passed(question.queue, row, True)
-            label = self.job.file_of(question.queue).answers.get(row)
-            self._finish(tab, _Step(question, label, label, True))
+            self._finish(tab, question, self.job.skip(question.queue, row))
 
     def undo(self, name: str) -> str:
         """Take back the tab's last step and ask its question again. Returns that one's queue."""
@@ -112,21 +109,18 @@ class Desk:
             self.job.refresh()
             if not tab.steps:
                 raise Conflict("There is nothing to undo.")
-            question, before, after, is_passed = tab.steps[-1]
+            question, after, undo = tab.steps[-1]
             queue, row = question.queue, question.lead.row
-            if self.job.file_of(queue).answers.get(row) != after:
+            if self.job.label_of(queue, row) != after:
                 tab.steps.pop()
                 raise Conflict("Someone has changed that label since, so it stays.")
-            if before != after:
-                self.job.save(queue, row, before)
-            if is_passed:
-                self.job.mark_passed(queue, row, False)
+            undo()
             tab.steps.pop()
             others = [lead for lead in self.leads[queue] if lead.row != row]
             self.leads[queue] = [question.lead, *others]
             tab.question = None
             if row not in self._held():
-                tab.question = question._replace(given=self._label_of(queue, row))
+                tab.question = question._replace(given=self.job.label_of(queue, row))
             self.changed.notify_all()
             return queue
 
@@ -150,16 +144,25 @@ class Desk:
 
     def waiting(self, queue: str) -> Iterator[Lead]:
         """The queue's rows that still need an answer."""
-        job, answers = self.job, self.job.answers
-        for lead in self.leads[queue]:
-            is_labelled = lead.row in answers or lead.row in job.audit.answers
-            if lead.row not in job.passed[queue] and is_labelled == (queue == DOUBTFUL):
+        job, answers, reserved = self.job, self.job.answers, self.job.reserved
+        for lead in map(Lead, job.audit_draw) if queue == AUDIT else self.leads[queue]:
+            is_labelled = lead.row in answers or lead.row in job.audited
+            is_barred = lead.row in job.passed[queue] or (queue != AUDIT and lead.row in reserved)
+            if not is_barred and is_labelled == (queue == DOUBTFUL):
                 yield lead
+
+    def is_coming(self, queue: str) -> bool:
+        """Return whether the queue has, or is about to have, a row for another tab."""
+        may_grow = {NEXT: not self.is_exhausted, AUDIT: self._may_extend_audit()}
+        return may_grow.get(queue, False) or any(self.free(queue))
 
     def free(self, queue: str) -> Iterator[Lead]:
         """Those of them that no tab is showing."""
         held = self._held()
         return (lead for lead in self.waiting(queue) if lead.row not in held)
+
+    def _may_extend_audit(self) -> bool:
+        return self.job.can_extend_audit and not self.audit_refusal
 
     def _first_ready(self, queue: str) -> Lead | None:
         return next((x for x in self.free(queue) if queue == AUDIT or x.row in self.hints), None)
@@ -168,22 +171,20 @@ class Desk:
         oldest = time.monotonic() - LEASE_SECONDS
         return {t.question.lead.row for t in self._tabs.values() if t.question and t.seen > oldest}
 
-    def _label_of(self, queue: str, row: int) -> Answer | None:
-        return (self.job.audit.answers if queue == AUDIT else self.job.answers).get(row)
-
     def _asked(self, name: str, row: int) -> tuple[_Tab, Question]:
         tab = self.touch(name)
         self.job.refresh()
         question = tab.question
         if question is None or question.lead.row != row:
             raise Conflict("This tab no longer has that question, so the answer was not saved.")
-        if (label := self._label_of(question.queue, row)) != question.given:
+        if (label := self.job.label_of(question.queue, row)) != question.given:
             tab.question = None
             now = "taken its label away" if label is None else f"labelled it {str(label)!r}"
             raise Conflict(f"Someone else has {now} meanwhile, so this answer was not saved.")
         return tab, question
 
-    def _finish(self, tab: _Tab, step: _Step) -> None:
-        tab.steps.append(step)
+    def _finish(self, tab: _Tab, question: Question, undo: Undo) -> None:
+        after = self.job.label_of(question.queue, question.lead.row)
+        tab.steps.append(_Step(question, after, undo))
         tab.question = None
         self.changed.notify_all()

@@ -56,6 +56,7 @@ class LabelFile:
 
     def __init__(self, path: Path, reader: Reader, scratch: Path) -> None:
         self.path, self._reader, self._trial = path, reader, scratch / f"trial{path.suffix}"
+        self._confirmed: dict[int, Answer] = {}  # since the page was started
         if path.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
             raise self._unfit("is not a plain CSV file")
         if not path.exists() or not path.stat().st_size:
@@ -67,11 +68,15 @@ class LabelFile:
         self._load()
 
     def refresh(self) -> bool:
-        """Read the file again if another program has saved it. Returns whether one has."""
-        is_changed = self._stamp() not in (self._last_stamp, None)
-        if is_changed:
-            self._load()
-        return is_changed
+        """Read the file again if another program has saved it, and return whether one has."""
+        if self._stamp() in (self._last_stamp, None):
+            return False
+        self._load()
+        # A spreadsheet that was opened before an answer was given saves the file without its line.
+        for row, answer in list(self._confirmed.items()):
+            if not self._places.get(row):
+                self.set(row, answer)
+        return True
 
     def set(self, row: int, answer: Answer | None) -> None:
         """When this returns, the answer is on disk. When it raises, nothing has changed."""
@@ -105,8 +110,9 @@ class LabelFile:
             self._added.add(places[0])
         if answer is None:
             self.answers.pop(row, None)
+            self._confirmed.pop(row, None)
         else:
-            self.answers[row] = answer
+            self.answers[row] = self._confirmed[row] = answer
 
     def _load(self) -> None:
         stamp, content = self._stamp(), self.path.read_bytes()
@@ -177,16 +183,18 @@ class LabelFile:
             return {at: of[given] for at, given in answers.items()}
 
         self._trial.write_bytes(content)
+        cause = ""
         try:
             is_faithful = keys(self._read(self._trial)) == keys(self.answers | {row: answer})
-        except InputError:
-            is_faithful = False
+        except InputError as error:
+            is_faithful, cause = False, f" {error}".replace(str(self._trial), str(self.path))
         finally:
             self._trial.unlink()
         if not is_faithful:
             raise InputError(
                 f"{str(answer)!r} would not be read back from {self.path} as it was given, so it "
                 "was not saved. Choose another name, or start a new file and pass this as --given."
+                + cause
             )
         self._tried |= {*answer.names, ""}
 
@@ -197,17 +205,13 @@ class LabelFile:
         return self._line(cells)
 
     def _line(self, cells: list[str]) -> str:
-        return self._delimiter.join(map(_quoted, cells)) + self._newline
+        return (
+            self._delimiter.join(_quoted(cell, self._delimiter) for cell in cells) + self._newline
+        )
 
     def _write(self, content: bytes) -> None:
         with atomic_update(self.path) as file:
             file.write(content)
-        with suppress(OSError):  # the new name must outlast a power cut too; Windows has no way
-            folder = os.open(self.path.resolve().parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
         self._last_stamp = self._stamp()
 
     def _stamp(self) -> tuple[int, ...] | None:
@@ -241,5 +245,7 @@ def _guarded(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', cell) else cell
+def _quoted(cell: str, delimiter: str = ",") -> str:
+    """Any sign that a reader might take for the delimiter is quoted."""
+    needs_quotes = delimiter in cell or re.search(r'[",;\t\r\n]', cell)
+    return '"' + cell.replace('"', '""') + '"' if needs_quotes else cell

@@ -6,11 +6,10 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.annotate.answers import Answer, answer_of, seeds_of
-from emsl_dist.annotate.assignment import DOUBTFUL, NEXT, NOVEL
 from emsl_dist.annotate.background import Background
 from emsl_dist.annotate.desk import Desk, Hint, Lead
+from emsl_dist.annotate.job import DOUBTFUL, NEXT, NOVEL
 from emsl_dist.estimators.learner import ActiveLearner
-from emsl_dist.graph.graph import Graph
 from emsl_dist.solvers.seeds import UNLABELLED
 
 _FIRST_QUESTIONS = 10  # chosen together, so that they cover the data
@@ -24,12 +23,13 @@ class Planner(Background):
     pending, so a choice made ahead of their answers does not ask the same thing again.
     """
 
-    def __init__(self, desk: Desk, graph: Graph, client: Client | None, seed: int) -> None:
+    def __init__(self, desk: Desk, client: Client | None, seed: int) -> None:
         super().__init__(desk)
-        self._graph, self._client, self._seed = graph, client, seed
+        self._client, self._seed = client, seed
         self._learner: ActiveLearner | None = None
         self._taught: dict[int, Answer] = {}
         self._classes: list[str] = []  # by the learner's codes
+        self._multilabel = desk.job.multilabel  # an import into a project may change it
         self._n_changes = -1
         self._n_ready = _FEWEST_READY
 
@@ -53,7 +53,7 @@ class Planner(Background):
             answers, n_changes, n_served = dict(job.answers), job.n_changes, desk.n_served
             desk.leads[NEXT] = list(desk.waiting(NEXT))
             pending = [lead.row for lead in desk.leads[NEXT]]
-            skipped = [*job.passed[NEXT], *job.audit.answers, *answers]
+            skipped = [*job.passed[NEXT], *job.reserved, *answers]
             n_wanted = self._n_wanted() if answers or pending else _FIRST_QUESTIONS
             upcoming = self._upcoming()
         try:
@@ -84,8 +84,9 @@ class Planner(Background):
     def _learn(self, answers: dict[int, Answer]) -> ActiveLearner:
         names = {name for answer in set(answers.values()) for name in answer.names}
         multilabel = self.desk.job.multilabel
-        if multilabel and names != set(self._classes):
+        if multilabel != self._multilabel or (multilabel and names != set(self._classes)):
             self._forget()  # a finding is a column of every label
+        self._multilabel = multilabel
         if self._learner is None:
             self._classes = []
         self._classes += sorted(names - set(self._classes))
@@ -93,7 +94,7 @@ class Planner(Background):
             seeds = seeds_of(answers, self._classes, multilabel)
             seed = self._seed + len(answers)
             self._learner = ActiveLearner(
-                self._graph, seeds, client=self._client, random_state=seed
+                self.desk.job.graph, seeds, client=self._client, random_state=seed
             )
         else:
             if withdrawn := [row for row in self._taught if row not in answers]:
@@ -116,7 +117,9 @@ class Planner(Background):
             if self._classes and np.any(guess != UNLABELLED):
                 best = learner.classes_[np.argsort(-odds, kind="stable")[:_LIKELIEST]]
                 likeliest = tuple(self._classes[code] for code in best)
-                hint = hint._replace(guess=answer_of(guess, self._classes), likeliest=likeliest)
+                # A finding that cannot be guessed yet starts as absent, for the person to mark.
+                guessed = Answer(answer_of(guess, self._classes).present)
+                hint = hint._replace(guess=guessed, likeliest=likeliest)
             hints[row] = hint
         return hints
 

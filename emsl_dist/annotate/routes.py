@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from emsl_dist.annotate.answers import Answer
-from emsl_dist.annotate.assignment import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES
 from emsl_dist.annotate.desk import Desk, Question
-from emsl_dist.annotate.exhibits import Exhibits
+from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES
 from emsl_dist.annotate.planner import Planner
 from emsl_dist.annotate.reviewer import Reviewer
 from emsl_dist.errors import InputError
@@ -19,8 +18,8 @@ _PATIENCE_SECONDS = 1
 class Routes:
     """Every request names its `tab`, and the `queue` that the tab shows."""
 
-    def __init__(self, desk: Desk, planner: Planner, reviewer: Reviewer, samples: Exhibits) -> None:
-        self.samples = samples
+    def __init__(self, desk: Desk, planner: Planner, reviewer: Reviewer) -> None:
+        self.samples = desk.job.samples
         self._desk, self._planner, self._reviewer = desk, planner, reviewer
         self.by_name: dict[str, Callable[[str, str, Json], Json]] = {
             "question": self._question,
@@ -79,17 +78,18 @@ class Routes:
                 "queue": queue,
                 "question": question and self._describe(question),
                 "upcoming": upcoming and self.samples.describe(upcoming.row),
-                "is_done": not (question or upcoming) and (queue != NEXT or desk.is_exhausted),
+                "is_done": not (question or desk.is_coming(queue)),
+                "reason": desk.audit_refusal if queue == AUDIT else "",
                 "can_undo": desk.can_undo(tab),
             }
 
     def _tally(self) -> Json:
         job = self._desk.job
         return {
-            "file": job.labels.path.name,
+            "file": job.name,
             "multilabel": job.multilabel,
-            "case_sensitive": job.reader.case_sensitive,
-            "n_samples": self.samples.n_samples,
+            "case_sensitive": job.case_sensitive,
+            "n_samples": job.graph.n_samples,
             "n_labels": job.n_labels,
             "classes": [{"name": name, "count": job.counts[name]} for name in job.classes],
         }
@@ -97,7 +97,7 @@ class Routes:
     def _describe(self, question: Question) -> Json:
         lead, hint, answers = question.lead, question.hint, self._desk.job.answers
         return self.samples.describe(lead.row) | {
-            "note": lead.note,
+            "note": self._desk.job.audit_note if question.queue == AUDIT else lead.note,
             "given": _plain(question.given),
             "guess": None if question.queue == AUDIT else _plain(lead.guess or hint.guess),
             "likeliest": hint.likeliest,

@@ -8,9 +8,17 @@ from emsl_dist.cli.options import Commands, add_cluster_options, deferred
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("annotate", help="label the most useful samples in a browser")
-    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("store", metavar="PROJECT|STORE")
+    labels = parser.add_argument(
+        "labels",
+        metavar="[LABELS.csv]",
+        help="with a STORE, the table that gains the answers; it may be new",
+    )
+    labels.required = False  # with nargs="?", an option could not stand between the two
     parser.add_argument(
-        "labels", metavar="LABELS.csv", help="the table that gains the answers; it may be new"
+        "--annotator",
+        metavar="NAME",
+        help="who answers, for a project's log (default: nobody named)",
     )
     shown = parser.add_mutually_exclusive_group()
     shown.add_argument(
@@ -39,7 +47,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        help="where the button writes predictions (default: LABELS.csv.annotate/predictions.csv)",
+        help="where the button writes predictions (default: predictions.csv in the project, or "
+        "in LABELS.csv.annotate/)",
     )
     parser.add_argument("--port", type=_port, default=0, metavar="N", help="default: any free one")
     parser.add_argument(

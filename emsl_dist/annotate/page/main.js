@@ -22,7 +22,8 @@ function show(reply) {
   for (const button of document.querySelectorAll("nav button")) {
     button.ariaPressed = String(button.dataset.queue === view.queue);
   }
-  viewer.show(view.question, view.is_done ? NOTHING_LEFT[view.queue] : "Choosing a sample…");
+  const nothing = view.reason || NOTHING_LEFT[view.queue];
+  viewer.show(view.question, view.is_done ? nothing : "Choosing a sample…");
   viewer.fetchAhead(view.upcoming);
   if (!isStillWaiting) picker.show(view);
   progress.showCounts(view);

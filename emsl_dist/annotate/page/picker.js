@@ -94,6 +94,7 @@ function makePicker(submit) {
     $("keys").textContent = [
       view.multilabel ? "A digit turns a finding on or off; with Shift, to unknown." : "",
       keys.size ? "Press / to type a name that starts with a digit." : "",
+      view.queue === "audit" ? "A skipped sample counts as wrong." : "",
       view.question?.image ? "+ and − zoom; [ and ] change the contrast." : "",
     ].join(" ");
   }

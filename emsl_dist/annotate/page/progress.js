@@ -64,11 +64,12 @@ const progress = (() => {
     const audited = `Audit of ${count(reply.n_audited)} random samples`;
     const right = reply.multilabel ? "have every finding right" : "are right";
     $("audit").textContent = reply.audit
-      ? `${audited}: ${range(reply.audit, percent)} ${right}.`
+      ? `${audited}: ${range(reply.audit, percent)} ${right}. ${reply.audit_note}`
       : reply.n_audited ? `${audited}: its result comes with the next estimate.` : "";
     for (const [queue, n] of Object.entries(reply.lengths)) $(`n-${queue}`).textContent = n || "";
     const doing = { review: "Estimating…", predictions: "Writing predictions…" };
     for (const task of Object.keys(doing)) $(task).disabled = reply.running.includes(task);
+    doing.audit = "Drawing the audit…";
     $("messages").textContent = Object.keys(doing)
       .map((task) => (reply.running.includes(task) ? doing[task] : reply.messages[task]))
       .join(" ");
