@@ -59,4 +59,4 @@ def test_with_no_positive_to_hold_out_the_default_finds_as_many_as_the_labels_im
     y = np.full((600, 2), -1)
     y[:60] = np.eye(60, 2)
     n_found = AutoLabeller().fit(X, y).transduction_.sum(axis=0)
-    np.testing.assert_allclose(n_found, 600 / 60, atol=3)
+    np.testing.assert_allclose(n_found, 600 / 60, atol=1)

@@ -121,10 +121,12 @@ def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) ->
         return stack.likelihood.probabilities(stacked.odds[block])
 
     outcome = publish_findings(team, seeds, chances, report)
+    # The thresholds may find almost nothing, as when no positive could be held out.
     if report.caution and settings.sensitivity is None:
-        # The thresholds find almost nothing, as when no positive could be held out.
         assert outcome.raw
-        sample = sample_reached(team, outcome.raw, outcome.reached)
-        report.thresholds = thresholds_at_prevalence(sample, seeds.prevalence).tolist()
-        outcome = publish_findings(team, seeds, chances, report)
+        guessed = team.map(lambda block: ~np.isin(block.rows, seeds.rows) & outcome.reached[block])
+        if team.sum(lambda block: np.count_nonzero(guessed[block])):
+            sample = sample_reached(team, outcome.raw, guessed)
+            report.thresholds = thresholds_at_prevalence(sample, seeds.prevalence).tolist()
+            outcome = publish_findings(team, seeds, chances, report)
     return replace(outcome, doubt=doubt)
