@@ -19,7 +19,7 @@ from emsl_dist import Graph, InputError, build_graph
 from emsl_dist.annotate import desk
 from emsl_dist.annotate.answers import Answer
 from emsl_dist.annotate.label_file import LabelFile, Reader
-from emsl_dist.cli.handlers.annotate import running
+from emsl_dist.cli.annotate import running
 from emsl_dist.cli.main import build_parser, main
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.tables import TableFormat

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from emsl_dist import build_graph
-from emsl_dist.cli.handlers.annotate import running
+from emsl_dist.cli.annotate import running
 from emsl_dist.cli.main import build_parser
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)

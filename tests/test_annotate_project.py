@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.annotate import Tab
 from emsl_dist import Project
-from emsl_dist.cli.handlers.annotate import running
+from emsl_dist.cli.annotate import running
 from emsl_dist.cli.main import build_parser, main
 from tests.test_annotate import finish, refusal
 

@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 from benchmarks.annotate import Tab
 from emsl_dist import Graph, build_graph
-from emsl_dist.cli.handlers.annotate import running
+from emsl_dist.cli.annotate import running
 from emsl_dist.cli.main import build_parser, main
 
 ARCHIVE = Path(__file__).parent / "fixtures" / "second-release.zip"

@@ -37,6 +37,10 @@ class ProjectJob(Job):
     `classes` are offered beside the project's own, and `output` is for the predictions.
     """
 
+    samples: ProjectSamples
+    _last: int  # the number of the last entry of the log that is in memory
+    _votes: dict[str, dict[str | None, Entry]]  # as in `Answers`
+
     def __init__(
         self,
         project: Project,

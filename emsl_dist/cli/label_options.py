@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from emsl_dist.io.label_options import LabelOptions
-    from emsl_dist.io.labels import Labels
 
 
 def add_label_options(parser: argparse.ArgumentParser) -> None:
@@ -102,19 +100,6 @@ def label_options_from_args(args: argparse.Namespace) -> LabelOptions:
         verdict_column=args.verdict_column,
         keep_labels=tuple(args.keep_label),
     )
-
-
-def labels_from_args(
-    args: argparse.Namespace, paths: str | Sequence[str], ids: Any, n_samples: int
-) -> Labels:
-    """Return the labels in `paths`, read with the command's options and what its store knows."""
-    from emsl_dist.io.labels import read_labels
-    from emsl_dist.steps.labels import options_for_store
-
-    options = label_options_from_args(args)
-    if getattr(args, "store", None) and not getattr(args, "overwrite", False):
-        options = options_for_store(options, args.store, getattr(args, "solution", "latest"))
-    return read_labels(paths, ids, n_samples, options)
 
 
 def add_group_options(parser: argparse.ArgumentParser) -> None:

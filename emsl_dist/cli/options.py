@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
-import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -82,8 +81,3 @@ def _connection(args: argparse.Namespace) -> AbstractContextManager[Client | Non
     if args.workers:
         return embedded_cluster(args.workers, args.memory_limit, dashboard=args.dashboard)
     return nullcontext(resolve_client(None))
-
-
-def deferred(handler: str) -> Callable[[argparse.Namespace], None]:
-    """The function `module:name`, imported only when it runs, so that `--help` stays quick."""
-    return lambda args: pkgutil.resolve_name(handler)(args)
