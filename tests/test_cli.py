@@ -99,7 +99,7 @@ def test_named_solutions_do_not_cross(truth, client):
         ("graph x.csv g.zarr", "--overwrite"),
         ("propagate typo labels.csv -o p.csv", "does not exist"),
         ("propagate g.zarr labels.csv -o p.csv --solution ../x", "name"),
-        ("suggest g.zarr -o labels.csv", "may hold labels"),
+        ("suggest g.zarr -o labels.csv", "untouched output"),
         ("predict g.zarr new.csv -o p.csv", "emsl propagate"),
         ("predict g.zarr narrow.npy -o p.csv", "has 3 features"),
     ],

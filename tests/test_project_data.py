@@ -125,3 +125,49 @@ def test_a_graph_that_was_changed_from_outside_is_noticed():
         project.predictions()
     emsl("init p --update")
     assert agreement(project, truth) == 1
+
+
+def test_added_data_keeps_its_own_encoding():
+    (frame, _), (more, _) = table(60), table(10, start=60, seed=1)
+    project = Project.create("p", frame)
+    more.assign(note="Łódź").to_csv("more.csv", index=False, sep="|", encoding="cp1250")
+    emsl("add p more.csv --encoding cp1250 --delimiter |")
+    emsl("init p --update -k 5")
+    project.add_labels({"t69": "cat"})
+    assert project.labels()["note"].tolist() == ["Łódź"]
+
+
+def test_texts_are_embedded_once_and_new_ones_may_be_a_list(tmp_path):
+    import zarr
+
+    from benchmarks.faults.commands import make_texts_and_model
+
+    make_texts_and_model(tmp_path, np.random.default_rng(0))
+    texts = pd.read_csv("texts.csv")["text"].rename("body")
+    texts[:80].to_csv("data.csv", index=False)
+    project = Project.create("p", "data.csv", model="model")
+    project.add_labels({"0": "cat", "1": "dog"})
+    assert project.predict(texts[:2].tolist())["label"].tolist() == ["cat", "dog"]
+    assert project.append(texts[80:90].tolist()) == 10
+    assert zarr.open_array(next((tmp_path / "p").glob("features-*.zarr")), mode="r").shape[0] == 10
+    assert project.predictions()["body"].tolist() == texts[:90].tolist()
+
+
+def test_pictures_in_parquet_bring_their_labels_by_name(tmp_path):
+    truth = pictures(tmp_path / "scans", 30)
+    cells = [
+        {"bytes": (tmp_path / "scans" / name).read_bytes(), "path": name} for name in truth.index
+    ]
+    cells[3] = {"bytes": b"damaged", "path": "3.png"}
+    labels = truth.where(np.arange(30) < 8).to_numpy()
+    pd.DataFrame({"image": cells, "label": labels, "name": truth.index}).to_parquet("d.parquet")
+    project = Project.create("p", "d.parquet", model="pixels")
+    predicted = project.predictions().set_index("name")["label"]
+    assert predicted.to_dict() == truth.drop("3.png").to_dict() and len(project.labels()) == 7
+
+
+def test_a_multilabel_project_asks_before_it_has_a_finding():
+    project = Project.create("p", table(60)[0], multilabel=True)
+    asked = project.suggest(5)
+    project.add_labels(asked.assign(label="No Finding"))
+    assert not set(project.suggest(5)["id"]) & set(asked["id"])

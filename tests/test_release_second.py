@@ -128,10 +128,14 @@ def test_an_audit_grows_and_keeps_its_answers():
     assert len(now) == 90 and now[:80][list(then)].equals(then)
 
 
-def test_earlier_predictions_are_kept_since_nothing_shows_that_nobody_edited_them():
-    before = Path("run.csv").read_bytes()
-    assert main(["propagate", "graph.zarr", "given.csv", "-o", "run.csv"]) == 2
-    assert Path("run.csv").read_bytes() == before
+def test_earlier_predictions_are_replaced_only_if_nobody_edited_them():
+    line, untouched = "propagate graph.zarr given.csv -o run.csv", Path("run.csv").read_bytes()
+    table = pd.read_csv("run.csv", dtype=str)
+    table.assign(label=table["label"][::-1].to_numpy()).to_csv("run.csv", index=False)
+    edited = Path("run.csv").read_bytes()
+    assert main(line.split()) == 2 and Path("run.csv").read_bytes() == edited
+    Path("run.csv").write_bytes(untouched)
+    emsl(line)
 
 
 def test_the_page_goes_on_where_it_was(capsys):

@@ -127,7 +127,7 @@ def make_inputs(folder: Path, names: list[str]) -> None:
     np.save(folder / "few.npy", images[:100])
     labels[:24].reset_index(drop=True).rename_axis("id").to_csv(folder / "few.csv")
     if "embed text" in names:
-        _make_texts_and_model(folder, rng)
+        make_texts_and_model(folder, rng)
     assert main(COMMANDS["run --store"].words(folder, folder)) == 0
     if "certify" in names:
         assert main(COMMANDS["audit"].words(folder, folder)) == 0
@@ -148,7 +148,7 @@ def _fill_in(path: Path, inputs: Path) -> None:
     audit.assign(label=truth[audit["id"]].to_numpy()).to_csv(path, index=False)
 
 
-def _make_texts_and_model(folder: Path, rng: np.random.Generator) -> None:
+def make_texts_and_model(folder: Path, rng: np.random.Generator) -> None:
     """A BERT of one small layer, with random weights."""
     import torch
     from sentence_transformers import SentenceTransformer

@@ -29,12 +29,12 @@ logger = logging.getLogger("emsl_dist")
 def register(commands: Commands) -> None:
     parser = commands.add_parser("annotate", help="label the most useful samples in a browser")
     parser.add_argument("store", metavar="PROJECT|STORE")
-    labels = parser.add_argument(
+    parser.add_argument(
         "labels",
-        metavar="[LABELS.csv]",
+        nargs="?",
+        metavar="LABELS.csv",
         help="with a STORE, the table that gains the answers; it may be new",
     )
-    labels.required = False  # with nargs="?", an option could not stand between the two
     parser.add_argument(
         "--annotator",
         metavar="NAME",

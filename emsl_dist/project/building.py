@@ -15,6 +15,7 @@ from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.append import append_rows
 from emsl_dist.graph.build import build_store
 from emsl_dist.graph.compatibility import RebuildNeeded
+from emsl_dist.io.tables import TableFormat
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.data import Checksums, as_paths, check_exists, kind_of, saved
 from emsl_dist.project.folder import GRAPH, LOCK, LOG, Folder, Rows
@@ -26,6 +27,7 @@ from emsl_dist.project.manifest import (
     Origin,
     Part,
     Setup,
+    given_format,
     is_project,
 )
 from emsl_dist.project.versions import advance, current_rows, labels_in_data, settled, tidy
@@ -48,7 +50,9 @@ def begin(folder: Folder, data: Any, setup: Setup, storage: str | None) -> None:
         if paths:
             with setup.table_format().applied():
                 new_contents(kind_of(paths, setup), setup, paths)
-        if folder.path.is_file() or foreign_files(Location(str(folder.path)), [LOCK, f"{LOG}.*"]):
+        others = foreign_files(Location(str(folder.path)), [LOCK, f"{LOG}.*"])
+        # Another `init` may have begun in the meantime.
+        if folder.path.is_file() or (others and not is_project(folder.path)):
             raise InputError(f"{folder.path} exists and is not a project. Choose another path.")
     with folder.turn():
         if not is_project(folder.path):
@@ -102,6 +106,8 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
         for place in places[:at] + places[at + 1 :]:
             if place[1] == "changed":
                 raise InputError(old.problem_with(*place))
+        if at < len(places):
+            origin = _like(contents.origins[at], origin)
         origins = (*contents.origins[:at], origin, *contents.origins[at + 1 :])
         grown = replace(contents, origins=origins)
         with connect() as client:
@@ -125,7 +131,7 @@ def _update(old: Rows, data: Any, setup: Setup, connect: Connect, device: str) -
     if data is None:
         places = _paths_of(old, old.contents.origins)
         origins = tuple(
-            origin if origin.copy else old.checksums.origin(paths)
+            origin if origin.copy else _like(origin, old.checksums.origin(paths))
             for origin, paths in zip(old.contents.origins, places, strict=True)
         )
         with setup.table_format().applied():
@@ -213,9 +219,10 @@ def _with_part(
     )
     columns = f"columns-{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.parquet"
     earlier = [storage / part.features for part in contents.parts if part.features]
-    batch = read_batch(
-        contents, paths, storage / features, storage / columns, client, device, like, earlier
-    )
+    with TableFormat(**contents.origins[origin].table_format | given_format()).applied():
+        batch = read_batch(
+            contents, paths, storage / features, storage / columns, client, device, like, earlier
+        )
     if batch is None:
         return contents, None
     part = Part(batch.source.n_rows, origin, features if batch.embedder else None, batch.columns)
@@ -229,6 +236,11 @@ def _ids_from(ids: np.ndarray | None, start: int) -> Callable[[np.ndarray], np.n
 def _origin_of(data: Any, storage: Location, checksums: Checksums) -> tuple[Origin, list[str]]:
     paths, copy = saved(data, storage)
     return copy or checksums.origin(paths), paths
+
+
+def _like(earlier: Origin, now: Origin) -> Origin:
+    """Data that has moved or changed is still written in the same way."""
+    return replace(now, table_format=earlier.table_format | now.table_format)
 
 
 def _paths_of(rows: Rows, origins: tuple[Origin, ...]) -> list[list[str]]:
@@ -248,7 +260,7 @@ def _point_to_data(rows: Rows, data: Any) -> None:
             f"with `emsl add {name} DATA`, or pass --update to make it the project's whole data. "
             "Both keep the answers."
         )
-    origins = tuple(origin if other.checksum == origin.checksum else other for other in known)
+    origins = tuple(_like(o, origin) if o.checksum == origin.checksum else o for o in known)
     if origins != known:
         contents = replace(rows.contents, origins=origins)
         replace(rows.folder.manifest(), contents=contents).write(rows.folder.path)

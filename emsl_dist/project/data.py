@@ -23,7 +23,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.files import file_name, filesystem, is_folder, open_input
 from emsl_dist.io.parquet_folders import files_below
 from emsl_dist.io.rows import describe_table, is_table, read_rows
-from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Origin, Setup
+from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Origin, Setup, given_format
 from emsl_dist.store.location import Location
 
 STAMPS = "stamps.json"
@@ -138,7 +138,7 @@ class Checksums:
         places = [Location.of(path) for path in paths]
         relative = [os.path.relpath(place.url, self.folder) for place in places if place.is_local]
         # As text, a URL has no password.
-        return Origin(list(map(str, places)), relative, self.of(paths))
+        return Origin(list(map(str, places)), relative, self.of(paths), None, given_format())
 
     def find(self, origin: Origin) -> tuple[list[str], str]:
         """Return where the data is, and whether it is "unchanged", "changed" or "missing"."""

@@ -154,7 +154,7 @@ def run(
     """Build the graph of features and their ids, unless the store has it, and then `propagate`."""
     source, ids = features
     del features
-    check_predictions_output(destination.table, [source.name])
+    check_predictions_output(destination.table, [source.name, *label_paths])
     if not store_path:
         destination = replace(destination, solution=None)
     elif not overwrite:

@@ -120,7 +120,9 @@ class Rows:
 
     def with_columns(self, ours: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
         """Return a table's columns for these rows, followed by the data's own."""
-        return joined(ours, self.columns.take(rows), self.contents.id_column)
+        id_column = self.contents.id_column
+        names = [name for name in self.columns.schema.names if not name == id_column == "id"]
+        return joined(ours, self.columns.take(rows, names), id_column)
 
     def locate(self, origin: Origin) -> tuple[list[str], str]:
         """Return where some data is, and whether it is "unchanged", "changed" or "missing"."""

@@ -54,7 +54,8 @@ class Setup:
         return GraphSettings(**self._among(_names(GraphSettings)))
 
     def table_format(self) -> TableFormat:
-        return TableFormat(**self._among(_names(TableFormat)))
+        """How the first data is written, unless the caller's own options say otherwise."""
+        return TableFormat(**self._among(_names(TableFormat)) | given_format())
 
     def label_options(self) -> LabelOptions:
         """How to read the data's own column of labels."""
@@ -78,6 +79,7 @@ class Origin:
     relative: list[str]  # the same from the project's folder, for when both are moved together
     checksum: str
     copy: str | None = None  # the file in the storage that holds data given in memory
+    table_format: dict[str, str] = field(default_factory=dict)  # as it was given for this data
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,11 @@ class Manifest:
     def write(self, folder: Path) -> None:
         saved = {"format": FORMAT_VERSION, "written_by": __version__} | asdict(self)
         Location(str(folder / FILE_NAME)).write_json(saved)
+
+
+def given_format() -> dict[str, str]:
+    """Return the options for reading tables that hold for the present call."""
+    return {name: value for name, value in asdict(TableFormat.current()).items() if value}
 
 
 def is_project(path: str | Path) -> bool:

@@ -138,7 +138,7 @@ class Project:
 
         Only those are embedded. `data` may also be one of the project's files that has grown.
         """
-        return building.append(self.folder, data, self.connect, self.device)
+        return building.append(self.folder, self._raw(data), self.connect, self.device)
 
     def add_labels(
         self, labels: Any, annotator: str | None = None, **reading: Any
@@ -353,9 +353,16 @@ class Project:
     def _predicting(self, data: Any, layout: TableLayout) -> Iterator[Any]:
         with (
             self._turn() as rows,
-            predicting(rows, data, layout, self.connect, self.device) as made,
+            predicting(rows, self._raw(data), layout, self.connect, self.device) as made,
         ):
             yield made
+
+    def _raw(self, data: Any) -> Any:
+        """To a project of texts, a list of strings is texts. A table's path is given alone."""
+        embedder = current_rows(self.folder).contents.embedder
+        if isinstance(data, list | tuple | pd.Series) and embedder and embedder.text_columns:
+            return pd.Series(data).to_frame(embedder.text_columns[0])
+        return data
 
     def _questions(self, rows: Rows, asking: Asking) -> dict[str, Any]:
         answers = self.folder.answers()

@@ -63,7 +63,12 @@ def advance(
     """Make `contents` the project's, with the `labels` in its data. The caller has the turn."""
     manifest = replace(folder.manifest(), pending=contents)
     manifest.write(folder.path)
-    _finish(folder, manifest, change_graph(), labels)
+    try:
+        store = change_graph()
+    except InputError:  # the graph has refused, and is as it was
+        replace(manifest, pending=None).write(folder.path)
+        raise
+    _finish(folder, manifest, store, labels)
 
 
 def labels_in_data(
