@@ -358,11 +358,14 @@ class Project:
             yield made
 
     def _raw(self, data: Any) -> Any:
-        """To a project of texts, a list of strings is texts. A table's path is given alone."""
+        """To a project of texts, a list of strings is texts, unless it names one file."""
         embedder = current_rows(self.folder).contents.embedder
-        if isinstance(data, list | tuple | pd.Series) and embedder and embedder.text_columns:
-            return pd.Series(data).to_frame(embedder.text_columns[0])
-        return data
+        if not (isinstance(data, list | tuple | pd.Series) and embedder and embedder.text_columns):
+            return data
+        texts = pd.Series(data)
+        if len(texts) == 1 and os.path.exists(str(texts.iloc[0])):
+            return texts.iloc[0]
+        return texts.to_frame(embedder.text_columns[0])
 
     def _questions(self, rows: Rows, asking: Asking) -> dict[str, Any]:
         answers = self.folder.answers()
