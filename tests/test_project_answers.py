@@ -140,3 +140,23 @@ def test_a_lost_log_is_not_taken_for_an_empty_one(project):
     for action in project.labels, lambda: Project.create("p"):
         with pytest.raises(StoreError, match="held the answers"):
             action()
+
+
+def test_the_datas_own_columns_say_nothing_of_the_answers(tmp_path):
+    data = table(60)[0].rename(columns={"id": "Ticket ID"})
+    data = data.assign(status="rejected", answer="reject", correction="x", **{"label 2": "y"})
+    features = data.select_dtypes("number").columns.tolist()
+    project = Project.create(tmp_path / "p", data, id_column="Ticket ID", feature_columns=features)
+    project.add_labels(
+        pd.DataFrame({"label": ["cat", "dog"], "note": "", "Ticket ID": ["t0", "t1"]})
+    )
+    assert project.add_labels(project.labels().assign(label=["dog", "cat"])).n_changed == 2
+    assert current(project) == {"t0": "dog", "t1": "cat"}
+
+
+def test_predictions_are_not_taken_for_labels(project):
+    project.add_labels({"t0": "cat", "t1": "dog"})
+    for top in None, 1:
+        with pytest.raises(InputError, match="--hints"):
+            project.add_labels(project.predictions(top=top))
+    assert len(project.history()) == 2

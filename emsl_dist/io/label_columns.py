@@ -70,6 +70,19 @@ def find_columns(
     return None
 
 
+def without_data_columns(header: Header, columns: Sequence[int], options: LabelOptions) -> Header:
+    """Return the header with no names for the data's columns, if a project wrote this table.
+
+    A data column called `status` or `label 2` says nothing of the answers beside it.
+    """
+    carried = [header.find(f"data_{name}", name) for name in options.data_columns]
+    if None in carried:
+        return header
+    chosen = header.find(options.verdict_column) if options.verdict_column else None
+    hidden = set(carried) - {*columns, chosen}
+    return Header(header.line, [name * (at not in hidden) for at, name in enumerate(header.names)])
+
+
 def further_label_columns(header: Header, label_at: int, is_chosen: bool) -> list[int]:
     """Return the columns that repeat the labels' name: `label`, `label.1`, `Label 2`."""
     keys = [re.sub(r"[\W_]+", "", name.casefold()) for name in header.names]

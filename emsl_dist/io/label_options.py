@@ -29,6 +29,7 @@ class LabelOptions:
     verdict_column : the column that accepts or rejects each label; "" if no column does.
     keep_labels : names that are classes, whatever they look like; "*" for all.
     feature_names : the columns of the samples' features.
+    data_columns : the columns that a project's own tables carry after theirs.
     earlier : the classes of earlier fits on these samples, and whether each was multi-label.
     """
 
@@ -49,6 +50,7 @@ class LabelOptions:
     verdict_column: str | None = None
     keep_labels: Sequence[str] = ()
     feature_names: Sequence[str] = ()
+    data_columns: Sequence[str] = ()
     earlier: Sequence[tuple[Sequence[str], bool]] = ()
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from emsl_dist.io.label_columns import (
     find_columns,
     further_label_columns,
     read_columns,
+    without_data_columns,
 )
 from emsl_dist.io.label_lists import respell_lists
 from emsl_dist.io.label_options import LabelOptions
@@ -55,6 +56,8 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
     table = label_studio.as_labels(table, samples, options.id_column, options.label_column)
     found = None if options.finding_columns else find_columns(table, samples, options)
     header, columns = found or find_finding_columns(table, options)
+    if found:
+        header = without_data_columns(header, columns, options)
     further = further_label_columns(header, columns[1], bool(options.label_column)) if found else []
     notes = {name: header.find(name) for name in ("annotator", "guess")}
     notes = {name: at for name, at in notes.items() if at is not None and at not in columns}

@@ -15,8 +15,10 @@ from emsl_dist.io.answers import read_answers
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.findings import Findings
 from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.io.label_sources import Samples, open_labels
 from emsl_dist.io.lists import read_memberships
-from emsl_dist.io.tables import open_table, some
+from emsl_dist.io.prediction_table import SCORE_PREFIX, TOP_SCORE
+from emsl_dist.io.tables import Header, open_table, some
 from emsl_dist.project.answers import (
     ANSWER,
     CLASS,
@@ -28,8 +30,10 @@ from emsl_dist.project.answers import (
     answer_entry,
     label_in,
 )
+from emsl_dist.project.columns import joined
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry, Transaction
+from emsl_dist.steps.labels import column_names_of
 from emsl_dist.steps.solve import check_class_count
 from emsl_dist.store.location import Location
 
@@ -90,10 +94,18 @@ def read_sheets(
 ) -> list[Sheet]:
     """Read tables of labels as the project's kind of job."""
     options = options_for_project(rows.folder.answers(), options)
-    names = rows.store.manifest["settings"].get("column_names") or ()
-    options = replace(options, feature_names=names)
+    carried = list(
+        joined(
+            {"id": None, "label": None},
+            dict.fromkeys(rows.columns.schema.names),
+            rows.contents.id_column,
+        )
+    )[2:]
+    names = column_names_of(rows.store.manifest["settings"])
+    options = replace(options, feature_names=names, data_columns=carried)
 
     def read(source: Any, options: LabelOptions) -> Sheet:
+        options = _for_table(rows, source, options)
         answers = read_answers(source, rows.ids, rows.count, options)
         groups = read_memberships(source, rows.ids, rows.count, options)
         samples = rows.ids_of([answer.row for answer in answers])
@@ -108,6 +120,28 @@ def read_sheets(
     if len({sheet.multilabel for sheet in sheets if sheet.said}) > 1:
         return [read(source, replace(options, multilabel=True)) for source in sources]
     return sheets
+
+
+def _for_table(rows: Rows, source: Any, options: LabelOptions) -> LabelOptions:
+    """Return `options` with the data's own name for its ids, if the table goes by that."""
+    table, own_ids = open_labels(source, Samples(rows.ids, rows.count)), rows.contents.id_column
+    headers = list(table.headers())
+    if not options.label_column and any(map(_is_of_predictions, headers)):
+        raise InputError(
+            f"{table.path} is a table of predictions, and a model's guesses are no labels. Import "
+            "it with --hints. If a person has checked every row, pass --label-column label."
+        )
+    if options.id_column or not own_ids:
+        return options
+    has_own = any(h.find(own_ids) is not None and h.find("id") is None for h in headers)
+    return replace(options, id_column=own_ids) if has_own else options
+
+
+def _is_of_predictions(header: Header) -> bool:
+    is_scored = any(
+        name.startswith(SCORE_PREFIX) or name == TOP_SCORE.format(1) for name in header.names
+    )
+    return is_scored and {"label", "confidence"} <= set(header.names)
 
 
 def options_for_project(known: Answers, options: LabelOptions) -> LabelOptions:
