@@ -67,7 +67,8 @@ def test_named_answers_are_votes(project):
     project.add_labels(save("a.csv", t0="cat", t1="cat"), "first")
     assert project.add_labels(save("b.csv", t0="dog", t1="dog"), "second").n_disputed == 2
     project.add_labels({"t0": "cat"}, "third")
-    assert current(project) == {"t0": "cat"}
+    labels = project.labels().set_index("id")
+    assert labels.loc["t0", "label"] == "cat" and (labels["probability"] < 1).all()
     project.add_labels("b.csv", "second", later_wins=True)
     assert current(project) == {"t0": "dog", "t1": "dog"}
 

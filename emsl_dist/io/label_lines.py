@@ -69,7 +69,7 @@ class Lines:
         first, second = (self.frame.iloc[at] for at in sorted(lines))
         other_fix = ", or pass --later-wins" if first["file"] != second["file"] else ""
         if first["annotator"] != second["annotator"] and not other_fix:
-            other_fix = ". A project keeps each annotator's answer: see `emsl import`"
+            other_fix = ", since here each sample needs one label that is known to be right"
         elif self.files[first["file"]].is_plain and not other_fix:
             other_fix = f". If both are true, join them with {SEPARATOR}"
             other_fix += "" if self.values.ndim == 2 else " or pass --multilabel"

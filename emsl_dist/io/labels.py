@@ -9,9 +9,10 @@ import pandas as pd
 
 from emsl_dist.io.classes import class_key, natural_order
 from emsl_dist.io.findings import NO_FINDING, SEPARATOR, UNKNOWN_MARK, Findings
-from emsl_dist.io.label_lines import encode, read_lines
+from emsl_dist.io.label_lines import Lines, encode, read_lines
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_sources import Samples
+from emsl_dist.io.votes import Votes
 
 __all__ = [
     "NO_FINDING",
@@ -29,19 +30,27 @@ __all__ = [
 class Labels:
     """The labelled `rows`, in order, and an index into `classes` for each.
 
-    If `multilabel`, `values` has a column per class: 1 present, 0 absent, -1 unknown.
+    If `multilabel`, `values` has a column per class: 1 present, 0 absent, -1 unknown. Where several
+    annotators gave them, there are `votes`, and the values only stand in for their consensus.
     """
 
     rows: np.ndarray
     values: np.ndarray
     n_samples: int
     classes: np.ndarray
+    votes: Votes | None = None
 
     @classmethod
     def among(cls, rows: np.ndarray, values: np.ndarray, n_samples: int, classes: Any) -> Self:
         """Of rows of which some may have no label."""
         is_known = values != -1 if values.ndim == 1 else (values != -1).any(axis=1)
         return cls(rows[is_known], values[is_known], n_samples, np.array(classes, str))
+
+    @classmethod
+    def of_lines(cls, lines: Lines, n_samples: int) -> Self:
+        """Of lines that must agree on each row."""
+        rows, units = np.unique(lines.frame["row"].to_numpy(np.int64), return_inverse=True)
+        return cls.among(rows, lines.merged(units), n_samples, lines.classes)
 
     @property
     def multilabel(self) -> bool:
@@ -64,9 +73,7 @@ def read_labels(
     `options`. The result may hold no label at all.
     """
     options = replace(options or LabelOptions(), **keywords)
-    lines = read_lines(sources, Samples(ids, n_samples), options)
-    rows, units = np.unique(lines.frame["row"].to_numpy(np.int64), return_inverse=True)
-    return Labels.among(rows, lines.merged(units), n_samples, lines.classes)
+    return Labels.of_lines(read_lines(sources, Samples(ids, n_samples), options), n_samples)
 
 
 def encode_labels(

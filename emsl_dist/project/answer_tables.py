@@ -2,23 +2,41 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from emsl_dist.checking.review.doubts import label_cell
 from emsl_dist.io.answers import cell_text
 from emsl_dist.project.answers import ANSWER, label_in
+from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry
+from emsl_dist.project.logged_fit import groups_of
+from emsl_dist.steps.votes import tally_of
+
+CONSENSUS = "consensus"  # as `how`, for a label that nobody gave
+_FIELDS = "annotator", "how", "time"
 
 
-def label_columns(rows: Rows) -> dict[str, Any]:
-    """Return the current label of each sample that has one, in the data's order."""
+def label_columns(rows: Rows, connect: Connect | None = None) -> dict[str, Any]:
+    """Return the label of each sample that has one, in the data's order.
+
+    Where several people vote, it is their consensus, and a column `probability` follows.
+    """
     answers = rows.folder.answers()
-    entries, found = list(answers.current.values()), rows.rows_of(list(answers.current))
-    order = np.flatnonzero(found >= 0)
-    order = order[np.argsort(found[order])]
-    columns = _columns([entries[at] for at in order], answers.classes, ("annotator", "how", "time"))
-    return rows.with_columns(columns, found[order])
+    labels = answers.labels(rows.ids, rows.count)
+    if labels.votes is None:
+        samples = rows.ids_of(labels.rows)
+        entries = [[*answers.votes[sample].values()][-1] for sample in samples]
+        return rows.with_columns(_columns(entries, answers.classes, _FIELDS), labels.rows)
+    with (connect or connect_to(None))() as client:
+        tally = tally_of(rows.store, labels.votes, groups_of(rows, answers), client)
+    found, entries = tally.rows[tally.has_label], []
+    for sample, value in zip(rows.ids_of(found), tally.values[tally.has_label], strict=True):
+        cell = label_cell(value, labels.votes.classes)
+        alike = [vote for vote in answers.votes[sample].values() if vote.label == cell]
+        entries.append(alike[-1] if alike else Entry(ANSWER, sample, cell, how=CONSENSUS))
+    columns = _columns(entries, answers.classes, _FIELDS)
+    return rows.with_columns(columns | {"probability": tally.probability[tally.has_label]}, found)
 
 
 def history_columns(folder: Folder) -> dict[str, Any]:

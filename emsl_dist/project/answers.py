@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from emsl_dist.io.answers import Answer, labels_of
+from emsl_dist.io.answers import Answer, labels_of, names_in, voted_labels
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.findings import Findings
 from emsl_dist.io.ids import find_exact_rows, find_rows
 from emsl_dist.io.labels import Labels
+from emsl_dist.io.votes import OVERRULED, OVERRULING, VOTE
 from emsl_dist.project.log import Entry, Transaction
 
 Label: TypeAlias = str | Findings
@@ -32,19 +33,25 @@ def answer_entry(
     how: str,
     source: str | None = None,
     overrules: bool = False,
+    joins: bool = False,
 ) -> Entry:
     """Return the entry of an answer or, with no label, of a withdrawal.
 
     One that `overrules` replaces everybody's earlier answers, and any other only its annotator's.
     An answer with no annotator is the project's own word, and so is the check of a doubted label.
+    But one that `joins` another of its own table is a vote beside that.
     """
     details: dict[str, Any] = {}
-    if overrules or annotator is None or how == DOUBTED:
+    if not joins and (overrules or annotator is None or how == DOUBTED):
         details["overrules"] = True
     if isinstance(label, Findings):
         details["findings"] = json.loads(label.to_json())
         label = label.cell(())
     return Entry(ANSWER, sample, label, annotator, how, source, details or None)
+
+
+def overrules(entry: Entry | None) -> bool:
+    return bool(entry and (entry.details or {}).get("overrules"))
 
 
 def label_in(entry: Entry) -> Label | None:
@@ -73,7 +80,17 @@ class Answers:
     def __init__(self, log: Transaction) -> None:
         self.last = log.last_number()
         self.votes: dict[str, dict[str | None, Entry]] = {}
+        self._overruled: dict[str, dict[str | None, Entry]] = {}
         self._names: dict[str, None] = {}
+        self.fit, audit = log.latest(FIT), log.latest(AUDIT)
+        is_open = audit and self.fit and audit.details["fit"] == self.fit.number
+        self.audit = audit if is_open else None
+        self._audited = set(audit.details["ids"] if audit else ())
+        self._seen_by_audited = 0
+        if audit:
+            fit = next(log.entries(FIT, after=audit.details["fit"] - 1))
+            self._seen_by_audited = fit.details["last_entry"]
+        self._before_audit: dict[str, list[tuple[Entry, int]]] = {}
         for entry in log.entries(ANSWER):
             self._take(entry)
         self.descriptions = {str(e.label): e.details["description"] for e in log.entries(CLASS)}
@@ -84,9 +101,6 @@ class Answers:
         self.asked = {name: e for e in log.entries(QUESTIONS, AUDIT) for name in e.details["ids"]}
         skips = {(e.sample, e.how): e.details["skipped"] for e in log.entries(SKIP)}
         self.skipped = {(str(name), str(how)) for (name, how), stands in skips.items() if stands}
-        self.fit, audit = log.latest(FIT), log.latest(AUDIT)
-        is_open = audit and self.fit and audit.details["fit"] == self.fit.number
-        self.audit = audit if is_open else None
 
     @property
     def drawn(self) -> list[str]:
@@ -95,19 +109,32 @@ class Answers:
 
     @cached_property
     def current(self) -> dict[str, Entry]:
-        """Each sample's answer: the one with the most votes. A tie leaves the sample out."""
-        verdicts = ((sample, _verdict(votes.values())) for sample, votes in self.votes.items())
+        """Each sample's answer by people alone: the one with the most votes. A tie gives none.
+
+        An audit goes by these, so the votes that its fit has seen are no answers to it.
+        """
+        fresh = (
+            (name, list(filter(self.is_fresh, votes.values())))
+            for name, votes in self.votes.items()
+        )
+        verdicts = ((sample, _verdict(votes)) for sample, votes in fresh if votes)
         return {sample: entry for sample, entry in verdicts if entry}
 
     @property
     def disputed(self) -> list[str]:
-        return [sample for sample in self.votes if sample not in self.current]
+        """The samples on which annotators differ."""
+        votes = self.votes.items()
+        return [sample for sample, cast in votes if len({v.label for v in cast.values()}) > 1]
+
+    def is_fresh(self, entry: Entry) -> bool:
+        """Return False for a vote on an audited sample, if the audited fit has seen it."""
+        return entry.sample not in self._audited or entry.number > self._seen_by_audited
 
     @cached_property
     def classes(self) -> list[str]:
         """The declared classes, then those of standing answers in the order of their first use."""
         entries = (entry for votes in self.votes.values() for entry in votes.values())
-        used = {name for label in set(map(label_in, entries)) for name in _names_in(label)}
+        used = {name for label in set(map(label_in, entries)) for name in names_in(label)}
         return list(dict.fromkeys([*self.descriptions, *filter(used.__contains__, self._names)]))
 
     def how_asked(self, sample: str) -> str:
@@ -120,13 +147,23 @@ class Answers:
         return GIVEN if is_settled else str(question.how)
 
     def labels(self, ids: Any, n_samples: int, without: Collection[str] = ()) -> Labels:
-        """Return the labels of the samples among `ids`, leaving out those in `without`."""
+        """Return the labels of the samples among `ids`, with their votes if several people vote.
+
+        The samples in `without` have only the votes that the latest audit's fit has seen.
+        """
         left_out = set(without)
-        samples = [sample for sample in self.current if sample not in left_out]
-        return self.labels_at(samples, rows_of(samples, ids, n_samples), n_samples)
+        samples = list({**self.votes, **self._before_audit})
+        answers, standing = [], []
+        for sample, row in zip(samples, rows_of(samples, ids, n_samples).tolist(), strict=True):
+            cast = self._before_audit.get(sample, []) if sample in left_out else self._cast(sample)
+            for entry, state in cast if row >= 0 else ():
+                answers.append(Answer(row, label_in(entry) or "", entry.annotator))
+                standing.append(state)
+        kind = self.multilabel, self.classes, self.case_sensitive
+        return voted_labels(answers, standing, n_samples, *kind)
 
     def labels_at(self, samples: Iterable[str], rows: np.ndarray, n_samples: int) -> Labels:
-        """Return the labels of these samples, which lie at these rows."""
+        """Return the `current` answers for these samples, which lie at these rows."""
         answers = [
             Answer(row, label)
             for sample, row in zip(samples, rows.tolist(), strict=True)
@@ -141,22 +178,36 @@ class Answers:
         names = {
             name: known.setdefault(class_key(name, self.case_sensitive), name)
             for label in labels
-            for name in _names_in(label)
+            for name in names_in(label)
         }
         return {label: _respelled(label, names) for label in labels}
 
     def _take(self, entry: Entry) -> None:
         sample = str(entry.sample)
-        overrules = (entry.details or {}).get("overrules")
-        votes = {} if overrules else self.votes.get(sample, {})
+        votes = self.votes.get(sample, {})
+        if overrules(entry):
+            earlier = self._overruled.pop(sample, {}) | votes
+            earlier.pop(None, None)
+            if earlier and entry.label is not None:  # they still tell of their annotators
+                self._overruled[sample] = earlier
+            votes = {}
         votes.pop(entry.annotator, None)
+        self._overruled.get(sample, {}).pop(entry.annotator, None)
         if entry.label is not None:
             votes[entry.annotator] = entry
-            self._names.update(dict.fromkeys(_names_in(label_in(entry))))
+            self._names.update(dict.fromkeys(names_in(label_in(entry))))
         if votes:
             self.votes[sample] = votes
         else:
             self.votes.pop(sample, None)
+        if not self.is_fresh(entry):
+            self._before_audit[sample] = self._cast(sample)
+
+    def _cast(self, sample: str) -> list[tuple[Entry, int]]:
+        """A sample's answers, each with its standing."""
+        votes = self.votes.get(sample, {}).values()
+        cast = [(vote, OVERRULING if overrules(vote) else VOTE) for vote in votes]
+        return cast + [(vote, OVERRULED) for vote in self._overruled.get(sample, {}).values()]
 
 
 def _verdict(votes: Collection[Entry]) -> Entry | None:
@@ -166,10 +217,6 @@ def _verdict(votes: Collection[Entry]) -> Entry | None:
     if others and others[0][1] == most:
         return None
     return [entry for entry in votes if entry.label == best][-1]
-
-
-def _names_in(label: Label | None) -> Iterable[str]:
-    return label.names if isinstance(label, Findings) else filter(None, [label])
 
 
 def _respelled(label: Label, names: Mapping[str, str]) -> Label:

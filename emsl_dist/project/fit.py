@@ -25,6 +25,7 @@ from emsl_dist.solvers.outcome import Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.labels import column_names_of, options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit, normalised_prior, open_checkpoint
+from emsl_dist.steps.votes import settle
 from emsl_dist.steps.write import write_fit, write_fit_record
 from emsl_dist.store.checkpoint import Checkpoint
 from emsl_dist.store.graph_store import GraphStore, StoredIds, check_target, remove_store
@@ -94,7 +95,8 @@ class Labelling:
         )
         self.settings = options.settings(labels, self.seeds)
         self.layout = destination.layout.for_ids(ids) if destination.layout else None
-        self.given_ids = seeds.rows if ids is None else ids[seeds.rows]
+        # Only the labelled rows' ids are kept, since the caller frees the rest.
+        self.labelled_ids = seeds.rows if ids is None else ids[seeds.rows]
         self.checkpoint = Checkpoint(Location.of(f"{destination.table}.checkpoint"), fingerprint="")
         if destination.restart:
             self.checkpoint.remove()
@@ -108,7 +110,10 @@ class Labelling:
         """Solve and write. `inputs` go into the record, to say what the fit was made from."""
         table, solution = self.destination.table, self.destination.solution
         origin = self.destination.origin
-        with fit(self.store, self.seeds, self.settings, client, self.checkpoint) as result:
+        consensus = settle(self.store, self.labels, self.seeds, client)
+        given_ids = self.labelled_ids[np.isin(self.seeds.rows, consensus.given)]
+        with fit(self.store, consensus.seeds, self.settings, client, self.checkpoint) as result:
+            consensus.publish(result)
             solved = time.perf_counter()
             facts = {**inputs, "workers": len(client.nthreads()) if client else 0}
             written = write_fit(
@@ -117,7 +122,7 @@ class Labelling:
             now = time.perf_counter()
             seconds = {"predictions": now - solved, "total": now - self.started}
             write_fit_record(
-                table, result, self.labels, self.settings, self.given_ids, facts, seconds, written
+                table, result, self.labels, self.settings, given_ids, facts, seconds, written
             )
         _announce(result.report, self.store.n_rows)
         return result.report

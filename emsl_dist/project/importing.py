@@ -29,6 +29,7 @@ from emsl_dist.project.answers import (
     Label,
     answer_entry,
     label_in,
+    overrules,
 )
 from emsl_dist.project.columns import joined
 from emsl_dist.project.folder import Folder, Rows
@@ -66,7 +67,7 @@ class Imported:
     n_new: int = 0
     n_changed: int = 0  # they replace another label
     n_known: int = 0
-    n_disputed: int = 0  # samples of the whole project whose votes are now tied
+    n_disputed: int = 0  # samples of the whole project on which annotators now differ
 
     def __str__(self) -> str:
         counts = [f"{self.n_new:,} new answers"]
@@ -75,8 +76,8 @@ class Imported:
         if not self.n_disputed:
             return f"Read {', '.join(counts)}."
         return (
-            f"Read {', '.join(counts)}. Annotators are tied on {self.n_disputed:,} samples, which "
-            "have no label until another votes, or a table is imported with --later-wins."
+            f"Read {', '.join(counts)}. Annotators differ on {self.n_disputed:,} samples, which "
+            "get their consensus. `emsl review` shows who is how accurate."
         )
 
 
@@ -256,22 +257,28 @@ def _entries(
         for entry in (log.entries(ANSWER) if sheet.source and not is_new_source else ())
         if entry.source == sheet.source
     }
-    entries = []
-    for sample, annotator, label in sheet.said:
-        votes = known.votes.get(sample, {})
-        entry = answer_entry(
-            sample, label, annotator, known.how_asked(sample), sheet.source, later_wins
-        )
+    listed = {said[:2] for said in sheet.said}
+    entries, seen, cleared = [], set(), set()
+    # The answers of one table have no order in time, so only a sample's first may overrule.
+    for sample, annotator, label in sorted(sheet.said, key=lambda said: bool(said.annotator)):
+        votes, how, joins = known.votes.get(sample, {}), known.how_asked(sample), sample in seen
+        seen.add(sample)
+        entry = answer_entry(sample, label, annotator, how, sheet.source, later_wins, joins)
         if sheet.source:
             before = taken.get((sample, annotator))
-            adds_weight = later_wins and not _overrules(before)
+            adds_weight = later_wins and not joins and not overrules(before)
         else:  # a table in memory has no name to be known by, so what stands now decides
-            before, adds_weight = votes.get(annotator), _overrules(entry) and len(votes) > 1
-        if is_copy or (before and label_in(before) == label and not adds_weight):
+            before = votes.get(annotator)
+            adds_weight = overrules(entry) and not all((sample, name) in listed for name in votes)
+            adds_weight |= bool(before and not known.is_fresh(before))
+        is_known = before and label_in(before) == label and not adds_weight
+        if is_copy or (is_known and sample not in cleared):
             counts.n_known += 1
             continue
+        if overrules(entry):
+            cleared.add(sample)
         replaced: Collection[Entry | None]
-        replaced = votes.values() if _overrules(entry) else [votes.get(annotator)]
+        replaced = votes.values() if overrules(entry) else [votes.get(annotator)]
         is_change = any(vote and label_in(vote) != label for vote in replaced)
         counts.n_changed += is_change
         counts.n_new += not is_change
@@ -280,7 +287,3 @@ def _entries(
         entries.append(Entry(IMPORT, source=sheet.source, details=digest))
     groups = {k: v for k, v in sheet.memberships.items() if known.memberships.get(k) != v}
     return entries + [Entry(GROUPS, source=sheet.source, details=groups)] * bool(groups)
-
-
-def _overrules(entry: Entry | None) -> bool:
-    return bool(entry and (entry.details or {}).get("overrules"))

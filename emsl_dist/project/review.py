@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +11,8 @@ from distributed import Client
 
 from emsl_dist.checking.evaluation.summary import aligned
 from emsl_dist.checking.review import Review, review_fit
+from emsl_dist.checking.review.annotators import describe_annotators, unsettled_rows
+from emsl_dist.checking.review.assembly import ids_of
 from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError
@@ -24,13 +28,14 @@ from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit
+from emsl_dist.steps.votes import settle
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 
 if TYPE_CHECKING:
     from emsl_dist.checking.evaluation.pages import FindImages
     from emsl_dist.checking.review.page import FindTexts
 
-_LISTED = 5
+_LISTED, _LISTED_SOURCES = 5, 20
 _CHECKED_IDS = 100_000
 logger = logging.getLogger("emsl_dist")
 
@@ -48,8 +53,16 @@ def review(
     """
     seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups)
     check_seeds(seeds, source)
-    with fit(store, seeds, AutoSettings(), client) as result:
-        figures = review_fit(result, seeds, labels.classes.tolist())
+    consensus = settle(store, labels, seeds, client)
+    with fit(store, consensus.seeds, AutoSettings(), client) as result:
+        consensus.correct_estimate(result.report)
+        figures = review_fit(result, consensus.seeds, labels.classes.tolist())
+    if labels.votes and consensus.tally:
+        figures = replace(
+            figures,
+            annotators=describe_annotators(labels.votes, consensus.tally),
+            unsettled=unsettled_rows(labels.votes, consensus.tally, partial(ids_of, store)),
+        )
     for caution in figures.warnings:
         if caution != result.report.caution:  # the fit has said that
             logger.warning("warning: %s", caution)
@@ -140,6 +153,7 @@ def review_lines(figures: Review) -> list[str]:
         *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
         figures.advice,
     ]
+    lines += _annotator_lines(figures) + _hint_lines(figures)
     if figures.doubtful:
         lines += ["", f"{len(figures.doubtful):,} doubtful labels; first:"]
         rows = [(d.id, d.given, d.likelier, f"{d.doubt:.3f}") for d in figures.doubtful[:_LISTED]]
@@ -149,3 +163,31 @@ def review_lines(figures: Review) -> list[str]:
         groups = [(f"{g.size:,}", ", ".join(g.ids[:3])) for g in figures.novel_groups[:_LISTED]]
         lines += aligned([("samples", "typical"), *groups])
     return lines
+
+
+def _annotator_lines(figures: Review) -> list[str]:
+    if not figures.annotators:
+        return []
+    people = [
+        (a.name, f"{a.n_votes:,}", str(a.estimate), a.remark or "".join(map(str, a.confusions[:1])))
+        for a in figures.annotators[:_LISTED_SOURCES]
+    ]
+    lines = ["", f"{len(figures.annotators):,} annotators; least accurate first:"]
+    lines += aligned([("annotator", "votes", "accuracy", "usual confusion"), *people])
+    if figures.unsettled:
+        lines += ["", f"{len(figures.unsettled):,} samples need another opinion; first:"]
+        rows = [(u.id, u.label, f"{u.probability:.3f}") for u in figures.unsettled[:_LISTED]]
+        lines += aligned([("id", "consensus", "probability"), *rows])
+    return lines
+
+
+def _hint_lines(figures: Review) -> list[str]:
+    if not figures.hints:
+        return []
+    hints = sorted(figures.hints, key=lambda hint: -hint.coverage)[:_LISTED_SOURCES]
+    rows = [(h.name, f"{h.coverage:.4f}", f"{h.n_judged:,}", str(h.estimate)) for h in hints]
+    return [
+        "",
+        f"{len(figures.hints):,} hints; widest first:",
+        *aligned([("hint", "coverage", "labels to judge by", "accuracy"), *rows]),
+    ]

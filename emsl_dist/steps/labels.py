@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from emsl_dist.errors import StoreError
+from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.label_options import LabelOptions
-from emsl_dist.io.labels import Labels, read_labels
+from emsl_dist.io.labels import Labels
 from emsl_dist.io.lists import read_groups
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.store.graph_store import GraphStore
@@ -39,6 +40,6 @@ def read_seeds(
     sources: Sequence[Any], ids: Any, n_samples: int, options: LabelOptions
 ) -> tuple[Labels, Seeds]:
     """Return the tables' labels, and the same as seeds with the samples' groups."""
-    labels = read_labels(sources, ids, n_samples, options)
+    labels = read_votes(sources, ids, n_samples, options)
     groups = read_groups(sources, ids, n_samples, options)
     return labels, Seeds(labels.rows, labels.values, len(labels.classes), groups)

@@ -94,7 +94,7 @@ def review_fit(
     doubtful, fits = [], []
     if held_out and judgement:
         given = held_out.values[np.isin(held_out.rows, judgement.rows)]
-        doubtful = doubtful_labels(judgement, given, classes, partial(_ids, session.store))
+        doubtful = doubtful_labels(judgement, given, classes, partial(ids_of, session.store))
         if curve:
             smaller = session.run(learning_curve, seeds)
             fits = [(count, Judgement(each, seeds.groups)) for count, each in smaller]
@@ -179,7 +179,7 @@ def _describe_groups(result: Fit, groups: list[Group], classes: list[str]) -> li
     rows = np.concatenate([group.typical for group in groups])
     (labels,) = result.session.take(["label"], rows)
     cells = dict(zip(rows.tolist(), (label_cell(each, classes) for each in labels), strict=True))
-    ids = dict(zip(rows.tolist(), _ids(result.session.store, rows), strict=True))
+    ids = dict(zip(rows.tolist(), ids_of(result.session.store, rows), strict=True))
     described = []
     for size, typical in groups:
         taken_for = [cells[row] for row in typical]
@@ -210,8 +210,8 @@ def _warnings(
     return lines
 
 
-def _ids(store: GraphStore, rows: np.ndarray) -> list[str]:
-    """The ids of a few rows, read a part at a time."""
+def ids_of(store: GraphStore, rows: np.ndarray) -> list[str]:
+    """Return the ids of a few rows, read a part at a time."""
     ids, parts = np.empty(len(rows), object), rows // IDS_PER_PART
     for part in np.unique(parts).tolist():
         start = part * IDS_PER_PART

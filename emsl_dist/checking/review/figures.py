@@ -1,6 +1,6 @@
 """What a review finds. `dataclasses.asdict` of it is plain JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from emsl_dist.checking.evaluation.intervals import Estimate
 
@@ -60,6 +60,70 @@ class NovelGroup:
 
 
 @dataclass(frozen=True)
+class Confusion:
+    """So many times, an annotator said `voted` where the consensus is `true`."""
+
+    true: str
+    voted: str
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.voted} for {self.true} ({self.count:,})"
+
+
+@dataclass(frozen=True)
+class AnnotatorReview:
+    """`accuracy` is the share of their votes, or of their marks on findings, that are right."""
+
+    name: str
+    accuracy: float
+    low: float
+    high: float
+    n_votes: int
+    confusions: list[Confusion]
+    is_left_out: bool
+    copy_of: str | None
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.accuracy, self.low, self.high)
+
+    @property
+    def remark(self) -> str:
+        if self.is_left_out:
+            return "left out, as these votes mislead"
+        return f"repeats {self.copy_of}, and counts once" if self.copy_of else ""
+
+
+@dataclass(frozen=True)
+class HintReview:
+    """`coverage` is a share of all rows. `accuracy` is None until people's labels judge it."""
+
+    name: str
+    coverage: float
+    accuracy: float | None
+    low: float | None
+    high: float | None
+    n_judged: int
+    trust: float | None
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.accuracy, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Unsettled:
+    """A voted row whose consensus, `label`, is uncertain. `votes` are by annotator."""
+
+    row: int
+    id: str
+    label: str
+    probability: float
+    votes: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Review:
     """`estimate` is of `measure` on the unlabelled rows, and `baseline` what a constant guess gets.
 
@@ -83,6 +147,9 @@ class Review:
     doubtful: list[DoubtfulLabel]
     n_novel: int | None
     novel_groups: list[NovelGroup]
+    annotators: list[AnnotatorReview] = field(default_factory=list)
+    unsettled: list[Unsettled] = field(default_factory=list)
+    hints: list[HintReview] = field(default_factory=list)
 
     @property
     def multilabel(self) -> bool:

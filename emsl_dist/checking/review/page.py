@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.pages import FindImages, data_url, render_page, thumbnail
 from emsl_dist.checking.evaluation.plots import as_image
+from emsl_dist.checking.review.annotators import unsettled_columns
 from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.checking.review.figures import Review
 from emsl_dist.io.output import write_table
@@ -32,6 +33,8 @@ def render_review(
 ) -> str:
     doubtful, groups = review.doubtful[:_SHOWN_DOUBTS], review.novel_groups[:_SHOWN_GROUPS]
     ids = [each.id for each in doubtful] + [name for group in groups for name in group.ids]
+    unsettled = review.unsettled[:_SHOWN_DOUBTS]
+    ids = list(dict.fromkeys(ids + [each.id for each in unsettled]))
     images = find_images(ids) if find_images and ids else {}
     texts = find_texts(ids) if find_texts and ids else {}
     weakest_first = sorted(
@@ -48,7 +51,9 @@ def render_review(
         classes=classes[:n_open],
         more_classes=classes[n_open:],
         doubtful=doubtful,
-        doubtful_table=_table(review),
+        doubtful_table=_table(doubtful_columns(review.doubtful)),
+        unsettled=unsettled,
+        unsettled_table=_table(unsettled_columns(review.unsettled)),
         groups=groups,
         images={name: thumbnail(image) for name, image in images.items()},
         texts={
@@ -58,9 +63,9 @@ def render_review(
     )
 
 
-def _table(review: Review) -> str:
+def _table(columns: dict[str, list]) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        write_table(path := Path(folder, "doubtful.csv"), doubtful_columns(review.doubtful))
+        write_table(path := Path(folder, "table.csv"), columns)
         return data_url("text/csv", path.read_bytes())
 
 

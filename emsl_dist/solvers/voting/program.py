@@ -1,0 +1,246 @@
+"""The consensus as a program: screen the annotators, gather evidence, and run EM."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from emsl_dist.io.votes import UNNAMED, Votes
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.voting import em
+from emsl_dist.solvers.voting.accuracy import Accuracy
+from emsl_dist.solvers.voting.evidence import (
+    N_CANDIDATES,
+    Evidence,
+    class_evidence,
+    finding_evidence,
+)
+from emsl_dist.solvers.voting.screening import find_misleading, find_twins
+
+_FLAWLESS, _RELIABLE = 0.98, 0.95  # what a careful annotator's interval reaches, and stays above
+_LEAST_KAPPA = 0.15
+_LEAST_DOUBT = 1e-4  # of a consensus, since the model of the annotators is not exact
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The consensus on each voted row, and what it says of each annotator.
+
+    `chances` are of the `classes` beside them, where the classes not listed share those of -1.
+    With findings, they are each finding's of being present, and `classes` is None.
+    """
+
+    rows: np.ndarray
+    values: np.ndarray  # as in Seeds
+    classes: np.ndarray | None
+    chances: np.ndarray
+    is_kept: np.ndarray  # like `values`: a label that is taken as given
+    is_heard: np.ndarray  # like `values`: False where no vote counts, so that the fit decides
+    accuracy: Accuracy
+    is_ignored: np.ndarray  # of each annotator
+    copy_of: np.ndarray  # of each annotator, or -1
+
+    @property
+    def has_label(self) -> np.ndarray:
+        return self.is_heard.reshape(len(self.rows), -1).any(axis=1)
+
+    @property
+    def is_given(self) -> np.ndarray:
+        """Whether all that a row's votes say is kept."""
+        is_open = self.is_heard & ~self.is_kept
+        return self.has_label & ~is_open.reshape(len(self.rows), -1).any(axis=1)
+
+    @property
+    def probability(self) -> np.ndarray:
+        """Of each row's label or, among its findings, of the least certain."""
+        if self.classes is not None:
+            return (self.chances * (self.classes == self.values[:, None])).sum(axis=1)
+        return np.where(self.is_heard, np.maximum(self.chances, 1 - self.chances), 1).min(axis=1)
+
+
+class _Question(NamedTuple):
+    """The choice among the classes, or whether one finding is present."""
+
+    evidence: Evidence
+    ballots: em.Ballots
+    shares: np.ndarray
+
+
+def tally_votes(team: Team, votes: Votes, groups: np.ndarray | None, in_buckets: bool) -> Tally:
+    """Return the same tally on every member."""
+    with threadpool_limits(1, "blas"):
+        twins, is_repeat = find_twins(votes)
+        is_ignored = np.zeros(len(votes.names), bool)
+        if not _is_one_person(votes):
+            is_ignored[find_misleading(team, votes.subset(~is_repeat))] = True
+        is_ignored |= (twins >= 0) & is_ignored[twins]
+        count = _Count(team, votes, groups, in_buckets, is_ignored)
+        count.consult(*count.first_guess())
+        is_copy = agreed(team, lambda: count.errs_alike(is_repeat))
+        count.copy_of = np.where(is_copy, twins, -1)
+        count.is_repeat = is_repeat & is_copy[votes.annotators]
+        tally = agreed(team, count.tally)
+        if votes.multilabel:
+            return tally
+        # The consensus teaches a better prior than the plurality did.
+        count.is_ignored = is_ignored | _guesses_blindly(votes, tally)
+        count.consult(tally.values, count.heard())
+        return agreed(team, count.tally)
+
+
+class _Count:
+    """Which votes have a say, and the latest evidence on their rows."""
+
+    def __init__(
+        self,
+        team: Team,
+        votes: Votes,
+        groups: np.ndarray | None,
+        in_buckets: bool,
+        is_ignored: np.ndarray,
+    ) -> None:
+        self.team, self.votes, self.groups, self.in_buckets = team, votes, groups, in_buckets
+        self.rows, self.units = np.unique(votes.rows, return_inverse=True)
+        self.is_ignored, self.copy_of = is_ignored, np.full(len(votes.names), -1)
+        self.is_repeat = np.zeros(len(votes.rows), bool)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Which votes have a say."""
+        votes = self.votes
+        return votes.is_final | (
+            votes.is_open & ~self.is_ignored[votes.annotators] & ~self.is_repeat
+        )
+
+    def heard(self) -> np.ndarray:
+        return np.bincount(self.units, self.counts) > 0
+
+    def first_guess(self) -> tuple[np.ndarray, np.ndarray]:
+        values, heard = self.votes.plurality()[1], self.heard()
+        if self.votes.multilabel:
+            values[:] = UNLABELLED
+        values[heard] = self.votes.subset(self.counts).plurality()[1]
+        return values, heard
+
+    def consult(self, values: np.ndarray, teaches: np.ndarray) -> None:
+        """Gather the evidence of fits to these labels."""
+        n_classes = len(self.votes.classes)
+        if self.votes.multilabel:
+            self.seeds = Seeds(self.rows, values, n_classes, self.groups)
+            self.odds = finding_evidence(self.team, self.seeds)
+            return
+        self.shares = np.bincount(values[teaches], minlength=n_classes) + 0.5
+        seeds = Seeds(self.rows, self.votes.with_every_class(values), n_classes, self.groups)
+        self.evidence = class_evidence(self.team, seeds, teaches, self._voted(), self.in_buckets)
+
+    def errs_alike(self, is_repeat: np.ndarray) -> np.ndarray:
+        """Which twins are copies. Two flawless people never differ either, so the graph decides."""
+        is_copy = np.zeros(len(self.votes.names), bool)
+        for evidence, ballots, shares in self._questions(is_repeat) if is_repeat.any() else ():
+            alone = Evidence(*(part[ballots.units] for part in evidence))
+            everyone = np.ones(len(ballots.units), bool)
+            ballots = ballots._replace(
+                units=np.arange(len(everyone)), counts=everyone, is_final=~everyone
+            )
+            if len(everyone):
+                high = em.solve(alone, ballots, shares, len(is_copy)).accuracy.high
+                is_copy[ballots.annotators] |= high[ballots.annotators] < _FLAWLESS
+        return is_copy
+
+    def tally(self) -> Tally:
+        n_annotators = len(self.votes.names)
+        parts, accuracies, weights = [], [], []
+        for question in self._questions(~self.is_repeat | self.votes.is_final):
+            solved = em.solve(*question, n_annotators)
+            parts.append(self._decide(question, solved))
+            accuracies.append(solved.accuracy)
+            weights.append(np.bincount(question.ballots.annotators, minlength=n_annotators))
+        accuracy = _averaged(np.array(accuracies), np.array(weights))
+        stands_in = np.where(self.copy_of >= 0, self.copy_of, np.arange(n_annotators))
+        people = Accuracy(*accuracy[:, stands_in]), self.is_ignored, self.copy_of
+        if not self.votes.multilabel:
+            values, chances, is_kept, is_heard = parts[0]
+            return Tally(
+                self.rows, values, self.evidence.classes, chances, is_kept, is_heard, *people
+            )
+        values, chances, is_kept, is_heard = (
+            np.stack(each, axis=1) for each in zip(*parts, strict=True)
+        )
+        values = np.where(is_heard, values, UNLABELLED).astype(np.int8)
+        return Tally(self.rows, values, None, chances[:, :, 1], is_kept, is_heard, *people)
+
+    def _questions(self, chosen: np.ndarray) -> Iterator[_Question]:
+        votes, counts = self.votes, self.counts
+
+        def ballots(values: np.ndarray) -> em.Ballots:
+            parts = self.units, votes.annotators, values.astype(np.int64), counts, votes.is_final
+            return em.Ballots(*(part[chosen & (values >= 0)] for part in parts))
+
+        if not votes.multilabel:
+            yield _Question(self.evidence, ballots(votes.values), self.shares / self.shares.sum())
+            return
+        classes = np.broadcast_to(np.arange(2), (len(self.rows), 2))
+        for finding, prevalence in enumerate(np.clip(self.seeds.prevalence, 1e-4, 1 - 1e-4)):
+            shares = np.array([1 - prevalence, prevalence])
+            logs = np.log(shares + 0.005) + self.odds[:, finding, None] * classes
+            yield _Question(
+                Evidence(classes, logs[:, :, None]), ballots(votes.values[:, finding]), shares
+            )
+
+    def _decide(self, question: _Question, solved: em.Solved) -> tuple[np.ndarray, ...]:
+        """Return each row's value, its chances, whether it is kept, and whether any vote counts."""
+        classes, n_rows = question.evidence.classes, len(self.rows)
+        units, annotators, said, counts, is_final = question.ballots
+        is_careful = (solved.accuracy.high >= _FLAWLESS) & (solved.accuracy.low >= _RELIABLE)
+        is_careful |= solved.pooled.high[0] >= _FLAWLESS or _is_one_person(self.votes)
+        given = np.zeros(n_rows, np.int64)
+        given[units[counts]] = said[counts]
+        is_disputed = np.bincount(units, counts & (said != given[units]), n_rows) > 0
+        is_kept = (
+            np.bincount(units, counts & (is_careful[annotators] | is_final), n_rows) > 0
+        ) & ~is_disputed
+        chances = solved.posterior * (1 - _LEAST_DOUBT) + _LEAST_DOUBT / classes.shape[1]
+        chances[is_kept] = classes[is_kept] == given[is_kept, None]
+        values = classes[np.arange(n_rows), (chances * (classes >= 0)).argmax(axis=1)]
+        is_heard = np.bincount(units, counts, n_rows) > 0
+        return values.astype(np.int32), chances.astype(np.float32), is_kept, is_heard
+
+    def _voted(self) -> np.ndarray:
+        """Each row's voted classes, padded with -1: first those with most votes that count."""
+        n_classes = len(self.votes.classes)
+        pairs, which = np.unique(self.units * n_classes + self.votes.values, return_inverse=True)
+        order = np.lexsort((-np.bincount(which, self.counts), pairs // n_classes))
+        units, values = np.divmod(pairs[order], n_classes)
+        places = np.arange(len(units)) - np.searchsorted(units, units)
+        voted = np.full((len(self.rows), min(places.max() + 1, N_CANDIDATES)), -1)
+        fits = places < N_CANDIDATES
+        voted[units[fits], places[fits]] = values[fits]
+        return voted
+
+
+def _is_one_person(votes: Votes) -> bool:
+    return len(set(votes.names) - {UNNAMED}) < 2
+
+
+def _guesses_blindly(votes: Votes, tally: Tally) -> np.ndarray:
+    """Which annotators are right hardly more often than their habits alone would make them."""
+    shares = np.bincount(tally.values, minlength=len(votes.classes)) / len(tally.values)
+    n_votes = np.bincount(votes.annotators, minlength=len(votes.names))
+    chance = np.bincount(votes.annotators, shares[votes.values], len(n_votes)) / np.maximum(
+        n_votes, 1
+    )
+    is_blind = tally.accuracy.high - chance < _LEAST_KAPPA * (1 - chance)
+    is_anyone_left = not (is_blind | tally.is_ignored)[votes.annotators].all()
+    return is_blind & (is_anyone_left and not _is_one_person(votes))
+
+
+def _averaged(accuracies: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean over independent questions, from (questions, mean | low | high, annotators)."""
+    weights = weights / np.maximum(weights.sum(axis=0), 1)
+    mean = (accuracies[:, 0] * weights).sum(axis=0)
+    low, high = np.linalg.norm((accuracies[:, 1:] - accuracies[:, :1]) * weights[:, None], axis=0)
+    return np.clip([mean, mean - low, mean + high], 0, 1)
