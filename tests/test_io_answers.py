@@ -39,7 +39,7 @@ def test_annotators_may_disagree_but_not_with_themselves(save):
         Answer(1, "dog", "Bo", "7"),
         Answer(0, "cat"),
     ]
-    with pytest.raises(InputError, match="emsl import"):
+    with pytest.raises(InputError, match="known to be right"):
         read_labels(save(table), IDS, 6)
     with pytest.raises(InputError, match=r"line 3 but 'cat' in .*line 6"):
         read_answers(save(table + "b,cat,Bo,7\n"), IDS, 6)

@@ -111,7 +111,9 @@ def test_random_answers_end_as_a_plain_tally_says(project, seed):
         tallies = {
             s: [*Counter(v.values()).most_common(), (None, 0)] for s, v in votes.items() if v
         }
-        assert current(project) == {s: t[0][0] for s, t in tallies.items() if t[0][1] > t[1][1]}
+        standing = {name: entry.label for name, entry in project.folder.answers().current.items()}
+        assert standing == {s: t[0][0] for s, t in tallies.items() if t[0][1] > t[1][1]}
+    assert set(current(project)) <= set(tallies)
 
 
 WRITER = """

@@ -122,7 +122,7 @@ def test_careful_people_who_share_the_work_keep_their_labels(project):
 def test_an_answer_that_overrules_is_final(project):
     votes = crowd()
     project.add_labels(votes)
-    odd = {name: "login" for name in votes["id"][TRUTH[votes["id"]].to_numpy() == "refund"][:3]}
+    odd = dict.fromkeys(votes["id"][TRUTH[votes["id"]].to_numpy() == "refund"][:3], "login")
     project.add_labels(odd)
     labels = project.labels().set_index("id").loc[list(odd)]
     assert set(labels["label"]) == {"login"} and set(labels["probability"]) == {1}

@@ -95,7 +95,7 @@ def voted_labels(
         zip(*(answer for answer, _ in pairs), strict=True) if pairs else [()] * 4
     )
     classes, values = _encoded(said, multilabel, known_classes, case_sensitive)
-    if not (values >= 0).any():
+    if not (values >= 0).any() or len(classes) < (1 if multilabel else 2):
         return labels_of(current, *kind)
     states = np.array([state for _, state in pairs])
     votes = Votes.of(np.array(rows, np.int64), annotators, values, states, classes)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -70,17 +70,14 @@ def find_columns(
     return None
 
 
-def without_data_columns(header: Header, columns: Sequence[int], options: LabelOptions) -> Header:
-    """Return the header with no names for the data's columns, if a project wrote this table.
+def carried_columns(header: Header, options: LabelOptions) -> set[int]:
+    """Return the data's own columns, if a project wrote this table.
 
     A data column called `status` or `label 2` says nothing of the answers beside it.
     """
-    carried = [header.find(f"data_{name}", name) for name in options.data_columns]
-    if None in carried:
-        return header
+    found = [header.find(f"data_{name}", name) for name in options.data_columns]
     chosen = header.find(options.verdict_column) if options.verdict_column else None
-    hidden = set(carried) - {*columns, chosen}
-    return Header(header.line, [name * (at not in hidden) for at, name in enumerate(header.names)])
+    return set() if None in found else {at for at in found if at is not None and at != chosen}
 
 
 def further_label_columns(header: Header, label_at: int, is_chosen: bool) -> list[int]:
@@ -93,13 +90,15 @@ def further_label_columns(header: Header, label_at: int, is_chosen: bool) -> lis
     return [at for at, key in enumerate(keys) if stem and at != label_at and pattern.fullmatch(key)]
 
 
-def check_corrections(table: Table, header: Header, label_at: int) -> None:
+def check_corrections(
+    table: Table, header: Header, label_at: int, carried: Collection[int]
+) -> None:
     """Refuse a table in which a column such as `corrected label` overrules the labels."""
     names = (
         f"{word} {header.names[label_at]}" for word in ("corrected", "final", "new", "revised")
     )
     column = header.find(*names, "correction")
-    if column is None or column == label_at or header.find("guess") is not None:
+    if column is None or column in (label_at, *carried) or header.find("guess") is not None:
         return
     cells = table.read(header, [label_at, column])
     lines = cells.index[(cells[column] != "") & (cells[column] != cells[label_at])]

@@ -13,11 +13,11 @@ from emsl_dist.io.findings import ABSENT, EMPTY_LIST, MARKS, PRESENT, SEPARATOR,
 from emsl_dist.io.label_columns import (
     ALL_LABEL_NAMES,
     FINDING_NAMES,
+    carried_columns,
     check_corrections,
     find_columns,
     further_label_columns,
     read_columns,
-    without_data_columns,
 )
 from emsl_dist.io.label_lists import respell_lists
 from emsl_dist.io.label_options import LabelOptions
@@ -56,9 +56,9 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
     table = label_studio.as_labels(table, samples, options.id_column, options.label_column)
     found = None if options.finding_columns else find_columns(table, samples, options)
     header, columns = found or find_finding_columns(table, options)
-    if found:
-        header = without_data_columns(header, columns, options)
+    carried = carried_columns(header, options)
     further = further_label_columns(header, columns[1], bool(options.label_column)) if found else []
+    further = [at for at in further if at not in carried]
     notes = {name: header.find(name) for name in ("annotator", "guess")}
     notes = {name: at for name, at in notes.items() if at is not None and at not in columns}
     cells = read_columns(table, header, [*columns, *further, *notes.values()], samples, options)
@@ -70,9 +70,10 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
     else:
         entries = _label_cells(table, header, cells[[columns[1], *further]], options)
     if found and not options.label_column:
-        check_corrections(table, header, columns[1])
+        check_corrections(table, header, columns[1], carried)
     lines = entries.frame.index
-    verdicts = read_verdicts(table, header, [*columns, *further], lines, options.verdict_column)
+    used = sorted({*columns, *further, *carried})
+    verdicts = read_verdicts(table, header, used, lines, options.verdict_column)
     frame = entries.frame.assign(
         id=cells[columns[0]].loc[lines],
         annotator=cells[notes["annotator"]].loc[lines] if "annotator" in notes else "",
