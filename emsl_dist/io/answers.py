@@ -44,7 +44,8 @@ def read_votes(sources: Any, ids: Any, n_samples: int, options: LabelOptions) ->
     if lines.frame["annotator"].nunique() < 2:
         return Labels.of_lines(lines, n_samples)
     answers = [Answer(row, label, who or None) for (row, who), label in _said(lines).items()]
-    standing = [VOTE if answer.annotator else OVERRULING for answer in answers]
+    corrected = set(lines.frame["row"][lines.frame["file"] > 0] if options.later_wins else ())
+    standing = [VOTE if a.annotator and a.row not in corrected else OVERRULING for a in answers]
     multilabel = lines.values.ndim == 2
     return voted_labels(
         answers, standing, n_samples, multilabel, lines.classes, options.case_sensitive
