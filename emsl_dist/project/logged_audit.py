@@ -34,7 +34,7 @@ def draw(
     """
     rows, answers = fit.rows, fit.rows.folder.answers()
     table = PredictionTable(fit.path)
-    is_begun = any(sample in answers.votes for sample in answers.drawn)
+    is_begun = any(sample in answers.current for sample in answers.drawn)
     n_drawn = max(n, len(answers.drawn)) if is_begun else n
     drawn = audit.draw(table, _given(fit), n_drawn, seed, groups)
     ids = rows.ids_of(drawn)
