@@ -131,7 +131,8 @@ class ProjectJob(Job):
         restored = [*(before | others).values()]
         entries = [answer_entry(sample, None, who, _HOW[queue], overrules=bool(restored))]
         for entry in restored:
-            details = {**(entry.details or {}), "overrules": False, "restores": entry.number}
+            details = {"restores": entry.number, **(entry.details or {})}
+            details["overrules"] = entry is restored[0] and logged.overrules(entry)
             entries.append(entry._replace(details=details))
         if self._append(entries, is_plain=not (restored or self._drawn)):
             self._votes.pop(sample, None)
@@ -173,9 +174,13 @@ class ProjectJob(Job):
         for (sample, votes), row in zip(
             answers.votes.items(), self._find(answers.votes), strict=True
         ):
-            entry = answers.current.get(sample)
+            entry, is_audited = answers.current.get(sample), row in self._drawn
+            if not any(map(answers.is_fresh, votes.values())):  # an audit needs a new answer
+                if is_audited:
+                    continue
+                entry = [*votes.values()][-1]
             if row >= 0 and entry:
-                table = audited if row in self._drawn else own
+                table = audited if is_audited else own
                 table[row] = _answer_of(label_in(entry), self.multilabel, answers.classes)
                 if entry.how == logged.DOUBTED:  # so a confirmation holds until the label changes
                     self.passed[DOUBTFUL].add(row)

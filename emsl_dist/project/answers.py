@@ -128,7 +128,9 @@ class Answers:
 
     def is_fresh(self, entry: Entry) -> bool:
         """Return False for a vote on an audited sample, if the audited fit has seen it."""
-        return entry.sample not in self._audited or entry.number > self._seen_by_audited
+        if entry.sample not in self._audited:
+            return True
+        return bool((entry.details or {}).get("restores", entry.number) > self._seen_by_audited)
 
     @cached_property
     def classes(self) -> list[str]:
