@@ -173,8 +173,11 @@ class Project:
         )
 
     def labels(self) -> pd.DataFrame:
-        """Return each answered sample's `id`, current `label`, `annotator`, `how` and `time`."""
-        return _frame([label_columns(current_rows(self.folder))])
+        """Return each answered sample's `id`, current `label`, `annotator`, `how` and `time`.
+
+        Where several people vote, the label is their consensus, and its `probability` follows.
+        """
+        return _frame([label_columns(current_rows(self.folder), self.connect)])
 
     def history(self) -> pd.DataFrame:
         """Return every answer, correction and withdrawal in the log, oldest first."""
@@ -185,7 +188,10 @@ class Project:
         check_output(output)
         folder = self.folder
         write_table(
-            output, history_columns(folder) if history else label_columns(current_rows(folder))
+            output,
+            history_columns(folder)
+            if history
+            else label_columns(current_rows(folder), self.connect),
         )
 
     def suggest(self, n: int = 20, **asking: Any) -> pd.DataFrame:

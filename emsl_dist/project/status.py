@@ -86,7 +86,7 @@ def _describe_answers(report: Status, rows: Rows, answers: Answers) -> str | Non
     if n_unused := len(set(answers.descriptions) - set(labels.classes.tolist())):
         parts.append(f"{n_unused:,} more {noun} have no label yet")
     if answers.disputed:
-        parts.append(f"annotators are tied on {figures['n_disputed']:,} more samples")
+        parts.append(f"annotators differ on {figures['n_disputed']:,} samples")
     if figures["n_without_sample"]:
         parts.append(f"{figures['n_without_sample']:,} are of samples that the data no longer has")
     report.lines["labels"] = "; ".join(parts)
