@@ -6,6 +6,7 @@ import logging
 from emsl_dist.cli.label_options import add_group_options, add_label_options
 from emsl_dist.cli.options import Commands, add_output
 from emsl_dist.cli.projects import label_reading, open_project
+from emsl_dist.errors import InputError
 
 logger = logging.getLogger("emsl_dist")
 
@@ -26,6 +27,15 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="who gave them; a named answer is a vote, and corrects only that person's own",
     )
+    parser.add_argument(
+        "--hints",
+        action="store_true",
+        help="the tables hold guesses by rules or models, which `annotator` names; columns "
+        "score_<class> may stand in for label",
+    )
+    parser.add_argument(
+        "--replace", action="store_true", help="with --hints: drop these hints' earlier guesses"
+    )
     add_group_options(parser)
     add_label_options(parser)
     parser.set_defaults(handler=_import)
@@ -40,8 +50,14 @@ def register(commands: Commands) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
-    project = open_project(args.project, args)
-    logger.info("%s", project.add_labels(args.labels, args.annotator, **label_reading(args)))
+    if args.replace and not args.hints:
+        raise InputError("--replace is for --hints. Labels are corrected with --later-wins.")
+    project, reading = open_project(args.project, args), label_reading(args)
+    if args.hints:
+        counts = project.add_hints(args.labels, args.annotator, replace=args.replace, **reading)
+        logger.info("%s", counts)
+    else:
+        logger.info("%s", project.add_labels(args.labels, args.annotator, **reading))
 
 
 def _labels(args: argparse.Namespace) -> None:

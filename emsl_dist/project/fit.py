@@ -104,7 +104,8 @@ class Labelling:
     def attach(self, store: GraphStore) -> None:
         self.store = store
         folder = self.checkpoint.folder.url
-        self.checkpoint = open_checkpoint(folder, store, self.seeds, self.settings)
+        votes = self.labels.votes.digest() if self.labels.votes else b""
+        self.checkpoint = open_checkpoint(folder, store, self.seeds, self.settings, votes)
 
     def finish(self, client: Client | None, inputs: Mapping[str, Any]) -> Report:
         """Solve and write. `inputs` go into the record, to say what the fit was made from."""

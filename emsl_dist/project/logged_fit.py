@@ -1,6 +1,7 @@
 """A project's fits. Each knows what it was made from, so that one still current is not repeated."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from emsl_dist.io.records import read_record, record_path, write_record
 from emsl_dist.io.tables.header import GROUP_NAMES, name_key
 from emsl_dist.project.answers import AUDIT, FIT, Answers
 from emsl_dist.project.connection import Connect
+from emsl_dist.project.evidence import hints_seen, with_hints
 from emsl_dist.project.fit import Destination, FitOptions, Labelling
 from emsl_dist.project.folder import GRAPH, Rows
 from emsl_dist.project.layout import TableLayout, rearranged
@@ -36,6 +38,7 @@ from emsl_dist.store.solution import Solution
 SOLUTION = "latest"
 _OWN_FILE = re.compile(r"fit-([0-9a-f]{16})\.parquet(\.run\.json|\.checkpoint)?")
 _CELLS_PER_BATCH = 2**21
+logger = logging.getLogger("emsl_dist")
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,10 @@ def staleness(rows: Rows, answers: Answers) -> str | None:
         return "the rows have changed since"
     labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
     is_same = fit_key(rows, answers, labels, fit.options) == fit.entry.details["key"]
-    return None if is_same else "the answers have changed since"
+    if is_same:
+        return None
+    has_same_hints = fit.entry.details.get("saw", {}) == hints_seen(rows, answers)
+    return f"the {'answers' if has_same_hints else 'hints or classes'} have changed since"
 
 
 def current_fit(
@@ -130,6 +136,8 @@ def current_fit(
         "last_entry": answers.last,
         "n_labels": len(labels.rows),
     }
+    if seen := hints_seen(rows, answers):
+        details["saw"] = seen
     with rows.folder.log.writing() as log:
         log.append([Entry(FIT, details=details)])
         entry = log.latest(FIT)
@@ -146,7 +154,19 @@ def check_labels(rows: Rows, labels: Labels) -> None:
         raise InputError(
             f"The project has {found}, and a fit needs two classes. Give some with `emsl annotate "
             f"{name}` or `emsl import {name} TABLE`; `emsl suggest` says which samples to label."
+            " Telling names (`emsl init --classes`) or hints (`emsl import --hints`) can stand in."
         )
+
+
+def inputs_of(
+    rows: Rows, answers: Answers, labels: Labels, takes_hints: bool = True
+) -> tuple[Labels, Seeds]:
+    """Return the labels with all the fit's classes, and its seeds with groups, names and hints."""
+    labels, hints = with_hints(rows, answers, labels) if takes_hints else (labels, None)
+    if hints is None or len(labels.classes) < (1 if labels.multilabel else 2):
+        check_labels(rows, labels)
+    groups = groups_of(rows, answers)
+    return labels, Seeds(labels.rows, labels.values, len(labels.classes), groups, hints=hints)
 
 
 def groups_of(rows: Rows, answers: Answers) -> np.ndarray | None:
@@ -174,7 +194,8 @@ def fit_key(rows: Rows, answers: Answers, labels: Labels, options: FitOptions) -
     columns = [part.columns for part in rows.contents.parts] if _group_column(rows) else []
     settings = asdict(options) | {"class_prior": sorted((options.class_prior or {}).items())}
     facts = rows.contents.graph, labels_digest(labels), settings, columns, answers.memberships
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    seen = hints_seen(rows, answers) if options.method == "auto" else None
+    return hashlib.sha256(repr((facts, seen) if seen else facts).encode()).hexdigest()[:16]
 
 
 def _solve(
@@ -186,9 +207,10 @@ def _solve(
     restart: bool,
     scores_novelty: bool,
 ) -> str:
-    check_labels(rows, labels)
-    key, groups = fit_key(rows, answers, labels, options), groups_of(rows, answers)
-    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups)
+    key = fit_key(rows, answers, labels, options)
+    if options.method != "auto" and hints_seen(rows, answers):
+        logger.info("Only --method auto uses the classes' names and the hints.")
+    labels, seeds = inputs_of(rows, answers, labels, options.method == "auto")
     origin = {"fit": key, "novelty": scores_novelty}
     destination = Destination(_table_of(rows, key), None, SOLUTION, restart, origin)
     job = Labelling(labels, seeds, rows.ids, options, destination)

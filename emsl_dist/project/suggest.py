@@ -13,15 +13,17 @@ from emsl_dist.active.strategies import STRATEGIES
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.learner import ActiveLearner
 from emsl_dist.graph.graph import Graph
+from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import check_output
 from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_studio import setup_path, write_tasks
-from emsl_dist.io.labels import Labels, read_labels
+from emsl_dist.io.labels import Labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import label_text
 from emsl_dist.limits import MAX_ROWS, check_choice, check_count
 from emsl_dist.project.connection import Connect
+from emsl_dist.project.guesses import Guessed
 from emsl_dist.project.review import text_finder
 from emsl_dist.solvers.outcome import confidence
 from emsl_dist.solvers.seeds import Seeds
@@ -86,6 +88,14 @@ def choose(
     }
 
 
+def with_guesses(columns: dict[str, Any], guessed: Guessed | None) -> dict[str, Any]:
+    """Return a table of questions with these guesses, if any, in place of the learner's."""
+    if guessed is None:
+        return columns
+    guesses = label_text(guessed.classes, guessed.labels.astype(np.int64))
+    return columns | {"guess": guesses, "confidence": guessed.confidence.round(3)}
+
+
 def check_questions_output(output: str, inputs: Sequence[str], has_task_options: bool) -> None:
     if has_task_options and not _is_for_tasks(output):
         raise InputError(
@@ -133,7 +143,7 @@ def suggest(
     find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
     reading = replace(reading, keep_labels=[*reading.keep_labels, *tasks.classes])
     reading = options_for_store(reading, store)
-    labels = read_labels(list(label_paths), StoredIds.of(store), store.n_rows, reading)
+    labels = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, reading)
     _, columns = choose(store, labels, asking, connect)
     tasks = Tasks([*labels.classes.tolist(), *tasks.classes], tasks.image_url, find_texts)
     write_questions(output, columns, labels.multilabel, tasks)

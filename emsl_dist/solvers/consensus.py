@@ -17,10 +17,13 @@ def agreed(team: Team, choose: Callable[[], T]) -> T:
     return cast(T, team.share(choose() if team.rank == 0 else None)[0])
 
 
-def is_sampled(block: Block, rate: float) -> np.ndarray:
+def is_sampled(
+    block: Block, rate: float | np.ndarray, nodes: np.ndarray | None = None
+) -> np.ndarray:
     """About this share of the nodes, chosen by row number so that any blocks give the same ones."""
     # Multiples of the golden ratio fall evenly, whatever period the rows' order has.
-    return block.rows * ((5**0.5 - 1) / 2) % 1 < rate
+    rows = block.rows if nodes is None else block.rows[nodes]
+    return rows * ((5**0.5 - 1) / 2) % 1 < rate
 
 
 def gather_rows(

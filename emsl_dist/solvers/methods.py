@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers import auto, ems1l, lgc, multilabel
+from emsl_dist.solvers.hinted import program as hinted
 from emsl_dist.solvers.outcome import Outcome, Report
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.shortlist.buckets import deal_buckets
@@ -38,10 +39,17 @@ def classify(
 ) -> Report:
     """The program of a fit. The arrays of its `Outcome` become the team's results."""
     saver = Saver(team, checkpoint)
+
+    def solve(seeds: Seeds, settings: Settings, in_buckets: bool) -> Outcome:
+        program = _in_buckets if in_buckets else _program_for(seeds, settings)
+        return program(team, seeds, settings, saver)
+
     # The blocks have the threads, and BLAS would round differently on each number of its own.
     with threadpool_limits(1, "blas"):
-        program = _in_buckets if in_buckets else _program_for(seeds, settings)
-        outcome = program(team, seeds, settings, saver)
+        if seeds.hints and isinstance(settings, auto.AutoSettings):
+            outcome = hinted.classify(team, seeds, settings, solve, in_buckets)
+        else:
+            outcome = solve(seeds, settings, in_buckets)
     team.results = outcome.arrays()
     outcome.report.seconds["checkpoints"] = saver.seconds
     return outcome.report

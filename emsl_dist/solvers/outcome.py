@@ -47,6 +47,7 @@ class Report:
     accuracy: float | None = None  # an estimate for the unlabelled rows
     n_rejected: int = 0  # novel rows that were given no label
     shortlisted: bool = False  # whether each row has scores for only its best few classes
+    hints: list[dict[str, Any]] = field(default_factory=list)  # coverage and accuracy of each
     held_out: HeldOut | None = field(default=None, repr=False)
     model: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # for new samples
 

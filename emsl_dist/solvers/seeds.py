@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from emsl_dist.runtime.block import Block
+from emsl_dist.solvers.hints import Hints
 
 UNLABELLED = -1
 N_BUCKETS = 32
@@ -22,6 +23,7 @@ class Seeds:
     # After `in_buckets`, a bucket stands in for a class in `values` and `n_classes`.
     buckets: np.ndarray | None = None  # of each class
     classes: np.ndarray | None = None  # of each label
+    hints: Hints | None = None  # with these there may be no labels, and classes that have none
 
     @classmethod
     def from_codes(cls, y: np.ndarray, n_classes: int, groups: np.ndarray | None = None) -> Self:

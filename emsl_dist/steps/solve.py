@@ -40,6 +40,8 @@ def check_class_count(n_classes: int, name: str = "y", multilabel: bool = False)
 
 def check_seeds(seeds: Seeds, name: str = "y") -> None:
     check_class_count(seeds.n_classes, name, seeds.multilabel)
+    if seeds.hints and seeds.n_classes > (0 if seeds.multilabel else 1):
+        return
     if not len(seeds.rows) or not (seeds.multilabel or seeds.n_classes > 1):
         found = "labels of only one class" if len(seeds.rows) else "no labels"
         raise InputError(
@@ -83,7 +85,11 @@ def needs_shortlists(n_rows: int, seeds: Seeds) -> bool:
 
 
 def open_checkpoint(
-    folder: str | os.PathLike[str], store: GraphStore, seeds: Seeds, settings: Settings
+    folder: str | os.PathLike[str],
+    store: GraphStore,
+    seeds: Seeds,
+    settings: Settings,
+    votes: bytes = b"",
 ) -> Checkpoint:
     """Raises StoreError if the folder holds the checkpoint of another job."""
     layout = [tuple(block.receipts["rows"]) for block in store.blocks]
@@ -91,6 +97,7 @@ def open_checkpoint(
     digest = hashlib.sha256(repr((job, needs_shortlists(store.n_rows, seeds))).encode())
     for array in (seeds.rows, seeds.values, seeds.groups):
         digest.update(b"" if array is None else array.tobytes())
+    digest.update(votes + (seeds.hints.digest() if seeds.hints else b""))
     checkpoint = Checkpoint(Location.of(folder), digest.hexdigest())
     if checkpoint.latest():
         logger.info("Resuming from %s", checkpoint.folder)

@@ -109,6 +109,7 @@ def labels_digest(labels: Labels) -> str:
     digest = hashlib.sha256(repr(labels.classes.tolist()).encode())
     for array in labels.rows, labels.values:
         digest.update(array.astype("<i8").tobytes())
+    digest.update(labels.votes.digest() if labels.votes else b"")
     return digest.hexdigest()
 
 

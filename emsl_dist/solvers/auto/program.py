@@ -42,18 +42,24 @@ class AutoSettings:
 def classify(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
     outcome = (_findings if seeds.multilabel else _classes)(team, seeds, settings, saver)
     if settings.score_novelty or settings.reject_novel:
-        novelty = score_novelty(team, seeds.unfolded())
-        outcome.novelty = novelty.scores
-        outcome.report.model |= novelty.model
-        outcome.report.model["rejects_novel"] = np.array([settings.reject_novel], np.int8)
-        if settings.reject_novel:
-            team.each(lambda b: outcome.label[b].__setitem__(novelty.is_novel[b], UNLABELLED))
-            outcome.report.n_rejected = novelty.n_novel
+        add_novelty(team, seeds.unfolded(), settings, outcome)
     return outcome
+
+
+def add_novelty(team: Team, seeds: Seeds, settings: AutoSettings, outcome: Outcome) -> None:
+    novelty = score_novelty(team, seeds)
+    outcome.novelty = novelty.scores
+    outcome.report.model |= novelty.model
+    outcome.report.model["rejects_novel"] = np.array([settings.reject_novel], np.int8)
+    if settings.reject_novel:
+        team.each(lambda b: outcome.label[b].__setitem__(novelty.is_novel[b], UNLABELLED))
+        outcome.report.n_rejected = novelty.n_novel
 
 
 def learning_curve(team: Team, seeds: Seeds) -> list[tuple[int, HeldOut]]:
     """A program to run after a fit: how fits on fewer labels see the others."""
+    if seeds.hints:
+        return []  # fits without the hints could not be compared with this one
     if seeds.multilabel:
         return FindingStack(team, seeds).learning_curve()
     scores = team.results["scores"]

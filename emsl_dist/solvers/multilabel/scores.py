@@ -13,14 +13,25 @@ from emsl_dist.solvers.outcome import Outcome, Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
-def publish_findings(team: Team, seeds: Seeds, probabilities: Values, report: Report) -> Outcome:
+def publish_findings(
+    team: Team,
+    seeds: Seeds,
+    probabilities: Values,
+    report: Report,
+    is_guessed: np.ndarray | None = None,
+) -> Outcome:
     """Put the known labels into the scores, and decide each finding that the labels support.
 
     An undecided finding has the score 0.5. A row with no path to a label keeps its scores, since a
-    flat 0.5 would rank it above most cases of a rare finding.
+    flat 0.5 would rank it above most cases of a rare finding. Findings that are
+    `is_guessed`, by names or hints, need no label.
     """
     reached, supported = reached_from(team, seeds.rows), supported_findings(team, seeds)
     is_undecided = undecided_findings(seeds)
+    if is_guessed is not None and is_guessed.any():
+        is_undecided &= ~is_guessed
+        team.each(lambda block: np.logical_or(supported[block], is_guessed, out=supported[block]))
+        team.each(lambda block: reached[block].fill(True))
     raw = team.map(lambda b: np.where(is_undecided, 0.5, probabilities(b)).astype(np.float32))
     outcome = Outcome(report, BlockArray(), team.map(raw.__getitem__), reached, raw)
 

@@ -21,6 +21,8 @@ def undecided_findings(seeds: Seeds) -> np.ndarray:
 
 def supported_findings(team: Team, seeds: Seeds) -> BlockArray:
     """Return a (nodes, findings) mask: the finding is decided, and known on a connected row."""
+    if not len(seeds.rows):
+        return team.map(lambda block: np.zeros((block.n_rows, seeds.n_classes), bool))
     component = components(team)
     is_known = (seeds.values != UNLABELLED) & ~undecided_findings(seeds)
 

@@ -1,5 +1,7 @@
 """What the columns of a fit's tables stand for: all the classes, or each row's shortlist."""
 
+from typing import Any
+
 import numpy as np
 
 from emsl_dist.runtime.arrays import BlockArray
@@ -23,6 +25,22 @@ class Columns:
         if self.shortlist is None:
             return columns
         return self.shortlist[block][np.arange(block.n_rows), columns]
+
+    def totals(
+        self, block: Block, table: np.ndarray, n_classes: int, nodes: Any = slice(None)
+    ) -> np.ndarray:
+        """Return each class's sum in a table that has a row for each of these nodes."""
+        if self.shortlist is None:
+            return table.sum(axis=0, dtype=np.float64)
+        return np.bincount(self.shortlist[block][nodes].ravel() + 1, table.ravel(), n_classes + 1)[
+            1:
+        ]
+
+    def of_classes(self, block: Block, values: np.ndarray) -> np.ndarray:
+        """Return a value of each class in a form that multiplies a block's table."""
+        if self.shortlist is None:
+            return values
+        return np.append(values, values.dtype.type(0))[self.shortlist[block]]
 
     def logits(self, model: Linear, rows: BlockArray) -> BlockArray:
         """Return a linear model's (nodes, columns) logits for the features `rows`."""
