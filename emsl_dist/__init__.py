@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from emsl_dist.estimators.learner import ActiveLearner
     from emsl_dist.estimators.lgc import LGC
     from emsl_dist.graph.graph import Graph
+    from emsl_dist.portable.predictor import Predictor
     from emsl_dist.project.project import Project
     from emsl_dist.steps.build import build_graph
 
@@ -25,6 +26,7 @@ __all__ = [
     "EMS1LClustering",
     "Graph",
     "InputError",
+    "Predictor",
     "Project",
     "StoreError",
     "UnreachedWarning",
@@ -41,6 +43,7 @@ _HOMES = {
     "AutoLabeller": "estimators.auto",
     "EMS1LClustering": "estimators.clustering",
     "Graph": "graph.graph",
+    "Predictor": "portable.predictor",
     "Project": "project.project",
     "build_graph": "steps.build",
 }

@@ -37,6 +37,8 @@ COMMANDS = [
     ("propagate job.emsl --method lgc --restart -o {}", "job.csv"),
     ("audit job.emsl -n 10 -o {}", "job-audit.csv"),
     ("add {} new.npy", "job.emsl"),
+    ("export job.emsl -o {}", "model"),
+    ("predict model new.npy -o {}", "by-model.csv"),
 ]
 BESIDE = [
     *("", ".run.json", ".audit.json", ".xml", ".1.bak", ".partial", ".checkpoint"),

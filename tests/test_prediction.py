@@ -12,10 +12,6 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, InputError, build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.graph.source import Source
-from emsl_dist.prediction import predict_columns
-from emsl_dist.store.graph_store import GraphStore
-from emsl_dist.store.solution import Solution, solution_names
 
 METHODS = AutoLabeller, EMS1L, LGC
 
@@ -117,11 +113,6 @@ def test_new_samples_are_rejected_as_added_ones_are(digits, folder):
     assert emsl("run old.npy labels.csv -o fit.csv --store g --reject-novel") == 0
     assert emsl("predict g new.npy -o new.csv") == 0
     assert np.mean(pd.read_csv("new.csv")["label"].isna() == is_rejected) > 0.99
-    store = GraphStore.open("g")
-    arguments = store, Solution.open(store, *solution_names(store)), Source(X[new]), None, None
-    (columns,) = predict_columns(*arguments, scores=False, novel=True)
-    assert list(columns) == ["id", "label", "confidence", "novel"]
-    assert np.mean(columns["novel"] == is_rejected) > 0.99
 
 
 @pytest.mark.filterwarnings("ignore::emsl_dist.UnreachedWarning")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from emsl_dist import Graph, StoreError
+from emsl_dist import Graph, Predictor, StoreError
 from emsl_dist.cli.main import main
 
 N_ROWS = 900
@@ -92,6 +92,7 @@ COMMANDS = {
     "suggest project": _on_project("suggest", "-n 5 -o {o}/ask.csv", writes_remotely=False),
     "review project": _on_project("review", "-o {o}/review.html"),
     "audit project": _on_project("audit", "-n 100 -o {o}/audit.csv"),
+    "export": _on_project("export", "-o {o}/model"),
     "certify project": _on_project(
         "certify",
         "{i}/audited/audit.csv --precision 0.7 -o {o}/c.csv",
@@ -184,6 +185,8 @@ def answers(folder: Path) -> dict[str, str]:
             found[path.name] = path.read_bytes()
         elif path.name == "x.zarr" and (path / "zarr.json").exists():
             found[path.name] = zarr.open_array(path, mode="r")[:].tobytes()
+        elif (path / "model.json").exists():
+            found[path.name] = _probabilities(path)
         elif path.name == PROJECT and (logged := _logged_answers(path)):
             found["answers"] = repr(logged).encode()
     for store in {version.parent for version in folder.rglob("graph-*-*")}:
@@ -196,6 +199,13 @@ def answers(folder: Path) -> dict[str, str]:
         name = _without_tokens(store.relative_to(folder))
         found[name] = W.indices.tobytes() + W.data.tobytes() + ids.encode()
     return {name: hashlib.sha256(content).hexdigest() for name, content in found.items()}
+
+
+def _probabilities(model: Path) -> bytes:
+    try:
+        return Predictor.load(model).predict_proba(np.eye(8)).tobytes()
+    except StoreError as error:
+        raise Damaged(str(error)) from error
 
 
 def _logged_answers(project: Path) -> list[tuple[Any, ...]]:

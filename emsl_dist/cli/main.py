@@ -20,6 +20,7 @@ COMMAND_MODULES = (
     "label",
     "graph",
     "add",
+    "export",
     "predict",
     "suggest",
     "annotate",
@@ -31,7 +32,7 @@ COMMAND_MODULES = (
     "bench",
     "jobs",
 )
-_READ_NO_TABLE = ("demo", "labels", "info", "bench", "submit", "status", "cancel")
+_READ_NO_TABLE = ("demo", "labels", "export", "info", "bench", "submit", "status", "cancel")
 
 logger = logging.getLogger("emsl_dist")
 

@@ -1,20 +1,25 @@
 """`emsl predict`: label samples that are not in the graph."""
 
 import argparse
+import json
 import logging
 
 from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution
 from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
 from emsl_dist.cli.projects import FEATURE_OPTIONS, add_new_data, connect, project_at
+from emsl_dist.errors import InputError
 
 logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("predict", help="label new samples without adding them")
-    add_new_data(parser)
+    add_new_data(parser, "MODEL|PROJECT|STORE")
     add_output(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print a model's or a project's report of drift as JSON"
+    )
     add_solution(parser)
     add_prediction_options(parser)
     add_cluster_options(parser)
@@ -22,15 +27,27 @@ def register(commands: Commands) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    from emsl_dist.project.predict import predict
+    from emsl_dist.portable.folder import is_model
+    from emsl_dist.project.predict import predict, predict_with_model
     from emsl_dist.store.graph_store import GraphStore
 
+    layout, drift = layout_from_args(args), None
     if project := project_at(args.store, args, FEATURE_OPTIONS):
-        project.write_predicted(
+        drift = project.write_predicted(
             args.features, args.output, top=args.top, keep_integers=args.keep_integers
         )
+    elif is_model(args.store):
+        for name in filter(vars(args).get, FEATURE_OPTIONS):
+            option = name.replace("_", "-")
+            raise InputError(f"A model reads data as its project did. Leave --{option} out.")
+        paths = args.store, args.features, args.output
+        drift = predict_with_model(*paths, layout, connect(args), args.device)
     else:
-        store, layout = GraphStore.open(args.store), layout_from_args(args)
+        store = GraphStore.open(args.store)
+        if args.json:
+            raise InputError("--json reports drift, which only a model or a project can tell.")
         features = features_from_args(args, like=store)
         predict(store, args.solution, features, args.output, layout, connect(args))
     logger.info("Wrote %s", args.output)
+    if drift:
+        print(json.dumps(drift.figures, indent=1) if args.json else drift)

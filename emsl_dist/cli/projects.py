@@ -22,9 +22,9 @@ FEATURE_OPTIONS = ("feature_id_column", "feature_columns", "impute")
 _ARGUMENTS = {"labels": "LABELS", "separator": "--label-separator", "keep_labels": "--keep-label"}
 
 
-def add_new_data(parser: argparse.ArgumentParser) -> None:
+def add_new_data(parser: argparse.ArgumentParser, metavar: str = "PROJECT|STORE") -> None:
     """Add the arguments of a command that brings new samples to a project or to a store."""
-    parser.add_argument("store", metavar="PROJECT|STORE")
+    parser.add_argument("store", metavar=metavar)
     add_features_argument(parser, "DATA", "for a project, data such as it was made from; else ")
     parser.add_argument("--device", default="auto", help="where a project embeds, as for emsl init")
 

@@ -86,6 +86,16 @@ def place(
     return run_tasks(_place_chunk, tasks, client, "Placing new samples", local=local)
 
 
+def place_without(
+    store: GraphStore, rows: np.ndarray, views: Mapping[str, View], n_scored: int
+) -> Placement:
+    """Return where some of the graph's own rows would lie if they were all new."""
+    placer = _Placer(store, "", None, n_scored, views, None, rows)
+    digests = store.read_rows("digests", rows) if store.has("copies") else np.empty(0)
+    features = store.read_rows("features", rows)
+    return _place(features, digests, placer, lambda is_exact: np.zeros_like(is_exact))
+
+
 @dataclass(frozen=True)
 class _Placer:
     store: GraphStore
@@ -94,6 +104,10 @@ class _Placer:
     n_scored: int
     views: Mapping[str, View]
     then: Callable[[Placement], Any] | None
+    hidden: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    def may_take(self, rows: np.ndarray) -> np.ndarray:
+        return (rows < self.n_scored) & ~np.isin(rows, self.hidden)
 
 
 @dataclass
@@ -116,20 +130,37 @@ class _Links:
 
 
 def _place_chunk(chunk: Any, first_row: int, placer: _Placer) -> Any:
-    store, model = placer.store, placer.store.read_model()
-    reduction, raw = Reduction.from_arrays(model), finite_rows(chunk, first_row, placer.name)
+    reduction = Reduction.from_arrays(placer.store.read_model())
+    raw = finite_rows(chunk, first_row, placer.name)
     raw = raw if placer.order is None else raw[:, placer.order]
     check_lengths(raw, reduction, placer.name)
-    features = reduction.transform(raw)
-    queries = features[:, : reduction.n_searched].copy()
-    found, blocks = _search(queries, store, model, placer.n_scored)
 
-    links, digests = _Links(), row_digests(raw)
+    def find_lost(is_exact: np.ndarray) -> np.ndarray:
+        among_all = Unseen.among(raw, reduction, n_built(placer.store))
+        unseen = Unseen(*(flags & ~is_exact for flags in among_all))
+        check_unseen(unseen.counts(), placer.name)
+        return unseen.is_lost
+
+    placement = _place(reduction.transform(raw), row_digests(raw), placer, find_lost)
+    return placer.then(placement) if placer.then else placement
+
+
+def _place(
+    features: np.ndarray,
+    digests: np.ndarray,
+    placer: _Placer,
+    find_lost: Callable[[np.ndarray], np.ndarray],
+) -> Placement:
+    store, model = placer.store, placer.store.read_model()
+    reduction = Reduction.from_arrays(model)
+    queries = features[:, : reduction.n_searched].copy()
+    found, blocks = _search(queries, placer, model)
+
+    links = _Links()
     is_exact, in_set = np.zeros((2, len(queries)), bool)
     for block in blocks if store.has("copies") else ():
         is_exact[_link_exact_copies(links, digests, placer, block)] = True
-    unseen = Unseen(*(flags & ~is_exact for flags in Unseen.among(raw, reduction, n_built(store))))
-    check_unseen(unseen.counts(), placer.name)
+    is_lost = find_lost(is_exact)
     is_apart = ~is_exact & (_SET_GAP * found.distances[:, 0] <= found.distances[:, 1])
     leaders = np.where(is_apart, found.keys[:, 0] >> 32, -1)
     for block in blocks if store.has("copies") and is_apart.any() else ():
@@ -142,14 +173,14 @@ def _place_chunk(chunk: Any, first_row: int, placer: _Placer) -> Any:
 
     rows, weights = links.table(len(queries))
     views = _views(placer, features, radius, rows, blocks)
-    placement = Placement(rows, weights, is_copy, unseen.is_lost, views)
-    return placer.then(placement) if placer.then else placement
+    return Placement(rows, weights, is_copy, is_lost, views)
 
 
 def _search(
-    queries: np.ndarray, store: GraphStore, model: dict[str, np.ndarray], n_scored: int
+    queries: np.ndarray, placer: _Placer, model: dict[str, np.ndarray]
 ) -> tuple[Neighbours, list[int]]:
     """Return the nearest leaders, one more than a row has neighbours, and the blocks searched."""
+    store = placer.store
     settings, searched = store.manifest["settings"], []
     search, cells = Search(queries, settings["n_neighbors"] + 1), Cells.of(model)
     is_exact = settings["search"] == "exact" or settings.get("n_probes") == EVERY_CELL
@@ -161,7 +192,7 @@ def _search(
             continue
         rows = store.read("rows", block)
         followers = store.read("copies", block)[:, 0] if store.has("copies") else np.empty(0)
-        nodes = np.flatnonzero((rows < n_scored) & ~np.isin(rows, followers))
+        nodes = np.flatnonzero(placer.may_take(rows) & ~np.isin(rows, followers))
         if not len(nodes):
             continue
         searched.append(block)
@@ -184,7 +215,7 @@ def _link_exact_copies(
     if not np.isin(digests, own).any():
         return np.empty(0, int)
     rows = placer.store.read("rows", block)
-    is_scored = rows < placer.n_scored
+    is_scored = placer.may_take(rows)
     samples, members = members_of(digests, own[is_scored], _MOST_MEMBERS)
     links.add(samples, rows[is_scored][members], members >= 0)
     return samples
@@ -198,7 +229,7 @@ def _link_near_copies(
     The nearest members count most, as a set may hold several small, tight classes.
     """
     copies = placer.store.read("copies", block)
-    followers, _, heads = copies[copies[:, 0] < placer.n_scored].T
+    followers, _, heads = copies[placer.may_take(copies[:, 0])].T
     if not np.isin(leaders, heads).any():
         return np.empty(0, int)
     firsts = np.unique(heads)

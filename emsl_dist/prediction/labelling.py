@@ -8,14 +8,16 @@ import scipy.sparse as sp
 from distributed import Client
 
 from emsl_dist.graph.compatibility import check_compatible
-from emsl_dist.graph.placement import Placement, largest, place
+from emsl_dist.graph.placement import Placement, largest, place, place_without
 from emsl_dist.graph.source import Source
 from emsl_dist.prediction.carry import ClassCarrier, FindingCarrier, NoveltyCarrier
 from emsl_dist.prediction.fitted import Fitted, RowResults, StoredFit
-from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.outcome import confidence, decide
 from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.solvers.shortlist.resolve import as_distributions
 from emsl_dist.store.graph_store import GraphStore
+
+_MOST_HIDDEN_SHARE, _MOST_FOLDS = 0.05, 10
 
 
 class Predicted(NamedTuple):
@@ -23,7 +25,11 @@ class Predicted(NamedTuple):
 
     labels: np.ndarray  # codes of classes, or 1 and 0 for each finding; -1 is unknown
     scores: np.ndarray | sp.csr_array  # (samples, classes); sparse if the fit has shortlists
-    novel: np.ndarray | None  # whether each seems to be of no labelled class, if the fit can tell
+
+    def confidence(self) -> np.ndarray:
+        """Return the probability of each sample's label, or of its least certain finding."""
+        scores = largest(self.scores, 1)[1] if sp.issparse(self.scores) else self.scores
+        return confidence(scores, self.labels.ndim == 2, self.labels)
 
     def probabilities(self) -> np.ndarray:
         """Return the scores as a dense table."""
@@ -31,30 +37,44 @@ class Predicted(NamedTuple):
 
 
 def predict(
-    store: GraphStore, fitted: Fitted, source: Source, client: Client | None, novel: bool = False
+    store: GraphStore, fitted: Fitted, source: Source, client: Client | None
 ) -> Iterator[Predicted]:
     """Return the results for each chunk of the source, in order.
 
-    Novelty is judged only if `novel` is set, or the fit rejects novel rows. Features that are not
-    of the graph's kind raise InputError: at once where their description shows it, and otherwise
-    when their chunk is read.
+    Features that are not of the graph's kind raise InputError: at once where their description
+    shows it, and otherwise when their chunk is read.
     """
     check_compatible(store, source)
-    labeller = _Labeller(store, fitted, novel)
+    labeller = _Labeller(store, fitted)
     views = {name: carrier.view for name, carrier in labeller.carriers.items()}
     if isinstance(fitted, StoredFit):
         return place(store, source, client, views, fitted.n_rows, then=labeller)
     return map(labeller, place(store, source, client, views, fitted.n_rows))
 
 
+def predict_as_new(
+    store: GraphStore, fitted: Fitted, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and confidences that some of the graph's own rows would get as new samples.
+
+    They are hidden a fold at a time, so that the graph around them stays nearly whole.
+    """
+    labeller = _Labeller(store, fitted)
+    views = {name: carrier.view for name, carrier in labeller.carriers.items()}
+    n_folds = np.ceil(len(rows) / (_MOST_HIDDEN_SHARE * fitted.n_rows))
+    folds = np.array_split(rows, int(min(n_folds, _MOST_FOLDS, len(rows))))
+    parts = [labeller(place_without(store, fold, views, fitted.n_rows)) for fold in folds]
+    labels = np.concatenate([part.labels for part in parts])
+    return labels, np.concatenate([part.confidence() for part in parts]).astype(np.float32)
+
+
 class _Labeller:
-    def __init__(self, store: GraphStore, fitted: Fitted, novel: bool) -> None:
+    def __init__(self, store: GraphStore, fitted: Fitted) -> None:
         self.fitted, model = fitted, fitted.model
-        self.rejects = bool(np.any(model.get("rejects_novel", 0)))
         self.carriers: dict[str, ClassCarrier | FindingCarrier | NoveltyCarrier] = {}
         if "coefficients" in model:
             self.carriers["scores"] = (FindingCarrier if fitted.multilabel else ClassCarrier)(model)
-        if "novelty_centres" in model and (novel or self.rejects):
+        if "novelty_centres" in model and np.any(model.get("rejects_novel", 0)):
             on_sphere = bool(store.read_model()["unit_output"].item())
             self.carriers["novelty"] = NoveltyCarrier(model, on_sphere)
 
@@ -67,9 +87,9 @@ class _Labeller:
             is_unknown = _unknown_findings(placement, known.label, known.scores)
             labels[is_unknown] = UNLABELLED
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
-        if novel is not None and self.rejects:
+        if novel is not None:
             labels[novel] = UNLABELLED
-        return Predicted(labels, scores, novel)
+        return Predicted(labels, scores)
 
     def _mean(self, name: str, placement: Placement, values: np.ndarray) -> np.ndarray:
         """F_x = Σ w_xi F_i, corrected by the sample's own features unless it is a copy."""

@@ -138,6 +138,16 @@ class GraphStore:
         summary = self.blocks[block]
         return self._read(self.root / summary.folder / name, block, summary.receipts[name])
 
+    def read_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return what an array with a row for each node holds for some distinct rows."""
+        places, values = [], []
+        for block in range(len(self.blocks)):
+            _, nodes, slots = np.intersect1d(self.read("rows", block), rows, True, True)
+            if len(nodes):
+                places.append(slots)
+                values.append(self.read(name, block)[nodes])
+        return np.concatenate(values)[np.argsort(np.concatenate(places))]
+
     def read_adjacency(self, block: int) -> Adjacency:
         return Adjacency(*(self.read(name, block) for name in Adjacency._fields))
 

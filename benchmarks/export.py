@@ -1,0 +1,222 @@
+"""Exported models: accuracy, novelty and drift, size, and speed. docs/export.md has the method.
+
+python -m benchmarks.export accuracy|novelty|size|speed --data DIR
+"""
+
+import argparse
+import io
+import logging
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import zarr
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import datasets
+from benchmarks.report import print_table, results, spread
+from emsl_dist import Predictor, Project
+from emsl_dist.cli.main import main as emsl
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.text import DEFAULT_MODEL
+from emsl_dist.embedding.text.models import find_text_model, load_text_encoder
+
+SETS = "banking77", "clinc150", "trec", "cifar10", "usps", "mnist", "digits", "cancer", "adult"
+TEXT_SETS = "banking77", "clinc150"
+MOST_ROWS, PER_CLASS, BATCHES, TRIALS = 25_000, 10, (200, 500), 200
+
+
+def load(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
+    if name == "adult":
+        table = pd.read_csv(data / "adult.csv.gz")
+        y = pd.factorize(table.pop(table.columns[-1]), sort=True)[0]
+        X = table.select_dtypes("number").to_numpy(np.float32)
+    elif name == "trec":
+        X = np.load(data / "trec.features.npy")
+        y = pd.factorize(pd.read_csv(data / "trec.csv.gz")["label"], sort=True)[0]
+    elif name == "cifar10":
+        X = np.load(data / "cifar10-train.features.npy")
+        y = np.load(data / "cifar10-train.npz")["labels"].ravel()
+    else:
+        X, y = datasets.load(name, data)
+    return X[:MOST_ROWS], y[:MOST_ROWS]
+
+
+def exported(folder: Path, X: object, y: np.ndarray, seed: int) -> tuple[Project, np.ndarray, dict]:
+    """Return a project with ten labels a class, its labelled rows, and the figures of its model."""
+    given = np.flatnonzero(datasets.draw_labels(pd.factorize(y)[0], PER_CLASS, seed) >= 0)
+    project = Project.create(folder / "project", X)
+    project.add_labels(pd.DataFrame({"id": given, "label": y[given]}))
+    return project, given, project.export(folder / "model")
+
+
+def megabytes(folder: Path) -> str:
+    return f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.2f}"
+
+
+def by_graph(folder: Path, features: Path) -> Path:
+    store, output = folder / "project/graph.zarr", folder / "by-graph.parquet"
+    assert emsl(["predict", str(store), str(features), "-o", str(output), "--top", "1"]) == 0
+    return output
+
+
+def accuracy(args: argparse.Namespace, scratch: Path) -> None:
+    rows = []
+    for name in args.sets or SETS:
+        X, y = load(name, args.data)
+        draws = []
+        for seed in range(1, 1 + args.draws * (5 if len(y) < 2000 else 1)):
+            folder = scratch / f"{name}-{seed}"
+            is_new = np.random.default_rng(seed).random(len(y)) < 0.2
+            _, given, figures = exported(folder, X[~is_new], y[~is_new], seed)
+            np.save(folder / "new.npy", X[is_new])
+            graph = pd.read_parquet(by_graph(folder, folder / "new.npy"))["label"].astype(float)
+            model = Predictor.load(folder / "model").predictions(X[is_new])
+            centre = X[~is_new].mean(axis=0)
+            scale = X[~is_new].std(axis=0) if name in ("cancer", "adult") else X[~is_new].std()
+            scaled = (X - centre) / (scale * np.sqrt(X.shape[1]))
+            peer = LogisticRegression(C=30, max_iter=500)
+            peer.fit(scaled[~is_new][given], y[~is_new][given])
+            found = graph, model["label"].astype(float), peer.predict(scaled[is_new])
+            errors = [np.mean(labels != y[is_new]) for labels in found]
+            draws.append([*errors, figures["agreement"], model["novel"].mean()])
+        means = 100 * np.mean(draws, axis=0)
+        cells = [f"{value:.1f}" for value in means]
+        ratio, size = f"{means[1] / means[2]:.2f}", megabytes(folder / "model")
+        rows.append(
+            [name, len(draws), *cells[:3], ratio, *cells[3:], figures["n_prototypes"], size]
+        )
+    errors = ["Graph, % wrong", "Model", "Logistic regression", "Model / regression"]
+    print_table(["Set", "Draws", *errors, "Agreement, %", "Novel, %", "Prototypes", "MB"], rows)
+
+
+def novelty(args: argparse.Namespace, scratch: Path) -> None:
+    rows = []
+    for name in args.sets or TEXT_SETS:
+        X, y = load(name, args.data)
+        for seed in range(1, args.draws + 1):
+            generator, folder = np.random.default_rng(seed), scratch / f"{name}-{seed}"
+            is_withheld = np.isin(y, generator.choice(y.max() + 1, 3, replace=False))
+            is_new = ~is_withheld & (generator.random(len(y)) < 0.25)
+            exported(folder, X[~is_new & ~is_withheld], y[~is_new & ~is_withheld], seed)
+            predictor, pools = Predictor.load(folder / "model"), (X[is_withheld], X[is_new])
+            shares = [predictor.predictions(pool)["novel"].mean() for pool in pools]
+            for size in BATCHES:
+                for counts in (size // 10, size - size // 10), (0, size):
+                    shares.append(_drift_rate(predictor, pools, counts, generator))
+            rows.append([name, seed, *(f"{100 * share:.1f}" for share in shares)])
+    drifts = [f"Drift in {n} rows, {kind}" for n in BATCHES for kind in ("a tenth new", "none")]
+    print_table(["Set", "Draw", "Withheld rows novel, %", "Others", *drifts], rows)
+
+
+def _drift_rate(
+    predictor: Predictor, pools: tuple, counts: tuple[int, int], generator: np.random.Generator
+) -> float:
+    def batch() -> np.ndarray:
+        pairs = zip(pools, counts, strict=True)
+        return np.concatenate([generator.choice(pool, n, replace=False) for pool, n in pairs])
+
+    return float(np.mean([predictor.drift(batch()).is_drift for _ in range(TRIALS)]))
+
+
+def size(args: argparse.Namespace, scratch: Path) -> None:
+    """WordNet's glosses, and then more rows that are simulated by mixing pairs of one class."""
+    files = [args.data / f"wordnet/data.{kind}" for kind in ("noun", "verb", "adj", "adv")]
+    lines = [line for file in files for line in file.read_text().splitlines() if line[0] != " "]
+    glosses = pd.DataFrame({"text": [line.partition(" | ")[2] for line in lines]})
+    y = np.array([int(line.split()[1]) for line in lines])
+    generator = np.random.default_rng(0)
+    firsts = np.flatnonzero(datasets.draw_labels(y, PER_CLASS, 0) >= 0)
+    part = np.union1d(firsts, generator.choice(len(y), args.texts, replace=False))
+    project, _, figures = exported(
+        scratch / "texts", glosses.iloc[part].reset_index(drop=True), y[part], 0
+    )
+    rows = [[f"{len(part):,} glosses", figures["n_prototypes"], megabytes(scratch / "texts/model")]]
+
+    X, y_part = zarr.open_array(project.folder.path / "features.zarr", mode="r")[:], y[part]
+    members = [np.flatnonzero(y_part == code) for code in range(y.max() + 1)]
+    for n_rows in len(y) // 3, len(y):
+        codes, folder = generator.permutation(y)[:n_rows], scratch / str(n_rows)
+        pairs = np.array([generator.choice(members[code], 2) for code in codes])
+        mixed = X[pairs[:, 0]] + generator.random((n_rows, 1), np.float32) * X[pairs[:, 1]]
+        mixed /= np.linalg.norm(mixed, axis=1, keepdims=True)
+        figures = exported(folder, mixed, codes, 0)[2]
+        rows.append([f"{n_rows:,} simulated", figures["n_prototypes"], megabytes(folder / "model")])
+    print_table([f"Rows, in {y.max() + 1} classes", "Prototypes", "MB"], rows)
+
+
+def speed(args: argparse.Namespace, scratch: Path) -> None:
+    table = pd.read_csv(args.data / "banking77.csv.gz")
+    X, y = load("banking77", args.data)
+    some = table.groupby("label").head(4)
+    Project.create(scratch / "texts", some.reset_index(drop=True)).export(scratch / "small")
+    exported(scratch, X, y, 0)
+    small, full = Predictor.load(scratch / "small"), Predictor.load(scratch / "model")
+    encoder = load_text_encoder(find_text_model(DEFAULT_MODEL), Compute())
+    texts = table["text"].sample(200, random_state=0).tolist()
+    rows = [
+        _compare(
+            "200 texts, one at a time: the embedder alone, and the model of 308 texts",
+            lambda: [encoder.embed([text]) for text in texts],
+            lambda: [small.predict([text]) for text in texts],
+        ),
+        _compare(
+            "The same, with the embedder and then the model of all 13,083",
+            lambda: [encoder.embed([text]) for text in texts],
+            lambda: [full.predict(encoder.embed([text])[0]) for text in texts],
+        ),
+    ]
+    path, generator = scratch / "new.npy", np.random.default_rng(0)
+    new = np.lib.format.open_memmap(path, "w+", np.float32, (args.rows, X.shape[1]))
+    for start in range(0, args.rows, 50_000):  # simulated: each row is a mix of two real ones
+        first, second = generator.integers(len(X), size=(2, len(new[start : start + 50_000])))
+        mixed = X[first] + np.float32(0.5) * X[second]
+        new[start : start + 50_000] = mixed / np.linalg.norm(mixed, axis=1, keepdims=True)
+    new.flush()
+
+    def command(source: str) -> Callable[[], object]:
+        def run() -> None:
+            with redirect_stdout(io.StringIO()):
+                assert not emsl(["predict", f"{scratch}/{source}", str(path), "-o", f"{path}.csv"])
+
+        return run
+
+    graph, model = command("project/graph.zarr"), command("model")
+    rows.append(_compare(f"{args.rows:,} rows to CSV: the graph, and the model", graph, model, 2))
+    print_table(["Task", "First, seconds", "Second, seconds", "Second / first"], rows)
+
+
+def _compare(
+    task: str, first: Callable[[], object], second: Callable[[], object], n_pairs: int = 7
+) -> list[str]:
+    seconds = np.zeros((n_pairs, 2))
+    for pair, side in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        (first, second)[side]()
+        seconds[pair, side] = time.perf_counter() - start
+    return [task, *map(spread, seconds.T), spread(seconds[:, 1] / seconds[:, 0])]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (accuracy, novelty, size, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--draws", type=int, default=1)
+    parser.add_argument("--texts", type=int, default=4000, help="of WordNet, for size")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="for speed")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    with results(f"export-{args.part}"), tempfile.TemporaryDirectory() as scratch:
+        parts[args.part](args, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""`emsl export`: write a small model that labels new data without the project."""
+
+import argparse
+import json
+import logging
+
+from emsl_dist.cli.options import Commands, add_cluster_options
+from emsl_dist.cli.projects import open_project
+
+logger = logging.getLogger("emsl_dist")
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser("export", help="write a small model for tomorrow's data")
+    parser.add_argument("project", metavar="PROJECT")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="MODEL", help="the folder to write"
+    )
+    parser.add_argument(
+        "--bundle",
+        action="store_true",
+        help="include the embedder's weights, for a machine with no network",
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_cluster_options(parser)
+    parser.set_defaults(handler=_export)
+
+
+def _export(args: argparse.Namespace) -> None:
+    figures = open_project(args.project, args).export(args.output, bundle=args.bundle)
+    logger.info("Wrote %s", args.output)
+    if args.json:
+        print(json.dumps(figures, indent=1))

@@ -1,0 +1,93 @@
+"""Embed texts and images that a program holds, with no table, task or file of features."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from emsl_dist.embedding import Compute
+from emsl_dist.embedding.batches import check_finite
+from emsl_dist.embedding.embedder import Embedder
+from emsl_dist.embedding.text.models import TextModel, load_text_encoder
+from emsl_dist.embedding.vision import REDUCING_MARGIN
+from emsl_dist.embedding.vision.decode import check_size, decode, from_pixels, resize
+from emsl_dist.embedding.vision.models import find_model, load_encoder
+from emsl_dist.errors import InputError, MissingExtraError
+from emsl_dist.io.files import open_input
+
+
+class LoadedEmbedder:
+    """An embedder whose network is loaded on first use. Threads may share it."""
+
+    def __init__(self, embedder: Embedder, device: str = "auto") -> None:
+        self.embedder, self.compute = embedder, Compute(device, embedder.precision)
+        self._encoder: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.embedder, self.compute.device)
+
+    def embed_texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features, and a mask of the texts in a script that the model cannot read."""
+        name = str(self.embedder.model)
+        if self._encoder is None:
+            model = TextModel(name, str(self.embedder.revision), self.embedder.prefix)
+            self._encoder = load_text_encoder(model, self.compute)
+        return check_finite(self._encoder.embed(texts)[0], name), self._encoder.unreadable(texts)
+
+    def embed_images(self, images: Sequence[Any]) -> np.ndarray:
+        """Return the features of files' paths or bytes, of Pillow images, or of arrays."""
+        if self._encoder is None:
+            self._encoder = self._load_for_images()
+        (encoder, margin), parts = self._encoder, []
+        shape, step = encoder.image_shape, encoder.batch_size()
+        with encoder.at_work():
+            for start in range(0, len(images), step):
+                positions = range(start, min(start + step, len(images)))
+                read = (_read(images, at, margin and margin * max(shape[:2])) for at in positions)
+                parts.append(encoder.embed(np.stack([resize(x, shape, margin) for x in read])))
+        return check_finite(np.concatenate(parts), str(self.embedder.model))
+
+    def _load_for_images(self) -> tuple[Any, int | None]:
+        """The encoder, and the margin by which large pictures may be reduced first."""
+        settings = self.embedder
+        no_images: Any = None  # "pixels" looks at some only to settle its shape
+        size = settings.image_shape or settings.size
+        model = find_model(
+            str(settings.model), no_images, size, settings.network, settings.revision
+        )
+        compute = self.compute if model.is_pretrained else Compute(self.compute.device, "float32")
+        margin = None if compute.precision == "float32" else REDUCING_MARGIN
+        return load_encoder(model, compute), margin
+
+
+def _read(images: Sequence[Any], position: int, least_side: int | None) -> Image.Image:
+    try:
+        return _picture(images[position], least_side)
+    except (MissingExtraError, MemoryError):
+        raise
+    except Exception as error:  # Decoders answer damage with errors of every type.
+        raise InputError(
+            f"This model takes images, and item {position} (counting from 0) cannot be read as "
+            f"one: {error}"
+        ) from error
+
+
+def _picture(item: Any, least_side: int | None) -> Image.Image:
+    if isinstance(item, Mapping):  # a cell of a Hugging Face data set
+        item = item.get("bytes") or item["path"]
+    if isinstance(item, str | os.PathLike):
+        with open_input(item) as file:
+            item = file.read()
+    if isinstance(item, bytes | bytearray | memoryview):
+        return decode(bytes(item), least_side)
+    if isinstance(item, Image.Image):
+        check_size(item.height, item.width)
+        item = ImageOps.exif_transpose(item)
+        if not item.mode.startswith(("I", "F", "L")) or item.mode == "LAB":
+            item = item.convert("RGBA" if item.has_transparency_data else "RGB")
+    pixels = np.asarray(item)
+    if pixels.ndim not in (2, 3):
+        raise ValueError(f"its shape is {pixels.shape}, not (height, width) with any channels")
+    return from_pixels(pixels)

@@ -1,0 +1,1 @@
+"""A small model that labels raw data with no graph. Nothing here imports Dask or zarr."""

@@ -1,0 +1,84 @@
+"""The rows of a project's fit that teach its model. There are only so many, however large it is."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from emsl_dist.graph.reduction import Reduction
+from emsl_dist.portable.teaching import Lesson
+from emsl_dist.prediction import StoredFit
+from emsl_dist.prediction.fitted import RowResults
+from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.solution import Solution
+
+_RANDOM_ROWS, _RANDOM_VALUES = 30_000, 2**25
+_ROWS_OF_A_CLASS = 10, 200  # the fewest and the most that are added to the random ones
+_ROWS_PER_COMPONENT = 8
+
+
+def shortened(reduction: Reduction, n_rows: int) -> Reduction:
+    """Return it without the components that mostly fit the noise of so few rows.
+
+    The project's own rows are long in those and new ones are not, so all new ones would look alike.
+    """
+    n_kept = max(n_rows // _ROWS_PER_COMPONENT, reduction.n_searched)
+    if not reduction.components.size:
+        return reduction
+    components = np.ascontiguousarray(reduction.components[:, :n_kept])
+    return replace(reduction, components=components, shift=reduction.shift[:n_kept])
+
+
+def lesson_of(
+    store: GraphStore, solution: Solution, n_kept: int, given: np.ndarray, left_out: np.ndarray
+) -> Lesson:
+    """Return random rows and some more of each class, but none of the rows `left_out`."""
+    order = np.random.default_rng(0).permutation(solution.n_rows)
+    order = order[~np.isin(order, left_out)]
+    random = order[: max(1000, min(_RANDOM_ROWS, _RANDOM_VALUES // n_kept))]
+    rows = np.sort(random)
+    if len(random) < len(order):
+        rows = np.union1d(random, _some_of_each_class(solution, order))
+    results = StoredFit(solution).take(rows)
+    labels, is_known = _labels(results)
+    if results.novelty is not None and "novelty_threshold" in solution.model:
+        is_known &= results.novelty <= solution.model["novelty_threshold"]
+    return Lesson(
+        features=np.ascontiguousarray(store.read_rows("features", rows)[:, :n_kept]),
+        scores=sp.csr_array(results.scores),
+        labels=labels,
+        is_known=is_known,
+        is_given=np.isin(rows, given),
+        is_random=np.isin(rows, random),
+        originals=_leaders(store, rows),
+    )
+
+
+def _some_of_each_class(solution: Solution, order: np.ndarray) -> np.ndarray:
+    """The first rows in `order` of each best class, which a random sample may hardly meet."""
+    starts, fitted = range(0, solution.n_rows, solution.rows_per_part), StoredFit(solution)
+    parts = (np.arange(a, min(a + solution.rows_per_part, solution.n_rows)) for a in starts)
+    classes = np.concatenate([fitted.take(rows).scores.argmax(axis=1) for rows in parts])[order]
+    by_class = np.argsort(classes, kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(classes[by_class], classes[by_class])
+    quota = np.clip(_RANDOM_ROWS // len(solution.classes), *_ROWS_OF_A_CLASS)
+    return order[by_class[ranks < quota]]
+
+
+def _labels(results: RowResults) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' labels, and whether each has any."""
+    scores = results.scores
+    if results.label is not None:
+        return results.label, (results.label >= 0).any(axis=1)
+    favours_one = scores.max(axis=1).toarray() > 0 if sp.issparse(scores) else np.ptp(scores, 1) > 0
+    return scores.argmax(axis=1), favours_one.ravel()
+
+
+def _leaders(store: GraphStore, rows: np.ndarray) -> np.ndarray:
+    """The row that stands for each row's set of exact or near copies."""
+    leaders = rows.copy()
+    for block in range(len(store.blocks)) if store.has("copies") else ():
+        followers, _, heads = store.read("copies", block).T
+        _, among_copies, slots = np.intersect1d(followers, rows, return_indices=True)
+        leaders[slots] = heads[among_copies]
+    return leaders

@@ -1,0 +1,87 @@
+"""Read raw files for an exported model, with the readers that read its project's data."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from distributed import Client
+
+from emsl_dist.embedding.vision.images import holds_images, image_table
+from emsl_dist.errors import InputError
+from emsl_dist.io.rows import describe_table, is_table
+from emsl_dist.io.tables import TableFormat
+from emsl_dist.portable.view import View
+from emsl_dist.project.ingest import Batch, read_batch
+from emsl_dist.project.manifest import FEATURES, IMAGES, Contents, Setup
+from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.store.location import Location
+
+
+@dataclass(frozen=True)
+class _Precedent:
+    """All that the readers of features ask of a graph, to read new rows as its own were read."""
+
+    manifest: dict[str, Any]
+
+    @classmethod
+    def of(cls, view: View) -> GraphStore:
+        settings = {"reading": view.reading, "column_names": view.reading.get("columns", [])}
+        manifest = {"settings": settings, "model": {"offset": [view.reduction.n_columns]}}
+        return cast(GraphStore, cls(manifest))
+
+
+def contents_for(view: View, path: str) -> Contents:
+    """Return how to read a file: as the view's raw data, or as features that it need not embed."""
+    table_format = view.reading.get("format", {}) | {
+        name: value for name, value in vars(TableFormat.current()).items() if value
+    }
+    embedder, id_column, found = view.embedder, None, None
+    has_images = view.kind == IMAGES and holds_images(path, embedder and embedder.key)
+    with TableFormat(**table_format).applied():
+        if image_table(path) if has_images else is_table(path):
+            id_column, found = _describe(view, path)
+    if embedder and not has_images:
+        has_texts = found is not None and bool(found.text_columns) and view.kind != IMAGES
+        if found and not found.vector_columns and not has_texts:
+            if view.kind == IMAGES:
+                raise InputError(f"This model takes images, and {path} holds none.")
+            view.check_columns(found.names, path)
+        if not has_texts and holds_images(path):
+            raise InputError(f"This model takes {view.kind}, and {path} holds images.")
+        embedder = embedder if has_texts else None
+    elif not embedder and found and len(view.reading.get("columns", ())) > 1:
+        has_header = not all(name.startswith("column ") for name in found.number_columns)
+        if has_header:
+            view.check_columns([*found.names, *found.vector_columns], path)
+    embedder = embedder and replace(embedder, id_column=id_column)
+    setup = Setup.of(table_format | {"id_column": id_column})
+    return Contents(view.kind if embedder else FEATURES, setup, embedder, found and found.id_column)
+
+
+def read_for(
+    view: View,
+    contents: Contents,
+    path: str,
+    scratch: tuple[Location, Location],
+    client: Client | None,
+    device: str,
+) -> Batch:
+    """Return a file's rows, checked against the view. `scratch` takes its features and columns."""
+    batch = read_batch(contents, [path], *scratch, client, device, _Precedent.of(view))
+    if batch is None:
+        raise InputError(f"{path} holds no sample.")
+    if contents.embedder is None:
+        view.check_origin(batch.source.reading.get("origin", {}), path)
+    view.check_width(batch.source.n_columns, path)
+    return batch
+
+
+def _describe(view: View, path: str) -> tuple[str | None, Any]:
+    """The table's columns. Tomorrow's data need not have the project's column of ids."""
+    texts = view.embedder.text_columns if view.embedder else ()
+    for id_column in dict.fromkeys([view.reading.get("id_column"), None]):
+        with suppress(InputError):
+            return id_column, describe_table(path, id_column, texts)
+    with suppress(InputError):
+        return None, replace(describe_table(path, view.reading.get("id_column")), text_columns=[])
+    return None, replace(describe_table(path), text_columns=[])
