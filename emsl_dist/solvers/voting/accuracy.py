@@ -27,9 +27,13 @@ class Accuracy(NamedTuple):
 
 
 def estimate_accuracies(
-    annotators: np.ndarray, log_ratios: np.ndarray, n_annotators: int
+    annotators: np.ndarray, log_ratios: np.ndarray, in_crowd: np.ndarray
 ) -> Accuracy:
-    """Return the accuracies that make likeliest these votes, each with its log(right / wrong)."""
+    """Return the accuracies that make likeliest these votes, each with its log(right / wrong).
+
+    `in_crowd` has a flag for each annotator: whether they tell what the others are like.
+    """
+    n_annotators = len(in_crowd)
     table, crowds, log_hyperprior = _tables()
     step = _LOG_RATIOS[1] - _LOG_RATIOS[0]
     bins = np.rint((np.clip(log_ratios, *_LOG_RATIOS[[0, -1]]) - _LOG_RATIOS[0]) / step).astype(int)
@@ -39,7 +43,10 @@ def estimate_accuracies(
     def likelihood(part: sp.csr_array) -> np.ndarray:
         return softmax(part @ table, axis=1)
 
-    log_evidence = sum(np.log(likelihood(part) @ crowds.T).sum(axis=0) for part in parts)
+    flags = np.split(in_crowd, range(_AT_A_TIME, n_annotators, _AT_A_TIME))
+    log_evidence = sum(
+        flag @ np.log(likelihood(part) @ crowds.T) for flag, part in zip(flags, parts, strict=True)
+    )
     belief = softmax(log_hyperprior + log_evidence)
     figures = []
     for own in map(likelihood, parts):

@@ -44,7 +44,8 @@ class Solved(NamedTuple):
 
 def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators: int) -> Solved:
     """Return each row's posterior and each annotator's accuracy. `shares` are the classes'."""
-    prior, errors = _Prior(evidence, shares), _Errors(evidence.classes, ballots, len(shares))
+    prior = _Prior(evidence, shares, np.unique(ballots.units[ballots.counts]))
+    errors = _Errors(evidence.classes, ballots, len(shares))
     units, is_own = ballots.units, errors.is_own
     is_counted = ballots.counts & ~ballots.is_final
     by_row = sp.csr_array(
@@ -53,6 +54,7 @@ def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators
     ruled_out = np.zeros(prior.base.shape)
     ruled_out[units[ballots.is_final]] = -50.0 * ~is_own[ballots.is_final]
 
+    in_crowd = np.bincount(ballots.annotators, ballots.counts, n_annotators) > 0
     mean, posterior = np.full(n_annotators, _FIRST_ACCURACY), None
     for done in range(_MOST_ROUNDS):
         by_vote, if_wrong = errors.log_likelihoods(mean, posterior)
@@ -64,16 +66,21 @@ def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators
         without = softmax(logs[units] - by_vote * is_counted[:, None], axis=1)
         right, wrong = (without * is_own).sum(axis=1), (without * if_wrong * ~is_own).sum(axis=1)
         ratios = np.log(right + 1e-30) - np.log(wrong + 1e-30)
-        accuracy = estimate_accuracies(ballots.annotators, ratios, n_annotators)
-        change, mean = np.abs(accuracy.mean - mean)[ballots.annotators].mean(), accuracy.mean
+        accuracy = estimate_accuracies(ballots.annotators, ratios, in_crowd)
+        moves = np.abs(accuracy.mean - mean)[ballots.annotators[ballots.counts]]
+        change, mean = moves.sum() / max(len(moves), 1), accuracy.mean
         if change < _SETTLED and done > _ROUNDS_AT_FIRST_TRUST:
             break
     ratios = ratios[is_counted]
-    return Solved(posterior, accuracy, estimate_accuracies(np.zeros(len(ratios), int), ratios, 1))
+    return Solved(
+        posterior,
+        accuracy,
+        estimate_accuracies(np.zeros(len(ratios), int), ratios, np.ones(1, bool)),
+    )
 
 
 class _Prior:
-    def __init__(self, evidence: Evidence, shares: np.ndarray) -> None:
+    def __init__(self, evidence: Evidence, shares: np.ndarray, voted: np.ndarray) -> None:
         classes, self.logs = evidence
         is_listed = classes >= 0
         own = np.where(is_listed, shares[classes], 0)
@@ -86,7 +93,7 @@ class _Prior:
         is_blank = ~evidence.logs.any(axis=(1, 2))
         self.base[is_blank], self.logs[is_blank] = np.log(sizes[is_blank]), 0
         self.start = self.trust = np.full(self.logs.shape[2], 1 / self.logs.shape[2])
-        self.sample = np.random.default_rng(0).permutation(len(classes))[:_WEIGHED_ROWS]
+        self.sample = np.random.default_rng(0).permutation(voted)[:_WEIGHED_ROWS]
 
     def fit(self, of_votes: np.ndarray) -> None:
         """Move the trust towards that which makes the votes likeliest."""

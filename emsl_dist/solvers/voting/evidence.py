@@ -38,9 +38,14 @@ class Evidence(NamedTuple):
 
 
 class _TeachingFolds(Folds):
-    """Folds in which some rows are only looked at."""
+    """Folds in which some rows are only looked at, and change nothing for the others."""
 
-    teaches: np.ndarray
+    def __init__(
+        self, seeds: Seeds, copies: tuple[np.ndarray, np.ndarray], teaches: np.ndarray
+    ) -> None:
+        super().__init__(seeds, copies)
+        self.teaches = teaches
+        self.folds[teaches] = Folds(seeds.subset(teaches), copies).folds
 
     def taught(self, left_out: LeftOut) -> np.ndarray:
         taught = super().taught(left_out) & self.teaches
@@ -58,8 +63,7 @@ def class_evidence(
     """
     n_classes = seeds.n_classes
     seeds = seeds.in_buckets(deal_buckets(team, seeds)) if in_buckets else seeds
-    labels = _TeachingFolds(seeds, team.store.read_copies())
-    labels.teaches = teaches
+    labels = _TeachingFolds(seeds, team.store.read_copies(), teaches)
     sources = _sources(team, labels)
     width = min(n_classes, N_CANDIDATES + 1)
     sizes = {block: len(block.locate(labels.rows)[0]) for block in team.blocks}

@@ -1,6 +1,7 @@
 """The consensus as a program: screen the annotators, gather evidence, and run EM."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from emsl_dist.solvers.voting.screening import find_misleading, find_twins
 
 _FLAWLESS, _RELIABLE = 0.98, 0.95  # what a careful annotator's interval reaches, and stays above
 _LEAST_KAPPA = 0.15
+_BUSY, _DOMINANT = 0.2, 0.4  # shares of the votes
+_FEWEST_JUDGES, _OVERRATED = 20, 0.01
 _LEAST_DOUBT = 1e-4  # of a consensus, since the model of the annotators is not exact
 
 
@@ -79,15 +82,20 @@ def tally_votes(team: Team, votes: Votes, groups: np.ndarray | None, in_buckets:
             is_ignored[find_misleading(team, votes.subset(~is_repeat))] = True
         is_ignored |= (twins >= 0) & is_ignored[twins]
         count = _Count(team, votes, groups, in_buckets, is_ignored)
-        count.consult(*count.first_guess())
+        tally = count.from_plurality()
         is_copy = agreed(team, lambda: count.errs_alike(is_repeat))
-        count.copy_of = np.where(is_copy, twins, -1)
-        count.is_repeat = is_repeat & is_copy[votes.annotators]
-        tally = agreed(team, count.tally)
+        if is_copy.any():
+            count.copy_of = np.where(is_copy, twins, -1)
+            count.is_repeat = is_repeat & is_copy[votes.annotators]
+            tally = count.from_plurality()
         if votes.multilabel:
             return tally
+        for find in () if _is_one_person(votes) else (_guessing_blindly, _vouching_for_itself):
+            found = find(count, tally) & ~count.is_ignored
+            if found.any():
+                count.is_ignored = count.is_ignored | found | ((twins >= 0) & found[twins])
+                tally = count.from_plurality()
         # The consensus teaches a better prior than the plurality did.
-        count.is_ignored = is_ignored | _guesses_blindly(votes, tally)
         count.consult(tally.values, count.heard())
         return agreed(team, count.tally)
 
@@ -119,12 +127,13 @@ class _Count:
     def heard(self) -> np.ndarray:
         return np.bincount(self.units, self.counts) > 0
 
-    def first_guess(self) -> tuple[np.ndarray, np.ndarray]:
+    def from_plurality(self) -> Tally:
         values, heard = self.votes.plurality()[1], self.heard()
         if self.votes.multilabel:
             values[:] = UNLABELLED
         values[heard] = self.votes.subset(self.counts).plurality()[1]
-        return values, heard
+        self.consult(values, heard)
+        return agreed(self.team, self.tally)
 
     def consult(self, values: np.ndarray, teaches: np.ndarray) -> None:
         """Gather the evidence of fits to these labels."""
@@ -226,16 +235,42 @@ def _is_one_person(votes: Votes) -> bool:
     return len(set(votes.names) - {UNNAMED}) < 2
 
 
-def _guesses_blindly(votes: Votes, tally: Tally) -> np.ndarray:
+def _guessing_blindly(count: _Count, tally: Tally) -> np.ndarray:
     """Which annotators are right hardly more often than their habits alone would make them."""
-    shares = np.bincount(tally.values, minlength=len(votes.classes)) / len(tally.values)
+    votes, shares = count.votes, count.shares / count.shares.sum()
     n_votes = np.bincount(votes.annotators, minlength=len(votes.names))
     chance = np.bincount(votes.annotators, shares[votes.values], len(n_votes)) / np.maximum(
         n_votes, 1
     )
     is_blind = tally.accuracy.high - chance < _LEAST_KAPPA * (1 - chance)
     is_anyone_left = not (is_blind | tally.is_ignored)[votes.annotators].all()
-    return is_blind & (is_anyone_left and not _is_one_person(votes))
+    return is_blind & is_anyone_left
+
+
+def _vouching_for_itself(count: _Count, tally: Tally) -> np.ndarray:
+    """Mark the busiest annotator if only a prior that learned from them finds them so accurate.
+
+    That is a model of the same features. A true expert's votes would help to predict the others'.
+    """
+    votes, counts = count.votes, count.counts
+    n_votes = np.bincount(votes.annotators, counts & ~votes.is_final, len(votes.names))
+    busiest, found = int(n_votes.argmax()), np.zeros(len(n_votes), bool)
+    others = counts & (votes.annotators != busiest)
+    share, is_flawless = n_votes[busiest] / counts.sum(), tally.accuracy.high[busiest] >= _FLAWLESS
+    if others.sum() < _FEWEST_JUDGES or share < (_BUSY if is_flawless else _DOMINANT):
+        return found
+    without = copy(count)
+    without.is_ignored = count.is_ignored | (np.arange(len(found)) == busiest)
+    judged = without.from_plurality().accuracy
+
+    def n_predicted(evidence: Evidence) -> int:
+        classes, logs = (part[count.units[others]] for part in evidence)
+        guesses = classes[np.arange(len(classes)), logs.sum(axis=2).argmax(axis=1)]
+        return int(np.sum(guesses == votes.values[others]))
+
+    is_overrated = judged.high[busiest] + _OVERRATED < tally.accuracy.low[busiest]
+    found[busiest] = is_overrated and n_predicted(without.evidence) >= n_predicted(count.evidence)
+    return found
 
 
 def _averaged(accuracies: np.ndarray, weights: np.ndarray) -> np.ndarray:

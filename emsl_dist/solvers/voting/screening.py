@@ -17,7 +17,7 @@ from emsl_dist.runtime.wide import WideGraph
 from emsl_dist.solvers.consensus import take_rows
 from emsl_dist.solvers.stacking.folds import N_FOLDS
 
-_FEWEST_SHARED = 50  # rows on which two annotators never differ, to be twins
+_FEWEST_SHARED = 30  # rows on which two annotators never differ, to be twins
 _PROLIFIC_SHARE, _MOST_SUSPECTS, _FEWEST_VOTES = 0.1, 6, 20
 _COLUMNS, _JUDGED_VOTES = 64, 2000
 _ALPHA, _HOPS = 0.85, 6
