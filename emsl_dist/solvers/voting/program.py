@@ -24,8 +24,8 @@ from emsl_dist.solvers.voting.screening import find_misleading, find_twins
 
 _FLAWLESS, _RELIABLE = 0.98, 0.95  # what a careful annotator's interval reaches, and stays above
 _LEAST_KAPPA = 0.15
-_BUSY, _DOMINANT = 0.2, 0.4  # shares of the votes
-_FEWEST_JUDGES, _OVERRATED = 20, 0.01
+_BUSY = 0.2  # a share of the votes
+_FEWEST_JUDGES, _OVERRATED = 50, 0.01
 _LEAST_DOUBT = 1e-4  # of a consensus, since the model of the annotators is not exact
 
 
@@ -248,28 +248,37 @@ def _guessing_blindly(count: _Count, tally: Tally) -> np.ndarray:
 
 
 def _vouching_for_itself(count: _Count, tally: Tally) -> np.ndarray:
-    """Mark the busiest annotator if only a prior that learned from them finds them so accurate.
+    """Mark the busiest annotator if only a prior that learned from them finds them flawless.
 
-    That is a model of the same features. A true expert's votes would help to predict the others'.
+    That is a model of the same features. A true expert would predict the others' votes at least as
+    well as the graph does.
     """
     votes, counts = count.votes, count.counts
     n_votes = np.bincount(votes.annotators, counts & ~votes.is_final, len(votes.names))
     busiest, found = int(n_votes.argmax()), np.zeros(len(n_votes), bool)
     others = counts & (votes.annotators != busiest)
-    share, is_flawless = n_votes[busiest] / counts.sum(), tally.accuracy.high[busiest] >= _FLAWLESS
-    if others.sum() < _FEWEST_JUDGES or share < (_BUSY if is_flawless else _DOMINANT):
+    is_suspect = (
+        n_votes[busiest] >= _BUSY * counts.sum() and tally.accuracy.high[busiest] >= _FLAWLESS
+    )
+    if not is_suspect or others.sum() < _FEWEST_JUDGES:
         return found
     without = copy(count)
     without.is_ignored = count.is_ignored | (np.arange(len(found)) == busiest)
     judged = without.from_plurality().accuracy
 
-    def n_predicted(evidence: Evidence) -> int:
-        classes, logs = (part[count.units[others]] for part in evidence)
-        guesses = classes[np.arange(len(classes)), logs.sum(axis=2).argmax(axis=1)]
-        return int(np.sum(guesses == votes.values[others]))
+    def guesses(evidence: Evidence) -> np.ndarray:
+        return evidence.classes[
+            np.arange(len(count.rows)), evidence.logs.sum(axis=2).argmax(axis=1)
+        ]
 
+    def n_predicted(by_row: np.ndarray) -> int:
+        return int(np.sum(by_row[count.units[others]] == votes.values[others]))
+
+    own, is_own = guesses(count.evidence), votes.annotators == busiest
+    own[count.units[is_own]] = votes.values[is_own]
+    by_graph = max(n_predicted(guesses(each.evidence)) for each in (count, without))
     is_overrated = judged.high[busiest] + _OVERRATED < tally.accuracy.low[busiest]
-    found[busiest] = is_overrated and n_predicted(without.evidence) >= n_predicted(count.evidence)
+    found[busiest] = is_overrated and by_graph > n_predicted(own)
     return found
 
 
