@@ -29,8 +29,8 @@ class Samples(Protocol):
 class Job(ABC):
     """The answers in memory. A subclass keeps them on disk, and says how to predict and to audit.
 
-    One thread at a time may use it. Only `write_predictions` and `extend_audit`, which are slow and
-    change nothing in memory, may run beside that thread.
+    One thread at a time may use it. Only `write_predictions`, `hinted_guess` and `extend_audit`,
+    which are slow and change no answer in memory, may run beside that thread.
     """
 
     name: str  # of the place where answers go
@@ -66,6 +66,10 @@ class Job(ABC):
     @abstractmethod
     def write_predictions(self, client: Client | None) -> str:
         """Fit all the labels, and return what to tell the person."""
+
+    def hinted_guess(self, row: int) -> Answer | None:
+        """Return what class names and hints say of the row, while labels are few."""
+        return None
 
     def extend_audit(self) -> None:
         """Draw more rows, which the next `refresh` takes in."""

@@ -63,6 +63,10 @@ class Planner(Background):
             raise
         rows = learner.query(n_wanted, pending=pending, skip=skipped).tolist()
         hints = self._hints(learner, [*upcoming, *pending, *rows])
+        for row, hint in hints.items():
+            if guess := job.hinted_guess(row):
+                likeliest = tuple(dict.fromkeys([*guess.present, *hint.likeliest]))[:_LIKELIEST]
+                hints[row] = hint._replace(guess=guess, likeliest=likeliest)
         with desk.changed:
             listed = {lead.row for lead in desk.leads[NEXT]}
             desk.leads[NEXT] += [Lead(row) for row in rows if row not in listed]

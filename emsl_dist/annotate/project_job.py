@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from distributed import Client
 
-from emsl_dist.annotate.answers import Answer, checked_name
+from emsl_dist.annotate.answers import Answer, answer_of, checked_name
 from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES, Job, Undo
 from emsl_dist.annotate.project_samples import ProjectSamples
 from emsl_dist.errors import InputError
@@ -18,12 +18,15 @@ from emsl_dist.io.records import check_predictions_output
 from emsl_dist.project import answers as logged
 from emsl_dist.project import logged_audit
 from emsl_dist.project.answers import Answers, Label, answer_entry, label_in, rows_of
+from emsl_dist.project.evidence import hints_seen
+from emsl_dist.project.guesses import Guessed, hinted_guesses
 from emsl_dist.project.log import Entry
 from emsl_dist.project.logged_fit import Fit, current_fit, groups_of, staleness
 from emsl_dist.project.project import Project
 
 # How the log says that a question was chosen.
 _HOW = {NEXT: logged.SUGGESTED, DOUBTFUL: logged.DOUBTED, NOVEL: logged.NOVEL, AUDIT: logged.RANDOM}
+_FEW_LABELS = 5  # for each class, up to which names and hints give the guesses
 _FEWEST_DRAWN = 20  # at a time; few, since no other queue may ask about them
 _STALE_AUDIT = (
     "This audit checks predictions from before the latest labels. "
@@ -107,6 +110,21 @@ class ProjectJob(Job):
         options = asdict(Fit(self._rows, latest).options) if latest else {}
         self._project.write_predictions(self._output, **options)
         return f"Wrote {self._output}"
+
+    def hinted_guess(self, row: int) -> Answer | None:
+        is_early = self.n_labels < _FEW_LABELS * max(len(self.classes), 2)
+        guessed = self._hinted if is_early else None
+        if guessed is None or np.all(guessed.labels[row] == -1):
+            return None
+        return Answer(answer_of(guessed.labels[row], guessed.classes).present)
+
+    @cached_property
+    def _hinted(self) -> Guessed | None:
+        project = self._project
+        if not hints_seen(self._rows, project.folder.answers()):
+            return None
+        with project.folder.turn():
+            return hinted_guesses(self._rows, project.folder.answers(), project.connect)
 
     def extend_audit(self) -> None:
         """An open audit is continued even if its fit is stale, so that looking never ends one."""

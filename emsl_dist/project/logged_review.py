@@ -13,7 +13,7 @@ from emsl_dist.project.connection import Connect
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.log import Entry
-from emsl_dist.project.logged_fit import check_labels, fit_key, groups_of, staleness
+from emsl_dist.project.logged_fit import fit_key, inputs_of, staleness
 from emsl_dist.project.review import review
 from emsl_dist.version import __version__
 
@@ -23,13 +23,13 @@ def current_review(rows: Rows, connect: Connect) -> Review:
     answers = rows.folder.answers()
     held_out = [] if staleness(rows, answers) else answers.drawn
     labels = answers.labels(rows.ids, rows.count, without=held_out)
-    check_labels(rows, labels)
     made_from = [__version__, fit_key(rows, answers, labels, FitOptions())]
     last = rows.folder.log.latest(REVIEW)
     if last and last.details["made_from"] == made_from:
         return _from_json(Review, last.details["figures"])
+    labels, seeds = inputs_of(rows, answers, labels)
     with connect() as client:
-        figures = review(rows.store, labels, groups_of(rows, answers), client, "The project")
+        figures = review(rows.store, labels, seeds.groups, client, "The project", seeds.hints)
     rows.folder.log.append(
         Entry(REVIEW, details={"made_from": made_from, "figures": asdict(figures)})
     )

@@ -25,6 +25,7 @@ from emsl_dist.io.tables import open_table
 from emsl_dist.io.texts import read_texts, stream_texts, text_layout
 from emsl_dist.project.connection import Connect
 from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.hints import Hints
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit
@@ -46,12 +47,13 @@ def review(
     groups: np.ndarray | None = None,
     client: Client | None = None,
     source: str = "the labels",
+    hints: Hints | None = None,
 ) -> Review:
     """Return the review of a fit to `labels`, which a message calls `source`.
 
     `groups` has a code for each row, such as its patient's. The store is not changed.
     """
-    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups)
+    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups, hints=hints)
     check_seeds(seeds, source)
     consensus = settle(store, labels, seeds, client)
     with fit(store, consensus.seeds, AutoSettings(), client) as result:

@@ -1,6 +1,7 @@
 """Put a review together from one fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,14 @@ from distributed import Client
 
 from emsl_dist.checking.evaluation.intervals import Estimate, effective_size, share_bounds
 from emsl_dist.checking.review.doubts import doubtful_labels, label_cell
-from emsl_dist.checking.review.figures import ACCURACY, MEAN_AUC, ClassReview, NovelGroup, Review
+from emsl_dist.checking.review.figures import (
+    ACCURACY,
+    MEAN_AUC,
+    ClassReview,
+    HintReview,
+    NovelGroup,
+    Review,
+)
 from emsl_dist.checking.review.held_out import Judgement, trace_curve
 from emsl_dist.checking.review.sampling import Census, signs_of_choice, take_census
 from emsl_dist.errors import InputError
@@ -85,8 +93,12 @@ def review_fit(
     held_out, n_rows = report.held_out, session.store.n_rows
     classes = list(map(str, classes))
     judgement = Judgement(held_out, seeds.groups) if held_out and held_out.judged.any() else None
+    curve &= seeds.hints is None  # fits without the hints could not be compared with this one
+    if seeds.hints and not seeds.counts.all():
+        novelty = False  # a class that only names or hints give would count as novel
+    seeds = replace(seeds, hints=None)
     census = session.run(take_census, seeds)
-    signs = signs_of_choice(census, seeds, n_rows, judgement)
+    signs = signs_of_choice(census, seeds, n_rows, judgement) if len(seeds.rows) else []
     figures = (_findings if seeds.multilabel else _classes)(
         result, seeds, classes, census, judgement
     )
@@ -114,6 +126,7 @@ def review_fit(
         advice=advice,
         doubtful=doubtful,
         n_novel=n_novel,
+        hints=[HintReview(**hint) for hint in report.hints],
         novel_groups=_describe_groups(result, groups, classes),
     )
 
@@ -121,7 +134,7 @@ def review_fit(
 def _classes(
     result: Fit, seeds: Seeds, names: list[str], census: Census, judgement: Judgement | None
 ) -> dict[str, Any]:
-    estimate, shares = Estimate(None), seeds.counts / len(seeds.rows)
+    estimate, shares = Estimate(None), seeds.counts / max(len(seeds.rows), 1)
     if judgement and (value := result.report.accuracy) is not None:
         size = effective_size(judgement.correct, judgement.groups)
         estimate = Estimate(value, *share_bounds(value, size).tolist())
@@ -193,7 +206,9 @@ def _warnings(
 ) -> list[str]:
     report, n_unlabelled = result.report, result.session.store.n_rows - len(seeds.rows)
     lines = [report.caution] if report.caution else []
-    if not judgement or (report.accuracy is None and not seeds.multilabel):
+    if report.hints and not seeds.multilabel and report.accuracy is None:
+        lines.append("Too few classes have labels for an estimate. `emsl audit` gives one.")
+    elif not judgement or (report.accuracy is None and not seeds.multilabel):
         lines.append("Too few labels can be held out for an estimate. Give each class two.")
     if signs:
         lines.append(

@@ -57,7 +57,7 @@ def take_census(team: Team, seeds: Seeds) -> Census:
         return ~is_labelled(block) & is_sampled(block, rate)
 
     def some_labelled(block: Block) -> np.ndarray:
-        return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / len(seeds.rows))
+        return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / max(len(seeds.rows), 1))
 
     return Census(
         team.sum(predicted),
