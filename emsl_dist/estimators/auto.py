@@ -1,11 +1,14 @@
 """The default classifier, which weighs several methods by held-out labels."""
 
 import os
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from emsl_dist.estimators.base import GraphClassifier
+from emsl_dist.runtime.claims import claim
+from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.solve import Fit, normalised_prior
@@ -38,6 +41,7 @@ class AutoLabeller(GraphClassifier):
     label_doubt_ : for each row, the held-out chance that its label is wrong; NaN if it has none.
     novelty_ : for each row, higher where it more likely belongs to no labelled class.
     trust_ : the weight of each source of evidence.
+    hints_ : for each hint, a dict with its `name`, `coverage`, `accuracy` and `trust`.
     thresholds_ : for a multi-label y, the probability above which each finding is present.
     graph_ : the graph.
     """
@@ -63,6 +67,27 @@ class AutoLabeller(GraphClassifier):
         self.metric = metric
         self.store = store
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        hints: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Label every row.
+
+        Parameters
+        ----------
+        X, y, groups, checkpoint : as for `EMS1L.fit`. With hints, y may be all -1.
+        hints : guesses by rules and models, under their names. Each has a class for every row, with
+            -1 to abstain, or a row of probabilities in the order of `classes_`, with NaN to
+            abstain. A data frame's columns name their classes. The labels set each one's trust.
+        """
+        with claim(resolve_client(self.client)):
+            return self._fit(X, y, groups, checkpoint, hints)
+
     def _uses_groups(self, seeds: Seeds) -> bool:
         return True
 
@@ -76,5 +101,5 @@ class AutoLabeller(GraphClassifier):
         report = fit.report
         self.label_doubt_, self.novelty_ = fit.read("doubt", "novelty")
         self.estimated_accuracy_ = np.nan if report.accuracy is None else report.accuracy
-        self.trust_ = report.trust
+        self.trust_, self.hints_ = report.trust, report.hints
         self.thresholds_ = None if report.thresholds is None else np.array(report.thresholds)

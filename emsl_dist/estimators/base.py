@@ -3,9 +3,9 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import dask
@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
+from emsl_dist.estimators.hints import encode_hints
 from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.reading import open_source
@@ -168,14 +169,25 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         with claim(resolve_client(self.client)):  # workers must outlast a build in this process
             return self._fit(X, y, groups, checkpoint)
 
-    def _fit(self, X: Any, y: Any, groups: Any, checkpoint: str | os.PathLike[str] | None) -> Self:
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any,
+        checkpoint: str | os.PathLike[str] | None,
+        hints: Any = None,
+    ) -> Self:
         if isinstance(X, Graph):
-            n_samples, ids = X.n_samples, X.ids if is_indexed(y) or is_indexed(groups) else None
+            given = y, groups, *(hints.values() if isinstance(hints, Mapping) else ())
+            n_samples, ids = X.n_samples, X.ids if any(map(is_indexed, given)) else None
         else:
             source, ids = self._open(self._checked(X, reset=True))
             n_samples = source.n_rows
         classes, codes = encode(aligned(y, ids, n_samples, X), n_samples)
-        seeds = Seeds.from_codes(codes, len(classes))
+        if hints is not None:
+            align = partial(aligned, ids=ids, n_samples=n_samples, X=X, name="a hint")
+            classes, codes, hints = encode_hints(hints, align, y, classes, codes)
+        seeds = replace(Seeds.from_codes(codes, len(classes)), hints=hints)
         solve.check_seeds(seeds)
         if not seeds.multilabel:
             self._warn_if_set(["one_against_rest"], "y has one label a row")

@@ -10,6 +10,7 @@ from emsl_dist.graph.source import Source, table_of
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import rows_of
 from emsl_dist.project.folder import Rows
+from emsl_dist.project.hints import hinted_ids
 from emsl_dist.project.manifest import Contents
 
 logger = logging.getLogger("emsl_dist")
@@ -24,7 +25,9 @@ def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarra
     if read[0] == read[1]:
         return
     answers = old.folder.answers()
-    samples = np.array(list({**answers.votes, **answers.asked}), object)
+    is_named = old.contents.id_column and old.contents.id_column == new.id_column
+    hinted = dict.fromkeys(() if is_named else hinted_ids(old))  # only numbers can slip
+    samples = np.array(list({**answers.votes, **answers.asked, **hinted}), object)
     if not len(samples):
         return
     try:
@@ -46,7 +49,7 @@ def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarra
     numbered = [name for name in moved if name.isdecimal() and not old.contents.id_column]
     if numbered:
         raise InputError(
-            f"The data has no ids, and the rows {some(numbered, 3)}, which were asked about, are "
+            f"The data has no ids, and the rows {some(numbered, 3)}, with answers or hints, are "
             "no longer the same. Put the rows back as they were, with any new ones last. Or write "
             f"the answers out with `emsl labels {old.folder.name}`, and begin a new project."
         )

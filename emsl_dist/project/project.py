@@ -25,14 +25,24 @@ from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.evaluate import Evaluation, evaluate
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Folder, Rows
+from emsl_dist.project.guesses import hinted_guesses
+from emsl_dist.project.hints import ImportedHints, import_hints
 from emsl_dist.project.layout import TableLayout
 from emsl_dist.project.logged_fit import current_fit
 from emsl_dist.project.manifest import Setup
+from emsl_dist.project.names import setup_for_names
 from emsl_dist.project.predict import predicting, write_new
 from emsl_dist.project.review import check_outputs, write_review_page
 from emsl_dist.project.samples import image_finder, text_finder
 from emsl_dist.project.status import Status, status
-from emsl_dist.project.suggest import Asking, Tasks, check_questions_output, choose, write_questions
+from emsl_dist.project.suggest import (
+    Asking,
+    Tasks,
+    check_questions_output,
+    choose,
+    with_guesses,
+    write_questions,
+)
 from emsl_dist.project.versions import current_rows
 
 if TYPE_CHECKING:
@@ -100,6 +110,7 @@ class Project:
         """
         project, setup = cls(Folder(path), connect_to(client), device), Setup.of(options)
         described = {} if classes is None else importing.read_classes(classes)
+        setup = setup_for_names(project.folder, data, setup, described)
         building.begin(project.folder, data, setup, None if storage is None else os.fspath(storage))
         importing.declare(project.folder, described, multilabel)
         building.initialise(project.folder, data, setup, update, project.connect, device)
@@ -161,6 +172,27 @@ class Project:
         options, sources = LabelOptions(**reading), labels if isinstance(labels, list) else [labels]
         sheets = importing.read_sheets(self.rows(), sources, annotator or None, options)
         return importing.import_sheets(self.folder, sheets, options)
+
+    def add_hints(
+        self, hints: Any, name: str | None = None, *, replace: bool = False, **reading: Any
+    ) -> ImportedHints:
+        """Take in the guesses of rules or models. The same table again changes nothing.
+
+        Parameters
+        ----------
+        hints : a table of `id` with `label` or with `score_<class>` columns, as a path or a frame;
+            a Series or dict by id; or a list of such. An empty cell abstains.
+        name : of the rule or model, where no column `annotator` gives it.
+        replace : drop these hints' earlier guesses. By default only the same samples' are.
+        **reading : `id_column`, `label_column`, `skip_unknown` and `unlabelled`.
+
+        Returns
+        -------
+        The counts `n_guesses` and `n_known`, and the hints' `names`.
+        """
+        sources = hints if isinstance(hints, list) else [hints]
+        with self._turn() as rows:
+            return import_hints(rows, sources, name or None, replace, LabelOptions(**reading))
 
     def withdraw(self, ids: Iterable[Any], annotator: str | None = None) -> None:
         """Take back one annotator's answers for these samples or, by default, everybody's."""
@@ -378,6 +410,7 @@ class Project:
         labels = answers.labels(rows.ids, rows.count)
         closed = rows.rows_of([*answers.drawn, *(sample for sample, _ in answers.skipped)])
         chosen, columns = choose(rows.store, labels, asking, self.connect, closed[closed >= 0])
+        columns = with_guesses(columns, hinted_guesses(rows, answers, self.connect, chosen))
         how = RANDOM if asking.strategy == "random" else SUGGESTED
         logged_review.note_questions(rows, columns["id"].to_pylist(), how)
         return rows.with_columns(columns, chosen)

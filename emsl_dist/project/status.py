@@ -4,9 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from emsl_dist.io.tables import some
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
 from emsl_dist.project.folder import Folder, Rows
+from emsl_dist.project.hints import layers_of, names_in
 from emsl_dist.project.logged_fit import staleness
+from emsl_dist.project.names import telling_names
 from emsl_dist.project.versions import settled
 
 
@@ -90,7 +93,12 @@ def _describe_answers(report: Status, rows: Rows, answers: Answers) -> str | Non
     if figures["n_without_sample"]:
         parts.append(f"{figures['n_without_sample']:,} are of samples that the data no longer has")
     report.lines["labels"] = "; ".join(parts)
-    if len(labels.classes) < (1 if answers.multilabel else 2):
+    hints, named = names_in(layers_of(rows.folder)), telling_names(rows, answers)
+    report.figures.update(hints=hints, n_named_classes=len(named))
+    if hints or named:
+        sources = [some(hints), f"the names of {len(named):,} {noun}" * bool(named)]
+        report.lines["hints"] = "; ".join(filter(None, sources))
+    elif len(labels.classes) < (1 if answers.multilabel else 2):
         return (
             f"Label some samples: `emsl annotate {name}`, or `emsl suggest {name} -o ask.csv` and "
             f"then `emsl import {name} ask.csv`."
