@@ -18,11 +18,13 @@ from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
 from emsl_dist.io.records import check_predictions_output
+from emsl_dist.portable.drift import Drift
 from emsl_dist.project import building, importing, logged_audit, logged_review
 from emsl_dist.project.answer_tables import history_columns, label_columns
 from emsl_dist.project.answers import GIVEN, RANDOM, SUGGESTED, answer_entry
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.evaluate import Evaluation, evaluate
+from emsl_dist.project.export import export
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.guesses import hinted_guesses
@@ -286,17 +288,25 @@ class Project:
             fit.write(output, fit.table(layout))
 
     def predict(self, data: Any, *, top: int | None = None) -> pd.DataFrame:
-        """Return `id`, `label`, `confidence` and `novel` for raw data, without adding it."""
+        """Return `id`, `label`, `confidence`, `novel` and any `accepted` for new raw data."""
         with self._predicting(data, TableLayout(top)) as (batches, _):
             return _frame(batches)
 
     def write_predicted(
         self, data: Any, output: PathLike, *, top: int | None = None, keep_integers: bool = False
-    ) -> None:
-        """Write the table of `predict`."""
+    ) -> Drift | None:
+        """Write the table of `predict`, and return how the data has drifted from the project's."""
         check_predictions_output(output)
-        with self._predicting(data, TableLayout(top, keep_integers)) as (batches, solution):
-            write_new(output, batches, solution, {"project": str(self.folder.path)})
+        with self._predicting(data, TableLayout(top, keep_integers)) as (batches, run):
+            return write_new(output, batches, run, {"project": str(self.folder.path)})
+
+    def export(self, output: PathLike, *, bundle: bool = False) -> dict[str, Any]:
+        """Write a model for `Predictor` to a folder, and return its figures as plain JSON.
+
+        With `bundle`, the embedder's weights go along, for a machine with no network.
+        """
+        with self._turn() as rows:
+            return export(rows, output, bundle, self.connect)
 
     def review(self) -> Review:
         """Return the estimated accuracy, the doubtful labels and the groups of no known class."""
