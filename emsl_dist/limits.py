@@ -19,7 +19,7 @@ MAX_HOPS = 1000
 MAX_INNER_ITERATIONS = 10**5
 MAX_TRAINING_STEPS = 10**8
 MAX_BATCH_SIZE = 2**16
-_BLOCKS_FOR_ANY_ROWS = 64
+_BLOCKS_FOR_ANY_ROWS = 128
 
 
 def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
