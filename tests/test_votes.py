@@ -218,3 +218,13 @@ def test_a_dispute_among_the_first_answers_ends_nothing(project):
     project.add_labels({"t1": "login"}, "bo")
     assert project.predictions()["label"].notna().any()
     assert project.labels()["probability"].round(2).tolist()[0] < 0.95
+
+
+def test_review_gives_a_hints_accuracy_only_once_people_have_judged_it(project):
+    guesses = votes_of("rule", 0.8, 300, 5)
+    project.add_hints(guesses)
+    (hint,) = project.review().hints
+    assert (hint.name, hint.coverage, hint.accuracy) == ("rule", 0.5, None)
+    project.add_labels(answers(TRUTH, project.audit(100)["id"]))
+    (hint,) = project.review().hints
+    assert hint.low < 1 - error(guesses) < hint.high

@@ -23,6 +23,8 @@ def current_review(rows: Rows, connect: Connect) -> Review:
     answers = rows.folder.answers()
     held_out = [] if staleness(rows, answers) else answers.drawn
     labels = answers.labels(rows.ids, rows.count, without=held_out)
+    if not len(labels.rows):  # with only names or hints, an audit's answers judge those
+        labels = answers.labels(rows.ids, rows.count)
     made_from = [__version__, fit_key(rows, answers, labels, FitOptions())]
     last = rows.folder.log.latest(REVIEW)
     if last and last.details["made_from"] == made_from:

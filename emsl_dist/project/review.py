@@ -153,7 +153,7 @@ def review_lines(figures: Review) -> list[str]:
     lines = [
         f"{figures.n_samples:,} samples, {figures.n_labels:,} labels",
         *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
-        figures.advice,
+        *filter(None, [figures.advice]),
     ]
     lines += _annotator_lines(figures) + _hint_lines(figures)
     if figures.doubtful:
@@ -190,6 +190,6 @@ def _hint_lines(figures: Review) -> list[str]:
     rows = [(h.name, f"{h.coverage:.4f}", f"{h.n_judged:,}", str(h.estimate)) for h in hints]
     return [
         "",
-        f"{len(figures.hints):,} hints; widest first:",
+        f"Hints, the widest {len(hints)} of {len(figures.hints):,}:",
         *aligned([("hint", "coverage", "labels to judge by", "accuracy"), *rows]),
     ]
