@@ -17,7 +17,25 @@ LABELS, VOTES = "labels", "hints"
 FITTED_VALUES = 2**19  # labels × classes
 _LEAST_CHANCE = np.float32(1e-6)
 _VOTES_TRUST = 0.2
+_MARGIN, _TRUST_PER_LEAD, _MOST_TRUST = 0.1, 4.0, 1.6
 _LABELS_TRUST = 0.6  # beside opinions with a prior trust of 1
+
+
+class Heard(NamedTuple):
+    """An opinion's probabilities of the held-out rows, and how it stands to the labels' fit."""
+
+    chances: np.ndarray
+    prior_trust: float
+    disagreement: float  # with that fit, on rows with no label
+
+    def trust(self, accuracy: float) -> float:
+        """Return its trust before any label is held out, as with one label a class.
+
+        Disagreement that the opinion's own mistakes cannot explain shows mistakes of the fit.
+        """
+        deviation = np.sqrt(accuracy * (1 - accuracy) / len(self.chances))
+        lead = self.disagreement - (1 - accuracy) - deviation - _MARGIN
+        return accuracy * min(self.prior_trust + _TRUST_PER_LEAD * max(lead, 0), _MOST_TRUST)
 
 
 class Blender(NamedTuple):
@@ -33,14 +51,11 @@ class Blender(NamedTuple):
         labels: Folds,
         held_out: HeldOut,
         known: np.ndarray,
-        opinions: Sequence[tuple[np.ndarray, float]],
+        opinions: Sequence[Heard],
         hints: Hints | None,
         n_classes: int,
     ) -> tuple[Self, np.ndarray]:
-        """Return it, and its out-of-fold probabilities of `held_out`, whose rows `labels` has.
-
-        Each opinion is its probabilities of those rows, and its prior trust.
-        """
+        """Return it, and its out-of-fold probabilities of `held_out`, whose rows `labels` has."""
         values, weights = held_out.values, held_out.weights
         is_fitted = np.zeros(len(values), bool)
         is_fitted[labels.sample(max(FITTED_VALUES // len(known), 2000))] = True
@@ -48,7 +63,7 @@ class Blender(NamedTuple):
         columns[known] = np.arange(len(known))
 
         def readings(taught: np.ndarray) -> Self:
-            confusions = [Confusion.fit(p[taught], values[taught], known) for p, _ in opinions]
+            confusions = [Confusion.fit(o.chances[taught], values[taught], known) for o in opinions]
             model, taught = None, taught & is_fitted
             if hints:
                 votes, n_hints = hints.at(held_out.rows[taught]), len(hints.names)
@@ -57,7 +72,7 @@ class Blender(NamedTuple):
 
         def evidence_at(fitted: Self, chosen: np.ndarray) -> np.ndarray:
             votes = hints.at(held_out.rows[chosen]) if hints else None
-            tables = [chances[chosen] for chances, _ in opinions]
+            tables = [opinion.chances[chosen] for opinion in opinions]
             return np.stack(fitted.evidence(held_out.probabilities[chosen], tables, votes), axis=2)
 
         whole = readings(np.ones(len(values), bool))
@@ -67,7 +82,7 @@ class Blender(NamedTuple):
             if chosen.any() and (labels.folds != fold).any():
                 evidence[chosen] = evidence_at(readings(labels.folds != fold), chosen)
         pairs = zip(opinions, whole.confusions, strict=True)
-        prior = [trust * confusion.accuracy / len(opinions) for (_, trust), confusion in pairs]
+        prior = [heard.trust(confusion.accuracy) / len(opinions) for heard, confusion in pairs]
         prior = [1 - (1 - _LABELS_TRUST) * sum(prior), *prior, *[_VOTES_TRUST] * bool(hints)]
         counted = (weights * held_out.judged)[is_fitted]
         blend = ClassLikelihood(labels).weigh(

@@ -12,7 +12,7 @@ from emsl_dist.solvers.copies import copies_of_labels
 from emsl_dist.solvers.distributions import factors_for, log_evidence, normalise, softmax
 from emsl_dist.solvers.estimate import estimate_accuracy
 from emsl_dist.solvers.hinted import screening
-from emsl_dist.solvers.hinted.blending import LABELS, VOTES, Blender
+from emsl_dist.solvers.hinted.blending import LABELS, VOTES, Blender, Heard
 from emsl_dist.solvers.hinted.opinions import Advisers, Opinion, Scores, tiles
 from emsl_dist.solvers.hinted.screening import Witness
 from emsl_dist.solvers.hinted.verdicts import Verdicts, unlabelled_sample
@@ -108,17 +108,20 @@ class HintedClasses:
         truth = screening.marks_of(self.known[held.values[held.judged]], self.n_classes)
         votes, linear = hints.at(witness.rows).best(), self._linear_guesses()
 
-        def verdicts() -> tuple[np.ndarray, np.ndarray]:
-            leaks = screening.has_seen_labels(hints, judged, witness, truth)
+        def verdicts() -> dict[str, np.ndarray]:
+            repeats = np.zeros(n_hints, bool)
             if linear is not None:
-                leaks |= screening.repeats_linear_model(votes, n_hints, witness, linear)
+                repeats = screening.repeats_linear_model(votes, n_hints, witness, linear)
             is_useless = screening.is_unrelated(votes, n_hints, witness, self.is_known)
             is_useless &= ~screening.is_supported(hints.at(judged.rows).best(), n_hints, truth)
-            return is_useless, leaks
+            return {
+                screening.UNRELATED: is_useless,
+                screening.REDUNDANT: repeats,
+                screening.LEAKED: screening.has_seen_labels(hints, judged, witness, truth),
+            }
 
-        is_useless, leaks = agreed(self.team, verdicts)
-        self.verdicts.reject(is_useless, screening.UNRELATED)
-        self.verdicts.reject(leaks, screening.LEAKED)
+        for reason, mask in agreed(self.team, verdicts).items():
+            self.verdicts.reject(mask, reason)
 
     def _witness_of(self, rows: np.ndarray, chances: np.ndarray) -> Witness:
         guesses = screening.marks_of(self.known[chances.argmax(axis=1)], self.n_classes)
@@ -146,7 +149,10 @@ class HintedClasses:
         sample = Seeds(held.rows, held.values, len(self.known), self.seeds.groups)
         labels = Folds(sample, team.store.read_copies())
         tables = [opinion.scores.take(team, held.rows) for opinion in self.opinions]
-        opinions = [(p, o.prior_trust) for p, o in zip(tables, self.opinions, strict=True)]
+        opinions = [
+            Heard(chances, opinion.prior_trust, self._disagreement(opinion))
+            for chances, opinion in zip(tables, self.opinions, strict=True)
+        ]
         self.blender, chances = agreed(
             team,
             lambda: Blender.fit(labels, held, self.known, opinions, self.voters, self.n_classes),
@@ -157,6 +163,13 @@ class HintedClasses:
             self._room = _room(self._pooled(tables), self._pooled(others), self.is_known)
         names = [LABELS, *(opinion.name for opinion in self.opinions), VOTES]
         return dict(zip(names, self.blender.blend.trust.tolist(), strict=False))
+
+    def _disagreement(self, opinion: Opinion) -> float:
+        assert self._witness
+        votes = _as_votes(opinion.scores, self.team, self._sample)
+        votes = votes.take(self.is_known[votes.classes])
+        n_differing = np.sum(~self._witness.guesses[votes.rows, votes.classes])
+        return float(n_differing / max(len(votes.rows), 1))
 
     def _pooled(self, tables: list[np.ndarray]) -> np.ndarray:
         """Return the opinions as one, with no label. Hints count more the more rows they cover."""

@@ -9,6 +9,7 @@ from emsl_dist.solvers.hints import Guesses, Hints
 from emsl_dist.solvers.seeds import UNLABELLED
 
 UNRELATED, LEAKED = "agrees with the labels no better than chance", "seems to have seen the labels"
+REDUNDANT = "repeats the labels' own linear model"
 _LEAST_KAPPA = 0.1
 _CLEAR = 3.0  # standard errors
 _LEAST_GAP = 0.04
@@ -95,7 +96,7 @@ def repeats_linear_model(
     differences = (votes.classes == own).astype(float) - witness.guesses[votes.rows, own]
     lead, variance = (np.bincount(votes.hints, d, n_hints) for d in (differences, differences**2))
     n_classes = np.bincount(np.unique([votes.hints, votes.classes], axis=1)[0], minlength=n_hints)
-    return (lead > _CLEAR * np.sqrt(variance)) & (n_classes > 1)
+    return (lead > np.sqrt(variance)) & (n_classes > 1)
 
 
 def firm_votes(hints: Hints, rows: np.ndarray, multilabel: bool) -> Guesses:

@@ -38,7 +38,7 @@ class CleanedHints(Source):
     """It sees no label. `reliability` is each hint's a, once it has predicted."""
 
     name = "cleaned hints"
-    prior_trust = 1.6  # if it is right on every label
+    prior_trust = 0.45  # low, since a model of the same features repeats the fit's mistakes
 
     def __init__(
         self, hints: Hints, n_classes: int, features: LinearFeatures | None, wide: WideGraph

@@ -31,7 +31,7 @@ class ClassNames(Source):
     """
 
     name = NAMES
-    prior_trust = 1.6  # if it is right on every label
+    prior_trust = 1.2  # if it is right on every label
 
     def __init__(self, vectors: np.ndarray, features: LinearFeatures, wide: WideGraph) -> None:
         self.rows, self.wide, team = features.rows, wide, features.team
