@@ -86,6 +86,8 @@ def test_names_give_findings(texts, tmp_path):
     data, truth, options = texts
     project = Project.create(tmp_path / "p", data, classes=list(TOPICS), multilabel=True, **options)
     assert (project.predictions().set_index("id")["label"].str.rstrip("|") == truth).mean() > 0.85
+    project.add_labels({"t1": "billing", "t2": "No Finding"})
+    assert project.predictions()["label"][1:3].str.rstrip("|").tolist() == ["billing", "No Finding"]
 
 
 def test_names_that_mean_nothing_or_mislead_change_nothing(texts, tmp_path):

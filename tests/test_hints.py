@@ -4,8 +4,9 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 
-from emsl_dist import AutoLabeller, InputError, build_graph
+from emsl_dist import AutoLabeller, Graph, InputError, build_graph
 from emsl_dist.solvers.hints import Guesses, Hints
 from tests.test_many_classes import clusters
 
@@ -85,9 +86,14 @@ def test_scores_give_a_class_that_has_no_label(job):
     assert np.isnan(model.estimated_accuracy_)
 
 
-def test_workers_give_the_same_bits(job, cluster):
-    from distributed import Client
+def test_a_graph_needs_no_features_and_every_row_may_have_a_label(job):
+    graph, truth, y, *_ = job
+    hints, bare = {"a": noisy(truth, 0.7)}, Graph.from_scipy(graph.to_scipy())
+    assert error(AutoLabeller().fit(bare, 0 * y - 1, hints=hints), truth) < 0.22
+    assert error(AutoLabeller().fit(bare, truth, hints=hints), truth) == 0
 
+
+def test_workers_give_the_same_bits(job, cluster):
     graph, truth, y, *_ = job
     y, hints = np.where(y == 2, -1, y), {"a": noisy(truth, 0.7), "b": noisy(truth, 0.6, seed=1)}
     here = AutoLabeller().fit(graph, y, hints=hints)

@@ -36,7 +36,9 @@ def with_hints(rows: Rows, answers: Answers, labels: Labels) -> tuple[Labels, Hi
     code_of = {name: code for code, name in enumerate(classes)}
     codes = np.array([code_of[name] for name in own], np.int32)
     if labels.multilabel:
-        values = np.full((len(labels.rows), len(classes)), -1, np.int8)
+        # An answer that leaves no finding open has none of those that it does not name.
+        is_open = (labels.values == -1).any(axis=1, keepdims=True)
+        values = np.repeat(-is_open.astype(np.int8), len(classes), axis=1)
         values[:, codes] = labels.values
     else:
         values = codes[labels.values]

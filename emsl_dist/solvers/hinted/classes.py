@@ -40,6 +40,8 @@ class HintedClasses:
         self.voters: Hints | None = None  # the hints that are in use
         self.blender: Blender | None = None
         self._sample = unlabelled_sample(team, seeds)
+        self._room = np.ones(self.n_classes, np.float32)  # as `_room` gives it
+        self._factors: np.ndarray | None = None  # which meet the user's class sizes
         self._fit = base and Scores(base.scores, base.classes, len(known))
         self._witness = self._fit and self._witness_of(
             self._sample, self._fit.take(team, self._sample)
@@ -53,13 +55,11 @@ class HintedClasses:
             self.verdicts.tell(base.report, {})
             return base
         trust = {opinion.name: 1.0 for opinion in self.opinions}
-        self._room = np.ones(self.n_classes, np.float32)
         if base and self.opinions:
             trust = self._blend(report)
         if report.held_out:
             report.held_out = self._with_all_classes(report.held_out)
-        self._factors = None
-        if class_prior:
+        if class_prior and len(self._sample):
             sample = np.concatenate(team.gather(self._sampled_chances))
             self._factors = agreed(team, lambda: factors_for(sample, np.array(class_prior)))
         report.shortlisted, report.class_prior = self.in_buckets, None

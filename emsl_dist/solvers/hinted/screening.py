@@ -30,7 +30,7 @@ def is_unrelated(votes: Guesses, n_hints: int, witness: Witness, knows: np.ndarr
     `votes` count the witness's rows, and `knows` marks the classes that it can give.
     """
     votes = votes.take(knows[votes.classes])
-    chances = witness.guesses.mean(axis=0)[votes.classes]
+    chances = _shares(witness.guesses)[votes.classes]
     hits = witness.guesses[votes.rows, votes.classes]
     excess, room, variance = (
         np.bincount(votes.hints, values, n_hints)
@@ -44,7 +44,7 @@ def is_supported(votes: Guesses, n_hints: int, truth: np.ndarray) -> np.ndarray:
 
     `votes` count the rows of `truth`, a (labels, classes) mask.
     """
-    chances = truth.mean(axis=0)[votes.classes] if len(truth) else np.empty(0)
+    chances = _shares(truth)[votes.classes]
     excess = np.bincount(votes.hints, truth[votes.rows, votes.classes] - chances, n_hints)
     variance = np.bincount(votes.hints, chances * (1 - chances), n_hints)
     return excess > _CLEAR * np.sqrt(variance + 1)
@@ -97,6 +97,10 @@ def repeats_linear_model(
     lead, variance = (np.bincount(votes.hints, d, n_hints) for d in (differences, differences**2))
     n_classes = np.bincount(np.unique([votes.hints, votes.classes], axis=1)[0], minlength=n_hints)
     return (lead > np.sqrt(variance)) & (n_classes > 1)
+
+
+def _shares(marks: np.ndarray) -> np.ndarray:
+    return marks.sum(axis=0) / max(len(marks), 1)
 
 
 def firm_votes(hints: Hints, rows: np.ndarray, multilabel: bool) -> Guesses:
