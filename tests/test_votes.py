@@ -228,3 +228,14 @@ def test_review_gives_a_hints_accuracy_only_once_people_have_judged_it(project):
     project.add_labels(answers(TRUTH, project.audit(100)["id"]))
     (hint,) = project.review().hints
     assert hint.low < 1 - error(guesses) < hint.high
+
+
+def test_a_vote_for_an_unknown_class_or_id_imports_nothing(project):
+    Project.create("p", classes=CLASSES)
+    for bad, cause in ({"t1": "parcel"}, "--keep-label"), ({"x": "login"}, "--skip-unknown"):
+        with pytest.raises(InputError, match=cause):
+            project.add_labels({"t0": "Login"} | bad, "ann")
+    assert project.history().empty
+    assert (
+        project.add_labels({"t0": "Login", "t1": "parcel"}, "ann", keep_labels="parcel").n_new == 2
+    )

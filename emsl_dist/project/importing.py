@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.errors import InputError
-from emsl_dist.io.answers import read_answers
+from emsl_dist.io.answers import names_in, read_answers
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.findings import Findings
 from emsl_dist.io.label_options import LabelOptions
@@ -94,14 +94,10 @@ def read_sheets(
     rows: Rows, sources: Sequence[Any], annotator: str | None, options: LabelOptions
 ) -> list[Sheet]:
     """Read tables of labels as the project's kind of job."""
-    options = options_for_project(rows.folder.answers(), options)
-    carried = list(
-        joined(
-            {"id": None, "label": None},
-            dict.fromkeys(rows.columns.schema.names),
-            rows.contents.id_column,
-        )
-    )[2:]
+    known = rows.folder.answers()
+    options = options_for_project(known, options)
+    ours, theirs = dict.fromkeys(["id", "label"]), dict.fromkeys(rows.columns.schema.names)
+    carried = [name for name in joined(ours, theirs, rows.contents.id_column) if name not in ours]
     names = column_names_of(rows.store.manifest["settings"])
     options = replace(options, feature_names=names, data_columns=carried)
 
@@ -114,6 +110,8 @@ def read_sheets(
             Said(sample, answer.annotator or annotator, answer.label)
             for sample, answer in zip(samples, answers, strict=True)
         ]
+        if known.descriptions:
+            _check_listed(said, options)
         memberships = dict(zip(rows.ids_of(list(groups)), groups.values(), strict=True))
         return Sheet(source_name(rows.folder, source), said, memberships)
 
@@ -136,6 +134,19 @@ def _for_table(rows: Rows, source: Any, options: LabelOptions) -> LabelOptions:
         return options
     has_own = any(h.find(own_ids) is not None and h.find("id") is None for h in headers)
     return replace(options, id_column=own_ids) if has_own else options
+
+
+def _check_listed(said: Sequence[Said], options: LabelOptions) -> None:
+    """Where the classes were declared, an annotator's vote cannot add one."""
+    listed = {class_key(name, options.case_sensitive) for name in options.keep_labels}
+    examples = {each.label: each for each in said if each.annotator and "*" not in listed}
+    for sample, annotator, label in examples.values():
+        for name in names_in(label):
+            if class_key(name, options.case_sensitive) not in listed:
+                raise InputError(
+                    f"{annotator!r} labels the id {sample!r} {name!r}, which is none of the "
+                    f"project's classes. Correct it, or add the class with --keep-label {name!r}."
+                )
 
 
 def _is_of_predictions(header: Header) -> bool:
