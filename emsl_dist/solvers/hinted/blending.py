@@ -16,7 +16,7 @@ from emsl_dist.solvers.stacking.trust import Blend
 LABELS, VOTES = "labels", "hints"
 FITTED_VALUES = 2**19  # labels × classes
 _LEAST_CHANCE = np.float32(1e-6)
-_VOTES_TRUST = 0.2
+_VOTES_TRUST = 0.2  # once labels can be held out to check their regression
 _MARGIN, _TRUST_PER_LEAD, _MOST_TRUST = 0.1, 4.0, 1.6
 _LABELS_TRUST = 0.6  # beside opinions with a prior trust of 1
 
@@ -83,7 +83,8 @@ class Blender(NamedTuple):
                 evidence[chosen] = evidence_at(readings(labels.folds != fold), chosen)
         pairs = zip(opinions, whole.confusions, strict=True)
         prior = [heard.trust(confusion.accuracy) / len(opinions) for heard, confusion in pairs]
-        prior = [1 - (1 - _LABELS_TRUST) * sum(prior), *prior, *[_VOTES_TRUST] * bool(hints)]
+        prior = [1 - (1 - _LABELS_TRUST) * sum(prior), *prior]
+        prior += [_VOTES_TRUST * held_out.judged.mean()] * bool(hints)
         counted = (weights * held_out.judged)[is_fitted]
         blend = ClassLikelihood(labels).weigh(
             evidence[is_fitted], values[is_fitted], counted, np.array(prior)

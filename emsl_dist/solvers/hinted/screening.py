@@ -79,10 +79,11 @@ def has_seen_labels(
         np.bincount(votes.hints, mask, n_hints) for mask in (is_right & is_disputed, is_disputed)
     )
     usual = (usual_hits + 0.5) / (n_usual + 1)
-    gap = np.abs((n_hits - n_votes * usual).sum(axis=1))
+    gap = (n_hits - n_votes * usual).sum(axis=1)
     variance = (usual * (1 - usual) * n_votes * (1 + n_votes / (n_usual + 1))).sum(axis=1)
-    differs = gap > np.maximum(_CLEAR * np.sqrt(variance), _LEAST_GAP * n_votes.sum(axis=1))
-    return differs & (3 * n_won > n_disputed)
+    differs = np.abs(gap) > np.maximum(_CLEAR * np.sqrt(variance), _LEAST_GAP * n_votes.sum(axis=1))
+    # Hard rows that were chosen for labelling lower the agreement too, but then the hint errs.
+    return differs & ((gap > 0) | (3 * n_won > n_disputed))
 
 
 def repeats_linear_model(
