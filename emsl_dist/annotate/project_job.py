@@ -20,6 +20,7 @@ from emsl_dist.project import logged_audit
 from emsl_dist.project.answers import Answers, Label, answer_entry, label_in, rows_of
 from emsl_dist.project.evidence import hints_seen
 from emsl_dist.project.guesses import Guessed, hinted_guesses
+from emsl_dist.project.hints import classes_in, layers_of
 from emsl_dist.project.log import Entry
 from emsl_dist.project.logged_fit import Fit, current_fit, groups_of, staleness
 from emsl_dist.project.project import Project
@@ -54,6 +55,7 @@ class ProjectJob(Job):
         super().__init__()
         self._project, self._annotator, self._extra = project, annotator or None, classes
         self._rows, self._log = project.rows(), project.folder.log
+        self._hinted_classes = classes_in(layers_of(project.folder))
         self._output = output or str(project.folder.path / "predictions.csv")
         if output:
             check_predictions_output(output)
@@ -184,7 +186,7 @@ class ProjectJob(Job):
         self._load_audit(answers)
         for name in answers.classes:  # the log's order keeps each class's key across restarts
             self._spellings.setdefault(self._key(name), name)
-        extra = [checked_name(name, self.multilabel) for name in self._extra]
+        extra = [checked_name(name, self.multilabel) for name in self._extra] + self._hinted_classes
 
         own: dict[int, Answer] = {}
         audited: dict[int, Answer] = {}

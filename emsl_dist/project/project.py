@@ -28,7 +28,7 @@ from emsl_dist.project.export import export
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.guesses import hinted_guesses
-from emsl_dist.project.hints import ImportedHints, import_hints
+from emsl_dist.project.hints import ImportedHints, classes_in, import_hints, layers_of
 from emsl_dist.project.layout import TableLayout
 from emsl_dist.project.logged_fit import current_fit
 from emsl_dist.project.manifest import Setup
@@ -252,7 +252,8 @@ class Project:
                 self._questions(rows, Asking(n, **asking)),
                 self.folder.answers(),
             )
-            tasks = Tasks([*known.classes, *classes], image_url, text_finder(rows))
+            hinted = classes_in(layers_of(self.folder))
+            tasks = Tasks([*known.classes, *hinted, *classes], image_url, text_finder(rows))
             write_questions(output, columns, known.multilabel, tasks)
 
     def predictions(
