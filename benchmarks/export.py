@@ -28,7 +28,7 @@ from emsl_dist.embedding.text.models import find_text_model, load_text_encoder
 
 SETS = "banking77", "clinc150", "trec", "cifar10", "usps", "mnist", "digits", "cancer", "adult"
 TEXT_SETS = "banking77", "clinc150"
-MOST_ROWS, PER_CLASS, BATCHES, TRIALS = 25_000, 10, (200, 500), 200
+MOST_ROWS, PER_CLASS, BATCHES, TRIALS = 15_000, 10, (200, 500), 100
 
 
 def load(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +44,7 @@ def load(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
         y = np.load(data / "cifar10-train.npz")["labels"].ravel()
     else:
         X, y = datasets.load(name, data)
-    return X[:MOST_ROWS], y[:MOST_ROWS]
+    return (X[:MOST_ROWS], y[:MOST_ROWS]) if name in ("mnist", "adult") else (X, y)
 
 
 def exported(folder: Path, X: object, y: np.ndarray, seed: int) -> tuple[Project, np.ndarray, dict]:

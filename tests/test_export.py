@@ -149,7 +149,7 @@ def test_prototypes_are_kept_where_no_line_parts_the_classes(tmp_path):
 
 def test_a_prototype_is_never_one_sample():
     points = np.eye(120, dtype=np.float32)  # so a mean shows its members
-    prototypes = find_prototypes(points, np.repeat([0, 1, 2], [1, 4, 115]), 1000)
+    prototypes = find_prototypes(points, np.repeat([0, 1, 2], [1, 4, 115]), 1000).means
     assert np.count_nonzero(prototypes, axis=1).min() >= 5 and not prototypes[:, :5].any()
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_NOVELTY_RISK, _SHARES_RISK = 0.015, 0.01  # the first is for each grade of novelty
-_LEAST_EXCESS = np.array([0.025, 0.015])  # of the shares of novel and of very novel rows
+_NOVELTY_RISK, _SHARES_RISK = 0.01, 0.01  # the first is for each grade of novelty
+_LEAST_EXCESS = np.array([0.035, 0.02])  # of the shares of novel and of very novel rows
 _LEAST_MOVE = 0.05  # summed over the classes that moved
 _MOST_NAMED = 5
 

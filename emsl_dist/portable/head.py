@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emsl_dist.portable.prototypes import closeness, squared_lengths
+from emsl_dist.portable.prototypes import squared_gaps
 
 
 class Head(NamedTuple):
@@ -25,9 +25,6 @@ class Head(NamedTuple):
 
 def bumps(features: np.ndarray, prototypes: np.ndarray, width: float) -> np.ndarray:
     """Return exp(−|x − p|² / width), with distances measured as the graph's were."""
-    points = features[:, : prototypes.shape[1]]
-    table = closeness(points, prototypes)
-    table -= squared_lengths(points)[:, None] / 2
-    table *= np.float32(2 / width)
+    table = squared_gaps(features[:, : prototypes.shape[1]], prototypes, -1 / width)
     # Denormal numbers would slow the product that follows.
     return np.exp(np.clip(table, -30, 0, out=table), out=table)

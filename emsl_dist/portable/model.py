@@ -121,9 +121,9 @@ class Model:
     def _judge_tile(self, reduced: np.ndarray, top: int | None, is_strange: np.ndarray) -> Verdicts:
         rows = self.space.transform(reduced)
         logits = self.head.logits(reduced, rows)
-        grades = self.novelty.grades(self.novelty.signs(rows, logits))
-        grades[is_strange] = len(FALSE_SHARES)
         scores = chances(logits, self.multilabel)
+        grades = self.novelty.grades(self.novelty.signs(rows, logits, scores))
+        grades[is_strange] = len(FALSE_SHARES)
         if self.thresholds is None:
             labels = scores.argmax(axis=1)
             confidence = scores[np.arange(len(scores)), labels]

@@ -12,7 +12,7 @@ from emsl_dist.portable.drift import Tally
 from emsl_dist.portable.head import Head, bumps
 from emsl_dist.portable.model import Model, chances
 from emsl_dist.portable.novelty import Novelty
-from emsl_dist.portable.prototypes import closeness, find_prototypes, squared_lengths
+from emsl_dist.portable.prototypes import find_prototypes, squared_gaps
 from emsl_dist.portable.view import View
 from emsl_dist.solvers.linear import Linear, Space, fit_discriminant, fit_logistic
 
@@ -21,7 +21,7 @@ _MOST_ITERATED_CLASSES = 300  # more get Fisher's discriminant, which has a clos
 _MOST_CALIBRATED_VALUES = 2**23
 _PROTOTYPES, _RIDGE = 1024, 0.03
 _WIDTH, _NEAR_PROTOTYPES = 1.5, 8  # a bump is so many times as wide as the gap to so many of them
-_LEAST_GAIN = 0.004  # in agreement, for prototypes to be worth their size and time
+_LEAST_GAIN = 0.01  # in agreement, for prototypes to be worth their size and time
 _INVERSE_PENALTY, _SHRINKAGE = 100.0, 0.1
 _TILE_ROWS = 4096
 
@@ -77,7 +77,7 @@ def teach(
     agreement = linear_agreement = _agreement(model, judged)
     if lesson.multilabel or len(classes) <= _MOST_ITERATED_CLASSES:
         points = taught.features[distinct, : view.reduction.n_searched]
-        kernel = _kernel_head(taught, rows, find_prototypes(points, kinds, _PROTOTYPES))
+        kernel = _kernel_head(taught, rows, find_prototypes(points, kinds, _PROTOTYPES).means)
         rival = replace(model, head=_blend([linear, kernel], judged, space))
         rival_agreement = _agreement(rival, judged)
         if rival_agreement - agreement >= max(_LEAST_GAIN, 1.5 / len(judged.labels)):
@@ -149,7 +149,7 @@ def _kernel_head(lesson: Lesson, rows: np.ndarray, prototypes: np.ndarray) -> He
     """A ridge regression of the scores on the rows and on bumps at the prototypes."""
     tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(rows), _TILE_ROWS)]
     points = lesson.features[:: len(tiles), : prototypes.shape[1]]
-    ranked = np.sort(squared_lengths(points)[:, None] - 2 * closeness(points, prototypes))
+    ranked = np.sort(squared_gaps(points, prototypes, 1))
     gaps = ranked[:, min(_NEAR_PROTOTYPES, len(prototypes)) - 1]
     width = _WIDTH * max(float(np.median(gaps)), 0.1 * float(gaps.mean()), 1e-12)
     size = rows.shape[1] + 1 + len(prototypes)
@@ -206,5 +206,6 @@ def _signs(model: Model, lesson: Lesson) -> np.ndarray:
     signs = []
     for tile in model.tiles(len(lesson.labels)):
         rows = model.space.transform(lesson.features[tile])
-        signs.append(model.novelty.signs(rows, model.head.logits(lesson.features[tile], rows)))
+        logits = model.head.logits(lesson.features[tile], rows)
+        signs.append(model.novelty.signs(rows, logits, chances(logits, lesson.multilabel)))
     return np.concatenate(signs)
