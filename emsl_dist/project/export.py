@@ -120,7 +120,8 @@ def _facts(fit: Fit, answers: Answers, classes: list[str]) -> dict[str, Any]:
     else:
         counts = np.bincount(labels.values, minlength=len(labels.classes))
     by_class = dict(zip(labels.classes.tolist(), counts.tolist(), strict=True))
-    used = (entry for sample, entry in answers.current.items() if sample not in drawn)
+    cast = (votes for sample, votes in answers.votes.items() if sample not in drawn)
+    used = (entry for votes in cast for entry in votes.values())
     return {
         "fitted": fit.entry.time,
         "method": fit.options.method,

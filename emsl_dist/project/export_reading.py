@@ -1,5 +1,6 @@
 """Read raw files for an exported model, with the readers that read its project's data."""
 
+import itertools
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -8,8 +9,8 @@ from distributed import Client
 
 from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
-from emsl_dist.io.rows import describe_table, is_table
-from emsl_dist.io.tables import TableFormat
+from emsl_dist.io.rows import Columns, describe_table, is_table
+from emsl_dist.io.tables import ROW_NUMBERS, TableFormat
 from emsl_dist.portable.view import View
 from emsl_dist.project.ingest import Batch, read_batch
 from emsl_dist.project.manifest import FEATURES, IMAGES, Contents, Setup
@@ -76,12 +77,12 @@ def read_for(
     return batch
 
 
-def _describe(view: View, path: str) -> tuple[str | None, Any]:
+def _describe(view: View, path: str) -> tuple[str | None, Columns]:
     """The table's columns. Tomorrow's data need not have the project's column of ids."""
     texts = view.embedder.text_columns if view.embedder else ()
-    for id_column in dict.fromkeys([view.reading.get("id_column"), None]):
+    ways_to_ids = list(dict.fromkeys([view.reading.get("id_column"), None, ROW_NUMBERS]))
+    for text_columns, id_column in itertools.product(dict.fromkeys([texts, ()]), ways_to_ids):
         with suppress(InputError):
-            return id_column, describe_table(path, id_column, texts)
-    with suppress(InputError):
-        return None, replace(describe_table(path, view.reading.get("id_column")), text_columns=[])
-    return None, replace(describe_table(path), text_columns=[])
+            found = describe_table(path, id_column, text_columns)
+            return id_column, found if text_columns else replace(found, text_columns=[])
+    return None, describe_table(path, None, texts)  # which says what is wrong
