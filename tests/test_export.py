@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from emsl_dist import InputError, Predictor, Project
+from emsl_dist.portable.drift import Tally, report_drift
 from emsl_dist.portable.prototypes import find_prototypes
 from emsl_dist.project import export_lesson
 from tests.project_data import answers, emsl, table
@@ -97,7 +98,8 @@ def test_wrong_input_is_refused_by_name(exported, tmp_path, capsys):
 def test_a_new_kind_of_row_or_other_shares_are_drift_and_chance_is_not(exported):
     _, predictor, _ = exported
     batches = [new_rows(300, seed) for seed in range(2, 22)]
-    assert sum(predictor.drift(new).is_drift for new, _ in batches) <= 1
+    # A threshold from under 200 held-out rows is rough. The next test is of the rate.
+    assert sum(predictor.drift(new).is_drift for new, _ in batches) <= 3
     assert np.mean([predictor.predictions(new)["novel"].mean() for new, _ in batches]) < 0.1
     new, truth = batches[0]
     lopsided = predictor.drift(new[(truth != "login").to_numpy()]).figures
@@ -106,6 +108,21 @@ def test_a_new_kind_of_row_or_other_shares_are_drift_and_chance_is_not(exported)
     new.loc[:29, list("abcdef")] += [4, -4, 4, -4, 4, -4]
     assert predictor.predictions(new)["novel"][:30].all()
     assert predictor.drift(new).figures["too_many_novel"]
+
+
+@pytest.mark.parametrize(
+    ("grades", "low", "high"), [([94, 4.5, 1.5], 0, 0.05), ([87, 7, 6], 0.95, 1)]
+)
+def test_drift_is_seldom_reported_by_chance_and_seldom_missed(grades, low, high):
+    generator = np.random.default_rng(0)
+
+    def tally(n_rows, percentages):
+        _, novel, very = generator.multinomial(n_rows, np.divide(percentages, 100))
+        counts = [novel + very, very], generator.multinomial(n_rows, [0.6, 0.3, 0.1]), [0]
+        return Tally(*(np.append(count, n_rows) for count in counts))
+
+    pairs = ((tally(500, grades), tally(2000, [94, 4.5, 1.5])) for _ in range(100))
+    assert low <= np.mean([report_drift(*pair, "abc", None).is_drift for pair in pairs]) <= high
 
 
 def test_rows_are_accepted_only_as_far_as_the_audit_supports_this_model(tmp_path, capsys):
