@@ -1,7 +1,7 @@
 """Weigh the fit of the labels against opinions and votes, by the labels that it held out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Blender(NamedTuple):
         opinions: Sequence[Heard],
         hints: Hints | None,
         n_classes: int,
-    ) -> tuple[Self, np.ndarray]:
+    ) -> tuple["Blender", np.ndarray]:
         """Return it, and its out-of-fold probabilities of `held_out`, whose rows `labels` has."""
         values, weights = held_out.values, held_out.weights
         is_fitted = np.zeros(len(values), bool)
@@ -62,7 +62,7 @@ class Blender(NamedTuple):
         columns = np.full(n_classes, -1)
         columns[known] = np.arange(len(known))
 
-        def readings(taught: np.ndarray) -> Self:
+        def readings(taught: np.ndarray) -> Blender:
             confusions = [Confusion.fit(o.chances[taught], values[taught], known) for o in opinions]
             model, taught = None, taught & is_fitted
             if hints:
@@ -70,7 +70,7 @@ class Blender(NamedTuple):
                 model = VoteModel.fit(votes, n_hints, values[taught], weights[taught], columns)
             return cls(confusions, model, Blend(np.empty(0), np.empty(0)))
 
-        def evidence_at(fitted: Self, chosen: np.ndarray) -> np.ndarray:
+        def evidence_at(fitted: Blender, chosen: np.ndarray) -> np.ndarray:
             votes = hints.at(held_out.rows[chosen]) if hints else None
             tables = [opinion.chances[chosen] for opinion in opinions]
             return np.stack(fitted.evidence(held_out.probabilities[chosen], tables, votes), axis=2)

@@ -42,10 +42,10 @@ class HintedClasses:
         self._sample = unlabelled_sample(team, seeds)
         self._room = np.ones(self.n_classes, np.float32)  # as `_room` gives it
         self._factors: np.ndarray | None = None  # which meet the user's class sizes
-        self._fit = base and Scores(base.scores, base.classes, len(known))
-        self._witness = self._fit and self._witness_of(
-            self._sample, self._fit.take(team, self._sample)
-        )
+        self._fit = Scores(base.scores, base.classes, len(known)) if base else None
+        self._witness: Witness | None = None
+        if self._fit:
+            self._witness = self._witness_of(self._sample, self._fit.take(team, self._sample))
 
     def classify(self, class_prior: tuple[float, ...] | None) -> Outcome:
         team, base = self.team, self.base
@@ -189,7 +189,7 @@ class HintedClasses:
             return normalise(self._pooled(tables).copy(), self._factors)
         chances = self._fit.at(block, nodes)
         if self.blender:
-            votes = self.voters and self.voters.at(block.rows[nodes])
+            votes = self.voters.at(block.rows[nodes]) if self.voters else None
             chances = self.blender.probabilities(chances, tables, votes)
         if not self.is_known.all():
             table = np.zeros((len(chances), self.n_classes), np.float32)
@@ -284,10 +284,10 @@ def _room(labelled: np.ndarray, others: np.ndarray, is_known: np.ndarray) -> np.
     If an opinion's rows for it are really of labelled classes, they hold as many labels as rows do
     elsewhere. Up to a third of that counts as the opinion's usual mistakes.
     """
-    n_labels, sizes = (
+    n_labels, n_others = (
         np.bincount(t.argmax(1), minlength=len(is_known)) for t in (labelled, others)
     )
-    sizes = sizes / len(others)
+    sizes = n_others / len(others)
     rate = max(n_labels[is_known].sum() / max(sizes[is_known].sum(), 0.01), len(labelled))
     return np.clip(1.5 * (1 - n_labels / (rate * sizes + 0.5)), 0, 1).astype(np.float32)
 

@@ -88,7 +88,7 @@ def _by_names(advisers: Advisers, vectors: np.ndarray) -> tuple[BlockArray, np.n
     team, names = advisers.team, ClassNames(vectors, advisers.features, advisers.wide)
     table = team.map(lambda block: names.model.logits(names.rows[block]) * names.is_named)
     advisers.wide.spread(table, _ALPHA, _HOPS)
-    mean = team.sum(lambda block: table[block].sum(axis=0, dtype=float)) / team.n_rows
+    mean = _column_means(team, table)
     squares = team.sum(lambda block: np.square(table[block] - mean).sum(axis=0))
     deviation = np.sqrt(np.maximum(squares / team.n_rows, 1e-12))
     cut = ndtri(1 - 1 / max(len(vectors), 2))
@@ -147,6 +147,10 @@ def _by_hints(advisers: Advisers, hints: Hints) -> tuple[BlockArray, np.ndarray]
     return team.map(log_odds), counts.any(axis=0)
 
 
+def _column_means(team: Team, table: BlockArray) -> np.ndarray:
+    return team.sum(lambda block: table[block].sum(axis=0, dtype=float)) / team.n_rows
+
+
 def _leaks(team: Team, seeds: Seeds, base: Outcome) -> np.ndarray:
     hints, held = seeds.hints, base.report.held_out
     assert hints and held and base.raw
@@ -176,7 +180,7 @@ def _blend(
     assert held and raw
     labels = Folds(Seeds(held.rows, held.values, width, seeds.groups), team.store.read_copies())
     prevalence = np.clip(base.report.class_prior or tally(labels).prevalence, _EDGE, 1 - _EDGE)
-    means = [team.sum(lambda b, t=t: t[b].sum(axis=0, dtype=float)) / team.n_rows for t in opinions]
+    means = [_column_means(team, table) for table in opinions]
     tables = [take_rows(team, table, held.rows) for table in opinions]
     is_fitted = np.zeros(len(held.rows), bool)
     is_fitted[labels.sample(max(FITTED_VALUES // width, 2000))] = True

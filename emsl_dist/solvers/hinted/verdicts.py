@@ -50,13 +50,16 @@ class Verdicts:
         """Put the hints' figures, and the `trust` of the second level, into the report."""
         of_hints = sum(weight for name, weight in trust.items() if name.endswith("hints"))
         report.hints = []
-        if self._of_names:
-            report.hints.append(describe(NAMES, 1, *self._of_names, trust.get(NAMES, 0)))
+        if self._of_names is not None:
+            n_right, n_judged = self._of_names
+            report.hints.append(describe(NAMES, 1, n_right, n_judged, trust.get(NAMES, 0)))
         for at, name in enumerate(self.names):
             reason = self.set_aside.get(name)
-            counts = (0, 0) if reason == LEAKED else (self._n_right[at], self._n_judged[at])
+            n_right, n_judged = (
+                (0, 0) if reason == LEAKED else (self._n_right[at], self._n_judged[at])
+            )
             report.hints.append(
-                describe(name, self.coverage[at], *counts, 0 if reason else of_hints)
+                describe(name, self.coverage[at], n_right, n_judged, 0 if reason else of_hints)
             )
         lines = [report.note]
         if not report.note:

@@ -50,7 +50,7 @@ class CleanedHints(Source):
             return np.bincount(*self._voices(hints.at(block.rows)), n_hints * n_classes)
 
         self._mass = team.sum(mass).reshape(n_hints, n_classes)
-        self.is_voted = self._mass.any(axis=0)
+        self.is_voted = np.asarray(self._mass.any(axis=0))
         self._shares = _shares_among_copies(team, hints, n_classes)
         self.reliability = np.ones(n_hints)
 

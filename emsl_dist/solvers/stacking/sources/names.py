@@ -35,7 +35,7 @@ class ClassNames(Source):
 
     def __init__(self, vectors: np.ndarray, features: LinearFeatures, wide: WideGraph) -> None:
         self.rows, self.wide, team = features.rows, wide, features.team
-        self.is_named = vectors.any(axis=1)
+        self.is_named = np.asarray(vectors.any(axis=1))
         self._moments = team.sum(lambda block: second_moments(self.rows[block]))
         mean = team.sum(lambda block: self.rows[block].sum(axis=0, dtype=float)) / team.n_rows
 
