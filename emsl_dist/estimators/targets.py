@@ -47,8 +47,8 @@ def with_gaps(y: Any) -> Any:
     if isinstance(y, np.ma.MaskedArray):
         is_masked = np.ma.getmaskarray(y)
         values = np.asarray(with_gaps(y.compressed() if y.ndim == 1 else y.data[None, ~is_masked]))
-        kind = {"i": values.dtype, "f": values.dtype, "u": np.int64}.get(values.dtype.kind, object)
-        filled = np.full(y.shape, UNLABELLED, kind)
+        kinds: dict[str, Any] = {"i": values.dtype, "f": values.dtype, "u": np.int64}
+        filled = np.full(y.shape, UNLABELLED, kinds.get(values.dtype.kind, object))
         filled[~is_masked] = values.ravel()
         return filled
     if isinstance(y, list | tuple) and y and isinstance(y[0], np.unsignedinteger):

@@ -144,7 +144,9 @@ class _Append(Pipeline):
         """Check every value, and return a hash of them."""
         tasks = repeat((self.source.name, self.reduction, n_built(self.store)))
         reports = list(self.map_source("Reading", append_stages.check_chunk, tasks))
-        check_unseen(sum(counts for _, counts in reports), self.source.name, fewest_lost=1)
+        check_unseen(
+            np.sum([counts for _, counts in reports], axis=0), self.source.name, fewest_lost=1
+        )
         checksums = [checksum for checksum, _ in reports]
         return hashlib.sha256(repr((self.source.bounds, checksums)).encode()).hexdigest()[:16]
 

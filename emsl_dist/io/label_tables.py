@@ -59,8 +59,8 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
     carried = carried_columns(header, options)
     further = further_label_columns(header, columns[1], bool(options.label_column)) if found else []
     further = [at for at in further if at not in carried]
-    notes = {name: header.find(name) for name in ("annotator", "guess")}
-    notes = {name: at for name, at in notes.items() if at is not None and at not in columns}
+    places = {name: header.find(name) for name in ("annotator", "guess")}
+    notes = {name: at for name, at in places.items() if at is not None and at not in columns}
     cells = read_columns(table, header, [*columns, *further, *notes.values()], samples, options)
 
     if not found or _is_one_finding(header, columns, cells, options):

@@ -66,7 +66,7 @@ class Layout:
                 waiting = []
             waiting.append(grid[end:])
         for grid in waiting:
-            for at in np.flatnonzero(grid.is_filled(used)):
+            for at in np.flatnonzero(grid.is_filled(used)).tolist():
                 name = next(filter(None, grid.row(at)))[:60]
                 place = self.table.place(grid.lines[at])
                 warnings.warn(f"{place}: left out the last row, named {name!r}.", stacklevel=2)
@@ -98,7 +98,7 @@ class Layout:
                 f"{self.table.place(grid.lines[grid.lengths.argmin()])}: a blank line may or may "
                 'not be a sample, and the samples go by row number. Remove it, or write "" there.'
             )
-        for at in np.flatnonzero(grid.lengths < width) if width > 1 else ():
+        for at in np.flatnonzero(grid.lengths < width).tolist() if width > 1 else ():
             # A row may be typed without its last, empty cells. Its id shows that it is a row.
             if self.id_at != 0 or not _is_like(grid.row(at)[0], self._first_id):
                 raise InputError(

@@ -65,7 +65,8 @@ def text_layout(
     names = (
         [text_column] if isinstance(text_column, str) else list(dict.fromkeys(text_column or ()))
     )
-    texts = [Column(TEXT_NAMES, name, "--text-column") for name in names or [_only_other(table)]]
+    wanted: Sequence[str | None] = names if names else (_only_other(table),)
+    texts = [Column(TEXT_NAMES, name, "--text-column") for name in wanted]
     chosen = None if id_column == ROW_NUMBERS else id_column
     ids = Column([*filter(None, [likely_id]), *ID_NAMES], chosen, "--id-column", required=False)
     header, (id_at, *text_at) = table.find_columns(ids, *texts)

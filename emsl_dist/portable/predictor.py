@@ -45,7 +45,8 @@ class Predictor(ClassifierMixin, BaseEstimator):
     def __init__(self, path: PathLike, device: str = "auto") -> None:
         self.path, self.device = path, device
         model = self._model = read_model(Location.of(os.fspath(path)))
-        self._embedder = model.view.embedder and LoadedEmbedder(model.view.embedder, device)
+        embedder = model.view.embedder
+        self._embedder = LoadedEmbedder(embedder, device) if embedder else None
         self._names = np.array([*model.classes, None], object)
         self.classes_, self.certificate_ = self._names[:-1], model.certificate
         self.facts_ = model.facts

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.embedding.vision.models import PIXELS
 from emsl_dist.errors import InputError
 from emsl_dist.graph.reduction import Reduction
@@ -85,7 +84,7 @@ def _view(rows: Rows) -> View:
     if "model" in origin:
         origin["model"] = _without_path(origin["model"])
     if embedder:
-        embedder = Embedder(**asdict(embedder) | {"model": _without_path(str(embedder.model))})
+        embedder = replace(embedder, model=_without_path(str(embedder.model)))
     table_format = {k: v for k, v in asdict(contents.setup.table_format()).items() if v}
     reading = {
         "id_column": contents.setup.get("id_column") or contents.id_column,

@@ -69,7 +69,7 @@ def _labels(results: RowResults) -> tuple[np.ndarray, np.ndarray]:
     """The rows' labels, and whether each has any."""
     scores = results.scores
     if results.label is not None:
-        return results.label, (results.label >= 0).any(axis=1)
+        return results.label, np.asarray((results.label >= 0).any(axis=1))
     favours_one = scores.max(axis=1).toarray() > 0 if sp.issparse(scores) else np.ptp(scores, 1) > 0
     return scores.argmax(axis=1), favours_one.ravel()
 

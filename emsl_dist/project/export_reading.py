@@ -37,7 +37,7 @@ def contents_for(view: View, path: str) -> Contents:
         name: value for name, value in vars(TableFormat.current()).items() if value
     }
     embedder, id_column, found = view.embedder, None, None
-    has_images = view.kind == IMAGES and holds_images(path, embedder and embedder.key)
+    has_images = view.kind == IMAGES and holds_images(path, embedder.key if embedder else None)
     with TableFormat(**table_format).applied():
         if image_table(path) if has_images else is_table(path):
             id_column, found = _describe(view, path)
@@ -56,7 +56,8 @@ def contents_for(view: View, path: str) -> Contents:
             view.check_columns([*found.names, *found.vector_columns], path)
     embedder = embedder and replace(embedder, id_column=id_column)
     setup = Setup.of(table_format | {"id_column": id_column})
-    return Contents(view.kind if embedder else FEATURES, setup, embedder, found and found.id_column)
+    kind = view.kind if embedder else FEATURES
+    return Contents(kind, setup, embedder, found.id_column if found else None)
 
 
 def read_for(

@@ -103,7 +103,7 @@ def import_hints(
     for source, table in zip(sources, tables, strict=True):
         file = _write(rows, table)
         origin = source_name(folder, source)
-        details = {"file": file, "names": table.names, "classes": table.classes}
+        details: dict[str, Any] = {"file": file, "names": table.names, "classes": table.classes}
         details |= {"column": options.label_column}
         details |= {"replaces": replaces and met.isdisjoint(table.names)}
         met.update(table.names)

@@ -79,7 +79,7 @@ def settle(store: GraphStore, labels: Labels, seeds: Seeds, client: Client | Non
     code_of = {name: code for code, name in enumerate(labels.classes.tolist())}
     codes = np.array([code_of[name] for name in votes.classes], np.int32)
     if votes.multilabel:
-        values = np.full((len(tally.rows), seeds.n_classes), -1, np.int8)
+        values: np.ndarray = np.full((len(tally.rows), seeds.n_classes), -1, np.int8)
         values[:, codes] = tally.values
         teaches = tally.has_label
     else:

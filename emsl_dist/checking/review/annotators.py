@@ -16,10 +16,13 @@ _SETTLED = 0.9
 def describe_annotators(votes: Votes, tally: Tally) -> list[AnnotatorReview]:
     """Return the annotators, the least accurate first."""
     counts, confusions = np.bincount(votes.annotators), _confusions(votes, tally)
+    mean, low, high = tally.accuracy
     reviews = [
         AnnotatorReview(
             votes.names[at],
-            *(float(figure[at]) for figure in tally.accuracy),
+            float(mean[at]),
+            float(low[at]),
+            float(high[at]),
             int(counts[at]),
             confusions.get(at, []),
             bool(tally.is_ignored[at]),

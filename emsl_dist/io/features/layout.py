@@ -115,4 +115,4 @@ def _rises(cells: list[str]) -> bool:
         steps = np.diff(np.array(cells, float))
     except ValueError:
         return False
-    return len(steps) > 1 and (steps > 0).all() and (len(steps) > 6 or np.ptp(steps) < 1e-9)
+    return bool(len(steps) > 1 and (steps > 0).all() and (len(steps) > 6 or np.ptp(steps) < 1e-9))

@@ -76,14 +76,15 @@ def open_text(path: PathLike, request: Request) -> ChunkedFile:
     choice = choose_columns(name, header, contents, request, index_at)
     parser = _Parser(table, header, choice.features, request.allow_missing)
     check_array(path, (1, parser.width), DTYPE)
-    id_at, ids = choice.id_at, []
+    id_at = choice.id_at
+    ids: list[np.ndarray] = []
 
     def frames() -> Iterator[pd.DataFrame]:
         columns = sorted({*choice.features, *([] if id_at is None else [id_at])})
         for frame in Layout(table, header, id_at).frames(columns):
             if not ids:
                 _check_first_row(parser, frame)
-            ids.append(None if id_at is None else to_numpy(frame[id_at]))
+            ids.append(np.empty(0) if id_at is None else to_numpy(frame[id_at]))
             yield frame
 
     fs, inner = filesystem(path)

@@ -71,6 +71,7 @@ def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators
         change, mean = moves.sum() / max(len(moves), 1), accuracy.mean
         if change < _SETTLED and done > _ROUNDS_AT_FIRST_TRUST:
             break
+    assert posterior is not None
     ratios = ratios[is_counted]
     return Solved(
         posterior,

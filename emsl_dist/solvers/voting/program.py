@@ -49,7 +49,7 @@ class Tally:
 
     @property
     def has_label(self) -> np.ndarray:
-        return self.is_heard.reshape(len(self.rows), -1).any(axis=1)
+        return np.asarray(self.is_heard.reshape(len(self.rows), -1).any(axis=1))
 
     @property
     def is_given(self) -> np.ndarray:

@@ -146,8 +146,9 @@ class CleanedHints(Source):
 
         shares = team.sum(sizes)
         shares = np.maximum(shares / shares.sum(axis=1, keepdims=True), 1e-3 / self.n_classes)
-        sampled = list(map(np.concatenate, zip(*team.gather(sample), strict=True)))
-        best, self.reliability = agreed(team, partial(_fit_reliability, *sampled, n_hints))
+        voters, weights, ratios = map(np.concatenate, zip(*team.gather(sample), strict=True))
+        fit = partial(_fit_reliability, voters, weights, ratios, n_hints)
+        best, self.reliability = agreed(team, fit)
         return team.map(join)
 
 
