@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -163,3 +164,18 @@ def test_predictions_are_not_taken_for_labels(project):
         with pytest.raises(InputError, match="--hints"):
             project.add_labels(project.predictions(top=top))
     assert len(project.history()) == 2
+
+
+def test_a_person_is_one_voter_however_the_name_is_spelled(project):
+    votes = {"id": ["t0", "t1"], "label": "cat", "annotator": ["Zoë", "zoe\u0308"]}
+    project.add_labels(pd.DataFrame(votes))
+    project.add_labels({"t0": "dog"}, "ZOË")
+    assert set(project.history()["annotator"]) == {"Zoë"}
+    assert current(project) == {"t0": "dog", "t1": "cat"}
+
+
+def test_hints_may_have_decimal_commas(project):
+    Path("h.csv").write_text("id;score_cat;score_dog\nt0;0,125;0,875\nt1;0,9;0,1\n")
+    Path("same.csv").write_text("id,score_cat,score_dog\nt0,0.125,0.875\nt1,0.9,0.1\n")
+    assert project.add_hints("h.csv", "model").n_guesses
+    assert project.add_hints("same.csv", "model").n_guesses == 0

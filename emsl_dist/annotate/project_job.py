@@ -53,9 +53,10 @@ class ProjectJob(Job):
         output: str | None = None,
     ) -> None:
         super().__init__()
-        self._project, self._annotator, self._extra = project, annotator or None, classes
+        self._project, self._extra = project, classes
         self._rows, self._log = project.rows(), project.folder.log
         self._hinted_classes = classes_in(layers_of(project.folder))
+        self._annotator = project.folder.answers().spelling_of_people()(annotator or None)
         self._output = output or str(project.folder.path / "predictions.csv")
         if output:
             check_predictions_output(output)

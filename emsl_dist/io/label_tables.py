@@ -76,7 +76,9 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
     verdicts = read_verdicts(table, header, used, lines, options.verdict_column)
     frame = entries.frame.assign(
         id=cells[columns[0]].loc[lines],
-        annotator=cells[notes["annotator"]].loc[lines] if "annotator" in notes else "",
+        annotator=_one_spelling(cells[notes["annotator"]]).loc[lines]
+        if "annotator" in notes
+        else "",
         verdict=PRESENT if verdicts is None else verdicts,
     )
     # That a whole list is wrong says nothing of any one finding in it.
@@ -143,3 +145,9 @@ def _joined_columns(
             )
         written = written.mask(is_new, (written + SEPARATOR).mask(written == "", "") + cells)
     return written
+
+
+def _one_spelling(names: pd.Series) -> pd.Series:
+    """`Ann` and `ann` are one person, who must not vote twice."""
+    first: dict[str, str] = {}
+    return names.map({name: first.setdefault(class_key(name), name) for name in names.unique()})

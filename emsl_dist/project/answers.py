@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -183,6 +183,12 @@ class Answers:
             for name in names_in(label)
         }
         return {label: _respelled(label, names) for label in labels}
+
+    def spelling_of_people(self) -> Callable[[str | None], str | None]:
+        """Return a function that spells an annotator's name as it was first given."""
+        names = {name for votes in self.votes.values() for name in votes if name}
+        known = {class_key(name): name for name in sorted(names)}
+        return cache(lambda name: name and known.setdefault(class_key(name), name))
 
     def _take(self, entry: Entry) -> None:
         sample = str(entry.sample)

@@ -13,6 +13,7 @@ from emsl_dist.io.classes import class_key, missing_marks
 from emsl_dist.io.findings import SEPARATOR, Findings
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.io.numbers import to_numbers
 from emsl_dist.io.prediction_table import SCORE_PREFIX
 from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, Column, Header, Table, open_table, some
 from emsl_dist.limits import MAX_CLASSES
@@ -49,17 +50,20 @@ def read_hint_table(
     is_file = isinstance(source, str | os.PathLike)
     name = name or (os.path.basename(source).partition(".")[0] if is_file else "hints")
     table = open_table(source)
-    header, (id_at,) = table.find_columns(Column(ID_NAMES, options.id_column, "--id-column"))
+    id_names = [*ID_NAMES, *filter(None, [rows.contents.id_column])]
+    header, (id_at,) = table.find_columns(Column(id_names, options.id_column, "--id-column"))
     reader = _Reader(table, header, known, is_closed, options)
     name_at = header.find("annotator")
     columns = [id_at, *reader.columns, *([] if name_at is None else [name_at])]
     names: dict[str, int] = {}
+    spellings: dict[str, str] = {}
     parts, samples, n_lines = [], [], 0
     for frame in table.frames(header, list(dict.fromkeys(columns))):
         said = reader.guesses(frame)
         owners = pd.Series("", frame.index) if name_at is None else frame[name_at]
         codes, distinct = pd.factorize(owners)
-        numbers = np.array([names.setdefault(own or name, len(names)) for own in distinct], int)
+        spelled = [spellings.setdefault(class_key(own or name), own or name) for own in distinct]
+        numbers = np.array([names.setdefault(own, len(names)) for own in spelled], int)
         if len(names) > MAX_HINTS:
             raise InputError(f"{table.path}: over {MAX_HINTS:,} different values of 'annotator'.")
         parts.append(Guesses.of(said.rows + n_lines, numbers[codes][said.rows], *said[2:]))
@@ -93,7 +97,7 @@ class _Reader:
         is_closed: bool,
         options: LabelOptions,
     ) -> None:
-        self.table, self.options, self.is_closed = table, options, is_closed
+        self.table, self.header, self.options, self.is_closed = table, header, options, is_closed
         self.classes = list(known)
         self._codes = {class_key(name, options.case_sensitive): at for at, name in enumerate(known)}
         scored = {
@@ -120,9 +124,8 @@ class _Reader:
 
     def _scores(self, frame: pd.DataFrame) -> Guesses:
         cells, classes = frame[self.columns], self._scored
-        scores = cells.apply(pd.to_numeric, errors="coerce").to_numpy(np.float32, na_value=np.nan)
-        is_blank = cells.isin(["", "nan", "NaN", "NA"]).to_numpy(bool)
-        if len(wrong := np.argwhere(~is_blank & ~((scores >= 0) & (scores <= 1.001)))):
+        scores = to_numbers(self.table, self.header, cells, if_missing=None).astype(np.float32)
+        if len(wrong := np.argwhere((scores < 0) | (scores > 1.001))):
             line, cell = frame.index[wrong[0, 0]], cells.iat[tuple(wrong[0])]
             raise InputError(
                 f"{self.table.place(line)}: the score {cell!r} is no probability. Give numbers "

@@ -176,9 +176,16 @@ def import_sheets(folder: Folder, sheets: Sequence[Sheet], options: LabelOptions
     with folder.log.writing() as log:
         log.append(_task_entries(Answers(log), sheets, options))
         known = Answers(log)
+        person = known.spelling_of_people()
         spelled = known.spellings(said.label for sheet in sheets for said in sheet.said)
         sheets = [
-            replace(sheet, said=[said._replace(label=spelled[said.label]) for said in sheet.said])
+            replace(
+                sheet,
+                said=[
+                    Said(said.sample, person(said.annotator), spelled[said.label])
+                    for said in sheet.said
+                ],
+            )
             for sheet in sheets
         ]
         if not options.later_wins:
@@ -202,7 +209,9 @@ def read_classes(classes: Any) -> dict[str, str | None]:
             raise table.missing_columns("the column 'label'", "List the classes under that name.")
         columns = [header.find("label", "class"), header.find("description")]
         cells = table.read(header, [column for column in columns if column is not None])
-        pairs = [(name, "".join(rest)) for name, *rest in cells.to_numpy().tolist() if name]
+        pairs = [
+            (name, "".join(rest)) for name, *rest in cells.to_numpy().tolist() if name.strip("`")
+        ]
     else:
         pairs = [(name, None) for name in np.asarray(list(classes)).tolist()]
     described = {str(name).strip(): str(text) if text else None for name, text in pairs}
