@@ -1,5 +1,6 @@
 """Files that the user named: `Location` handles them, and this checks them and names the faults."""
 
+import errno
 import hashlib
 import os
 import re
@@ -125,6 +126,10 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> No
         with suppress(FileNotFoundError):  # another command has cleared up
             probe.filesystem.rm_file(probe.path)
     except (OSError, NotImplementedError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):  # not the user's fault
+            with suppress(OSError):
+                probe.remove()
+            raise
         reason = getattr(error, "strerror", None) or str(error) or "a read-only kind of URL"
         raise InputError(f"{path}: cannot be written ({reason}). Choose another output.") from error
 
