@@ -41,7 +41,7 @@ def held_job(emsl, tmp_path):
     """A job that waits to open a named pipe, for as long as that is there."""
     (tmp_path / "p.csv").write_text("id,label\n0,a\n1,b\n")
     os.mkfifo("p.csv.run.json")
-    return emsl("submit", "evaluate", "p.csv", "p.csv").out.strip()
+    return emsl("submit", "evaluate", "p.csv", "p.csv", "--none-given").out.strip()
 
 
 def driver_of(client):

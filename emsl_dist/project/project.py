@@ -419,7 +419,10 @@ class Project:
     def _questions(self, rows: Rows, asking: Asking) -> dict[str, Any]:
         answers = self.folder.answers()
         labels = answers.labels(rows.ids, rows.count)
-        closed = rows.rows_of([*answers.drawn, *(sample for sample, _ in answers.skipped)])
+        # Until a finding is named, an answer of none makes no label.
+        answered = () if len(labels.classes) else answers.current
+        skipped = (sample for sample, _ in answers.skipped)
+        closed = rows.rows_of([*answers.drawn, *skipped, *answered])
         chosen, columns = choose(rows.store, labels, asking, self.connect, closed[closed >= 0])
         columns = with_guesses(columns, hinted_guesses(rows, answers, self.connect, chosen))
         how = RANDOM if asking.strategy == "random" else SUGGESTED

@@ -15,7 +15,6 @@ from emsl_dist.estimators.learner import ActiveLearner
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import check_output
-from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_studio import setup_path, write_tasks
 from emsl_dist.io.labels import Labels
@@ -62,9 +61,7 @@ def choose(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Return the rows to ask about, best first, and the columns of their table."""
     if labels.multilabel and not len(labels.classes):
-        # With no finding so far, only the class "No Finding" shows which rows are labelled.
-        codes = np.zeros(len(labels.rows), np.int32)
-        labels = Labels.among(labels.rows, codes, store.n_rows, [NO_FINDING][: len(codes)])
+        labels = Labels.among(np.arange(0), np.arange(0, dtype=np.int32), store.n_rows, [])
     seeds = Seeds(labels.rows, labels.values, len(labels.classes))
     # The same labels give the same suggestions, and more labels draw other candidates.
     seed = asking.seed + int(np.count_nonzero(labels.values != -1))
@@ -144,7 +141,12 @@ def suggest(
     reading = replace(reading, keep_labels=[*reading.keep_labels, *tasks.classes])
     reading = options_for_store(reading, store)
     labels = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, reading)
-    _, columns = choose(store, labels, asking, connect)
+    answered = labels.rows
+    if label_paths and labels.multilabel and not len(labels.classes):
+        # With no finding so far, only the class "No Finding" shows which rows are labelled.
+        as_classes = replace(reading, multilabel=False, earlier=())
+        answered = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, as_classes).rows
+    _, columns = choose(store, labels, asking, connect, np.setdiff1d(answered, labels.rows))
     tasks = Tasks([*labels.classes.tolist(), *tasks.classes], tasks.image_url, find_texts)
     write_questions(output, columns, labels.multilabel, tasks)
 

@@ -161,8 +161,12 @@ class Location:
     def read_arrays(self) -> dict[str, np.ndarray]:
         """The arrays of an .npz file, whose own checksums catch damage."""
         try:
-            with np.load(io.BytesIO(self.read()), allow_pickle=False) as arrays:
-                return dict(arrays)
+            content = self.read()
+            # NumPy parses headers with `ast`, which some CPythons fail to do on two threads at
+            # once (gh-106905).
+            with suppress(SystemError):
+                return _unpack_arrays(content)
+            return _unpack_arrays(content)
         except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
             raise StoreError(f"{self} is missing or damaged ({error}).") from error
 
@@ -201,6 +205,11 @@ def read_ranges(
                 file.seek(start)
                 filled += file.readinto(content.data[filled : filled + stop - start])
     return content[:filled]
+
+
+def _unpack_arrays(content: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
