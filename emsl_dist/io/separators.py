@@ -70,7 +70,8 @@ def _suspects(
     for parts in split.values():
         for place, part in enumerate(parts):
             places.setdefault(part, []).append(place)
-    moving = [n for n, parts in joined.items() if any(len(set(places[p])) > 1 for p in parts)]
+    movers = {part for part, own in places.items() if len(set(own)) > 1}
+    moving = [name for name, parts in joined.items() if not movers.isdisjoint(parts)]
     if sign in (";", ",", " ") and all(part.isdecimal() for part in places):
         is_one_number = rf"\d{{1,3}}({sign}\d{{3}})+|\d+,\d+"
         lists = [name for name in joined if not re.fullmatch(is_one_number, name)]

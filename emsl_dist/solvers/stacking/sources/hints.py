@@ -7,7 +7,7 @@ Each hint meets the prior alone: hints that were fitted together would vouch for
 """
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -45,9 +45,10 @@ class CleanedHints(Source):
     ) -> None:
         self.hints, self.features, self.wide, self.n_classes = hints, features, wide, n_classes
         team, n_hints = wide.team, len(hints.names)
+        self._votes = cache(lambda block: hints.at(block.rows))  # each pass reads them again
 
         def mass(block: Block) -> np.ndarray:
-            return np.bincount(*self._voices(hints.at(block.rows)), n_hints * n_classes)
+            return np.bincount(*self._voices(self._votes(block)), n_hints * n_classes)
 
         self._mass = team.sum(mass).reshape(n_hints, n_classes)
         self.is_voted = np.asarray(self._mass.any(axis=0))
@@ -56,7 +57,7 @@ class CleanedHints(Source):
 
     def tally(self, block: Block) -> Guesses:
         """Return a block's votes, weighted. A class that a hint gives every row counts nothing."""
-        votes = self.hints.at(block.rows).best()
+        votes = self._votes(block).best()
         rarity = 1.001 - self._mass[votes.hints, votes.classes] / self.wide.team.n_rows
         weights = votes.weights * rarity * (self._shares * self.reliability)[votes.hints]
         return votes._replace(weights=weights)
@@ -99,7 +100,7 @@ class CleanedHints(Source):
 
         def add(half: bool, view: BlockArray, weight: float, block: Block) -> None:
             shares = np.full(block.n_rows, weight / 2, np.float32)
-            voted = self.hints.at(block.rows).rows
+            voted = self._votes(block).rows
             shares[voted] = weight * ~in_half(half, block)[voted]
             odds[block] += shares[:, None] * log_evidence(normalise(view[block]))
 
@@ -129,7 +130,7 @@ class CleanedHints(Source):
             return np.array([totals(block, prior, self.n_classes, nodes) for prior in priors])
 
         def sample(block: Block) -> tuple[np.ndarray, ...]:
-            votes = self.hints.at(block.rows)
+            votes = self._votes(block)
             votes = votes.take(is_sampled(block, rates[votes.hints], votes.rows)).best()
             columns, is_listed = _columns(training, block, votes)
             own, logits = (np.arange(len(columns)), columns), odds[block][votes.rows]
@@ -137,7 +138,7 @@ class CleanedHints(Source):
             return votes.hints, votes.weights, (priors * is_listed / shares[:, votes.classes]).T
 
         def join(block: Block) -> np.ndarray:
-            votes, columns = _listed(training, block, self.hints.at(block.rows))
+            votes, columns = _listed(training, block, self._votes(block))
             a = self.reliability[votes.hints]
             gains = np.log1p(a / (1 - a) * votes.weights / shares[best, votes.classes])
             gains = _table(training, block, votes.rows, columns, gains * self._shares[votes.hints])
