@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,13 @@ def test_a_full_disk_leaves_earlier_results_whole(truth, monkeypatch, capsys):
     assert "No space left" in capsys.readouterr().err
     assert read("p.csv").equals(earlier)
     assert run("info g.zarr --verify") == run("predict g.zarr new.csv -o q.csv") == 0
+
+
+def test_a_damaged_temporary_graph_is_built_again(truth):
+    assert run("graph x.csv p.csv.temporary-graph") == 0
+    next(Path("p.csv.temporary-graph").glob("graph-*/rows/c/0/0")).unlink()
+    assert run("run x.csv labels.csv -o p.csv --method lgc") == 0
+    assert not Path("p.csv.temporary-graph").exists()
 
 
 def test_the_demo_prints_its_accuracy():

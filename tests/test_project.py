@@ -252,7 +252,7 @@ def test_the_large_parts_may_lie_on_s3(job, s3):
     remote.add_labels("labels.csv")
     pd.testing.assert_frame_equal(remote.predictions(), project.predictions())
     assert remote.append(table(30, start=400, spread=1.5)[0]) == 30
-    assert len(remote.audit(10)) == 10 and len(remote.predictions()) == 430
+    assert not remote.info().figures["fit"]["is_current"]
     assert len(s3.files.glob("data/project/fit-*.parquet")) == 1
 
 

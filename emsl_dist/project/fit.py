@@ -12,6 +12,7 @@ from distributed import Client
 
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.build import GraphSettings, build_store
+from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.source import Source
 from emsl_dist.io.files import locate
 from emsl_dist.io.label_options import LabelOptions
@@ -172,6 +173,8 @@ def run(
     path, store = store_path or f"{destination.table}.temporary-graph", None
     with suppress(StoreError):
         store = None if overwrite else GraphStore.open(path)
+    if store and not store_path and Graph(store).verify():
+        store = None  # a commit that was sent twice can outlive another run's clearing up
     overwrite = overwrite or not store_path
     if store and store.manifest["fingerprint"] == settings.fingerprint(source):
         logger.info("Using the graph of these features in %s", path)

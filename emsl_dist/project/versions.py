@@ -95,13 +95,15 @@ def labels_in_data(
 
 
 def tidy(folder: Folder) -> None:
-    """Delete the features and columns that no version names. The caller has the turn."""
+    """Delete the blocks, features and columns that no version names. The caller has the turn."""
     manifest = folder.manifest()
     storage, contents = folder.storage(manifest), manifest.contents
     if contents is None or manifest.pending:
         return
     named = {name for part in contents.parts for name in (part.features, part.columns)}
     named |= {origin.copy for origin in contents.origins}
+    with suppress(StoreError, OSError):  # a worker that was frozen may write after the commit
+        GraphStore.open((storage / GRAPH).url).tidy()
     with suppress(OSError):
         for name in sorted(set(storage.names()) - named):
             if _OWN_FILE.fullmatch(name):
