@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in .venv. Set PYTHON to choose the interpreter.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests of a file share their clusters, so each file stays in one process.
 PYTEST := -m pytest -n 2 --dist loadfile
 # What needs no extra, no server and no browser.
