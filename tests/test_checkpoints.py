@@ -9,6 +9,8 @@ import pytest
 from emsl_dist import EMS1L, LGC, StoreError, build_graph
 from emsl_dist.runtime.team import Team
 from emsl_dist.store.checkpoint import Checkpoint
+from emsl_dist.store.disk import locked
+from emsl_dist.store.location import Location
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +81,19 @@ def test_a_checkpoint_of_other_inputs_or_a_damaged_one_is_refused(digits, graph,
     block.write_bytes(block.read_bytes()[:-100])
     with pytest.raises(StoreError, match=r"3\.npz"):
         EMS1L().fit(graph, digits[2], checkpoint=saves)
+
+
+@pytest.mark.timeout(30)
+def test_a_frozen_writer_holds_up_no_save(tmp_path):
+    checkpoint = Checkpoint(Location.of(tmp_path), "job")
+
+    def save():
+        name = checkpoint.new_save()
+        checkpoint.write_block(name, 0, {"x": np.zeros(1)})
+        checkpoint.commit(name, "flow", {})
+
+    with locked(tmp_path / "checkpoint.json.lock-1"):
+        save()
+    assert not checkpoint.latest() and not list(tmp_path.rglob("*.npz"))
+    save()
+    assert checkpoint.latest()

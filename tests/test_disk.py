@@ -68,11 +68,11 @@ def test_a_power_cut_just_after_any_commit_loses_nothing(tmp_path, monkeypatch):
                 for step in [path, *path.parents][: len(path.relative_to(tmp_path).parts)]:
                     assert (step.parent.stat().st_ino, step.name) in names, step
 
-    def checked_advance(pointer, *args):
+    def checked_advance(pointer, *args, **options):
         if "scratch" in pointer.file.url:
-            return advance(pointer, *args)
+            return advance(pointer, *args, **options)
         check(pointer)
-        advance(pointer, *args)
+        advance(pointer, *args, **options)
         check(pointer)
         commits.append(pointer.file.name)
 

@@ -31,9 +31,9 @@ def race(monkeypatch, *writers):
     """Each writer's result or StoreError, when all come to commit at one moment."""
     barrier, advance = threading.Barrier(len(writers)), Pointer.advance
 
-    def together(*args):
+    def together(*args, **options):
         barrier.wait(60)
-        return advance(*args)
+        return advance(*args, **options)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setattr(Pointer, "advance", together)

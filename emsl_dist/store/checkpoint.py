@@ -65,8 +65,11 @@ class Checkpoint:
             "state": state,
         }
         if save.endswith(f"-{generation}"):
-            with suppress(ConflictError):
-                pointer.advance(json.dumps(manifest, indent=1).encode(), generation)
+            try:
+                with suppress(ConflictError):
+                    pointer.advance(json.dumps(manifest, indent=1).encode(), generation, wait=False)
+            except BlockingIOError:  # a frozen worker may hold the lock, and a fit needs no save
+                remove_own(self.folder / f"{_PREFIX}{save}", _SAVE_FILES)
         entries = [name for name in self.folder.names() if re.fullmatch(f"{_SAVE}|{_LOCK}", name)]
         if now := self._read()[1]:
             named = {_PREFIX + now["save"]}

@@ -54,16 +54,17 @@ class Pointer:
                 "work was not kept. The store is whole. Run again if you still need to."
             )
 
-    def advance(self, content: bytes, generation: int) -> None:
+    def advance(self, content: bytes, generation: int, wait: bool = True) -> None:
         """Compare and replace in one step, or raise ConflictError.
 
+        Without `wait`, BlockingIOError means that another writer is in the middle of that step.
         After any error the pointer may have moved all the same, as when S3's reply is lost and
         another writer builds on this commit. So only `sweep` may delete the folders of `content`.
         """
         try:
             if self.file.is_local:
                 # The lock's name has the count, so `sweep` takes it only once it guards nothing.
-                with locked(f"{self.file.url}.lock-{generation}") as is_held:
+                with locked(f"{self.file.url}.lock-{generation}", wait) as is_held:
                     self._replace(content, is_held)
             elif "s3" in self.file.filesystem.protocol:
                 self._replace_conditionally(content)
