@@ -22,7 +22,7 @@ _BUNDLED = {
 }
 _ARCHIVES = {"usps": "usps.npz", "mnist": "mnist.npz", "pneumonia": "pneumoniamnist.npz"}
 # The stem of a set's files: STEM.features.npy, with STEM.csv.gz or STEM.npz for the classes.
-_TEXTS = ("banking77", "clinc150")
+_TEXTS = ("banking77", "clinc150", "trec", "wordnet")
 _PICTURES = {"cifar10": "cifar10-test", "fashion-embedded": "fashion-test"}
 # Tables of R's mlbench package: the name there, and the column of classes.
 _TABLES = {
