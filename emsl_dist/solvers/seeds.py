@@ -7,6 +7,7 @@ import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.solvers.hints import Hints
+from emsl_dist.solvers.views import View
 
 UNLABELLED = -1
 N_BUCKETS = 32
@@ -24,6 +25,7 @@ class Seeds:
     buckets: np.ndarray | None = None  # of each class
     classes: np.ndarray | None = None  # of each label
     hints: Hints | None = None  # with these there may be no labels, and classes that have none
+    views: tuple[View, ...] = ()  # of the rows, beside the graph's features
 
     @classmethod
     def from_codes(cls, y: np.ndarray, n_classes: int, groups: np.ndarray | None = None) -> Self:
@@ -62,13 +64,13 @@ class Seeds:
         return counts.mean() / counts[self.own_classes]
 
     def in_buckets(self, buckets: np.ndarray) -> Self:
-        return type(self)(
-            self.rows, buckets[self.values], N_BUCKETS, self.groups, buckets, self.values
-        )
+        folded = self.rows, buckets[self.values], N_BUCKETS, self.groups, buckets, self.values
+        return type(self)(*folded, views=self.views)
 
     def unfolded(self) -> Self:
         """Undo `in_buckets`."""
-        return type(self)(self.rows, self.own_classes, self.n_own_classes, self.groups)
+        unfolded = self.rows, self.own_classes, self.n_own_classes, self.groups
+        return type(self)(*unfolded, views=self.views)
 
     def subset(self, chosen: np.ndarray) -> Self:
         classes = None if self.classes is None else self.classes[chosen]
