@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, fingerprint_images
-from emsl_dist.embedding.vision.images import holds_images
+from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import file_name, filesystem, is_folder, open_input
 from emsl_dist.io.parquet_folders import files_below
@@ -49,11 +49,9 @@ def check_exists(paths: Sequence[str]) -> None:
 
 def kind_of(paths: list[str], setup: Setup) -> str:
     """Return whether the data is texts, images or features, or refuse if that is in doubt."""
-    if setup.get("text_columns") and setup.get("feature_columns"):
-        raise InputError("Give --text-column or --feature-columns: a project uses one of the two.")
     if setup.get("text_columns"):
         kind = TEXTS
-    elif setup.feature_options():
+    elif setup.feature_options() and not _has_images_beside(paths, setup):
         kind = FEATURES
     elif holds_images(paths, setup.get("key")):
         # Other commands take such an array for its pixels, and a model makes it one of images.
@@ -70,6 +68,14 @@ def kind_of(paths: list[str], setup: Setup) -> str:
             "texts, name their column with --text-column."
         )
     return kind
+
+
+def _has_images_beside(paths: list[str], setup: Setup) -> bool:
+    """Whether it is a table of images, whose --feature-columns are then a view of their own."""
+    if not (image_table(paths) and holds_images(paths, setup.get("key"))):
+        return False
+    vectors = describe_table(paths[0], setup.get("id_column")).vector_columns
+    return bool(setup.embedder_options()) or not vectors
 
 
 def _kind_of_table(path: str, setup: Setup) -> str:

@@ -16,8 +16,10 @@ from emsl_dist.embedding.vision.images import image_table
 from emsl_dist.errors import InputError
 from emsl_dist.graph.reading import open_source
 from emsl_dist.graph.source import Source
+from emsl_dist.io.features.columns import Request, named_columns
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.rows import describe_table, is_table, read_rows
+from emsl_dist.io.tables import Header
 from emsl_dist.project.columns import write_columns
 from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Contents, Setup
 from emsl_dist.store.graph_store import GraphStore
@@ -44,8 +46,31 @@ def new_contents(kind: str, setup: Setup, paths: list[str]) -> Contents:
     options = setup.embedder_options() | {"id_column": id_column}
     if kind == TEXTS and found:
         options["text_columns"] = found.text_columns
+    if kind != FEATURES and found:
+        side_columns(setup, found.names, found.id_column, options.get("text_columns", ()), paths[0])
     embedder = None if kind == FEATURES else Embedder(kind, **options)
     return Contents(kind, setup, embedder, found.id_column if found else None)
+
+
+def side_columns(
+    setup: Setup,
+    names: Sequence[str],
+    id_column: str | None,
+    text_columns: Sequence[str],
+    path: str = "The project's data",
+) -> list[str]:
+    """Return which of the columns beside a text or an image `--feature-columns` names."""
+    if not setup.get("feature_columns"):
+        return []
+    header = Header(0, list(names))
+    taken = {header.find(name) for name in (*filter(None, [id_column]), *text_columns)}
+    usable = [at for at in range(len(names)) if at not in taken]
+    request = Request(columns=setup.get("feature_columns"), excluded=_no_features(setup))
+    return [names[at] for at in named_columns(path, header, usable, request)]
+
+
+def _no_features(setup: Setup) -> tuple[str, ...]:
+    return (setup.get("label_column") or "label", *filter(None, [setup.get("group_column")]))
 
 
 def read_batch(

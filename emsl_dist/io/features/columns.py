@@ -2,13 +2,14 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.samples import Ids, ids_in_doubt, wants_row_numbers
-from emsl_dist.io.tables import ID_NAMES, LABEL_NAMES, TEXT_NAMES, Column, Header, some
+from emsl_dist.io.tables import GROUP_NAMES, ID_NAMES, LABEL_NAMES, TEXT_NAMES, Column, Header, some
+from emsl_dist.io.tables.header import name_key
 
 EMBED_FIRST = "Texts and images become features through `emsl embed`."
 EDGES = (
@@ -22,6 +23,7 @@ _ENDS_OF_EDGES = (
     *(("node a", "node b"), ("id 1", "id 2"), ("citing", "cited"), ("head", "tail")),
 )
 _OPTION = "--feature-columns (in Python, build_graph's feature_columns)"
+_NO_FEATURES = (*LABEL_NAMES, *GROUP_NAMES, "annotator")
 # A vector this short may be a box or a place, and no embedding.
 _SHORT_VECTOR = 4
 logger = logging.getLogger("emsl_dist")
@@ -55,6 +57,7 @@ class Request:
     columns: Sequence[str] = ()
     allow_missing: bool = False
     precedent: Precedent = Precedent()
+    excluded: Sequence[str] = ()  # the job's own columns of labels and groups
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,33 @@ def find_ids(
     if index_at is not None:
         logger.info("%s has no column named id: the ids are its index.", path)
     return index_at
+
+
+def named_columns(
+    path: PathLike, header: Header, usable: Collection[int], request: Request
+) -> list[int]:
+    """Return the columns that `request.columns` names. No pattern matches labels or groups."""
+    entries = [part for entry in request.columns for part in (entry, *entry.split(","))]
+    by_name = {header.find(entry) for entry in entries}
+    if clashes := sorted(by_name & _all_named(header, request.excluded)):
+        raise InputError(
+            f"{path}: {header.names[clashes[0]]!r} holds labels or groups, and cannot be a feature "
+            f"too. Take it out of {_OPTION}."
+        )
+    reserved = _reserved(header, request) - by_name
+    return header.choose(
+        request.columns, [at for at in usable if at not in reserved], path, _OPTION
+    )
+
+
+def _reserved(header: Header, request: Request) -> set[int]:
+    """A label among the features would leak the answer into the graph."""
+    return _all_named(header, [*_NO_FEATURES, *request.excluded])
+
+
+def _all_named(header: Header, names: Sequence[str]) -> set[int]:
+    keys = set(map(name_key, names))
+    return {at for at, name in enumerate(header.names) if name_key(name) in keys}
 
 
 def _refuse_edges(

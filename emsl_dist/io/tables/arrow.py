@@ -99,7 +99,7 @@ class FrameTable(ArrowTable):
     def _values(self, rows: pd.DataFrame, column: int) -> pa.Array:
         level = column - rows.shape[1]
         cells = rows.iloc[:, column] if level < 0 else rows.index.get_level_values(level)
-        return _named(_to_arrow(pd.Series(cells)), self._classes.get(self.names[column]))
+        return _named(to_arrow(pd.Series(cells)), self._classes.get(self.names[column]))
 
     def _parts(self) -> Iterator[pd.DataFrame]:
         if isinstance(self.frame, pd.DataFrame):
@@ -159,7 +159,7 @@ def _named(codes: pa.Array, names: list[str] | None) -> pa.Array:
     return pa.array(names).take(pc.if_else(pc.less(codes, 0), None, codes).cast(pa.int64()))
 
 
-def _to_arrow(cells: pd.Series) -> pa.Array:
+def to_arrow(cells: pd.Series) -> pa.Array:
     """Values of mixed kinds become text. Pictures and other objects become empty binary cells."""
     if isinstance(cells.dtype, pd.SparseDtype):
         cells = cells.sparse.to_dense()
