@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from emsl_dist.checking.review.doubts import label_cell
 from emsl_dist.io.answers import cell_text
-from emsl_dist.project.answers import ANSWER, label_in
+from emsl_dist.project.answers import ANSWER, Answers, label_in
+from emsl_dist.project.class_changes import step_of
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry
@@ -40,12 +41,15 @@ def label_columns(rows: Rows, connect: Connect | None = None) -> dict[str, Any]:
 
 
 def history_columns(folder: Folder) -> dict[str, Any]:
-    """Return every answer in the log. One with no label is a withdrawal."""
+    """Return every answer in the log as it was given. One with no label is a withdrawal.
+
+    `undone` marks those that were taken back on the page.
+    """
     with folder.log.reading() as log:
-        entries = list(log.entries(ANSWER))
-    return _columns(
-        entries, folder.answers().classes, ("annotator", "how", "time", "login", "source")
-    )
+        entries, answers = list(log.entries(ANSWER)), Answers(log)
+    columns = _columns(entries, answers.classes, (*_FIELDS, "login", "source"))
+    undone = [step_of(entry) in answers.undone for entry in entries]
+    return columns | {"undone": pa.array(undone, pa.bool_())}
 
 
 def _columns(entries: list[Entry], classes: list[str], fields: tuple[str, ...]) -> dict[str, Any]:

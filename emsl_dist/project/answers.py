@@ -14,6 +14,7 @@ from emsl_dist.io.findings import Findings
 from emsl_dist.io.ids import find_exact_rows, find_rows
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.votes import OVERRULED, OVERRULING, VOTE
+from emsl_dist.project.class_changes import UNDO, ClassChanges, step_of, undone_steps
 from emsl_dist.project.log import Entry, Transaction
 
 Label: TypeAlias = str | Findings
@@ -24,6 +25,7 @@ CLASS, TASK, GROUPS = "class", "task", "groups"
 FIT, AUDIT, CERTIFICATE, REVIEW = "fit", "audit", "certificate", "review"
 # How a question was chosen.
 GIVEN, SUGGESTED, RANDOM, DOUBTED, NOVEL = "given", "suggested", "random", "doubted", "novel"
+SEARCHED, GRID, SECOND, SETTLED = "searched", "grid", "second", "settled"
 
 
 def answer_entry(
@@ -56,7 +58,10 @@ def overrules(entry: Entry | None) -> bool:
 
 def label_in(entry: Entry) -> Label | None:
     findings = (entry.details or {}).get("findings")
-    return entry.label if findings is None else Findings.from_json(json.dumps(findings))
+    if findings is None:
+        return entry.label
+    present, unknown, absent, rest_absent = findings
+    return Findings(tuple(present), tuple(unknown), tuple(absent), rest_absent)
 
 
 def rows_of(samples: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
@@ -67,6 +72,8 @@ def rows_of(samples: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
 class Answers:
     """The log as it stood at one moment. Samples go by id, since rows may change.
 
+    What was undone is left out, and every class goes by its present name.
+
     Attributes
     ----------
     last : the number of the log's last entry.
@@ -75,10 +82,14 @@ class Answers:
     asked : for each sample that a table has asked about, the entry of the latest such table.
     task : `multilabel` and `case_sensitive`, if the user or a table has settled them.
     fit, audit : the entries of the latest fit, and of its audit if it has one.
+    changes : the renamings, mergers and removals of classes.
+    undone : the page's steps that were undone.
     """
 
     def __init__(self, log: Transaction) -> None:
         self.last = log.last_number()
+        self.changes, self.undone = ClassChanges(log), undone_steps(log.entries(UNDO))
+        self._labels_now = cache(self.changes.label_now)
         self.votes: dict[str, dict[str | None, Entry]] = {}
         self._overruled: dict[str, dict[str | None, Entry]] = {}
         self._names: dict[str, None] = {}
@@ -91,15 +102,15 @@ class Answers:
             fit = next(log.entries(FIT, after=audit.details["fit"] - 1))
             self._seen_by_audited = fit.details["last_entry"]
         self._before_audit: dict[str, list[tuple[Entry, int]]] = {}
-        for entry in log.entries(ANSWER):
-            self._take(entry)
-        self.descriptions = {str(e.label): e.details["description"] for e in log.entries(CLASS)}
+        for entry in self._standing(log.entries(ANSWER)):
+            self._take(self.updated(entry))
+        self.descriptions = self._describe(self._standing(log.entries(CLASS)))
         self.task = {name: value for e in log.entries(TASK) for name, value in e.details.items()}
         self.multilabel = bool(self.task.get("multilabel"))
         self.case_sensitive = bool(self.task.get("case_sensitive"))
         self.memberships = {k: v for e in log.entries(GROUPS) for k, v in e.details.items()}
         self.asked = {name: e for e in log.entries(QUESTIONS, AUDIT) for name in e.details["ids"]}
-        skips = {(e.sample, e.how): e.details["skipped"] for e in log.entries(SKIP)}
+        skips = {(e.sample, e.how): e.details["skipped"] for e in self._standing(log.entries(SKIP))}
         self.skipped = {(str(name), str(how)) for (name, how), stands in skips.items() if stands}
 
     @property
@@ -125,6 +136,20 @@ class Answers:
         """The samples on which annotators differ."""
         votes = self.votes.items()
         return [sample for sample, cast in votes if len({v.label for v in cast.values()}) > 1]
+
+    def updated(self, entry: Entry) -> Entry:
+        """Return an answer with today's classes. One for a removed class becomes a withdrawal."""
+        if entry.label is None or entry.number > self.changes.last:
+            return entry
+        label = self._labels_now(label_in(entry), self.changes.just_before(entry.number))
+        details = {k: v for k, v in (entry.details or {}).items() if k != "findings"}
+        if isinstance(label, Findings):
+            return entry._replace(label=label.cell(()), details=details | {"findings": label})
+        return entry._replace(label=label, details=details or None)
+
+    def renamed_since(self, number: int) -> dict[str, str | None]:
+        """Return today's name, or None, for each class that has changed after the log's entry."""
+        return self.changes.renamed_since(number)
 
     def is_fresh(self, entry: Entry) -> bool:
         """Return False for a vote on an audited sample, if the audited fit has seen it."""
@@ -174,8 +199,9 @@ class Answers:
         return labels_of(answers, n_samples, self.multilabel, self.classes, self.case_sensitive)
 
     def spellings(self, labels: Iterable[Label]) -> dict[Label, Label]:
-        """Return each label as the project spells its classes."""
-        known = {class_key(name, self.case_sensitive): name for name in reversed(self.classes)}
+        """Return each label as the project spells its classes. A former name gives the new one."""
+        current = self.changes.successors(self.classes) | {n: n for n in reversed(self.classes)}
+        known = {class_key(name, self.case_sensitive): now for name, now in current.items()}
         labels = list(dict.fromkeys(labels))
         names = {
             name: known.setdefault(class_key(name, self.case_sensitive), name)
@@ -189,6 +215,19 @@ class Answers:
         names = {name for votes in self.votes.values() for name in votes if name}
         known = {class_key(name): name for name in sorted(names)}
         return cache(lambda name: name and known.setdefault(class_key(name), name))
+
+    def _standing(self, entries: Iterable[Entry]) -> Iterable[Entry]:
+        return (e for e in entries if step_of(e) not in self.undone) if self.undone else entries
+
+    def _describe(self, declarations: Iterable[Entry]) -> dict[str, str | None]:
+        """A class that was merged into another lends its description only if that has none."""
+        descriptions: dict[str, str | None] = {}
+        for entry in declarations:
+            name = self.changes.name_now(str(entry.label), entry.number)
+            is_merged = self.changes.is_merged(str(entry.label), entry.number)
+            if name is not None and not (is_merged and descriptions.get(name)):
+                descriptions[name] = entry.details["description"]
+        return descriptions
 
     def _take(self, entry: Entry) -> None:
         sample = str(entry.sample)

@@ -20,6 +20,7 @@ from emsl_dist.io.ids import to_arrow
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import rows_of
+from emsl_dist.project.class_changes import ClassChanges
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hint_tables import ABSTAINS, HintTable, read_hint_table
 from emsl_dist.project.importing import options_for_project, source_name
@@ -36,6 +37,13 @@ class Layer:
 
     entry: Entry
     standing: list[str]
+    classes: list[str | None]  # those that its numbers count, by today's names; None if removed
+
+    @property
+    def identity(self) -> list[Any]:
+        """What a fit that saw this import must find unchanged, as JSON."""
+        is_renamed = self.classes != self.entry.details["classes"]
+        return [self.file, self.standing, *[self.classes] * is_renamed]
 
     @property
     def file(self) -> str:
@@ -59,13 +67,14 @@ def layers_of(folder: Folder) -> list[Layer]:
     A file that is imported again replaces all that it said before.
     """
     with folder.log.reading() as log:
-        entries = list(log.entries(HINTS))
+        entries, changes = list(log.entries(HINTS)), ClassChanges(log)
     layers, sources, replaced = [], set(), set[str]()
     for entry in reversed(entries):
         standing = [name for name in entry.details["names"] if name not in replaced]
         origin = entry.source, entry.annotator, entry.details["column"]
         if standing and origin not in sources:
-            layers.append(Layer(entry, standing))
+            classes = [changes.name_now(name, entry.number) for name in entry.details["classes"]]
+            layers.append(Layer(entry, standing, classes))
         if entry.source:
             sources.add(origin)
         if entry.details["replaces"]:
@@ -78,7 +87,7 @@ def names_in(layers: Sequence[Layer]) -> list[str]:
 
 
 def classes_in(layers: Sequence[Layer]) -> list[str]:
-    return list(dict.fromkeys(name for layer in layers for name in layer.entry.details["classes"]))
+    return list(dict.fromkeys(name for layer in layers for name in layer.classes if name))
 
 
 def import_hints(
@@ -132,7 +141,7 @@ def read_guesses(
         details, said = layer.entry.details, _read(rows, layer)
         own = [name if name in layer.standing else None for name in details["names"]]
         hints = names.get_indexer(own)[said.hints]
-        codes = keys.get_indexer([class_key(name, case_sensitive) for name in details["classes"]])
+        codes = keys.get_indexer([class_key(name or "", case_sensitive) for name in layer.classes])
         codes = np.append(codes, ABSTAINS)[said.classes]
         is_kept = (said.rows >= 0) & (hints >= 0)
         if any(set(layer.standing) & set(other.standing) for other in layers if other is not layer):

@@ -31,6 +31,7 @@ from emsl_dist.project.answers import (
     label_in,
     overrules,
 )
+from emsl_dist.project.class_changes import step_of
 from emsl_dist.project.columns import joined
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry, Transaction
@@ -166,7 +167,7 @@ def options_for_project(known: Answers, options: LabelOptions) -> LabelOptions:
         multilabel=chosen,
         case_sensitive=options.case_sensitive or known.case_sensitive,
         earlier=[(known.classes, known.multilabel)] if known.votes else (),
-        keep_labels=[*options.keep_labels, *known.classes],
+        keep_labels=[*options.keep_labels, *known.classes, *known.changes.successors(())],
     )
 
 
@@ -228,10 +229,12 @@ def declare(folder: Folder, classes: Mapping[str, str | None], multilabel: bool 
         has_case = len(set(map(class_key, classes))) < len(classes)
         options = LabelOptions(multilabel=multilabel, case_sensitive=has_case)
         log.append(_task_entries(known, [], options_for_project(known, options)))
+        # The same list again undoes no renaming, removal or description from the page.
+        listed = {e.label: e.details for e in log.entries(CLASS) if not step_of(e)}
         log.append(
             Entry(CLASS, label=name, details={"description": text})
             for name, text in classes.items()
-            if known.descriptions.get(name, "") != text
+            if listed.get(name) != {"description": text}
         )
 
 
@@ -263,6 +266,15 @@ def _check_agreement(sheets: Sequence[Sheet]) -> None:
                 )
 
 
+def _says(known: Answers, entry: Entry, label: Label) -> bool:
+    """Whether an earlier answer gave this label, though its classes may have changed since."""
+    then = label_in(entry)
+    if then is None or then == label or entry.number > known.changes.last:
+        return then == label
+    renamed = {old: new for old, new in known.renamed_since(entry.number).items() if new}
+    return label == (then.renamed(renamed) if isinstance(then, Findings) else renamed.get(then))
+
+
 def _entries(
     log: Transaction, known: Answers, sheet: Sheet, later_wins: bool, counts: Imported
 ) -> list[Entry]:
@@ -291,7 +303,7 @@ def _entries(
             before = votes.get(annotator)
             adds_weight = overrules(entry) and not all((sample, name) in listed for name in votes)
             adds_weight |= bool(before and not known.is_fresh(before))
-        is_known = before and label_in(before) == label and not adds_weight
+        is_known = before and _says(known, before, label) and not adds_weight
         if is_copy or (is_known and sample not in cleared):
             counts.n_known += 1
             continue
