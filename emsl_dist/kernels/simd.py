@@ -7,12 +7,12 @@ maps them to whatever the processor has. numba's cache does not notice edits to 
 
 import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, typeof, types
 from numba.core import cgutils
 from numba.core.cgutils import pack_array, unpack_tuple
 from numba.extending import models, overload, register_model
@@ -33,9 +33,19 @@ def padded_width(n_columns: int) -> int:
     return 1 << (n_columns - 1).bit_length() if n_columns <= 16 else -(-n_columns // 16) * 16
 
 
+class _Token(np.ndarray):
+    """numba works out a string array's type in Python on every call, unless it is told."""
+
+    _numba_type_: types.Type
+
+
+@cache
 def count_token(count: int) -> np.ndarray:
-    """A value whose type carries the count, so that numba compiles once for each."""
-    return np.empty(0, dtype=f"S{count}")
+    """Return a value whose type carries the count, so that numba compiles once for each."""
+    plain = np.empty(0, dtype=f"S{count}")
+    token = plain.view(_Token)
+    token._numba_type_ = typeof(plain)
+    return token
 
 
 def lanes_of(field: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import logging
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -25,6 +26,10 @@ T = TypeVar("T")
 _MOST_RECOVERIES = 12
 _VALUES_PER_CHUNK = 2**21
 logger = logging.getLogger("emsl_dist")
+# Makes an executor from a store and its columns. `emsl bench` puts simulated workers here.
+executor_factory: ContextVar[Callable[[GraphStore, int], Any] | None] = ContextVar(
+    "executor_factory", default=None
+)
 
 
 class Session:
@@ -42,7 +47,8 @@ class Session:
         self.n_columns = n_columns
         self.restore: Program | None = None
         self.recoveries = 0
-        client = resolve_client(client)
+        self._factory = executor_factory.get()
+        client = None if self._factory else resolve_client(client)
         self._roster = Roster(client) if client else None
         self._executor: ThreadExecutor | ClusterExecutor | None = None
         self._release: Callable[[], Any] = lambda: None
@@ -136,7 +142,7 @@ class Session:
         executor = self._executor = (
             ClusterExecutor(self.store, self.n_columns, self._roster)
             if self._roster
-            else ThreadExecutor(self.store, self.n_columns)
+            else (self._factory or ThreadExecutor)(self.store, self.n_columns)
         )
         self._release = weakref.finalize(self, executor.close)
         executor.load()

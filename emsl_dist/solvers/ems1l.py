@@ -1,5 +1,6 @@
 """Classification by the 1-Laplacian flow, under the label constraints of equation (13)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -40,45 +41,82 @@ def label_bounds(seeds: Seeds, epsilon: float, block: Block) -> Bounds:
 
 
 def classify(team: Team, seeds: Seeds, settings: EMS1LSettings, saver: Saver) -> Outcome:
-    reached = reached_from(team, seeds.rows)
-    start, u, report = _flow_from_start(team, seeds, reached, settings, saver)
-    if not settings.blend:
-        # The paper's soft labels: the positive parts of u, normalised.
-        return replace(publish(team, seeds, u.__getitem__, reached, report), raw=u)
-    if report.n_iter:
-        report.note = _describe(blend(team, seeds, start, u, reached))
-    return publish(team, seeds, lambda block: probabilities(start[block]), reached, report)
-
-
-def _flow_from_start(
-    team: Team, seeds: Seeds, reached: BlockArray, settings: EMS1LSettings, saver: Saver
-) -> tuple[BlockArray, Field, Report]:
-    """The start's scores, and where the flow ends."""
-    n_classes = seeds.n_classes
-    start, u, dual = BlockArray(), Field(n_classes), EdgeField(n_classes)
-
-    def begin(block: Block) -> None:
-        indicator = np.full((block.n_rows, n_classes), -1 / n_classes, np.float32)
-        indicator[np.arange(block.n_rows), winners(start[block], seeds, block)] += 1
-        u[block] = indicator * (block.degree * start[block].any(axis=1))[:, None]
+    cut = Cut(team, seeds, settings)
 
     def save() -> None:
-        saver.offer("flow", vars(report), start=start, u=u, dual=dual)
+        saver.offer("flow", vars(cut.report), **cut.arrays)
 
-    if saved := saver.restore("flow", start=start, u=u, dual=dual):
-        report = Report(**saved)
+    if saved := saver.restore("flow", **cut.arrays):
+        cut.report = Report(**saved)
     else:
-        given = None if settings.class_prior is None else np.array(settings.class_prior)
-        start, shares, converged = find_start(team, seeds, reached, given, saver)
-        report = Report("ems1l", class_prior=shares.tolist())
-        report.tell_stop("start", converged)
-        team.each(begin)
-        centre(team, u)
+        cut.find_start(saver)
+        cut.begin_flow()
         save()
+    cut.flow(save)
+    if not settings.blend:
+        # The paper's soft labels: the positive parts of u, normalised.
+        return replace(publish(team, seeds, cut.u.__getitem__, cut.reached, cut.report), raw=cut.u)
+    cut.blend()
+    return cut.publish()
 
-    solver = PrimalDual(team, u, True, partial(label_bounds, seeds, settings.epsilon), dual=dual)
-    run_flow(solver, _volume_shares(team, seeds, start, reached), settings, report, save)
-    return start, u, report
+
+class Cut:
+    """The stages of EMS-1L, for programs that decide between them whether to go on."""
+
+    def __init__(self, team: Team, seeds: Seeds, settings: EMS1LSettings) -> None:
+        self.team, self.seeds, self.settings = team, seeds, settings
+        self.reached = reached_from(team, seeds.rows)
+        self.start = BlockArray()
+        self.u, self.dual = Field(seeds.n_classes), EdgeField(seeds.n_classes)
+        self.report = Report("ems1l")
+
+    @property
+    def arrays(self) -> dict[str, BlockArray]:
+        """What a checkpoint of the flow holds."""
+        return {"start": self.start, "u": self.u, "dual": self.dual}
+
+    def find_start(self, saver: Saver) -> None:
+        prior = self.settings.class_prior
+        given = None if prior is None else np.array(prior)
+        self.start, shares, converged = find_start(
+            self.team, self.seeds, self.reached, given, saver
+        )
+        self.report.class_prior = shares.tolist()
+        self.report.tell_stop("start", converged)
+
+    def begin_flow(self) -> None:
+        """Set u to the start's classes."""
+        seeds, start = self.seeds, self.start
+
+        def begin(block: Block) -> None:
+            indicator = np.full((block.n_rows, seeds.n_classes), -1 / seeds.n_classes, np.float32)
+            indicator[np.arange(block.n_rows), winners(start[block], seeds, block)] += 1
+            self.u[block] = indicator * (block.degree * start[block].any(axis=1))[:, None]
+
+        self.team.each(begin)
+        centre(self.team, self.u)
+
+    def flow(self, after_step: Callable[[], None]) -> None:
+        team, seeds, settings = self.team, self.seeds, self.settings
+        bounds = partial(label_bounds, seeds, settings.epsilon)
+        solver = PrimalDual(team, self.u, True, bounds, dual=self.dual)
+        shares = _volume_shares(team, seeds, self.start, self.reached)
+        run_flow(solver, shares, settings, self.report, after_step)
+
+    def blend(self) -> None:
+        """Mix the flow's classes into `start`."""
+        if self.report.n_iter:
+            part = blend(self.team, self.seeds, self.start, self.u, self.reached)
+            self.report.note = _describe(part)
+
+    def publish(self) -> Outcome:
+        """Return the outcome of `start` as it stands."""
+        chances = partial(_probabilities, self.start)
+        return publish(self.team, self.seeds, chances, self.reached, self.report)
+
+
+def _probabilities(scores: BlockArray, block: Block) -> np.ndarray:
+    return probabilities(scores[block])
 
 
 def _volume_shares(team: Team, seeds: Seeds, start: BlockArray, reached: BlockArray) -> np.ndarray:

@@ -48,6 +48,8 @@ class Report:
     n_rejected: int = 0  # novel rows that were given no label
     shortlisted: bool = False  # whether each row has scores for only its best few classes
     hints: list[dict[str, Any]] = field(default_factory=list)  # coverage and accuracy of each
+    views: list[dict[str, Any]] = field(default_factory=list)  # what each further view adds
+    refitted: bool = False  # whether it went on from an earlier fit
     held_out: HeldOut | None = field(default=None, repr=False)
     model: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # for new samples
 
