@@ -137,8 +137,11 @@ def test_a_damaged_temporary_graph_is_built_again(truth):
     assert not Path("p.csv.temporary-graph").exists()
 
 
-def test_the_demo_prints_its_accuracy():
+def test_the_demo_goes_from_pictures_to_a_checked_table():
     printed = emsl("demo", env=os.environ).stdout
+    assert (
+        int(re.search(r"([\d,]+) of 1,797 rows are accepted", printed)[1].replace(",", "")) > 1500
+    )
     assert float(re.search(r"accuracy ([\d.]+)%", printed)[1]) > 95
 
 

@@ -1,40 +1,55 @@
-"""`emsl demo`: the whole job on scikit-learn's Digits."""
+"""`emsl demo` and `emsl practice`: try the product with no data of your own."""
 
 import argparse
-import tempfile
+import logging
 
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster
 
-_LABELS_PER_CLASS = 5
+logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("demo", help="label 1,797 digits from 50, on two workers")
-    add_cluster_options(parser)
-    parser.set_defaults(handler=_demo)
+    demo = commands.add_parser(
+        "demo",
+        help="go from 1,797 pictures of digits to a checked table, on two workers",
+        description="Run a whole job on pictures of digits, in a temporary folder. With "
+        "--scheduler, only label them in memory, so that the cluster needs no shared folder.",
+    )
+    add_cluster_options(demo)
+    demo.set_defaults(handler=_demo)
+
+    practice = commands.add_parser(
+        "practice",
+        help="write a small data set to follow the guides with",
+        description="Write a practice set into the current folder, with its true classes in "
+        "truth.csv. The tickets and the customers are generated, and the votes and the LLM's "
+        "guesses are simulated. The digits are scikit-learn's.",
+    )
+    what = practice.add_mutually_exclusive_group(required=True)
+    what.add_argument("--set", choices=("tickets", "digits", "customers"), help="the set to write")
+    what.add_argument(
+        "--answer",
+        metavar="TABLE",
+        help="fill in the empty labels of a .csv table of questions from truth.csv, in your place",
+    )
+    practice.set_defaults(handler=_practice)
 
 
 def _demo(args: argparse.Namespace) -> None:
-    import numpy as np
-    from sklearn.datasets import load_digits
-
-    from emsl_dist.estimators.ems1l import EMS1L
-    from emsl_dist.steps.build import build_graph
-
-    X, truth = load_digits(return_X_y=True)
-    rng = np.random.default_rng(0)
-    y = np.full(len(truth), -1)
-    for digit in range(10):
-        y[rng.choice(np.flatnonzero(truth == digit), _LABELS_PER_CLASS, replace=False)] = digit
+    from emsl_dist.practice.demo import whole_job, without_files
 
     if not args.scheduler:
         args.workers = args.workers or 2
-    with tempfile.TemporaryDirectory() as folder, cluster(args) as client:
-        # Someone else's cluster cannot see this machine's folders.
-        graph = build_graph(X, None if args.scheduler else f"{folder}/digits.zarr", client=client)
-        guess = EMS1L(client=client).fit(graph, y).transduction_
-    unlabelled = y == -1
-    print(
-        f"Digits: {np.sum(~unlabelled)} labels given, {np.sum(unlabelled):,} inferred, "
-        f"accuracy {np.mean(guess[unlabelled] == truth[unlabelled]):.1%}"
-    )
+    with cluster(args) as client:
+        logger.setLevel(logging.WARNING)  # the demo tells its own story; `main` restores the level
+        for line in (without_files if args.scheduler else whole_job)(client):
+            print(line, flush=True)
+
+
+def _practice(args: argparse.Namespace) -> None:
+    from emsl_dist.practice.files import answer_file, write_set
+
+    if args.answer:
+        logger.info("Answered the %d rows of %s", answer_file(args.answer), args.answer)
+    else:
+        logger.info("Wrote %s", ", ".join(write_set(args.set, ".")))

@@ -32,7 +32,10 @@ COMMAND_MODULES = (
     "bench",
     "jobs",
 )
-_READ_NO_TABLE = ("demo", "labels", "export", "info", "bench", "submit", "status", "cancel")
+_READ_NO_TABLE = (
+    *("demo", "practice", "labels", "export", "info"),
+    *("bench", "submit", "status", "cancel"),
+)
 
 logger = logging.getLogger("emsl_dist")
 

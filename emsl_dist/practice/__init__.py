@@ -1,0 +1,1 @@
+"""Small data sets with known classes, for the demo and for following the guides."""
