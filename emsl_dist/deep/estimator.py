@@ -33,23 +33,48 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    network : "small", "cnn13", a torch module that maps (n, C, H, W) floats to features, or
-        "package.module:factory". A module is copied, and the linear head is added to the copy.
-    recipe : how to train; None means `Recipe()`.
-    device : a torch device's name; None means a CUDA GPU if there is one.
-    checkpoint : a file or URL in which `fit` keeps its progress, and from which it resumes.
-    scratch : a folder or URL that every worker can reach, to hold a graph during its round. With
-        None, this process builds the graphs and the workers only solve.
-    client : where graphs are solved; None means the current Dask client, or threads.
-    random_state : the seed of the weights, the batches, the augmentation and the graphs.
+    network : {"small", "cnn13"}, "package.module:factory" or torch.nn.Module, default="small"
+        The encoder, which maps floats of shape (n, C, H, W) to features. A module is copied, and
+        the linear head is added to the copy.
+    recipe : Recipe, optional
+        How to train. The default is `Recipe()`.
+    device : str, optional
+        The name of a torch device. The default is a CUDA GPU if there is one.
+    checkpoint : path or URL, optional
+        A file in which `fit` keeps its progress, and from which it resumes.
+    scratch : path or URL, optional
+        A folder that every worker can reach, to hold a graph during its round. Without it, this
+        process builds the graphs and the workers only solve.
+    client : distributed.Client, optional
+        Where graphs are solved. By default it is the current Dask client, or else threads.
+    random_state : int, default=0
+        The seed of the weights, the batches, the augmentation and the graphs.
 
     Attributes
     ----------
-    classes_ : the classes, sorted.
-    transduction_, label_distributions_ : the trained network's classes and probabilities for the
-        images given to `fit`. A labelled image keeps its label.
-    pseudo_labels_ : the last round's index into `classes_` for each image, or -1.
-    network_ : the trained `ImageClassifier`, in evaluation mode.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, sorted.
+    transduction_ : ndarray of shape (n_images,)
+        The trained network's class for each image given to `fit`. A labelled one keeps its label.
+    label_distributions_ : ndarray of shape (n_images, n_classes)
+        The probabilities behind `transduction_`.
+    pseudo_labels_ : ndarray of shape (n_images,)
+        The last round's index into `classes_` for each image, or -1.
+    network_ : torch.nn.Module
+        The trained classifier, in evaluation mode.
+
+    Examples
+    --------
+    Ten steps only show the calls. Real training takes thousands.
+
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_digits
+    >>> from emsl_dist.deep import DeepEMS1L, Recipe
+    >>> images = np.uint8(load_digits().images[:100] * 15)
+    >>> y = np.where(np.arange(100) < 20, load_digits().target[:100], -1)
+    >>> model = DeepEMS1L(recipe=Recipe(steps=10, rounds=1)).fit(images, y)
+    >>> model.predict_proba(images[:3]).shape
+    (3, 10)
     """
 
     classes_: np.ndarray
@@ -76,7 +101,20 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on images of shape (n, height, width[, channels]). In `y`, -1 is no label."""
+        """Train the network.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, height, width) or (n_images, height, width, channels)
+            The images, labelled or not.
+        y : array-like of shape (n_images,)
+            The class of each image, or -1 for no label.
+
+        Returns
+        -------
+        DeepEMS1L
+            This estimator, trained.
+        """
         recipe, seed = self.recipe or Recipe(), self.random_state
         check_count("random_state", seed, 0, 2**32 - 1)
         pixels = as_pixels(X)
@@ -100,17 +138,45 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Class probabilities for any images, which are resized to the size of training."""
+        """Return the probability of each class for any images.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, height, width) or (n_images, height, width, channels)
+            The images. They are resized to the size of those in training.
+
+        Returns
+        -------
+        ndarray of shape (n_images, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         check_is_fitted(self)
         return probabilities(self.network_, as_pixels(X, self.network_.image_shape))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each image."""
+        """Return the most probable class of each image.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_images, height, width) or (n_images, height, width, channels)
+            The images. They are resized to the size of those in training.
+
+        Returns
+        -------
+        ndarray of shape (n_images,)
+            Entries of `classes_`.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def save(self, folder: PathLike) -> None:
-        """Write the network for `emsl embed --model` and `vision.networks.load_classifier`."""
+        """Write the network for `emsl embed --model` and `vision.networks.load_classifier`.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write the weights, as safetensors, and their description.
+        """
         check_is_fitted(self)
         save_classifier(self.network_, folder)
 

@@ -20,22 +20,40 @@ _DECAY_SHARE = 0.4
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. The defaults suit the small network on a CPU.
+    """How `DeepEMS1L` trains. The defaults suit the small network on a CPU.
 
-    Attributes
+    Parameters
     ----------
-    method : the propagation that makes the pseudo-labels, "ems1l" or "lgc".
-    rounds : how many times the graph is built. With 0, every step trains on the labels alone.
-    steps : optimiser steps in all, however many rounds share them.
-    warmup : the share of the steps that comes before the first round.
-    batch_size : images in a step.
-    labelled_share : the share of a batch that keeps true labels once there are pseudo-labels.
-    learning_rate, weight_decay : those of SGD with Nesterov momentum.
-    augmentation : the strength of the random changes to images; 0 for none.
-    flip : also mirror images left to right. Wrong for digits, text and X-rays.
-    n_neighbors : neighbours of each image in the graph.
-    appearance : let the images' shading and edges join the network's features in the graph.
-    rank_certainty : weigh a pseudo-label by its certainty's rank in its class, not by its value.
+    method : {"ems1l", "lgc"}, default="ems1l"
+        The propagation that makes the pseudo-labels.
+    rounds : int, default=16
+        How many times the graph is built. With 0, every step trains on the labels alone.
+    steps : int, default=12000
+        The optimiser's steps in all, however many rounds share them.
+    warmup : float, default=0.15
+        The share of the steps that comes before the first round.
+    batch_size : int, default=64
+        The images in a step.
+    labelled_share : float, default=0.25
+        The share of a batch that keeps true labels once there are pseudo-labels.
+    learning_rate, weight_decay : float
+        Those of SGD with Nesterov momentum.
+    augmentation : float, default=1.0
+        The strength of the random changes to images, or 0 for none.
+    flip : bool, default=False
+        Also mirror images left to right. That is wrong for digits, text and X-rays.
+    n_neighbors : int, default=10
+        The neighbours of each image in the graph.
+    appearance : bool, default=True
+        Let the images' shading and edges join the network's features in the graph.
+    rank_certainty : bool, default=True
+        Weigh a pseudo-label by the rank of its certainty in its class, and not by its value.
+
+    Examples
+    --------
+    >>> from emsl_dist.deep import Recipe
+    >>> Recipe(steps=2000, flip=True).warmup_steps
+    300
     """
 
     method: str = "ems1l"

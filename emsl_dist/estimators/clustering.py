@@ -19,12 +19,49 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
     """Split a graph into clusters with no labels, by the flows of Aviles-Rivero et al. (2019).
 
     Two clusters use the flow of one function, and more use the coupled flow. As the paper notes,
-    a cluster can vanish without labels to hold it. The other parameters are as for `EMS1L`.
+    a cluster can vanish without labels to hold it.
+
+    Parameters
+    ----------
+    n_clusters : int, default=2
+        The number of clusters to look for.
+    balance : {"quantile", "l1", "l2", "median"}, default="quantile"
+        The ratio's denominator H, which keeps the clusters from collapsing into one.
+    dt : float, default=10.0
+        The outer time step δt.
+    max_iter : int, default=50
+        The most outer steps.
+    inner_iter : int, default=30
+        The primal-dual iterations in each outer step.
+    tol : float, default=0.001
+        The flow stops when a step moves less than this share of the samples.
+    client : distributed.Client, optional
+        Where to run. By default it is the current Dask client, or else threads.
+    n_neighbors : int, default=10
+        The neighbours of each sample in the graph, if `fit` is given features.
+    metric : {"auto", "euclidean", "cosine"}, default="auto"
+        The distance by which those neighbours are found.
+    random_state : int or None, default=0
+        The seed of that graph's build, and of the flow's start.
+    store : path or URL, optional
+        Where to build that graph, so that the features never enter this process. A graph of
+        the same features there is used again, and any other is refused.
 
     Attributes
     ----------
-    labels_ : each row's cluster, numbered from 0.
-    embedding_ : the flow's u: one column for two clusters, else one for each.
+    labels_ : ndarray of shape (n_samples,)
+        Each sample's cluster, numbered from 0.
+    embedding_ : ndarray of shape (n_samples, 1) or (n_samples, n_clusters)
+        The flow's function u. It has one column for two clusters.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import make_moons
+    >>> from emsl_dist import EMS1LClustering
+    >>> X, _ = make_moons(200, noise=0.05, random_state=0)
+    >>> np.bincount(EMS1LClustering(2).fit(X).labels_)
+    array([100, 100])
     """
 
     def __init__(
@@ -55,6 +92,20 @@ class EMS1LClustering(ClusterMixin, GraphEstimator):
         self.store = store
 
     def fit(self, X: Any, y: None = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : Graph, or features of shape (n_samples, n_features)
+            The graph, or any features that `build_graph` takes.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        EMS1LClustering
+            This estimator, with `labels_` set.
+        """
         settings = FlowSettings(
             balance=self.balance,
             dt=self.dt,
