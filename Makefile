@@ -1,7 +1,7 @@
 # Each target sets up what it needs, in .venv. Set PYTHON to choose the interpreter.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 # The tests of a file share their clusters, so each file stays in one process.
 PYTEST := -m pytest -n 2 --dist loadfile
 # What needs no extra, no server and no browser.
@@ -10,13 +10,17 @@ CORE := $(addprefix tests/test_,$(addsuffix .py,\
 QUICK := $(addprefix tests/test_,$(addsuffix .py,\
 	estimators io_features io_labels io_output kernels progress solvers store))
 
-.PHONY: demo test quick lowest lint
+# Python must keep its bytecode, since the tests start a few hundred processes.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick lowest lint docs
 
 demo: .venv/installed
 	$(BIN)/emsl demo
 
 test: .venv/installed-test
-	EMSL_TEST_CRDS=.venv/operator $(BIN)/python $(PYTEST) $(ARGS)
+	EMSL_TEST_CRDS=.venv/operator EMSL_TEST_AXE=.venv/axe/node_modules/axe-core/axe.min.js \
+		$(BIN)/python $(PYTEST) $(ARGS)
 
 quick: .venv/installed-test
 	$(BIN)/python $(PYTEST) $(QUICK) $(ARGS)
@@ -30,6 +34,11 @@ lint: .venv/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed-docs
+	$(BIN)/python docs/site/commands.py
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/site
+	@echo "Open build/site/docs/index.html"
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -37,11 +46,18 @@ $(BIN)/python:
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/installed-docs: .venv/installed
+	$(INSTALL) --editable ".[docs]"
+	touch $@
+
 # The Kubernetes operator is only unpacked, for the schemas that the manifests are checked against.
+# axe-core checks the page's accessibility. That test is skipped where there is no npm.
 .venv/installed-test: .venv/installed
 	$(INSTALL) --editable ".[test]"
 	$(INSTALL) --no-deps --upgrade --target .venv/operator dask-kubernetes
-	touch $@
+	if command -v npm > /dev/null; then \
+		npm install --silent --prefix .venv/axe --no-save --no-package-lock axe-core@4.14.1; fi
+	touch $@ .venv/installed-docs
 
 # Every "name>=version" of pyproject.toml becomes "name==version".
 .venv/lowest/installed: pyproject.toml
