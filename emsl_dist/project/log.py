@@ -1,6 +1,7 @@
 """A project's log: a SQLite table that only grows. docs/format.md describes its entries."""
 
 import getpass
+import heapq
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,8 @@ CREATE TRIGGER IF NOT EXISTS no_delete BEFORE DELETE ON entries
 COMMIT;
 """
 _WAIT_SECONDS = 300
+_ENTRIES_PER_READ = 500
+_NO_LIMIT = 2**62
 
 
 class Entry(NamedTuple):
@@ -45,23 +48,22 @@ class Entry(NamedTuple):
 class Transaction:
     """A consistent view of the log. What is appended through it is kept whole or not at all."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, until: int = _NO_LIMIT) -> None:
+        self._connection, self._until = connection, until
 
     def entries(self, *kinds: str, after: int = 0) -> Iterator[Entry]:
         """The entries of these kinds with a number above `after`, oldest first."""
-        marks = ", ".join("?" * len(kinds))
-        query = f"SELECT * FROM entries WHERE kind IN ({marks}) AND number > ? ORDER BY number"
-        return map(_entry, self._connection.execute(query, (*kinds, after)))
+        streams = [self._of_kind(kind, after) for kind in kinds]
+        return heapq.merge(*streams, key=lambda entry: entry.number)
 
     def latest(self, kind: str) -> Entry | None:
-        query = "SELECT * FROM entries WHERE kind = ? ORDER BY number DESC LIMIT 1"
-        return next(map(_entry, self._connection.execute(query, (kind,)).fetchall()), None)
+        query = "SELECT * FROM entries WHERE kind = ? AND number <= ? ORDER BY number DESC LIMIT 1"
+        found = self._connection.execute(query, (kind, self._until)).fetchall()
+        return _entry(found[0]) if found else None
 
     def last_number(self) -> int:
-        return self._connection.execute("SELECT coalesce(max(number), 0) FROM entries").fetchone()[
-            0
-        ]
+        ((last,),) = self._connection.execute("SELECT max(number) FROM entries").fetchall()
+        return min(last or 0, self._until)
 
     def append(self, entries: Iterable[Entry]) -> None:
         now, login = datetime.now(UTC).isoformat(timespec="seconds"), None
@@ -74,6 +76,16 @@ class Transaction:
         self._connection.executemany(
             "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)", rows
         )
+
+    def _of_kind(self, kind: str, after: int) -> Iterator[Entry]:
+        query = "SELECT * FROM entries WHERE kind = ? AND number > ? AND number <= ? "
+        query += f"ORDER BY number LIMIT {_ENTRIES_PER_READ}"
+        while True:
+            found = self._connection.execute(query, (kind, after, self._until)).fetchall()
+            yield from map(_entry, found)
+            if len(found) < _ENTRIES_PER_READ:
+                return
+            after = found[-1][7]
 
 
 class Log:
@@ -88,9 +100,9 @@ class Log:
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
+        """The log only grows, so a view ends at its last entry and keeps no writer waiting."""
         with self._connect("rw") as connection:  # it may have to undo a killed writer's work
-            connection.execute("BEGIN")
-            yield Transaction(connection)
+            yield Transaction(connection, until=Transaction(connection).last_number())
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:

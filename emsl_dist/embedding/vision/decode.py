@@ -1,5 +1,8 @@
 """Turn one image file or pixel array into an 8-bit grey or RGB picture, with black as 0."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from io import BytesIO
 from typing import Any
 
@@ -15,6 +18,17 @@ MAX_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _OTHER_BYTE_ORDER = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 _SUBFILE_TYPE, _PREVIEW_OR_MASK = 254, 0b101  # a TIFF tag, and its bits for what is not a page
+_keeps_depth = ContextVar("keeps_depth", default=False)
+
+
+@contextmanager
+def keeping_depth() -> Iterator[None]:
+    """Let a picture of over 8 bits keep its exact values, from 0 to 1, as `info["brightness"]`."""
+    token = _keeps_depth.set(True)
+    try:
+        yield
+    finally:
+        _keeps_depth.reset(token)
 
 
 def check_size(height: int, width: int) -> None:
@@ -44,7 +58,7 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
     if low_bytes is not None:
         colours, stretched = keep_detail((256.0 * np.asarray(image) + low_bytes) / 65_535)
-        if stretched:
+        if stretched or _keeps_depth.get():
             return _from_brightness(colours, stretched)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips deep grey at 255, which leaves a white page.
@@ -125,4 +139,6 @@ def _opaque(image: Image.Image) -> Image.Image:
 def _from_brightness(brightness: np.ndarray, stretched: bool) -> Image.Image:
     image = _opaque(Image.fromarray(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)))
     image.info["stretched"] = stretched
+    if _keeps_depth.get() and brightness.shape == np.shape(image):
+        image.info["brightness"] = brightness.astype(np.float32)
     return image
