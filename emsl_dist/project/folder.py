@@ -48,6 +48,9 @@ class Folder:
         """Return where the large parts lie: features, columns, the graph and fits."""
         return Location(manifest.storage or str(self.path))
 
+    def graph_in(self, storage: Location) -> Location:
+        return storage / GRAPH
+
     def answers(self) -> Answers:
         with self.log.reading() as log:
             return Answers(log)
@@ -83,7 +86,7 @@ class Rows:
 
     @cached_property
     def store(self) -> GraphStore:
-        name, place = self.folder.name, self.storage / GRAPH
+        name, place = self.folder.name, self.folder.graph_in(self.storage)
         if not place.exists():
             raise StoreError(
                 f"{place} is missing. If it has moved, run `emsl init {name} --storage NEW_PLACE`. "

@@ -24,7 +24,7 @@ from emsl_dist.project.class_changes import ClassChanges
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hint_tables import ABSTAINS, HintTable, read_hint_table
 from emsl_dist.project.importing import options_for_project, source_name
-from emsl_dist.project.log import Entry
+from emsl_dist.project.log import Entry, Transaction
 from emsl_dist.solvers.hints import MAX_HINTS, Guesses
 
 HINTS = "hints"  # the kind of entry
@@ -67,7 +67,12 @@ def layers_of(folder: Folder) -> list[Layer]:
     A file that is imported again replaces all that it said before.
     """
     with folder.log.reading() as log:
-        entries, changes = list(log.entries(HINTS)), ClassChanges(log)
+        return layers_in(log)
+
+
+def layers_in(log: Transaction) -> list[Layer]:
+    """Return the same as `layers_of`, from a view of the log."""
+    entries, changes = list(log.entries(HINTS)), ClassChanges(log)
     layers, sources, replaced = [], set(), set[str]()
     for entry in reversed(entries):
         standing = [name for name in entry.details["names"] if name not in replaced]

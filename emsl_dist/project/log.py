@@ -4,8 +4,9 @@ import getpass
 import heapq
 import json
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,10 +90,14 @@ class Transaction:
 
 
 class Log:
-    """Any number of threads and processes may share one. Writers take turns."""
+    """Any number of threads and processes may share one. Writers take turns.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    On a disk that has no locks, only the threads of one process may.
+    """
+
+    def __init__(self, path: Path, has_locks: bool = True) -> None:
+        self.path, self._has_locks = path, has_locks
+        self._lock = nullcontext() if has_locks else threading.RLock()
 
     def create(self) -> None:
         with self._connect("rwc") as connection:
@@ -127,10 +132,10 @@ class Log:
         if mode == "rw" and not (self.path.exists() and self.path.stat().st_size):
             raise StoreError(f"{self.path} is missing, and held the answers. Restore a copy of it.")
         # The default journal, since a write-ahead log does not work on a shared disk.
-        address = f"{self.path.as_uri()}?mode={mode}"
+        address = f"{self.path.as_uri()}?mode={mode}&nolock={int(not self._has_locks)}"
         try:
             connection = sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)
-            with closing(connection):
+            with self._lock, closing(connection):
                 yield connection
         except sqlite3.OperationalError as error:
             raise OSError(f"{self.path}: {error}") from error
