@@ -109,6 +109,10 @@ class Cut:
             part = blend(self.team, self.seeds, self.start, self.u, self.reached)
             self.report.note = _describe(part)
 
+    def release(self) -> None:
+        """Free the arrays."""
+        del self.start, self.u, self.dual
+
     def publish(self) -> Outcome:
         """Return the outcome of `start` as it stands."""
         chances = partial(_probabilities, self.start)

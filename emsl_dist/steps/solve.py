@@ -98,6 +98,7 @@ def open_checkpoint(
     for array in (seeds.rows, seeds.values, seeds.groups):
         digest.update(b"" if array is None else array.tobytes())
     digest.update(votes + (seeds.hints.digest() if seeds.hints else b""))
+    digest.update("".join(view.key for view in seeds.views).encode())
     checkpoint = Checkpoint(Location.of(folder), digest.hexdigest())
     if checkpoint.latest():
         logger.info("Resuming from %s", checkpoint.folder)

@@ -23,8 +23,12 @@ from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.buckets import deal_buckets
 from emsl_dist.solvers.shortlist.resolve import by_bucket
 from emsl_dist.solvers.stacking.classes import can_weigh
+from emsl_dist.solvers.stacking.folds import N_FOLDS
 from emsl_dist.solvers.stacking.recipes import ClassStack, FindingStack
+from emsl_dist.solvers.stacking.trust import Blend
 from emsl_dist.solvers.start import sample_reached
+
+_LEAST_FLOW_SHARE, _PRIOR_LABELS = 0.25, 20
 
 
 @dataclass(frozen=True)
@@ -86,22 +90,38 @@ def _weigh_classes(
     team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver
 ) -> tuple[BlockArray, BlockArray, Report]:
     """The log-odds of the classes, and the doubt of the labels."""
-    flow, held = BlockArray(), BlockArray()
-    if saved := saver.restore("folds", flow=flow, held=held):
-        n_done, report = saved["n_done"], Report(**saved["report"])
+    flow_settings = ems1l.EMS1LSettings(class_prior=settings.class_prior)
+    cut, held, n_done = ems1l.Cut(team, seeds, flow_settings), BlockArray(), 0
+    saved = saver.restore("flow", held=held, **cut.arrays)
+    is_flowing = saved is not None
+    if saved := saved or saver.restore("folds", start=cut.start, held=held):
+        n_done, cut.report = saved["n_done"], Report(**saved["report"])
     else:
-        flow_settings = ems1l.EMS1LSettings(class_prior=settings.class_prior)
-        if seeds.buckets is not None:
-            # The flow balances buckets and not classes, so its start is the better source.
-            flow_settings = replace(flow_settings, max_iter=0)
-        first = ems1l.classify(team, seeds, flow_settings, saver)
-        n_done, report, flow = 0, first.report, first.scores
+        cut.find_start(saver)
 
-    def save(n_done: int) -> None:
-        saver.offer("folds", {"n_done": n_done, "report": vars(report)}, flow=flow, held=held)
+    def save_folds(n_done: int) -> None:
+        state = {"n_done": n_done, "report": vars(cut.report)}
+        saver.offer("folds", state, start=cut.start, held=held)
 
+    def save_flow() -> None:
+        state = {"n_done": N_FOLDS, "report": vars(cut.report)}
+        saver.offer("flow", state, held=held, **cut.arrays)
+
+    def run_flow_if_trusted(blend: Blend, judged: np.ndarray) -> None:
+        # The flow balances buckets and not classes, so with buckets its start is the better source.
+        if seeds.buckets is None and flow_share(blend, judged) >= _LEAST_FLOW_SHARE:
+            if not is_flowing:
+                cut.begin_flow()
+            cut.flow(save_flow)
+            cut.blend()
+            scores = cut.publish().scores
+            team.each(lambda block: np.copyto(flow[block], scores[block]))
+        cut.release()
+
+    flow = cut.publish().scores
     stack = ClassStack(team, seeds, flow)
-    odds, _, blend, judged = stack.fit(held, n_done, save)
+    odds, _, blend, judged = stack.fit(held, n_done, save_folds, run_flow_if_trusted)
+    report = cut.report
     held_out, doubt = stack.out_of_fold(held, blend, judged)
     report = replace(
         report, method="auto", held_out=held_out, model=stack.model_for_new_samples(blend)
@@ -109,6 +129,12 @@ def _weigh_classes(
     weighed = judged & can_weigh(seeds.values, judged)
     report.tell_trust(stack.trust_by_name(blend), weighed)
     return odds, doubt, report
+
+
+def flow_share(blend: Blend, judged: np.ndarray) -> float:
+    """Return the flow's share of the trust, drawn towards a half while labels are few."""
+    share, n_judged = blend.trust[0] / max(blend.trust.sum(), 1e-12), judged.sum()
+    return float((share * n_judged + 0.5 * _PRIOR_LABELS) / (n_judged + _PRIOR_LABELS))
 
 
 def _findings(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:

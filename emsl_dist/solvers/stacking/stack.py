@@ -55,8 +55,17 @@ class Stack:
     ) -> None:
         self.team, self.labels, self.likelihood, self.sources = team, labels, likelihood, sources
 
-    def fit(self, held: BlockArray, n_done: int, after_fold: Callable[[int], None]) -> Stacked:
-        """Fill `held` and return the blend. If a fit resumes, `held` has `n_done` folds already."""
+    def fit(
+        self,
+        held: BlockArray,
+        n_done: int,
+        after_fold: Callable[[int], None],
+        after_weighing: Callable[[Blend, np.ndarray], None] = lambda blend, judged: None,
+    ) -> Stacked:
+        """Fill `held` and return the blend. If a fit resumes, `held` has `n_done` folds already.
+
+        `after_weighing` gets the blend and the judged labels before any source sees all labels.
+        """
         team, likelihood = self.team, self.likelihood
         judged = np.logical_or.reduce([likelihood.judged((fold,)) for fold in range(N_FOLDS)])
         is_judged = judged.reshape(len(judged), -1).any(axis=1)
@@ -69,6 +78,7 @@ class Stack:
                 self._hold_out((fold,), chosen, held)
                 after_fold(fold + 1)
         blend = self._weigh(held, judged)
+        after_weighing(blend, judged)
         odds = team.map(lambda block: np.tile(blend.offset.astype(np.float32), (block.n_rows, 1)))
 
         def add(at: int, table: BlockArray, block: Block) -> None:
