@@ -4,7 +4,7 @@ import hashlib
 import logging
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,24 @@ from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.append import append_rows
 from emsl_dist.graph.build import build_store
 from emsl_dist.graph.compatibility import RebuildNeeded
+from emsl_dist.graph.edges.build import edge_build
+from emsl_dist.graph.source import Source
 from emsl_dist.io.tables import TableFormat
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.data import Checksums, as_paths, check_exists, kind_of, saved
+from emsl_dist.project.edges import (
+    check_edges,
+    only_names_nodes,
+    origin_of_edges,
+    read_nodes,
+    with_edges_read,
+)
 from emsl_dist.project.folder import GRAPH, LOCK, LOG, Folder, Rows
 from emsl_dist.project.identity import check_answered_rows
 from emsl_dist.project.ingest import Batch, merged, new_contents, read_batch
 from emsl_dist.project.manifest import (
+    FEATURES,
+    NODES,
     Contents,
     Manifest,
     Origin,
@@ -39,17 +50,18 @@ _MARKER = "storage.json"
 logger = logging.getLogger("emsl_dist")
 
 
-def begin(folder: Folder, data: Any, setup: Setup, storage: str | None) -> None:
+def begin(folder: Folder, data: Any, setup: Setup, storage: str | None, edges: Any = None) -> None:
     """Make the folder a project with no rows, unless it is one. Point it to `storage`, if given."""
     setup.graph_settings(), setup.table_format()  # mistakes show before anything is written
     paths = as_paths(data)
     check_exists(paths or [])
+    if edges is not None:
+        check_edges(edges, setup)
     if not is_project(folder.path):
-        if data is None:
+        if data is None and edges is None:
             raise InputError(f"{folder.path} is not a project yet. Give the data to make it from.")
         if paths:
-            with setup.table_format().applied():
-                new_contents(kind_of(paths, setup), setup, paths)
+            _new_contents(paths, setup, edges is not None)
         others = foreign_files(Location(str(folder.path)), [LOCK, f"{LOG}.*"])
         # Another `init` may have begun in the meantime.
         if folder.path.is_file() or (others and not is_project(folder.path)):
@@ -63,29 +75,37 @@ def begin(folder: Folder, data: Any, setup: Setup, storage: str | None) -> None:
 
 
 def initialise(
-    folder: Folder, data: Any, setup: Setup, update: bool, connect: Connect, device: str
+    folder: Folder,
+    data: Any,
+    setup: Setup,
+    update: bool,
+    connect: Connect,
+    device: str,
+    edges: Any = None,
 ) -> None:
     """Give a project its rows or, if it has them, see whether this is the same data again."""
     with folder.turn():
         manifest = settled(folder)
         if manifest.contents is None:
-            if data is None:
+            if data is None and edges is None:
                 raise InputError(f"{folder.path} is unfinished. Give its data again, to resume.")
-            _rebuild(folder, *_first_version(folder, data, setup), None, connect, device)
+            first = _first_version(folder, data, setup, origin_of_edges(folder, edges))
+            _rebuild(folder, *first, None, connect, device)
             return
         old = Rows(folder, folder.storage(manifest), manifest.contents)
         changed = [
             name for name, value in setup.given.items() if old.contents.setup.get(name) != value
         ]
         if update:
-            _update(old, data, Setup(old.contents.setup.given | setup.given), connect, device)
+            setup = Setup(old.contents.setup.given | setup.given)
+            _update(old, data, edges, setup, connect, device)
         elif changed:
             raise InputError(
                 f"{folder.path} was made with another {changed[0]}. Pass --update to build it "
                 "again with this one, which keeps the answers, or choose another path."
             )
-        elif data is not None:
-            _point_to_data(old, data)
+        elif data is not None or edges is not None:
+            _point_to(old, data, edges)
         else:
             old.check_data()
         tidy(folder)
@@ -96,6 +116,11 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
     with folder.turn():
         old = current_rows(folder)
         contents = old.contents
+        if contents.kind == NODES:
+            raise InputError(
+                f"{folder.path} has edges and no features. To add nodes, put their edges into the "
+                f"table, and run `emsl init {folder.name} --edges TABLE --update`."
+            )
         origin, paths = _origin_of(data, old.storage, old.checksums)
         if any(origin.checksum == known.checksum for known in contents.origins):
             tidy(folder)
@@ -109,36 +134,56 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
         if at < len(places):
             origin = _like(contents.origins[at], origin)
         origins = (*contents.origins[:at], origin, *contents.origins[at + 1 :])
-        grown = replace(contents, origins=origins)
+        grown = replace(
+            contents, origins=origins, edges=origin_of_edges(folder, None, contents.edges)
+        )
         with connect() as client:
             # A file that was read before may also have lost rows, or have other cells.
-            if at < len(places) or not _try_to_append(old, grown, paths, client, device):
+            # Given edges are read again, as they may name the new rows.
+            if (
+                at < len(places)
+                or grown.edges
+                or not _try_to_append(old, grown, paths, client, device)
+            ):
                 logger.info("Building the graph again from all the rows.")
                 _rebuild(folder, grown, _paths_of(old, origins), old, connect_to(client), device)
         return current_rows(folder).count - old.count
 
 
-def _first_version(folder: Folder, data: Any, setup: Setup) -> tuple[Contents, list[list[str]]]:
-    """A version that has `data` for its one origin and no rows yet, and that origin's paths."""
-    paths, copy = saved(data, folder.storage(folder.manifest()))
+def _new_contents(paths: list[str], setup: Setup, has_edges: bool) -> Contents:
+    """Return a version with no rows yet, which says how to read such data."""
     with setup.table_format().applied():
-        kind = kind_of(paths, setup)
-    origin = copy or Checksums(folder.path, kind, setup).origin(paths)
-    return replace(new_contents(kind, setup, paths), origins=(origin,)), [paths]
+        if has_edges and only_names_nodes(paths, setup):
+            return replace(new_contents(FEATURES, setup, paths), kind=NODES)
+        return new_contents(kind_of(paths, setup), setup, paths)
 
 
-def _update(old: Rows, data: Any, setup: Setup, connect: Connect, device: str) -> None:
+def _first_version(
+    folder: Folder, data: Any, setup: Setup, edges: Origin | None
+) -> tuple[Contents, list[list[str]]]:
+    """A version that has any `data` for its one origin and no rows yet, and that origin's paths."""
     if data is None:
+        if options := [*setup.embedder_options(), *setup.feature_options()]:
+            raise InputError(f"The option {options[0]} needs DATA beside the edges.")
+        return Contents(NODES, setup, edges=edges), []
+    paths, copy = saved(data, folder.storage(folder.manifest()))
+    contents = _new_contents(paths, setup, edges is not None)
+    origin = copy or Checksums(folder.path, contents.kind, setup).origin(paths)
+    return replace(contents, origins=(origin,), edges=edges), [paths]
+
+
+def _update(old: Rows, data: Any, edges: Any, setup: Setup, connect: Connect, device: str) -> None:
+    linked = origin_of_edges(old.folder, edges, old.contents.edges)
+    if data is None and old.contents.origins:
         places = _paths_of(old, old.contents.origins)
         origins = tuple(
             origin if origin.copy else _like(origin, old.checksums.origin(paths))
             for origin, paths in zip(old.contents.origins, places, strict=True)
         )
-        with setup.table_format().applied():
-            kind = kind_of(places[0], setup)
-        contents = replace(new_contents(kind, setup, places[0]), origins=origins)
+        contents = _new_contents(places[0], setup, linked is not None)
+        contents = replace(contents, origins=origins, edges=linked)
     else:
-        contents, places = _first_version(old.folder, data, setup)
+        contents, places = _first_version(old.folder, data, setup, linked)
     before, after = old.contents.embedder, contents.embedder
     if before and after and before.kind == after.kind:
         chosen = [(s.get("model"), s.get("size")) for s in (setup, old.contents.setup)]
@@ -157,28 +202,54 @@ def _rebuild(
     device: str,
 ) -> None:
     """Read every origin, and build the graph of all their rows. Unchanged ones stay embedded."""
-    storage, batches = folder.storage(folder.manifest()), []
-    contents = replace(contents, parts=())
-    with connect() as client:
-        for at, paths in enumerate(places):
-            contents, batch = _with_part(contents, at, paths, storage, None, client, device)
-            batches += [batch] if batch else []
-        source, ids = merged(batches)
-        del batches
+    storage, settings = folder.storage(folder.manifest()), contents.setup.graph_settings()
+    path, given = (storage / GRAPH).url, None
+    with connect() as client, ExitStack() as stack:
+        contents, source, ids = _read_all(contents, places, storage, client, device)
+        if contents.edges:
+            given = stack.enter_context(edge_build(path, client, overwrite=True))
+            contents, ids = with_edges_read(given, folder, contents, ids), given.ids
         if old:
             check_answered_rows(old, contents, source, ids)
         starts = np.cumsum([0, *(part.n_rows for part in contents.parts)]).tolist()
         parts = [(part, _ids_from(ids, starts[at])) for at, part in enumerate(contents.parts)]
-        labels, settings = labels_in_data(folder, contents, parts), contents.setup.graph_settings()
+        labels = labels_in_data(folder, contents, parts)
 
         def build() -> GraphStore:
+            if given:
+                return given.reuse(source, settings) or given.finish(source, settings)
+            assert source is not None
             with suppress(StoreError):
-                store = GraphStore.open((storage / GRAPH).url)
+                store = GraphStore.open(path)
                 if store.manifest["fingerprint"] == settings.fingerprint(source):
                     return store
-            return build_store(source, (storage / GRAPH).url, settings, client, ids, overwrite=True)
+            return build_store(source, path, settings, client, ids, overwrite=True)
 
         advance(folder, contents, labels, build)
+
+
+def _read_all(
+    contents: Contents,
+    places: list[list[str]],
+    storage: Location,
+    client: Client | None,
+    device: str,
+) -> tuple[Contents, Source | None, np.ndarray | None]:
+    """Return `contents` with a part for each origin, and the features and ids of all their rows."""
+    contents, batches = replace(contents, parts=()), []
+    if contents.kind == NODES:
+        if not places:
+            return contents, None, None
+        if len(places) > 1:
+            raise InputError("Without features, a project takes one table of nodes. Join them.")
+        columns = _columns_name(contents, 0)
+        with _format_of(contents, 0).applied():
+            n_rows, ids = read_nodes(contents, places[0][0], storage / columns)
+        return replace(contents, parts=(Part(n_rows, 0, None, columns),)), None, ids
+    for at, paths in enumerate(places):
+        contents, batch = _with_part(contents, at, paths, storage, None, client, device)
+        batches += [batch] if batch else []
+    return contents, *merged(batches)
 
 
 def _try_to_append(
@@ -213,13 +284,9 @@ def _with_part(
     # The name follows from the part's place, so that reading it again finds what is embedded.
     mark = hashlib.sha256(f"part {number}".encode()).hexdigest()[:16]
     features = f"features-{mark}.zarr" if number else "features.zarr"
-    made_from = (
-        [o.checksum for o in contents.origins[: origin + 1]],
-        sorted(contents.setup.given.items()),
-    )
-    columns = f"columns-{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.parquet"
+    columns = _columns_name(contents, origin)
     earlier = [storage / part.features for part in contents.parts if part.features]
-    with TableFormat(**contents.origins[origin].table_format | given_format()).applied():
+    with _format_of(contents, origin).applied():
         batch = read_batch(
             contents, paths, storage / features, storage / columns, client, device, like, earlier
         )
@@ -227,6 +294,18 @@ def _with_part(
         return contents, None
     part = Part(batch.source.n_rows, origin, features if batch.embedder else None, batch.columns)
     return replace(contents, embedder=batch.embedder, parts=(*contents.parts, part)), batch
+
+
+def _columns_name(contents: Contents, origin: int) -> str:
+    made_from = (
+        [o.checksum for o in contents.origins[: origin + 1]],
+        sorted(contents.setup.given.items()),
+    )
+    return f"columns-{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.parquet"
+
+
+def _format_of(contents: Contents, origin: int) -> TableFormat:
+    return TableFormat(**contents.origins[origin].table_format | given_format())
 
 
 def _ids_from(ids: np.ndarray | None, start: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -251,7 +330,24 @@ def _paths_of(rows: Rows, origins: tuple[Origin, ...]) -> list[list[str]]:
     return [paths for paths, _ in places]
 
 
-def _point_to_data(rows: Rows, data: Any) -> None:
+def _point_to(rows: Rows, data: Any, edges: Any) -> None:
+    """Note where the project's own data or edges are now. Any others are refused."""
+    contents = rows.contents
+    if data is not None:
+        contents = replace(contents, origins=_moved_origins(rows, data))
+    if edges is not None:
+        now = origin_of_edges(rows.folder, edges, contents.edges)
+        if not (now and contents.edges and now.checksum == contents.edges.checksum):
+            raise InputError(
+                f"{rows.folder.path} was not made from these edges. Pass --update to build its "
+                "graph from them, which keeps the answers."
+            )
+        contents = replace(contents, edges=now)
+    if contents != rows.contents:
+        replace(rows.folder.manifest(), contents=contents).write(rows.folder.path)
+
+
+def _moved_origins(rows: Rows, data: Any) -> tuple[Origin, ...]:
     origin, paths = _origin_of(data, rows.storage, rows.checksums)
     known, name = rows.contents.origins, rows.folder.name
     if all(origin.checksum != other.checksum for other in known):
@@ -260,10 +356,7 @@ def _point_to_data(rows: Rows, data: Any) -> None:
             f"with `emsl add {name} DATA`, or pass --update to make it the project's whole data. "
             "Both keep the answers."
         )
-    origins = tuple(_like(o, origin) if o.checksum == origin.checksum else o for o in known)
-    if origins != known:
-        contents = replace(rows.contents, origins=origins)
-        replace(rows.folder.manifest(), contents=contents).write(rows.folder.path)
+    return tuple(_like(o, origin) if o.checksum == origin.checksum else o for o in known)
 
 
 def _point_to_storage(folder: Folder, storage: Location) -> None:

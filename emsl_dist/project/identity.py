@@ -11,12 +11,14 @@ from emsl_dist.io.tables import some
 from emsl_dist.project.answers import rows_of
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.hints import hinted_ids
-from emsl_dist.project.manifest import Contents
+from emsl_dist.project.manifest import NODES, Contents
 
 logger = logging.getLogger("emsl_dist")
 
 
-def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarray | None) -> None:
+def check_answered_rows(
+    old: Rows, new: Contents, source: Source | None, ids: np.ndarray | None
+) -> None:
     """Refuse data in which a row number that was asked about now stands for another sample.
 
     A sample with a name keeps its answers, also if its content was edited.
@@ -36,17 +38,21 @@ def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarra
         raise StoreError(
             f"{error} Do so with the data as it was, since only then can the answers be placed."
         ) from error
-    after = rows_of(samples, ids, source.n_rows)
+    after = rows_of(samples, ids, new.n_rows)
     is_kept = (before >= 0) & (after >= 0)
-    is_same = np.zeros(len(samples), bool)
-    is_same[is_kept] = _stored_digests(old, before[is_kept]) == _digests(source, after[is_kept])
+    is_same = is_kept.copy()
+    if source and old.store.has("digests") and is_kept.any():
+        distinct, places = np.unique(before[is_kept], return_inverse=True)
+        stored = old.store.read_rows("digests", distinct)[places]
+        is_same[is_kept] = stored == _digests(source, after[is_kept])
     moved = samples[(before >= 0) & ~is_same]
     if old.contents.id_column != new.id_column and len(moved):
         raise InputError(
             f"The project's answers go by other ids than this data has, such as {some(moved, 3)}. "
             f"Write them out with `emsl labels {old.folder.name}`, and begin a new project."
         )
-    numbered = [name for name in moved if name.isdecimal() and not old.contents.id_column]
+    has_ids = old.contents.id_column or (old.contents.kind == NODES and old.ids is not None)
+    numbered = [name for name in moved if name.isdecimal() and not has_ids]
     if numbered:
         raise InputError(
             f"The data has no ids, and the rows {some(numbered, 3)}, with answers or hints, are "
@@ -58,16 +64,6 @@ def check_answered_rows(old: Rows, new: Contents, source: Source, ids: np.ndarra
         logger.info("%s edited samples keep their answers: %s", len(edited), some(edited, 3))
     if len(gone := samples[has_answer & ~is_kept]):
         logger.info("%s samples with answers are gone from the data: %s", len(gone), some(gone, 3))
-
-
-def _stored_digests(old: Rows, rows: np.ndarray) -> np.ndarray:
-    digests, order = np.empty(len(rows), np.uint64), np.argsort(rows)
-    for block in range(len(old.store.blocks)):
-        own = old.store.read("rows", block)
-        nodes = np.flatnonzero(np.isin(own, rows))
-        places = order[np.searchsorted(rows, own[nodes], sorter=order)]
-        digests[places] = old.store.read("digests", block)[nodes]
-    return digests
 
 
 def _digests(source: Source, rows: np.ndarray) -> np.ndarray:

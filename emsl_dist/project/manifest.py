@@ -15,6 +15,7 @@ from emsl_dist.version import __version__
 FORMAT_VERSION = 1
 FILE_NAME = "project.json"
 TEXTS, IMAGES, FEATURES = "texts", "images", "features"
+NODES = "nodes"  # the kind of a project that has edges and no features
 _FEATURE_OPTIONS = ("feature_columns", "impute")
 _EMBEDDER_OPTIONS = ("model", "text_columns", "prefix", "size", "key", "network", "precision")
 _LABEL_OPTIONS = (
@@ -87,7 +88,7 @@ class Part:
     """The rows that one `init` or `add` brought. Names are of files in the storage."""
 
     n_rows: int
-    origin: int
+    origin: int  # its place in `origins`, or one past them for nodes that only the edges name
     features: str | None  # if they were embedded
     columns: str | None  # if the data is a table
 
@@ -103,6 +104,7 @@ class Contents:
     origins: tuple[Origin, ...] = ()
     parts: tuple[Part, ...] = ()
     graph: str | None = None  # the fingerprint of the graph of these rows
+    edges: Origin | None = None  # if the user gave them
 
     @property
     def n_rows(self) -> int:
@@ -115,6 +117,7 @@ class Contents:
             "embedder": saved["embedder"] and Embedder(**saved["embedder"]),
             "origins": tuple(Origin(**origin) for origin in saved["origins"]),
             "parts": tuple(Part(**part) for part in saved["parts"]),
+            "edges": saved.get("edges") and Origin(**saved["edges"]),
         }
         return cls(**saved | typed)
 

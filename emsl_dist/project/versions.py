@@ -101,7 +101,7 @@ def tidy(folder: Folder) -> None:
     if contents is None or manifest.pending:
         return
     named = {name for part in contents.parts for name in (part.features, part.columns)}
-    named |= {origin.copy for origin in contents.origins}
+    named |= {origin.copy for origin in (*contents.origins, contents.edges) if origin}
     with suppress(StoreError, OSError):  # a worker that was frozen may write after the commit
         GraphStore.open((storage / GRAPH).url).tidy()
     with suppress(OSError):
