@@ -35,7 +35,8 @@ def add_features_argument(
     group.add_argument(
         "--impute",
         choices=("median", "mean", "zero"),
-        help="fill empty and NaN cells with this value of their column",
+        help="fill empty and NaN cells with this value of their column (default: in a table with "
+        "a header, the median; in an array or a vector they are refused)",
     )
 
 
@@ -52,4 +53,5 @@ def features_from_args(
         impute=args.impute,
         like=like,
         likely_id=getattr(args, "id_column", None),
+        excluded=[getattr(args, name, None) for name in ("label_column", "group_column")],
     )

@@ -13,6 +13,10 @@ from emsl_dist.graph.copies import distinct, row_digests
 
 METRICS = ("auto", "cosine", "euclidean")
 SEARCHED_COMPONENTS = 50
+NARROW_COLUMNS = 50  # so many are searched as they are
+# With categories, so are these: an indicator varies little, and a projection would lose rare ones.
+_MOST_TABLE_COLUMNS = 512
+_ENCODED_SCALE = 0.5  # two categories lie 0.7 apart, where the range of a column of numbers is 1
 # Linear models in the solvers gain from components that would only add noise to a search.
 KEPT_COMPONENTS = 256
 _SEARCHED_SPARSE_COMPONENTS = 100
@@ -117,8 +121,13 @@ class Reduction:
         return cls(**values)
 
 
-def fit_reduction(sample: Any, metric: str, n_components: int | str | None, seed: int) -> Reduction:
-    """Copies and wild rows in the sample are left out, so that neither sways the result."""
+def fit_reduction(
+    sample: Any, metric: str, n_components: int | str | None, seed: int, n_encoded: int = 0
+) -> Reduction:
+    """Return the reduction for a sample of rows, whose last `n_encoded` columns an encoder made.
+
+    Copies and wild rows in the sample are left out, so that neither sways the result.
+    """
     if len(kept := distinct(row_digests(sample))) in range(2, sample.shape[0]):
         sample = sample[kept]
     if sp.issparse(sample):
@@ -129,38 +138,44 @@ def fit_reduction(sample: Any, metric: str, n_components: int | str | None, seed
         sample = sample[: _DENSE_VALUES // sample.shape[1]].toarray()
     if metric == "cosine":  # which no row's size can sway
         return _fit_dense(sample, metric, n_components, seed)
-    medians, reach = usual_ranges(sample)
+    n_plain = sample.shape[1] - n_encoded
+    medians, reach = np.zeros(sample.shape[1]), np.full(sample.shape[1], np.inf)
+    if n_plain:
+        medians[:n_plain], reach[:n_plain] = usual_ranges(sample[:, :n_plain])
     rows, columns = wild_cells(sample, medians, reach)
     if len(np.unique(rows)) > len(sample) // 2:
         sample = sample.copy()
         sample[rows, columns] = medians[columns]
     elif len(rows):
         sample = np.delete(sample, rows, axis=0)
-    lengths = row_lengths(sample)
+    lengths = _unused() if n_encoded else row_lengths(sample)
     extremes = np.array([lengths.min(), lengths.max()]) if lengths.size else _unused()
-    reduction = _fit_dense(sample, metric, n_components, seed)
+    reduction = _fit_dense(sample, metric, n_components, seed, n_encoded)
     return replace(reduction, medians=medians, reach=reach, lengths=extremes)
 
 
 def _fit_dense(
-    sample: np.ndarray, metric: str, n_components: int | str | None, seed: int
+    sample: np.ndarray, metric: str, n_components: int | str | None, seed: int, n_encoded: int = 0
 ) -> Reduction:
     n_columns = sample.shape[1]
     auto = metric == "auto"
     # Pixels and counts: the root keeps a few large values from ruling the distance.
-    take_root = bool(auto and n_columns > 100 and sample.min() >= 0 and np.mean(sample == 0) > 0.1)
-    has_units = auto and not _is_normalised(sample)
+    are_counts = not n_encoded and n_columns > 100 and sample.min() >= 0
+    take_root = bool(auto and are_counts and np.mean(sample == 0) > 0.1)
+    has_units = auto and (n_encoded > 0 or not _is_normalised(sample))
     knees = log_knees(sample) if has_units and not take_root else np.zeros(0)
+    knees[n_columns - n_encoded :] = 0
     knees = knees if knees.any() else np.zeros(0)
     rows = _prepared(sample, take_root, metric == "cosine", knees=knees)
     offset = rows.mean(axis=0, dtype=np.float64)
     rows -= offset.astype(rows.dtype)
     spans = np.ptp(rows, axis=0).astype(np.float64)
-    scale = _column_scale(rows, spans) if has_units else None
+    scale = _column_scale(rows, spans, n_encoded) if has_units else None
     if scale is None:  # a power of two keeps ties exact
         scale = np.full(n_columns, 2.0 ** -np.frexp(spans.max())[1])
 
-    if n_components is None or (n_components == "auto" and n_columns <= SEARCHED_COMPONENTS):
+    most_unreduced = _MOST_TABLE_COLUMNS if n_encoded else NARROW_COLUMNS
+    if n_components is None or (n_components == "auto" and n_columns <= most_unreduced):
         no_projection = np.zeros((0, 1), np.float32)
         return Reduction(
             take_root,
@@ -276,17 +291,20 @@ def _is_normalised(rows: np.ndarray) -> bool:
     return is_unit(row_lengths(rows))
 
 
-def _column_scale(rows: np.ndarray, spans: np.ndarray) -> np.ndarray | None:
+def _column_scale(rows: np.ndarray, spans: np.ndarray, n_encoded: int) -> np.ndarray | None:
     """One factor a column if they seem to be in different units, else None."""
     varying = spans[spans > 0]
     if not len(varying):
         return None
     # Pixels and embeddings are in one unit, though a few of their many columns may range widely.
-    wide = rows.shape[1] > SEARCHED_COMPONENTS
-    if varying.max() <= (20 * np.quantile(varying, 0.25) if wide else 4 * varying.min()):
+    wide = rows.shape[1] > NARROW_COLUMNS
+    are_alike = varying.max() <= (20 * np.quantile(varying, 0.25) if wide else 4 * varying.min())
+    if are_alike and not n_encoded:
         return None
     bulk = np.ptp(np.quantile(rows, [0.01, 0.99], axis=0), axis=0)
-    return 1 / np.where(bulk > 0, bulk, np.where(spans > 0, spans, 1))
+    scale = 1 / np.where(bulk > 0, bulk, np.where(spans > 0, spans, 1))
+    scale[len(scale) - n_encoded :] = _ENCODED_SCALE
+    return scale
 
 
 def _principal_axes(rows: np.ndarray, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

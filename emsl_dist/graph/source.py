@@ -11,6 +11,7 @@ import zarr
 from dask.base import tokenize
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.encoder import Encoder
 from emsl_dist.limits import MAX_COLUMNS, MAX_ROWS
 from emsl_dist.runtime.tasks import run_tasks
 
@@ -61,6 +62,11 @@ class Source:
         self.chunk_rows = min(most_rows, max(1, int(_CHUNK_VALUES // self.row_values)))
         self.array = array
         self.bounds = self._chunk_bounds()
+
+    @property
+    def n_encoded(self) -> int:
+        """How many of the last columns stand for a table's categories and dates."""
+        return Encoder.from_json(self.reading.get("encoder", ())).width
 
     def chunks(self) -> Iterator[tuple[Any, int]]:
         """Each chunk, still lazy if the features are, with its first row."""

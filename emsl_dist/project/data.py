@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import itertools
 import json
 import os
 import shlex
@@ -20,6 +19,9 @@ import scipy.sparse as sp
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, fingerprint_images
 from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.columns import MOST_NUMBERS_BESIDE_TEXT
+from emsl_dist.io.features.dates import date_format
+from emsl_dist.io.features.encoder import text_of
 from emsl_dist.io.files import file_name, filesystem, is_folder, open_input
 from emsl_dist.io.parquet_folders import files_below
 from emsl_dist.io.rows import describe_table, is_table, read_rows
@@ -27,8 +29,9 @@ from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Origin, Setup, g
 from emsl_dist.store.location import Location
 
 STAMPS = "stamps.json"
-_PROSE_WORDS = 4  # in the mean cell; a category has fewer
-_MOST_NUMBERS_BESIDE_TEXT = 16  # more are likely to be the text's embedding
+_PROSE_WORDS = 4  # in the mean cell
+_EXAMINED_ROWS, _ROWS_PER_CATEGORY = 1000, 10
+_FEW_COLUMNS = 3  # an id, a text and a label
 
 
 def as_paths(data: Any) -> list[str] | None:
@@ -82,19 +85,38 @@ def _kind_of_table(path: str, setup: Setup) -> str:
     columns = describe_table(path, setup.get("id_column"))
     if columns.vector_columns:
         return FEATURES
-    if columns.text_columns and len(columns.number_columns) <= _MOST_NUMBERS_BESIDE_TEXT:
-        return TEXTS
     others = [name for name in columns.names if name not in columns.number_columns]
     heads = read_rows(path, setup.get("id_column"), others[:1]) if others else ()
-    for head, name in itertools.product(itertools.islice(heads, 1), others):
-        words = [len(str(cell).split()) for cell in head[name][:1000].drop_null().to_pylist()]
-        is_prose = bool(words) and np.mean(words) >= _PROSE_WORDS
-        if name != columns.id_column and name.casefold() != "label" and is_prose:
+    head = next(iter(heads), pa.table({})).slice(0, _EXAMINED_ROWS)
+    words = {name: _words_in(head[name]) for name in head.column_names if name in others}
+    if columns.text_columns and len(columns.number_columns) <= MOST_NUMBERS_BESIDE_TEXT:
+        # A car's `body` and a form's `document` are categories.
+        name, is_alone = columns.text_columns[0], len(columns.names) <= _FEW_COLUMNS
+        if is_alone or not _are_categories(head[name]) or words[name] >= _PROSE_WORDS:
+            return TEXTS
+    no_texts = {columns.id_column, setup.get("label_column"), setup.get("group_column")}
+    for name in words:
+        is_prose = words[name] >= _PROSE_WORDS and not _are_categories(head[name])
+        if name not in no_texts and name.casefold() != "label" and is_prose:
             raise InputError(
                 f"{path}: the column {name!r} holds texts. To label by them, pass --text-column "
-                f"{shlex.quote(name)}. To label by numbers, name those with --feature-columns."
+                f"{shlex.quote(name)}. To label by other columns, name those with "
+                "--feature-columns."
             )
     return FEATURES
+
+
+def _words_in(cells: pa.ChunkedArray) -> float:
+    """The words in the mean cell. The parts of a date are none."""
+    texts = [str(cell) for cell in cells.drop_null().to_pylist()]
+    if not texts or date_format(text_of(pa.array(texts))):
+        return 0.0
+    return float(np.mean([len(text.split()) for text in texts]))
+
+
+def _are_categories(cells: pa.ChunkedArray) -> bool:
+    texts = [str(cell) for cell in cells.drop_null().to_pylist()]
+    return len(set(texts)) <= len(texts) / _ROWS_PER_CATEGORY
 
 
 def saved(data: Any, storage: Location) -> tuple[list[str], Origin | None]:

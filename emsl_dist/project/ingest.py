@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -19,7 +20,7 @@ from emsl_dist.graph.source import Source
 from emsl_dist.io.features.columns import Request, named_columns
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.rows import describe_table, is_table, read_rows
-from emsl_dist.io.tables import Header
+from emsl_dist.io.tables import Header, TableFormat
 from emsl_dist.project.columns import write_columns
 from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Contents, Setup
 from emsl_dist.store.graph_store import GraphStore
@@ -80,12 +81,14 @@ def read_batch(
     columns: Location,
     client: Client | None,
     device: str = "auto",
-    like: GraphStore | None = None,
+    like: GraphStore | Source | None = None,
     earlier: Sequence[Location] = (),
+    later: Sequence[list[str]] = (),
 ) -> Batch | None:
     """Return the rows of some data, or None if the `earlier` arrays of features have them all.
 
-    It writes to `features` if the data must be embedded, and to `columns` if it is a table.
+    It writes to `features` if the data must be embedded, and to `columns` if it is a table. `later`
+    has the paths of the project's next origins, which will be read like this one.
     """
     setup, embedder, positions = contents.setup, contents.embedder, None
     with setup.table_format().applied():
@@ -97,6 +100,9 @@ def read_batch(
                 impute=setup.get("impute"),
                 like=like,
                 client=client,
+                excluded=_no_features(setup),
+                quiet=True,  # a project keeps the other columns, and `info` lists them
+                more_rows=partial(_cells_of, contents, later),
             )
         else:
             from emsl_dist.embedding.entry import embed  # which takes a second to import
@@ -141,6 +147,20 @@ def merged(batches: Sequence[Batch]) -> tuple[Source, np.ndarray | None]:
     )
     check_ids(ids, "The project's data")
     return whole, ids
+
+
+def _cells_of(
+    contents: Contents, later: Sequence[list[str]], names: list[str]
+) -> Iterator[pa.Table]:
+    """Yield some columns of the last origins. One that lacks any is refused when it is read."""
+    id_column = contents.setup.get("id_column")
+    origins = contents.origins[len(contents.origins) - len(later) :]
+    for (path,), origin in zip(later, origins, strict=True):
+        with TableFormat(**origin.table_format).applied(), contents.setup.table_format().applied():
+            header = Header(0, describe_table(path, id_column).names if is_table(path) else [])
+            found = [header.names[at] for at in map(header.find, names) if at is not None]
+            if len(found) == len(names):
+                yield from read_rows(path, id_column, columns=found)
 
 
 def _has_columns(kind: str, paths: list[str]) -> bool:

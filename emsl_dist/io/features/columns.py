@@ -2,10 +2,16 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import pyarrow as pa
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.encoder import Encoder, fit_code, sample_rows
+from emsl_dist.io.features.judging import holds_numbers, may_be_labels
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.samples import Ids, ids_in_doubt, wants_row_numbers
 from emsl_dist.io.tables import GROUP_NAMES, ID_NAMES, LABEL_NAMES, TEXT_NAMES, Column, Header, some
@@ -26,7 +32,12 @@ _OPTION = "--feature-columns (in Python, build_graph's feature_columns)"
 _NO_FEATURES = (*LABEL_NAMES, *GROUP_NAMES, "annotator")
 # A vector this short may be a box or a place, and no embedding.
 _SHORT_VECTOR = 4
+# More columns of numbers than this are taken for an embedding, and the other columns for notes.
+MOST_NUMBERS_BESIDE_TEXT, _MOST_NUMBERS_BESIDE_CATEGORIES = 16, 255
 logger = logging.getLogger("emsl_dist")
+
+# From the positions of some columns, and of the ids, to those columns' cells in batches of rows.
+CellReader = Callable[[list[int], int | None], Iterable[Sequence[pa.Array]]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Content:
     is_whole: bool = False
     is_ragged: bool = False
     ids: Ids | None = None  # what they are, if they may name the samples
+    is_text: bool = False  # they are written as text, so words may lie among them
+    is_doubtful: bool = False  # the first rows have such words, or no number
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,13 @@ class Precedent:
     id_column: str | None = None
     columns: Sequence[str] = ()
     width: int | None = None
+    encoder: Encoder = Encoder()
+
+    @classmethod
+    def of(cls, reading: Mapping[str, Any], columns: Sequence[str], width: int | None) -> Self:
+        """Return the precedent of a graph or a model, from what it noted of its `reading`."""
+        encoder = Encoder.from_json(reading.get("encoder", ()))
+        return cls(reading.get("id_column"), reading.get("columns") or columns, width, encoder)
 
 
 @dataclass(frozen=True)
@@ -58,6 +78,9 @@ class Request:
     allow_missing: bool = False
     precedent: Precedent = Precedent()
     excluded: Sequence[str] = ()  # the job's own columns of labels and groups
+    quiet: bool = False  # whether columns are left out with no warning
+    # From names to those columns of further tables, whose categories the encoder should know too.
+    more_rows: Callable[[list[str]], Iterable[pa.Table]] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,13 +90,20 @@ class ColumnNames:
     features: Sequence[str] = ()
     ids: str | None = None
     others: Sequence[str] = ()
+    encoder: Encoder = Encoder()  # of the last of `features`
+    fills_gaps: bool = False  # as a table with a header does, unless it holds vectors
 
 
 @dataclass(frozen=True)
 class Choice:
     id_at: int | None
-    features: dict[int, Content]
+    features: dict[int, Content]  # the columns that hold their features as numbers
+    encoded: list[int]  # the columns that `names.encoder` reads
     names: ColumnNames
+
+    @property
+    def width(self) -> int:
+        return sum(held.width for held in self.features.values()) + self.names.encoder.width
 
 
 def choose_columns(
@@ -81,23 +111,35 @@ def choose_columns(
     header: Header,
     contents: Mapping[int, Content | None],
     request: Request,
-    index_at: int | None = None,
+    index_at: int | None,
+    read: CellReader,
 ) -> Choice:
-    """The id column and the feature columns. `contents` has None for a column without numbers.
+    """Return the id column and the feature columns.
 
-    The column at `index_at` is an index that pandas or R saved. It is never a feature.
+    `contents` has None for a column without numbers. The column at `index_at` is an index that
+    pandas or R saved, which is never a feature.
     """
     _refuse_edges(path, header, contents, request)
     id_at = find_ids(path, header, contents, request, index_at)
-    numeric = {at: held for at, held in contents.items() if held and at not in (id_at, index_at)}
-    others = [at for at in contents if at not in (id_at, index_at)]
-    features = {at: numeric[at] for at in _features(path, header, numeric, request, id_at, others)}
+    held = {at: content for at, content in contents.items() if at not in (id_at, index_at)}
+    is_new = request.precedent.width is None
+    followed = None if is_new else _follow(path, header, held, request)
+    if followed is None:
+        wanted = _wanted(path, header, held, request)
+        plain, encoded, encoder = _split(header, wanted, request, lambda some: read(some, id_at))
+        _tell_of_others(path, header, held, [*plain, *encoded], request, id_at)
+    else:
+        (plain, encoded), encoder = followed, request.precedent.encoder
+    features = {at: held[at] or Content() for at in plain}
+    used = [header.names[at] for at in (*plain, *encoded)]
     names = ColumnNames(
-        [header.names[at] for at in features],
+        used,
         None if id_at is None else header.names[id_at],
-        [header.names[at] for at in others if at not in features and header.names[at]],
+        [header.names[at] for at in sorted(held.keys() - {*plain, *encoded}) if header.names[at]],
+        encoder,
+        is_new and all(used) and not any(content.is_vector for content in features.values()),
     )
-    return Choice(id_at, features, names)
+    return Choice(id_at, features, encoded, names)
 
 
 def find_ids(
@@ -174,40 +216,107 @@ def _refuse_edges(
             )
 
 
-def _features(
+def _follow(
+    path: PathLike, header: Header, held: Mapping[int, Content | None], request: Request
+) -> tuple[list[int], list[int]] | None:
+    """The plain and the encoded columns that have the precedent's names; None if some lack."""
+    earlier, n_encoded = request.precedent.columns, len(request.precedent.encoder.codes)
+    if not earlier or (request.columns and not n_encoded):
+        return None
+    # A few new samples may have nothing but gaps in a column.
+    usable = [at for at in held if held[at] or n_encoded or request.allow_missing]
+    by_name = {header.names[at].casefold(): at for at in usable}
+    by_name |= {header.names[at]: at for at in usable}
+    found = [by_name.get(name, by_name.get(name.casefold(), -1)) for name in earlier]
+    if -1 not in found:
+        return found[: len(found) - n_encoded], found[len(found) - n_encoded :]
+    if n_encoded:
+        raise InputError(
+            f"{path} has no column {earlier[found.index(-1)]!r}, as the graph's features had. "
+            "Give its columns the same names."
+        )
+    return None
+
+
+def _wanted(
+    path: PathLike, header: Header, held: Mapping[int, Content | None], request: Request
+) -> dict[int, Content | None]:
+    """The columns to use, if their cells prove to be of use. Only a new graph takes categories."""
+    is_new = request.precedent.width is None
+    usable = [at for at in held if held[at] or (is_new and header.names[at])]
+    if request.columns:
+        return {at: held[at] for at in named_columns(path, header, usable, request)}
+    reserved = _reserved(header, request)
+    usable = [at for at in usable if at not in reserved]
+    numeric = {at: content for at in usable if (content := held[at])}
+    if sum(content.width for content in numeric.values()) == request.precedent.width:
+        return dict(numeric)
+    if is_new:  # distinct whole numbers under a name such as `Order ID` are codes
+        numeric = {at: content for at, content in numeric.items() if not content.ids}
+    chosen = _vectors_or_numbers(path, header, numeric)
+    has_text = any(at in held and not held[at] for at in _all_named(header, TEXT_NAMES))
+    most = MOST_NUMBERS_BESIDE_TEXT if has_text else _MOST_NUMBERS_BESIDE_CATEGORIES
+    if len(chosen) <= most and not any(numeric[at].is_vector for at in chosen):
+        chosen = sorted([*chosen, *(at for at in usable if not held[at])])
+    return {at: held[at] for at in chosen}
+
+
+def _split(
+    header: Header,
+    wanted: Mapping[int, Content | None],
+    request: Request,
+    read: Callable[[list[int]], Iterable[Sequence[pa.Array]]],
+) -> tuple[list[int], list[int], Encoder]:
+    """The columns of plain numbers, those that need the encoder, and the encoder."""
+    unsure = {at: held for at, held in wanted.items() if not held or held.is_text}
+    unsure = {at: held for at, held in unsure.items() if header.names[at]}
+    is_new = request.precedent.width is None
+    if not is_new or not any(not held or held.is_doubtful for held in unsure.values()):
+        return list(wanted), [], Encoder()
+    tables: Iterable[pa.Table]
+    tables = (pa.table(list(batch), list(map(str, unsure))) for batch in read(list(unsure)))
+    if request.more_rows:
+        more = request.more_rows([header.names[at] for at in unsure])
+        tables = chain(tables, (table.rename_columns(list(map(str, unsure))) for table in more))
+    sample = dict(zip(unsure, sample_rows(tables, len(header.names)).columns, strict=False))
+    sample = {
+        at: cells for at, cells in sample.items() if not unsure[at] or not holds_numbers(cells)
+    }
+    fitted = {
+        at: fit_code(header.names[at], cells)
+        for at, cells in sample.items()
+        if request.columns or not may_be_labels(cells)
+    }
+    plain = [at for at, held in wanted.items() if held and at not in sample]
+    return plain, [at for at in fitted if fitted[at]], Encoder.of(fitted.values())
+
+
+def _tell_of_others(
     path: PathLike,
     header: Header,
-    numeric: Mapping[int, Content],
+    held: Mapping[int, Content | None],
+    used: list[int],
     request: Request,
     id_at: int | None,
-    others: list[int],
-) -> list[int]:
-    if request.columns:
-        return header.choose(request.columns, numeric, path, _OPTION)
-    by_name = {header.names[at].casefold(): at for at in numeric}
-    earlier = [name.casefold() for name in request.precedent.columns]
-    if earlier and all(name in by_name for name in earlier):
-        return [by_name[name] for name in earlier]
-
-    # A label among the features would leak the answer into the graph.
-    labels = {header.find(name) for name in LABEL_NAMES}
-    numeric = {at: held for at, held in numeric.items() if at not in labels}
-    is_as_wide = sum(held.width for held in numeric.values()) == request.precedent.width
-    features = list(numeric) if is_as_wide else _vectors_or_numbers(path, header, numeric)
-    ignored = sorted(set(others) - set(features))
-    if not features:
+) -> None:
+    """Refuse a table with no features, and warn of the columns that are left out."""
+    ignored = sorted(held.keys() - used)
+    if not used:
         found = f" Its other columns are {_names(header, ignored)}." if ignored else ""
-        raise InputError(f"{path}: no column holds features, as numbers.{found} {EMBED_FIRST}")
-    if ignored:
-        hints = ["With no column named id, ids are row numbers."] * (id_at is None)
-        hints += [EMBED_FIRST] * (header.find(*TEXT_NAMES) in ignored)
-        hints += [f"To choose others, pass {_OPTION}."] * any(at in numeric for at in ignored)
-        reason = "text or labels are not features"
-        if numeric[features[0]].is_vector:
-            reason = f"the features are the vectors in {_names(header, features)}"
-        message = " ".join([f"{path}: {reason}: left out {_names(header, ignored)}.", *hints])
-        warnings.warn(message, stacklevel=5)
-    return features
+        raise InputError(
+            f"{path}: no column holds features, as numbers, categories or dates.{found} "
+            + EMBED_FIRST
+        )
+    if request.columns or request.quiet or not ignored:
+        return
+    hints = ["With no column named id, ids are row numbers."] * (id_at is None)
+    hints += [EMBED_FIRST] * (header.find(*TEXT_NAMES) in ignored)
+    hints += [f"To choose others, pass {_OPTION}."] * bool({*ignored} - _reserved(header, request))
+    reason = "texts, codes, constants and what may be labels are not features"
+    if (first := held[used[0]]) and first.is_vector:
+        reason = f"the features are the vectors in {_names(header, used)}"
+    message = " ".join([f"{path}: {reason}: left out {_names(header, ignored)}.", *hints])
+    warnings.warn(message, stacklevel=5)
 
 
 def _names(header: Header, columns: Sequence[int]) -> str:

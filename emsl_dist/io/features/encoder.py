@@ -225,6 +225,8 @@ def text_of(cells: Cells) -> pa.Array:
         cells = to_arrow(cells)
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
+    if cells.type in (pa.binary(), pa.large_binary()):
+        cells = pa.nulls(len(cells))
     if pa.types.is_duration(cells.type):
         cells = cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
     text = pa.array(as_text(cells).array, pa.large_string())

@@ -1,6 +1,8 @@
 """Features in a pandas or Dask data frame, read as the same table in a file is."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,19 @@ import scipy.sparse as sp
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
 from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
+from emsl_dist.io.features.encoder import Encoder
 from emsl_dist.io.features.vectors import describe_vectors, to_rows
 from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.numbers import MISSING, NUMBER
 from emsl_dist.io.samples import is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, Header
-from emsl_dist.io.tables.arrow import is_frame, is_id_index, only_counts, to_pandas
+from emsl_dist.io.tables.arrow import is_frame, is_id_index, only_counts, to_arrow, to_pandas
+from emsl_dist.io.tables.base import FRAME_ROWS
 
 __all__ = ["NAME", "index_text", "is_frame", "only_counts", "open_frame", "to_pandas"]
 
 NAME = "X"
+_TRUTHS = {"true": 1, "false": 0}
 
 
 def open_frame(
@@ -36,9 +41,12 @@ def open_frame(
         index_at = header.find("Unnamed: 0")
     else:
         index_at = None if only_counts(head.index) else n_columns
-    choice = choose_columns(NAME, header, contents, request, index_at)
+    choice = choose_columns(
+        NAME, header, contents, request, index_at, partial(_cells, frame, client)
+    )
     id_at, chosen = choice.id_at, choice.features
-    dtype = _number_type(head, chosen)
+    dtype = np.dtype(float) if choice.encoded else _number_type(head, chosen)
+    recipe = [*chosen.items()], choice.encoded, choice.names.encoder, dtype
     if is_lazy:
         import dask  # which an exported model does without
         import dask.array as da
@@ -46,11 +54,10 @@ def open_frame(
         parts = frame.to_delayed()
         scans = [dask.delayed(_scan, pure=True)(part, id_at) for part in parts]
         sizes, keys = zip(*dask.compute(*scans, scheduler=client), strict=True)
-        width = sum(held.width for held in chosen.values())
         blocks = [
             da.from_delayed(
-                dask.delayed(_values, pure=True)(part, [*chosen.items()], dtype),
-                (size, width),
+                dask.delayed(_values, pure=True)(part, *recipe),
+                (size, choice.width),
                 dtype,
             )
             for part, size in zip(parts, sizes, strict=True)
@@ -58,7 +65,7 @@ def open_frame(
         ]
         array, key = da.concatenate(blocks), keys[0].append(list(keys[1:]))
     else:
-        array, key = _values(frame, [*chosen.items()], dtype, True), _scan(frame, id_at)[1]
+        array, key = _values(frame, *recipe, True), _scan(frame, id_at)[1]
     is_no_id = id_at == index_at == n_columns and not request.id_column and not is_id_index(key)
     ids = None if id_at is None or is_no_id else to_numpy(index_text(key))
     return array, ids, replace(choice.names, ids=None) if is_no_id else choice.names
@@ -77,6 +84,16 @@ def _first_rows(frame: Any, client: Any) -> pd.DataFrame:
     raise InputError(f"{NAME} has no rows. Give a row for each sample.")
 
 
+def _cells(
+    frame: Any, client: Any, columns: list[int], id_at: int | None
+) -> Iterator[list[pa.Array]]:
+    parts = [frame.iloc[:, columns]]
+    for part in parts if isinstance(frame, pd.DataFrame) else parts[0].to_delayed():
+        rows = part if isinstance(part, pd.DataFrame) else part.compute(scheduler=client)
+        for start in range(0, len(rows), FRAME_ROWS):
+            yield [to_arrow(cells) for _, cells in rows.iloc[start : start + FRAME_ROWS].items()]
+
+
 def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
     if isinstance(dtype, pd.CategoricalDtype):
         dtype = dtype.categories.dtype
@@ -93,8 +110,10 @@ def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
         return describe_vectors(_to_arrow(cells)) if is_numbers else None
     text = cells.astype("string[pyarrow]").str.strip()
     text = text[~text.str.match(MISSING)]
-    is_numbers = text.str.match(NUMBER).sum() * 2 >= max(len(text), 1)
-    return Content() if is_numbers else describe_vectors(pa.array(text))
+    n_numbers = text.str.match(NUMBER).sum()
+    if n_numbers * 2 < max(len(text), 1):
+        return describe_vectors(pa.array(text))
+    return Content(is_text=True, is_doubtful=n_numbers < len(text))
 
 
 def _to_arrow(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
@@ -124,8 +143,16 @@ def _scan(frame: pd.DataFrame, id_at: int | None) -> tuple[int, pd.Index]:
 
 
 def _values(
-    frame: pd.DataFrame, chosen: list[tuple[int, Content]], dtype: np.dtype, sparse: bool = False
+    frame: pd.DataFrame,
+    chosen: list[tuple[int, Content]],
+    encoded: list[int],
+    encoder: Encoder,
+    dtype: np.dtype,
+    sparse: bool = False,
 ) -> Any:
+    if encoded:
+        codes = encoder.encode([frame.iloc[:, at] for at in encoded])
+        return np.hstack([_values(frame, chosen, [], encoder, dtype), codes])
     table = frame.iloc[:, [at for at, _ in chosen]]
     if sparse and all(isinstance(k, pd.SparseDtype) and k.fill_value == 0 for k in table.dtypes):
         return sp.csr_array(table.sparse.to_coo())
@@ -142,10 +169,13 @@ def _column(cells: pd.Series, held: Content, dtype: np.dtype) -> np.ndarray:
         return to_rows(_to_arrow(cells), held.width, dtype, where)
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(dtype, na_value=np.nan)
-    numbers = pd.to_numeric(cells.astype(object), errors="coerce").to_numpy(dtype, na_value=np.nan)
+    parsed = pd.to_numeric(cells.astype(object), errors="coerce")
+    numbers = parsed.to_numpy(dtype, copy=True, na_value=np.nan)
     missed = np.flatnonzero(np.isnan(numbers) & cells.notna().to_numpy())
-    is_blank = cells.iloc[missed].astype("string[pyarrow]").str.strip().str.match(MISSING)
-    if (wrong := missed[~is_blank.to_numpy(bool)]).size:
+    text = cells.iloc[missed].astype("string[pyarrow]").str.strip().str.lower()
+    numbers[missed] = text.map(_TRUTHS).to_numpy(dtype, na_value=np.nan)
+    wrong = missed[~text.str.match(MISSING).to_numpy(bool) & np.isnan(numbers[missed])]
+    if wrong.size:
         raise InputError(
             f"{where(wrong[0])}: {cells.iloc[wrong[0]]!r} is not a plain number. "
             "Correct it, or remove the row."

@@ -53,7 +53,9 @@ def survey(
             contents[at] = describe_vectors(pa.array(head.loc[below, at])) or Content()
         elif is_numeric[at]:
             first = head[at].array[below & is_given[:, at]]
-            contents[at] = Content(ids=may_hold_ids(header.names[at], first, at == used[0]))
+            ids = may_hold_ids(header.names[at], first, at == used[0])
+            is_doubtful = not len(first) or not is_number[below & is_given[:, at], at].all()
+            contents[at] = Content(ids=ids, is_text=True, is_doubtful=is_doubtful)
     if is_named.any():
         return header, contents, table.find_index(header)
     return header, contents, used[0] if used and not is_numeric[used[0]] else None

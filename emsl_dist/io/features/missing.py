@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 IMPUTATIONS = {"median": np.nanmedian, "mean": np.nanmean, "zero": None}
 _SAMPLE_VALUES = 2**24
+_SAMPLED_CHUNKS = 8
 
 
 def typical_values(array: Any, how: str, client: Any = None) -> list[float]:
@@ -26,6 +27,27 @@ def typical_values(array: Any, how: str, client: Any = None) -> list[float]:
     return np.nan_to_num(values).tolist()
 
 
+def spread_sample(array: Any, client: Any = None) -> np.ndarray:
+    """Return up to 10,000 rows of a table, from a bounded number of a lazy one's chunks."""
+    import dask
+
+    if dask.is_dask_collection(array):
+        n_chunks = array.numblocks[0]
+        array = array.blocks[:: -(-n_chunks // _SAMPLED_CHUNKS)]
+    size = min(array.shape[0], max(1000, min(10_000, _SAMPLE_VALUES // 4 // array.shape[1])))
+    rows = np.sort(np.random.default_rng(0).choice(array.shape[0], size, replace=False))
+    return np.asarray(dask.compute(array[rows], scheduler=client)[0], float)
+
+
+def usual_values(sample: np.ndarray) -> list[float]:
+    """Return each column's median, or 0 where its cells are either empty or 1, as ticks are."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
+        medians = np.nanmedian(np.where(np.isinf(sample), np.nan, sample), axis=0)
+    is_gap = np.isnan(sample)
+    is_ticked = ((sample == 1) | is_gap).all(axis=0) & is_gap.any(axis=0)
+    return np.where(is_ticked, 0, np.nan_to_num(medians)).tolist()
+
+
 def filled(array: Any, values: list[float]) -> Any:
     """The array with `values` in place of NaN. A lazy array stays lazy, and a sparse one sparse."""
     if array.dtype.kind != "f":
@@ -34,6 +56,8 @@ def filled(array: Any, values: list[float]) -> Any:
         array = sp.csr_array(array, copy=True)
         gaps = np.isnan(array.data)
         array.data[gaps] = np.resize(values, array.shape[1])[array.indices[gaps]]
+        return array
+    if isinstance(array, np.ndarray) and not np.isnan(array.sum()):
         return array
     fill = np.resize(np.array(values, array.dtype), array.shape[1:])
     return np.where(np.isnan(array), fill, array)

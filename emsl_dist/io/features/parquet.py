@@ -1,6 +1,8 @@
 """Features in Parquet, as a column each or as vectors of equal length."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +13,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
 from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
+from emsl_dist.io.features.encoder import Encoder
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
 from emsl_dist.io.files import PathLike, locate, open_input
 from emsl_dist.io.ids import BATCH_IDS, TEXT, to_numpy
@@ -44,17 +47,18 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
             if not sum(sizes := _group_sizes(parquet)):
                 continue
             group_sizes[locate(part)] = sizes
-            if not widths:
-                names, widths = _choose_columns(path, parquet, request)
+            if not names.features:
+                names, widths = _choose_columns(path, parts, parquet, request)
             schema, index = parquet.schema_arrow, range_index(parquet)
-            if missing := {names.ids, *widths} - {None, *schema.names, *index}:
+            if missing := {names.ids, *names.features} - {None, *schema.names, *index}:
                 raise InputError(
                     f"{part}: has no column {missing.pop()!r}, as {parts[0]} has. Save them alike."
                 )
             kinds = {schema.field(name).type for name in widths}
             dtypes |= {np.dtype(number_type(kind)) for kind in kinds}  # text gives float64
-    dtype = np.result_type(*dtypes)
-    shape = sum(map(sum, group_sizes.values())), sum(widths.values())
+    encoder = _named_as(names.encoder, names.features[len(widths) :])
+    dtype = np.result_type(*dtypes, *[float] * bool(encoder.codes))
+    shape = sum(map(sum, group_sizes.values())), sum(widths.values()) + encoder.width
     _, n_columns = check_array(path, shape, dtype)
     step, largest = chunk_rows(n_columns, dtype), max(map(max, group_sizes.values()))
     if largest > 8 * step:
@@ -70,7 +74,7 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
             "number the rows partition by partition."
         )
     chunks = [
-        (stop - start, partial(_read_rows, url, widths, dtype, start, stop))
+        (stop - start, partial(_read_rows, url, widths, encoder, dtype, start, stop))
         for url, sizes in group_sizes.items()
         for start, stop in spans(sum(sizes), step)
     ]
@@ -93,9 +97,9 @@ def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
 
 
 def _choose_columns(
-    path: PathLike, parquet: pq.ParquetFile, request: Request
+    path: PathLike, parts: list[str], parquet: pq.ParquetFile, request: Request
 ) -> tuple[ColumnNames, dict[str, int]]:
-    """The chosen columns, and how many features each holds."""
+    """The chosen columns, and how many features each of the plain ones holds."""
     schema = parquet.schema_arrow
     # Dask's own index starts again in each part, and so may an unnamed range.
     fields = [f for f in schema if f.name != "__null_dask_index__" and not holds_pictures(f)]
@@ -106,8 +110,26 @@ def _choose_columns(
         at: None if field.name in classes else _content(parquet, field)
         for at, field in enumerate(fields)
     }
-    choice = choose_columns(path, header, contents, request, header.find(*index_names(schema)))
+    request = replace(request, excluded=[*request.excluded, *classes])
+    index_at, read = header.find(*index_names(schema)), partial(_cells, parts, header)
+    choice = choose_columns(path, header, contents, request, index_at, read)
     return choice.names, {header.names[at]: held.width for at, held in choice.features.items()}
+
+
+def _named_as(encoder: Encoder, names: Sequence[str]) -> Encoder:
+    """New samples' columns may be in another letter case than the graph's."""
+    pairs = zip(encoder.codes, names, strict=True)
+    return Encoder(tuple(replace(code, name=name) for code, name in pairs))
+
+
+def _cells(
+    parts: list[str], header: Header, columns: list[int], id_at: int | None
+) -> Iterator[list[pa.Array]]:
+    names = [header.names[at] for at in columns]
+    for part in parts:
+        with reading(part, KeyError), open_input(part) as file:
+            for batch in _open(file).iter_batches(BATCH_IDS, columns=names):
+                yield [batch[name] for name in names]
 
 
 def _content(parquet: pq.ParquetFile, field: pa.Field) -> Content | None:
@@ -129,9 +151,11 @@ def _group_sizes(parquet: pq.ParquetFile) -> list[int]:
 
 
 def _read_rows(
-    url: str, widths: dict[str, int], dtype: np.dtype, start: int, stop: int
+    url: str, widths: dict[str, int], encoder: Encoder, dtype: np.dtype, start: int, stop: int
 ) -> np.ndarray:
     """Parquet cannot seek within a row group, so the group's earlier rows are read and dropped."""
+    codes = {code.name: Encoder((code,)) for code in encoder.codes}
+    widths = widths | {name: code.width for name, code in codes.items()}
     offsets = dict(zip(widths, np.cumsum([0, *widths.values()]), strict=False))
     rows = np.empty((stop - start, sum(widths.values())), dtype)
     with reading(url), open_input(url) as file:
@@ -145,7 +169,11 @@ def _read_rows(
                 low, high = max(at, start), min(at + len(batch), stop)
                 for name in names if low < high else ():
                     cells = batch[name].slice(low - at, high - low)
-                    values = to_rows(cells, widths[name], dtype, partial(_place, url, name, low))
+                    if name in codes:
+                        values = codes[name].encode([cells])
+                    else:
+                        where = partial(_place, url, name, low)
+                        values = to_rows(cells, widths[name], dtype, where)
                     rows[low - start : high - start, offsets[name] :][:, : widths[name]] = values
                 if (at := at + len(batch)) >= stop:
                     break

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import EDGES, Content, Request, choose_columns
+from emsl_dist.io.features.columns import EDGES, Choice, Content, Request, choose_columns
 from emsl_dist.io.features.layout import survey
 from emsl_dist.io.features.vectors import to_rows
 from emsl_dist.io.files import PathLike, filesystem, open_input
@@ -37,12 +38,20 @@ class _Parser:
 
     table: Table
     header: Header
-    features: dict[int, Content]
+    choice: Choice
     allow_missing: bool
 
     @property
+    def features(self) -> dict[int, Content]:
+        return self.choice.features
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.choice.features, *self.choice.encoded]
+
+    @property
     def width(self) -> int:
-        return sum(held.width for held in self.features.values())
+        return self.choice.width
 
     def values(self, frame: pd.DataFrame) -> np.ndarray:
         blocks = []
@@ -54,6 +63,9 @@ class _Parser:
             else:
                 advice = None if self.allow_missing else _IF_MISSING
                 blocks.append(to_numbers(self.table, self.header, frame[list(run)], advice))
+        if self.choice.encoded:
+            cells = [frame[column] for column in self.choice.encoded]
+            blocks.append(self.choice.names.encoder.encode(cells).astype(DTYPE))
         return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def _vectors(self, cells: pd.Series) -> np.ndarray:
@@ -73,16 +85,18 @@ def open_text(path: PathLike, request: Request) -> ChunkedFile:
     if not (table.head.index > header.line).any():
         raise InputError(f"{path}: has no rows below its first line. Give a row for each sample.")
     name = f"{path}, first visible sheet" if isinstance(table, SheetTable) else path
-    choice = choose_columns(name, header, contents, request, index_at)
-    parser = _Parser(table, header, choice.features, request.allow_missing)
+    choice = choose_columns(
+        name, header, contents, request, index_at, partial(_cells, table, header)
+    )
+    parser = _Parser(table, header, choice, request.allow_missing or choice.names.fills_gaps)
     check_array(path, (1, parser.width), DTYPE)
     id_at = choice.id_at
     ids: list[np.ndarray] = []
 
     def frames() -> Iterator[pd.DataFrame]:
-        columns = sorted({*choice.features, *([] if id_at is None else [id_at])})
+        columns = sorted({*parser.columns, *([] if id_at is None else [id_at])})
         for frame in Layout(table, header, id_at).frames(columns):
-            if not ids:
+            if not ids and choice.features:
                 _check_first_row(parser, frame)
             ids.append(np.empty(0) if id_at is None else to_numpy(frame[id_at]))
             yield frame
@@ -94,6 +108,14 @@ def open_text(path: PathLike, request: Request) -> ChunkedFile:
     else:
         source = _load(parser, frames())
     return replace(source, ids=None if id_at is None else joined(ids), columns=choice.names)
+
+
+def _cells(
+    table: Table, header: Header, columns: list[int], id_at: int | None
+) -> Iterator[list[pa.Array]]:
+    with warnings.catch_warnings(action="ignore"):  # the next pass warns of the same rows
+        for frame in Layout(table, header, id_at).frames(columns):
+            yield [pa.array(frame[column]) for column in columns]
 
 
 def _check_first_row(parser: _Parser, frame: pd.DataFrame) -> None:
@@ -177,7 +199,7 @@ def _read_lines(
     assert isinstance(parser.table, TextTable)
     wanted = line + np.flatnonzero(np.unpackbits(bits))
     blocks = [
-        parser.values(grid[np.isin(grid.lines, wanted)].frame(list(parser.features)))
+        parser.values(grid[np.isin(grid.lines, wanted)].frame(parser.columns))
         for grid in parser.table.grids_from(parser.header, offset, line, n_lines)
     ]
     if sum(map(len, blocks)) != len(wanted):
