@@ -55,6 +55,13 @@ class Reduction:
     def n_kept(self) -> int:
         return self.components.shape[1] if self.components.size else self.n_columns
 
+    @property
+    def searched_space(self) -> str:
+        """Where distances, and so the search's recall, are measured, in words."""
+        if not self.components.size:
+            return f"all {self.n_columns:,} features"
+        return f"{self.n_searched:,} principal components of the {self.n_columns:,} features"
+
     def transform(self, rows: Any) -> np.ndarray:
         """`rows` may be dense or sparse, whichever the reduction was fitted to."""
         if self.columns.size:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
 from emsl_dist.project.folder import Folder, Rows
@@ -11,6 +12,7 @@ from emsl_dist.project.hints import layers_of, names_in
 from emsl_dist.project.logged_fit import staleness
 from emsl_dist.project.names import telling_names
 from emsl_dist.project.versions import settled
+from emsl_dist.steps.labels import feature_columns
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,28 @@ def _describe_data(report: Status, rows: Rows) -> str | None:
         report.lines["moved"] = problems["missing"]
     if embedder:
         report.lines["model"] = f"{embedder.model}, revision {str(embedder.revision)[:12]}"
-    recall = "" if settings.get("recall") is None else f", recall {settings['recall']:.3f}"
+    else:
+        _describe_columns(report, settings)
+    recall = ""
+    if settings.get("recall") is not None:
+        space = Reduction.from_arrays(rows.store.read_model()).searched_space
+        report.figures["graph"] = {"recall": settings["recall"], "recall_space": space}
+        recall = f", recall {settings['recall']:.3f} in {space}"
     report.lines["graph"] = f"{settings['n_neighbors']} neighbours{recall}, in {rows.store.root}"
     return problems.get("changed")
+
+
+def _describe_columns(report: Status, settings: dict[str, Any]) -> None:
+    used, reading = feature_columns(settings), settings.get("reading", {})
+    if not used:
+        return
+    left_out = reading.get("other_columns", [])
+    report.figures["columns"] = {"used": used, "left_out": left_out}
+    kinds = Counter(code["kind"] for code in reading.get("encoder", ()))
+    kinds = Counter(numbers=len(used) - kinds.total()) + kinds
+    parts = [", ".join(f"{count:,} of {kind}" for kind, count in kinds.items())]
+    parts += [f"left out {some(left_out, 10)}"] * bool(left_out)
+    report.lines["columns"] = "; ".join(parts)
 
 
 def _describe_answers(report: Status, rows: Rows, answers: Answers) -> str | None:

@@ -88,23 +88,51 @@ def build_graph(
 
     Parameters
     ----------
-    X : numpy, dask, zarr or sparse array, data frame, or a path to a file of features. A data
-        frame is read as the same table in a file is.
-    store : path or fsspec URL that every worker can reach. With None the graph is built by this
-        process and kept in its memory. An interrupted build resumes when it is called again.
-    n_neighbors : neighbours that each sample chooses.
-    metric : "cosine", "euclidean", or "auto", which picks a scaling to suit the features.
-    n_components : principal components to search on. "auto" reduces data of over 50 columns.
-    knn : "exact", "nndescent", or "auto": exact up to 20,000 rows, then within overlapping cells.
-    n_blocks : by default, what suits the workers' number and memory.
-    client : by default the current Dask client, or else threads.
-    random_state : seed. None draws one.
-    ids : a name for each row, to keep in the store. Files and data frames bring their own.
-    overwrite : whether to replace a graph that `store` already holds.
-    id_column : a table's column of ids. By default `id` or the like, or else its index.
-    feature_columns : a table's columns to use, by name or by a pattern such as "pc_*".
-    impute : fill empty and NaN cells with their column's "median" or "mean", or with "zero".
-        The gaps of new samples get the same values.
+    X : array, data frame or path
+        A NumPy, Dask, zarr or sparse array, a data frame, or a file of features. A table gives its
+        numbers, categories and dates, and a data frame is read as the same table in a file is.
+    store : path or fsspec URL, optional
+        A place that every worker can reach. With None the graph is built by this process and kept
+        in its memory. An interrupted build resumes when it is called again.
+    n_neighbors : int, default 10
+        The neighbours that each sample chooses.
+    metric : {"auto", "cosine", "euclidean"}, default "auto"
+        "auto" picks a scaling to suit the features.
+    n_components : int, "auto" or None, default "auto"
+        The principal components to search on. "auto" reduces data of over 50 columns, unless it is
+        a table with categories. None searches all columns.
+    knn : {"auto", "exact", "nndescent"}, default "auto"
+        "auto" is exact up to 20,000 rows, and then searches within overlapping cells.
+    n_blocks : int, optional
+        By default, what suits the workers' number and memory.
+    client : distributed.Client, optional
+        By default the current Dask client, or else threads.
+    random_state : int or None, default 0
+        The seed. None draws one.
+    ids : array-like of shape (n_samples,), optional
+        A name for each row, to keep in the store. Files and data frames bring their own.
+    overwrite : bool, default False
+        Whether to replace a graph that `store` already holds.
+    id_column : str, optional
+        A table's column of ids. By default `id` or the like, or else its index.
+    feature_columns : str or list of str, optional
+        A table's columns to use, by name or by a pattern such as "pc_*". By default all are used
+        but ids, labels, groups, texts and unique codes.
+    impute : {"median", "mean", "zero"}, optional
+        What fills empty and NaN cells. By default a table's get their column's median, and an
+        array's are refused. The gaps of new samples get the same values.
+
+    Returns
+    -------
+    Graph
+        The graph, with its rows in the order of `X`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"age": [23, 61, None, 35] * 5, "plan": ["basic", "pro"] * 10})
+    >>> build_graph(table).n_samples
+    20
     """
     settings = graph_settings(
         random_state,

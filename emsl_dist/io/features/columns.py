@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Self
 
@@ -60,7 +60,7 @@ class Precedent:
     id_column: str | None = None
     columns: Sequence[str] = ()
     width: int | None = None
-    encoder: Encoder = Encoder()
+    encoder: Encoder = field(default_factory=Encoder)
 
     @classmethod
     def of(cls, reading: Mapping[str, Any], columns: Sequence[str], width: int | None) -> Self:
@@ -76,7 +76,7 @@ class Request:
     id_column: str | None = None
     columns: Sequence[str] = ()
     allow_missing: bool = False
-    precedent: Precedent = Precedent()
+    precedent: Precedent = field(default_factory=Precedent)
     excluded: Sequence[str] = ()  # the job's own columns of labels and groups
     quiet: bool = False  # whether columns are left out with no warning
     # From names to those columns of further tables, whose categories the encoder should know too.
@@ -90,7 +90,7 @@ class ColumnNames:
     features: Sequence[str] = ()
     ids: str | None = None
     others: Sequence[str] = ()
-    encoder: Encoder = Encoder()  # of the last of `features`
+    encoder: Encoder = field(default_factory=Encoder)  # of the last of `features`
     fills_gaps: bool = False  # as a table with a header does, unless it holds vectors
 
 
