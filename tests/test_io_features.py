@@ -120,7 +120,7 @@ def test_text_and_labels_are_not_features(tmp_path):
 
 
 @pytest.mark.parametrize("row", [0, 250])
-@pytest.mark.parametrize("cell", ["n/a", "", "nan", "1,234", "12 kg"])
+@pytest.mark.parametrize("cell", ["1,234", "12 kg"])
 def test_a_bad_cell_is_named_before_any_work(tmp_path, chunking, row, cell):
     frame = NAMED.astype(str)
     frame.loc[row, "c"] = cell

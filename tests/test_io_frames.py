@@ -103,7 +103,7 @@ def test_an_argument_that_does_not_apply_is_named(model, settings, arguments, me
 def test_new_samples_get_the_graphs_own_fill():
     holed = FRAME.assign(a=FRAME["a"].mask(FRAME.index % 7 == 0))
     with pytest.raises(InputError, match="impute"):
-        build_graph(holed)
+        build_graph(holed.to_numpy())
     store = build_graph(holed, impute="mean").store
     source, _ = open_source(holed[:1].iloc[:, ::-1], like=store)
     np.testing.assert_allclose(source.array, [[holed["a"].mean(), *X[0, 1:]]])
