@@ -213,8 +213,10 @@ def test_gaps_are_filled_alike_in_every_form(tmp_path, chunking, how, average):
     holed.to_parquet(tmp_path / "x.parquet")
     for form in holed, holed.astype("Float64"), *tmp_path.iterdir():
         check(form, expected, impute=how)
-    with pytest.raises(InputError, match=r"line 2, column .* missing value.*--impute"):
-        read(tmp_path / "na.csv")
+    check(tmp_path / "na.csv", np.where(holed.isna(), np.nanmedian(holed, axis=0), holed))
+    holed.to_csv(tmp_path / "bare.csv", header=False, index=False)
+    with pytest.raises(InputError, match=r"line 1, column .* missing value.*--impute"):
+        read(tmp_path / "bare.csv")
 
 
 def test_a_column_may_start_with_a_long_gap_and_notes_may_follow(tmp_path):

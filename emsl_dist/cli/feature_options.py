@@ -13,11 +13,15 @@ if TYPE_CHECKING:
 
 
 def add_features_argument(
-    parser: argparse.ArgumentParser, metavar: str = "FEATURES", preface: str = ""
+    parser: argparse.ArgumentParser,
+    metavar: str = "FEATURES",
+    preface: str = "",
+    nargs: str | None = None,
 ) -> None:
     parser.add_argument(
         "features",
         metavar=metavar,
+        nargs=nargs,
         help=f"{preface}.npy, sparse .npz, a zarr array, Parquet or CSV",
     )
     group = parser.add_argument_group("reading features")

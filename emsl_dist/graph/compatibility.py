@@ -34,8 +34,8 @@ def check_compatible(store: GraphStore, source: Source) -> None:
     """Refuse all that can be refused without reading the features."""
     if not store.has("features"):
         raise InputError(
-            "This graph was made from a matrix and holds no features, so it cannot place new "
-            "samples. Build it from features."
+            "This graph was made from edges or a matrix and holds no features, so it cannot place "
+            "new samples. Build it with features."
         )
     ours = store.manifest["settings"].get("reading", {}).get("origin", {})
     theirs = source.reading.get("origin", {})

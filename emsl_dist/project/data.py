@@ -19,7 +19,7 @@ import scipy.sparse as sp
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, fingerprint_images
 from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
-from emsl_dist.io.features.columns import MOST_NUMBERS_BESIDE_TEXT
+from emsl_dist.io.features.choice import MOST_NUMBERS_BESIDE_TEXT
 from emsl_dist.io.features.dates import date_format
 from emsl_dist.io.features.encoder import text_of
 from emsl_dist.io.files import file_name, filesystem, is_folder, open_input

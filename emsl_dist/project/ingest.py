@@ -17,7 +17,8 @@ from emsl_dist.embedding.vision.images import image_table
 from emsl_dist.errors import InputError
 from emsl_dist.graph.reading import open_source
 from emsl_dist.graph.source import Source
-from emsl_dist.io.features.columns import Request, named_columns
+from emsl_dist.io.features.choice import named_columns
+from emsl_dist.io.features.columns import Request
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.rows import describe_table, is_table, read_rows
 from emsl_dist.io.tables import Header, TableFormat

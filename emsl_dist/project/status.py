@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from emsl_dist.graph.edges.counts import EdgeCounts
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hints import layers_of, names_in
 from emsl_dist.project.logged_fit import staleness
+from emsl_dist.project.manifest import FEATURES
 from emsl_dist.project.names import telling_names
 from emsl_dist.project.versions import settled
 from emsl_dist.steps.labels import feature_columns
@@ -60,8 +62,9 @@ def _describe_data(report: Status, rows: Rows) -> str | None:
         revision=embedder and embedder.revision,
         storage=str(rows.storage),
     )
-    noun = "rows of features" if embedder is None else contents.kind
-    names = ", ".join(path for paths, _ in places for path in paths)
+    noun = "rows of features" if contents.kind == FEATURES else contents.kind
+    edges = (contents.edges.paths or ["a data frame of edges"]) if contents.edges else []
+    names = ", ".join([*(path for paths, _ in places for path in paths), *edges])
     report.lines["data"] = f"{rows.count:,} {noun}, from {names}"
     problems = {state: rows.problem_with(paths, state) for paths, state in places}
     if "missing" in problems:
@@ -70,6 +73,10 @@ def _describe_data(report: Status, rows: Rows) -> str | None:
         report.lines["model"] = f"{embedder.model}, revision {str(embedder.revision)[:12]}"
     else:
         _describe_columns(report, settings)
+    if counts := EdgeCounts.of(settings):
+        report.figures["edges"] = counts._asdict()
+        report.lines["graph"] = f"{counts}; in {rows.store.root}"
+        return problems.get("changed") or rows.problem_with_edges()
     recall = ""
     if settings.get("recall") is not None:
         space = Reduction.from_arrays(rows.store.read_model()).searched_space

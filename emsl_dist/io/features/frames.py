@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
-from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
+from emsl_dist.io.features.choice import choose_columns
+from emsl_dist.io.features.columns import ColumnNames, Content, Request
 from emsl_dist.io.features.encoder import Encoder
 from emsl_dist.io.features.vectors import describe_vectors, to_rows
 from emsl_dist.io.ids import to_numpy

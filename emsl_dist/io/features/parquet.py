@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
+from emsl_dist.io.features.choice import choose_columns
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import ColumnNames, Content, Request, choose_columns
+from emsl_dist.io.features.columns import ColumnNames, Content, Request
 from emsl_dist.io.features.encoder import Encoder
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type, to_rows
 from emsl_dist.io.files import PathLike, locate, open_input

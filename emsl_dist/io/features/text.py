@@ -12,8 +12,9 @@ import pandas as pd
 import pyarrow as pa
 
 from emsl_dist.errors import InputError
+from emsl_dist.io.features.choice import EDGES, Choice, choose_columns
 from emsl_dist.io.features.chunks import CHUNK_BYTES, ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.features.columns import EDGES, Choice, Content, Request, choose_columns
+from emsl_dist.io.features.columns import Content, Request
 from emsl_dist.io.features.layout import survey
 from emsl_dist.io.features.vectors import to_rows
 from emsl_dist.io.files import PathLike, filesystem, open_input
