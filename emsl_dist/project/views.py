@@ -1,0 +1,192 @@
+"""A project's further views: the words of its texts, and the columns beside a text or an image.
+
+The workers encode the rows of their own blocks, and keep the result in the project's storage.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from emsl_dist.errors import StoreError
+from emsl_dist.io.features.encoder import Encoder, text_of
+from emsl_dist.io.tables.header import name_key
+from emsl_dist.io.words import Vocabulary, joined_texts, stacked, terms_of
+from emsl_dist.project.columns import DataColumns
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.ingest import side_columns
+from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.block import Block
+from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.consensus import agreed, is_sampled
+from emsl_dist.solvers.views import COLUMNS, WORDS, ColumnRows, WordRows
+from emsl_dist.store.location import Location, Scratch
+from emsl_dist.store.ownership import remove_own
+
+_FOLDER = "views"
+_ENCODING = 1  # raise it when a view's rows change, and the kept ones are made again
+_CHUNK_ROWS = 2**14
+_SAMPLED_TERMS, _VOCABULARY = 2**22, 2**17
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ProjectView:
+    """The view `name` of some `columns`, whose cells lie in `parts` as for `DataColumns`."""
+
+    name: str
+    columns: tuple[str, ...]
+    parts: tuple[tuple[Location | None, int], ...]
+    folder: str
+    key: str
+
+    def __call__(self, team: Team) -> WordRows | ColumnRows | None:
+        held: dict[str, BlockArray] = {name: BlockArray() for name in ("indices", "indptr", "rows")}
+        shared: dict[str, np.ndarray] = {}
+
+        def hold(block: Block, arrays: Arrays) -> None:
+            shared.update(by_feature=arrays["by_feature"])
+            for name in held.keys() & arrays.keys():
+                held[name][block] = arrays[name]
+
+        def is_missing(block: Block) -> int:
+            try:
+                hold(block, self._file(block).read_arrays())
+            except StoreError:
+                return 1
+            return 0
+
+        def make(block: Block) -> None:
+            arrays = encoded(block)
+            hold(block, arrays)
+            with suppress(OSError):  # the file only saves time
+                self._file(block).write_arrays(arrays)
+
+        if team.sum(is_missing):
+            team.report(f"Reading the {self.name}", 0)
+            encoded = (self._words if self.name == WORDS else self._columns)(team)
+            team.each(make)
+        if not len(shared["by_feature"]):
+            return None
+        if self.name == WORDS:
+            return WordRows(held["indices"], held["indptr"], shared["by_feature"])
+        return ColumnRows(held["rows"], shared["by_feature"])
+
+    def cells(self, rows: np.ndarray) -> pa.Table:
+        """Return the view's cells of some rows, as text."""
+        return cells_of(DataColumns(self.parts), self.columns, rows)
+
+    def _words(self, team: Team) -> Callable[[Block], Arrays]:
+        terms = _Encoded(team, self, lambda cells: terms_of(texts_of(cells)))
+        rate = _SAMPLED_TERMS / max(team.sum(lambda block: terms.n_entries(block)), 1)
+        sample = team.gather(lambda block: terms.of(block)[is_sampled(block, rate)])
+        hashes, n_texts = np.concatenate([s.indices for s in sample]), sum(s.shape[0] for s in sample)
+        vocabulary = agreed(team, lambda: Vocabulary.fit(hashes, n_texts, 2, _VOCABULARY))
+
+        def encoded(block: Block) -> Arrays:
+            marks = vocabulary.marks(terms.of(block))
+            arrays = {"indices": marks.indices, "indptr": marks.indptr}
+            return arrays | {"by_feature": vocabulary.weights}
+
+        return encoded
+
+    def _columns(self, team: Team) -> Callable[[Block], Arrays]:
+        chunks = (np.arange(*chunk) for chunk in _chunks(team.n_rows))
+        encoder = agreed(team, lambda: Encoder.fit(map(self.cells, chunks)))
+        owners = np.unique(encoder.owners, return_inverse=True)[1]
+        features = _Encoded(team, self, lambda cells: sp.csr_array(encoder.transform(cells)))
+        return lambda block: {"rows": features.of(block).toarray(), "by_feature": owners}
+
+    def _file(self, block: Block) -> Location:
+        return Scratch(self.folder) / f"{self.key}-{block.index}.npz"
+
+
+class _Encoded:
+    """The sparse rows of a member's blocks. Each chunk of the data is read once, on any thread."""
+
+    def __init__(
+        self, team: Team, view: ProjectView, encode: Callable[[pa.Table], sp.csr_array]
+    ) -> None:
+        chunks, columns = _chunks(team.n_rows), DataColumns(view.parts)
+        self._places = {block.index: at for at, block in enumerate(team.blocks)}
+        self._chunks: dict[int, tuple[sp.csr_array, np.ndarray]] = {}
+
+        def read(holder: Block) -> None:
+            for start, stop in chunks[self._places[holder.index] :: len(team.blocks)]:
+                rows = [block.rows[block.between(start, stop)] for block in team.blocks]
+                matrix = encode(cells_of(columns, view.columns, np.concatenate(rows)))
+                matrix.data, matrix.indices = (
+                    holder.hold(part, cold=True) for part in (matrix.data, matrix.indices)
+                )
+                self._chunks[start] = matrix, np.cumsum([0, *map(len, rows)])
+                holder.rest()
+
+        team.each(read)
+
+    def n_entries(self, block: Block) -> int:
+        return sum(piece.nnz for piece in self._pieces(block))
+
+    def of(self, block: Block) -> sp.csr_array:
+        """Return a row for each of the block's nodes."""
+        return stacked(self._pieces(block))[np.argsort(np.argsort(block.rows))]
+
+    def _pieces(self, block: Block) -> list[sp.csr_array]:
+        at, chunks = self._places[block.index], map(self._chunks.get, sorted(self._chunks))
+        return [matrix[bounds[at] : bounds[at + 1]] for matrix, bounds in filter(None, chunks)]
+
+
+def views_of(rows: Rows) -> tuple[ProjectView, ...]:
+    """Return the project's views. Their rows are not read until a fit needs them."""
+    contents = rows.contents
+    if contents.embedder is None or not rows.columns.schema.names:
+        return ()
+    texts = contents.embedder.text_columns
+    others = side_columns(contents.setup, rows.columns.schema.names, contents.id_column, texts)
+    files = [(part.columns, part.n_rows) for part in contents.parts]
+    parts = tuple((rows.storage / file if file else None, n_rows) for file, n_rows in files)
+    layout = [tuple(block.receipts["rows"]) for block in rows.store.blocks]
+
+    def view(name: str, columns: Sequence[str]) -> ProjectView:
+        made_from = _ENCODING, name, list(columns), files, contents.graph, layout
+        key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
+        return ProjectView(name, tuple(columns), parts, (rows.storage / _FOLDER).url, key)
+
+    named = {WORDS: texts, COLUMNS: list({name_key(name): name for name in others}.values())}
+    return tuple(view(name, columns) for name, columns in named.items() if columns)
+
+
+def tidy_views(rows: Rows) -> None:
+    """Delete what was kept for other versions of the rows. The caller has the turn."""
+    folder = rows.storage / _FOLDER
+    if folder.exists():
+        current = "|".join(view.key for view in views_of(rows)) or "$"
+        remove_own(folder, [rf"(?!{current})[0-9a-f]{{16}}-\d+\.npz"])
+
+
+def cells_of(columns: DataColumns, names: Sequence[str], rows: np.ndarray) -> pa.Table:
+    """Return some rows' cells as text. Data that was added later may spell a name differently."""
+    keys = list(map(name_key, names))
+    found = columns.take(rows, [name for name in columns.schema.names if name_key(name) in keys])
+
+    def cells(key: str) -> pa.Array:
+        spellings = [text_of(each) for name, each in found.items() if name_key(name) == key]
+        blank = pa.repeat(pa.scalar("", pa.large_string()), len(rows))
+        return reduce(lambda a, b: pc.if_else(pc.equal(a, ""), b, a), spellings, blank)
+
+    return pa.table(list(map(cells, keys)), list(names))
+
+
+def texts_of(cells: pa.Table) -> pa.Array:
+    """Return each row's cells as one text."""
+    return joined_texts([column.combine_chunks() for column in cells.columns])
+
+
+def _chunks(n_rows: int) -> list[tuple[int, int]]:
+    return [(start, min(start + _CHUNK_ROWS, n_rows)) for start in range(0, n_rows, _CHUNK_ROWS)]
