@@ -107,7 +107,7 @@ class WordBayes(Source):
             table[block][nodes, guesses[block][nodes]] -= (own / _lengths(words, block))[nodes]
 
         guesses, table = team.map(guess), _empty_table(training)
-        sizes = team.sum(lambda b: np.bincount(guesses[b] + 1, minlength=seeds.n_classes + 1))[1:]
+        sizes = team.sum(lambda b: np.bincount(guesses[b], minlength=seeds.n_classes))
         # A term's count in a class, as if all classes were equally large, over the pseudocount.
         rates = (sizes.mean() / np.maximum(sizes, 1) / _PSEUDOCOUNT).astype(np.float32)
         for columns in _slices(seeds.n_classes):
