@@ -17,7 +17,7 @@ from emsl_dist.solvers.hints import Hints
 def hints_seen(rows: Rows, answers: Answers) -> dict[str, Any]:
     """Return what identifies the project's hints and names, as JSON. It is empty with none."""
     seen = {
-        "hints": [[layer.file, layer.standing] for layer in layers_of(rows.folder)],
+        "hints": [layer.identity for layer in layers_of(rows.folder)],
         "names": telling_names(rows, answers),
     }
     return {kind: each for kind, each in seen.items() if each}

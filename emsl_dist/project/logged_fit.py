@@ -25,11 +25,13 @@ from emsl_dist.project.answers import AUDIT, FIT, Answers
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.evidence import hints_seen, with_hints
 from emsl_dist.project.fit import Destination, FitOptions, Labelling
-from emsl_dist.project.folder import GRAPH, Rows
+from emsl_dist.project.folder import Rows
 from emsl_dist.project.layout import TableLayout, rearranged
 from emsl_dist.project.log import Entry
+from emsl_dist.project.views import tidy_views, views_of
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.views import COLUMNS
 from emsl_dist.steps.solve import check_class_count
 from emsl_dist.steps.write import labels_digest
 from emsl_dist.store.checkpoint import Checkpoint
@@ -85,7 +87,7 @@ class Fit:
         """Write a table of this fit with its record, so that the commands for files can read it."""
         record = read_record(self.path)
         write_table(output, batches)
-        facts |= {"project": str(self.rows.folder.path), "store": (self.rows.storage / GRAPH).url}
+        facts |= {"project": str(self.rows.folder.path), "store": self.rows.store.root.url}
         given, fingerprint = np.array(record["given_ids"], object), record["fingerprint"]
         write_record(output, record | facts, given, (), Fingerprint(**fingerprint))
 
@@ -97,6 +99,8 @@ def staleness(rows: Rows, answers: Answers) -> str | None:
     fit = Fit(rows, answers.fit)
     if fit.entry.details["graph"] != rows.contents.graph:
         return "the rows have changed since"
+    if fit.entry.details.get("columns", []) != _side_columns(rows):
+        return "the columns have changed since"
     labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
     is_same = fit_key(rows, answers, labels, fit.options) == fit.entry.details["key"]
     if is_same:
@@ -138,6 +142,8 @@ def current_fit(
     }
     if seen := hints_seen(rows, answers):
         details["saw"] = seen
+    if columns := _side_columns(rows):
+        details["columns"] = columns
     with rows.folder.log.writing() as log:
         log.append([Entry(FIT, details=details)])
         entry = log.latest(FIT)
@@ -161,12 +167,15 @@ def check_labels(rows: Rows, labels: Labels) -> None:
 def inputs_of(
     rows: Rows, answers: Answers, labels: Labels, takes_hints: bool = True
 ) -> tuple[Labels, Seeds]:
-    """Return the labels with all the fit's classes, and its seeds with groups, names and hints."""
+    """Return the labels with all the fit's classes, and seeds with all that the fit consults.
+
+    That is the groups and, if the method `takes_hints`, the names, the hints and the views.
+    """
     labels, hints = with_hints(rows, answers, labels) if takes_hints else (labels, None)
     if hints is None or len(labels.classes) < (1 if labels.multilabel else 2):
         check_labels(rows, labels)
-    groups = groups_of(rows, answers)
-    return labels, Seeds(labels.rows, labels.values, len(labels.classes), groups, hints=hints)
+    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups_of(rows, answers))
+    return labels, replace(seeds, hints=hints, views=views_of(rows) if takes_hints else ())
 
 
 def groups_of(rows: Rows, answers: Answers) -> np.ndarray | None:
@@ -192,6 +201,8 @@ def groups_of(rows: Rows, answers: Answers) -> np.ndarray | None:
 def fit_key(rows: Rows, answers: Answers, labels: Labels, options: FitOptions) -> str:
     """Return a digest of all that a fit's result depends on."""
     columns = [part.columns for part in rows.contents.parts] if _group_column(rows) else []
+    # The graph's fingerprint stands for the texts, but not for the columns beside them.
+    columns += _side_columns(rows)
     settings = asdict(options) | {"class_prior": sorted((options.class_prior or {}).items())}
     facts = rows.contents.graph, labels_digest(labels), settings, columns, answers.memberships
     seen = hints_seen(rows, answers) if options.method == "auto" else None
@@ -238,6 +249,13 @@ def _table_of(rows: Rows, key: str) -> str:
     return (rows.storage / f"fit-{key}.parquet").url
 
 
+def _side_columns(rows: Rows) -> list[str]:
+    """Return the key of the view of the columns beside a text or an image, if there is one."""
+    if not rows.contents.setup.get("feature_columns"):
+        return []
+    return [view.key for view in views_of(rows) if view.name == COLUMNS]
+
+
 def _group_column(rows: Rows) -> str | None:
     options = rows.contents.setup.label_options()
     names = {name_key(name): name for name in reversed(rows.columns.schema.names)}
@@ -260,3 +278,4 @@ def _tidy(rows: Rows) -> None:
             elif match[1] not in kept:
                 withdraw(receipts_of(place))
                 place.remove()
+        tidy_views(rows)

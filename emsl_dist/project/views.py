@@ -87,7 +87,10 @@ class ProjectView:
         terms = _Encoded(team, self, lambda cells: terms_of(texts_of(cells)))
         rate = _SAMPLED_TERMS / max(team.sum(terms.n_entries), 1)
         sample = team.gather(lambda block: terms.of(block)[is_sampled(block, rate)])
-        hashes, n_texts = np.concatenate([s.indices for s in sample]), sum(s.shape[0] for s in sample)
+        hashes, n_texts = (
+            np.concatenate([s.indices for s in sample]),
+            sum(s.shape[0] for s in sample),
+        )
         vocabulary = agreed(team, lambda: Vocabulary.fit(hashes, n_texts, 2, _VOCABULARY))
 
         def encoded(block: Block) -> Arrays:

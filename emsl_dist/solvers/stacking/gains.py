@@ -35,7 +35,9 @@ def gain_of(
     return {"gain": gain, "low": gain - margin, "high": gain + margin}
 
 
-def _gain_in_auc(before: np.ndarray, after: np.ndarray, is_present: np.ndarray) -> tuple[float, float]:
+def _gain_in_auc(
+    before: np.ndarray, after: np.ndarray, is_present: np.ndarray
+) -> tuple[float, float]:
     """Return the change of one finding's AUC, and its variance by DeLong's method."""
     changes = [
         _share_below(after[side], after[~side]) - _share_below(before[side], before[~side])

@@ -1,17 +1,21 @@
 """Which sources each kind of job consults, and what of them a fit keeps for new samples."""
 
+from typing import Any
+
 import numpy as np
 
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.team import Team
 from emsl_dist.runtime.wide import WideGraph
+from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.linear import Linear
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking.classes import ClassLikelihood
 from emsl_dist.solvers.stacking.features import LinearFeatures
 from emsl_dist.solvers.stacking.findings import FindingLikelihood
-from emsl_dist.solvers.stacking.folds import Folds
+from emsl_dist.solvers.stacking.folds import Folds, look_up
+from emsl_dist.solvers.stacking.gains import gain_of
 from emsl_dist.solvers.stacking.source import Source
 from emsl_dist.solvers.stacking.sources.diffusion import Diffusion
 from emsl_dist.solvers.stacking.sources.fisher import Fisher
@@ -21,15 +25,46 @@ from emsl_dist.solvers.stacking.sources.logistic import Logistic
 from emsl_dist.solvers.stacking.sources.near_labels import NearLabels
 from emsl_dist.solvers.stacking.sources.ridge import Ridge
 from emsl_dist.solvers.stacking.sources.self_taught import SelfTaught
+from emsl_dist.solvers.stacking.sources.side_columns import ColumnLogistic
 from emsl_dist.solvers.stacking.sources.spread import Spread
-from emsl_dist.solvers.stacking.stack import Stack
+from emsl_dist.solvers.stacking.sources.words import WordBayes, WordRidge
+from emsl_dist.solvers.stacking.stack import Stack, Stacked
 from emsl_dist.solvers.stacking.trust import Blend
+from emsl_dist.solvers.views import ColumnRows, WordRows
 
 _LOGISTIC_VALUES = 2**21  # labels × classes, which each step of a logistic regression goes through
 _OWN_SHARE = 0.3  # of a spread source's trust, which counts as coming from the row's own features
+_JUDGED_VALUES = 2**19  # labels × classes, by which a view's gain is measured
 
 
-class ClassStack(Stack):
+class _StackOfViews(Stack):
+    """A stack whose last sources are those of further views. No earlier source builds on them."""
+
+    by_view: dict[str, list[Source]]
+
+    def view_gains(self, stacked: Stacked) -> list[dict[str, Any]]:
+        """Return each view's `name`, `trust`, and held-out `gain` between `low` and `high`."""
+        if not self.by_view:
+            return []
+        labels, blend = self.labels, stacked.blend
+        sample = labels.sample(max(_JUDGED_VALUES // labels.seeds.n_classes, 2000))
+        evidence = look_up(self.team, labels, stacked.held, sample)
+        values, judged = labels.values[sample], stacked.judged[sample]
+        weights = (labels.weights[sample] * judged.T).T
+        prior = np.array([source.prior_trust for source in self.sources])
+
+        def gain(name: str) -> dict[str, Any]:
+            is_own = np.array([source in self.by_view[name] for source in self.sources])
+            trust, others = float(blend.trust[is_own].sum()), evidence[:, :, ~is_own]
+            without = self.likelihood.weigh(others, values, weights, prior[~is_own])
+            before, after = others @ without.trust + without.offset, evidence @ blend.trust
+            figures = gain_of(before, after + blend.offset, values, judged)
+            return {"name": name, "trust": trust} | figures
+
+        return agreed(self.team, lambda: list(map(gain, self.by_view)))
+
+
+class ClassStack(_StackOfViews):
     """For one label a row. `flow` is EMS-1L's result from all the labels."""
 
     def __init__(self, team: Team, seeds: Seeds, flow: BlockArray) -> None:
@@ -52,6 +87,12 @@ class ClassStack(Stack):
             self._linear = linear, taught
         if seeds.groups is not None:
             sources.append(GroupMean(best, seeds.groups))
+        teachers = [source for source in sources if isinstance(source, Spread)] or sources[:1]
+        self.by_view = {
+            view.name: _class_sources(team, labels, team.kept(view), teachers)
+            for view in seeds.views
+        }
+        sources += [source for own in self.by_view.values() for source in own]
         super().__init__(team, labels, ClassLikelihood(labels), sources)
 
     def model_for_new_samples(self, blend: Blend) -> dict[str, np.ndarray]:
@@ -68,7 +109,7 @@ class ClassStack(Stack):
         return space._asdict() | models._asdict() | {"trust": np.array(own, np.float32)}
 
 
-class FindingStack(Stack):
+class FindingStack(_StackOfViews):
     """For several labels a row."""
 
     def __init__(self, team: Team, seeds: Seeds, settings: LGCSettings | None = None) -> None:
@@ -80,6 +121,10 @@ class FindingStack(Stack):
             best = sources[-1]  # its mean over the group takes most of its trust
             sources.append(GroupMean(best, seeds.groups, 0.7 * best.prior_trust))
             best.prior_trust *= 0.3
+        self.by_view = {
+            view.name: _finding_sources(team, labels, team.kept(view)) for view in seeds.views
+        }
+        sources += [source for own in self.by_view.values() for source in own]
         super().__init__(team, labels, FindingLikelihood(labels), sources)
 
     def model_for_new_samples(self, blend: Blend) -> dict[str, np.ndarray]:
@@ -95,3 +140,19 @@ class FindingStack(Stack):
             "trust": trust[Ridge.name] + trust.get(GroupMean.name, 0),
         }
         return {name: np.asarray(part, np.float32) for name, part in parts.items()}
+
+
+def _class_sources(
+    team: Team, labels: Folds, rows: WordRows | ColumnRows | None, teachers: list[Source]
+) -> list[Source]:
+    """Return the sources of one view. `teachers` guess the classes of rows with no label."""
+    if isinstance(rows, WordRows):
+        ridge = WordRidge(team, labels, rows)
+        return [ridge, WordBayes(rows, [ridge, *teachers])]
+    return [ColumnLogistic(team, labels, rows)] if rows else []
+
+
+def _finding_sources(team: Team, labels: Folds, rows: WordRows | ColumnRows | None) -> list[Source]:
+    if isinstance(rows, WordRows):
+        return [WordRidge(team, labels, rows)]
+    return []

@@ -52,7 +52,10 @@ class ColumnLogistic(Source):
         coefficients = np.zeros((len(is_telling), n_classes), np.float32)
         if not is_telling.any():
             return Linear(coefficients, np.zeros(n_classes, np.float32))
-        positions, rows = self._positions[is_taught], _SCALE * self._features[is_taught][:, is_telling]
+        positions, rows = (
+            self._positions[is_taught],
+            _SCALE * self._features[is_taught][:, is_telling],
+        )
         classes, weights = labels.seeds.own_classes[positions], labels.weights[positions]
         counts = np.bincount(classes, minlength=n_classes)
         if len(rows) * n_classes <= _LOGISTIC_VALUES:
