@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from emsl_dist.io.cells import as_text
+
 N_HASHES = 2**31 - 1
 MOST_TERMS = 1024  # of one text. Single words are kept before pairs.
 _LONGEST_TEXT = 200_000  # characters
@@ -60,9 +62,11 @@ def terms_of(texts: pa.Array) -> sp.csr_array:
     return stacked([_terms(texts[start:stop]) for start, stop in pairwise(bounds)])
 
 
-def joined_texts(columns: Sequence[pa.Array]) -> pa.Array:
-    """Return each row's cells as one text."""
-    return pc.binary_join_element_wise(*columns, pa.scalar("\n", columns[0].type))
+def joined_texts(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    """Return each row's cells, of any type, as one text."""
+    texts = [pa.chunked_array(as_text(cells)).cast(pa.large_string()) for cells in columns]
+    line_end = pa.scalar("\n", pa.large_string())
+    return pc.binary_join_element_wise(*texts, line_end).combine_chunks()
 
 
 def marks_of(indices: np.ndarray, indptr: np.ndarray, n_columns: int) -> sp.csr_array:

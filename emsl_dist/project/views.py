@@ -31,7 +31,7 @@ from emsl_dist.store.ownership import remove_own
 
 _FOLDER = "views"
 _ENCODING = 1  # raise it when a view's rows change, and the kept ones are made again
-_CHUNK_ROWS = 2**14
+_CHUNK_ROWS, _SAMPLED_ROWS = 2**14, 4000
 _SAMPLED_TERMS, _VOCABULARY = 2**22, 2**17
 
 Arrays = Mapping[str, np.ndarray]
@@ -80,11 +80,11 @@ class ProjectView:
         return ColumnRows(held["rows"], shared["by_feature"])
 
     def cells(self, rows: np.ndarray) -> pa.Table:
-        """Return the view's cells of some rows, as text."""
+        """Return the view's cells of some rows."""
         return cells_of(DataColumns(self.parts), self.columns, rows)
 
     def _words(self, team: Team) -> Callable[[Block], Arrays]:
-        terms = _Encoded(team, self, lambda cells: terms_of(texts_of(cells)))
+        terms = _Encoded(team, self, lambda cells: terms_of(joined_texts(cells.columns)))
         rate = _SAMPLED_TERMS / max(team.sum(terms.n_entries), 1)
         sample = team.gather(lambda block: terms.of(block)[is_sampled(block, rate)])
         hashes, n_texts = (
@@ -101,8 +101,10 @@ class ProjectView:
         return encoded
 
     def _columns(self, team: Team) -> Callable[[Block], Arrays]:
-        chunks = (np.arange(*chunk) for chunk in _chunks(team.n_rows))
-        encoder = agreed(team, lambda: Encoder.fit(map(self.cells, chunks)))
+        sample = np.random.default_rng(0).choice(
+            team.n_rows, min(team.n_rows, _SAMPLED_ROWS), False
+        )
+        encoder = agreed(team, lambda: Encoder.fit([self.cells(sample)]))
         owners = np.unique(encoder.owners, return_inverse=True)[1]
         features = _Encoded(team, self, lambda cells: sp.csr_array(encoder.transform(cells)))
         return lambda block: {"rows": features.of(block).toarray(), "by_feature": owners}
@@ -174,21 +176,19 @@ def tidy_views(rows: Rows) -> None:
 
 
 def cells_of(columns: DataColumns, names: Sequence[str], rows: np.ndarray) -> pa.Table:
-    """Return some rows' cells as text. Data that was added later may spell a name differently."""
+    """Return some rows' cells. Data that was added later may spell a name differently."""
     keys = list(map(name_key, names))
     found = columns.take(rows, [name for name in columns.schema.names if name_key(name) in keys])
 
     def cells(key: str) -> pa.Array:
-        spellings = [text_of(each) for name, each in found.items() if name_key(name) == key]
-        blank = pa.repeat(pa.scalar("", pa.large_string()), len(rows))
-        return reduce(lambda a, b: pc.if_else(pc.equal(a, ""), b, a), spellings, blank)
+        spellings = [each for name, each in found.items() if name_key(name) == key]
+        return reduce(_either, spellings) if spellings else pa.nulls(len(rows))
 
     return pa.table(list(map(cells, keys)), list(names))
 
 
-def texts_of(cells: pa.Table) -> pa.Array:
-    """Return each row's cells as one text."""
-    return joined_texts([column.combine_chunks() for column in cells.columns])
+def _either(first: pa.Array, second: pa.Array) -> pa.Array:
+    return pc.if_else(first.is_valid(), text_of(first), text_of(second))
 
 
 def _chunks(n_rows: int) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""What the columns beside a text or an image say. Those that show no sign of the class are left out.
+"""What the columns beside a text or an image say. Those with no sign of the class are left out.
 
 Each fit screens the columns by its own labels, so the held-out labels stay unseen.
 """
