@@ -34,6 +34,7 @@ from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
 from emsl_dist.steps import solve
 from emsl_dist.steps.build import graph_of, graph_settings, stored_graph_of
+from emsl_dist.steps.labels import feature_columns
 from emsl_dist.store.location import Location
 
 
@@ -61,11 +62,15 @@ class GraphEstimator(BaseEstimator):
             self, X, reset=reset, accept_sparse="csr", allow_nd=True, ensure_all_finite=False
         )
 
-    def _open(self, X: Any) -> tuple[Source, np.ndarray | None]:
-        source, ids = open_source(X, client=self.client)
-        if is_frame(X) and source.column_names:
+    def _open(self, X: Any, *answers: Any) -> tuple[Source, np.ndarray | None]:
+        """A column of X that has the name of one of the `answers`, such as y, is no feature."""
+        named = [getattr(given, "columns", [getattr(given, "name", None)]) for given in answers]
+        excluded = [name for names in named for name in names if isinstance(name, str)]
+        source, ids = open_source(X, client=self.client, excluded=excluded)
+        used = source.reading.get("columns") or source.column_names
+        if is_frame(X) and used and (source.column_names or source.n_encoded):
             spelling = {str(name).casefold(): name for name in X.columns}
-            names = [spelling[name] for name in source.column_names]
+            names = [spelling[name.casefold()] for name in used]
             if all(isinstance(name, str) for name in names):
                 self.feature_names_in_ = np.array(names, object)
         return source, ids
@@ -101,7 +106,7 @@ class GraphEstimator(BaseEstimator):
         store, X = self.graph_.store, to_pandas(X)
         # In older pickles, the estimator knows the columns' names and its graph does not.
         is_named = hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame)
-        if is_named and not (store.manifest["settings"] or {}).get("column_names"):
+        if is_named and not feature_columns(store.manifest["settings"] or {}):
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
         else:
             X = self._checked(X, reset=False)
@@ -181,7 +186,7 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
             given = y, groups, *(hints.values() if isinstance(hints, Mapping) else ())
             n_samples, ids = X.n_samples, X.ids if any(map(is_indexed, given)) else None
         else:
-            source, ids = self._open(self._checked(X, reset=True))
+            source, ids = self._open(self._checked(X, reset=True), y, groups)
             n_samples = source.n_rows
         classes, codes = encode(aligned(y, ids, n_samples, X), n_samples)
         if hints is not None:

@@ -94,15 +94,9 @@ def _from_frame(frame: pd.DataFrame, view: View) -> Any:
     columns = () if view.embedder else view.reading.get("columns", ())
     if columns and not isinstance(frame.columns, pd.RangeIndex):
         view.check_columns(list(map(str, frame.columns)), NAME)
-    # A column of nothing but None has no type, and would be taken for text.
-    untyped = frame.loc[:, frame.dtypes == np.dtype(object)]
-    blank = [name for name, cells in untyped.items() if cells.isna().all()]
-    frame = frame.astype(dict.fromkeys(blank, float)) if blank else frame
-    precedent = Precedent(view.reading.get("id_column"), columns, view.reduction.n_columns)
-    features, _, names = open_frame(frame, Request(allow_missing=True, precedent=precedent))
-    if columns and not isinstance(frame.columns, pd.RangeIndex):
-        view.check_columns(names.features, f"{NAME}, among its numbers,")
-    return features
+    reading = {"id_column": view.reading.get("id_column")} if view.embedder else view.reading
+    precedent = Precedent.of(reading, columns, view.reduction.n_columns)
+    return open_frame(frame, Request(allow_missing=True, precedent=precedent))[0]
 
 
 def _texts(X: Any, view: View) -> list[str]:

@@ -24,7 +24,8 @@ class View:
     """`embedder` is None if the samples come as features.
 
     `reading` has, of these, what applies: `id_column`, the features' `columns`, the `fill` of
-    their gaps, their `origin`, and a text table's `format`.
+    their gaps, the `encoder` of their categories and dates, their `origin`, and a text
+    table's `format`.
     """
 
     embedder: Embedder | None
@@ -70,7 +71,7 @@ class View:
             row, column = (axis[np.argmin(is_finite) if is_sparse else 0] for axis in places)
             raise InputError(
                 f"{name}: row {first_row + row}, column {column} (counting from 0) is NaN or "
-                "infinity. Fill it in. A model fills gaps only if its project had --impute."
+                "infinity. Fill it in. A model fills the gaps of a table, or with --impute."
             )
         check_lengths(features[:_EXAMINED_ROWS], self.reduction, name)
 

@@ -90,6 +90,7 @@ def _view(rows: Rows) -> View:
         "id_column": contents.setup.get("id_column") or contents.id_column,
         "columns": noted.get("columns") or settings["column_names"],
         "fill": noted.get("fill"),
+        "encoder": noted.get("encoder"),
         "origin": origin,
         "format": table_format,
     }
