@@ -63,14 +63,6 @@ def test_the_embedder_survives_json_and_keeps_its_shape():
     assert embed("red.png", "1.zarr", again).n_features == 64
 
 
-def test_skipped_ids_are_left_out():
-    write("first", {"a": 0, "b": 1, "c": 2})
-    done = embed("first", "0.zarr", PIXELS, skip_ids=lambda ids: ids == "b.bmp")
-    assert stored("0.zarr") == {"a.bmp": 0, "c.bmp": 2} and done.positions.tolist() == [0, 2]
-    assert embed("first", "1.zarr", PIXELS, skip_ids=lambda ids: ids != "").n_rows == 0
-    assert sorted(os.listdir()) == ["0.zarr", "first"]
-
-
 def test_later_pictures_are_known_by_name_and_content():
     write("first", {"a": 0, "b": 1, "c": 2})
     embed("first", "0.zarr", PIXELS)

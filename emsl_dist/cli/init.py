@@ -72,10 +72,13 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
         "--feature-columns",
         action="append",
         metavar="NAMES",
-        help="label by these columns of numbers, such as 'age,pc_*' (may be repeated)",
+        help="the columns to label by, or to use beside a text or an image, such as 'age,pc_*'; "
+        "with --edges, none uses no column (default for a table with no text: all)",
     )
     group.add_argument(
-        "--impute", choices=("median", "mean", "zero"), help="fill the features' empty cells"
+        "--impute",
+        choices=("median", "mean", "zero"),
+        help="fill empty cells of numbers with this (default: a table's median)",
     )
     group.add_argument(
         "--label-column", metavar="NAME", help="the column of labels, or none (default: label)"

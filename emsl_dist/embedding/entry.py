@@ -10,7 +10,6 @@ import numpy as np
 
 from emsl_dist.embedding import text, vision
 from emsl_dist.embedding.embedder import Embedder
-from emsl_dist.embedding.samples import SkipIds
 from emsl_dist.embedding.text.job import TextEmbedJob
 from emsl_dist.embedding.vision.fingerprint import Fingerprint
 from emsl_dist.embedding.vision.images import Unreadable, as_list
@@ -41,16 +40,15 @@ def embed(
     embedder: Embedder,
     client: Client | None = None,
     device: str = "auto",
-    skip_ids: SkipIds | None = None,
     earlier: Sequence[PathLike] = (),
 ) -> Embedded:
     """Write the features of a table's texts or of images to the zarr array `output`.
 
-    `skip_ids` maps an array of ids to a mask of the samples to leave out. `earlier` names arrays
-    that the same embedder wrote: their samples are left out, and their ids are not given again.
+    `earlier` names arrays that the same embedder wrote: their samples are left out, and their ids
+    are not given again.
     """
     run = _embed_texts if embedder.kind == "texts" else _embed_images
-    return run(as_list(data), output, embedder, client, device, skip_ids, earlier)
+    return run(as_list(data), output, embedder, client, device, earlier)
 
 
 def _embed_texts(
@@ -59,7 +57,6 @@ def _embed_texts(
     embedder: Embedder,
     client: Client | None,
     device: str,
-    skip_ids: SkipIds | None,
     earlier: Sequence[PathLike],
 ) -> Embedded:
     if len(paths) > 1:
@@ -76,7 +73,7 @@ def _embed_texts(
         device=device,
         precision=embedder.precision,
     )
-    done = job.run(client, skip_ids=skip_ids, earlier=earlier)
+    done = job.run(client, earlier=earlier)
     settled = replace(embedder, model=job.model.location, revision=job.model.version)
     written = job.written
     return Embedded(
@@ -90,7 +87,6 @@ def _embed_images(
     embedder: Embedder,
     client: Client | None,
     device: str,
-    skip_ids: SkipIds | None,
     earlier: Sequence[PathLike],
 ) -> Embedded:
     job = EmbedJob(
@@ -105,7 +101,7 @@ def _embed_images(
         device=device,
         precision=embedder.precision,
     )
-    n_rows, n_features, skipped = job.run(client, skip_ids=skip_ids, earlier=earlier)
+    n_rows, n_features, skipped = job.run(client, earlier=earlier)
     model, written = job.model, job.written
     shape = model.image_shape if model.location == PIXELS else None
     settled = replace(embedder, model=model.location, revision=model.version, image_shape=shape)

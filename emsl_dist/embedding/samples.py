@@ -1,6 +1,6 @@
 """Which sample each row of features is, and which samples of some data are new."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,8 +16,6 @@ from emsl_dist.io.tables import some
 from emsl_dist.store.location import Location
 
 ROW_KEYS = "keys.npz"
-
-SkipIds = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -53,10 +51,6 @@ def make_marks(names: Iterable[str], contents: np.ndarray) -> np.ndarray:
     """Return a mark for each name and digest of content."""
     pairs = zip(names, contents, strict=True)
     return np.fromiter((digest(digest(name.encode()) + content) for name, content in pairs), KEY)
-
-
-def without_skipped(samples: Samples, skip_ids: SkipIds | None) -> Samples:
-    return samples if skip_ids is None else samples[~np.asarray(skip_ids(samples.ids), bool)]
 
 
 def new_rows(samples: Samples, earlier: Sequence[Samples], data: str, is_numbered: bool) -> Samples:

@@ -16,6 +16,7 @@ from emsl_dist.graph.edges.counts import EdgeCounts
 from emsl_dist.graph.matrices import matrix_entries, read_matrix
 from emsl_dist.graph.neighbour_lists import weigh_lists
 from emsl_dist.graph.reading import checked_ids, open_source
+from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.source import Source
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.tasks import run_tasks
@@ -352,7 +353,8 @@ class Graph:
         elif settings:
             lines["neighbours"] = f"{settings['n_neighbors']}, search {settings['search']}"
         if self.recall is not None:
-            lines["recall"] = f"{self.recall:.3f} of the true neighbours, at the build"
+            space = Reduction.from_arrays(store.read_model()).searched_space
+            lines["recall"] = f"{self.recall:.3f} of the true neighbours in {space}, at the build"
         if added := [addition["n_rows"] for addition in store.manifest.get("additions", ())]:
             lines["added"] = f"{sum(added):,} samples since the build"
         if store.has("copies") and not counts:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -247,7 +247,10 @@ def _read_all(
             n_rows, ids = read_nodes(contents, places[0][0], storage / columns)
         return replace(contents, parts=(Part(n_rows, 0, None, columns),)), None, ids
     for at, paths in enumerate(places):
-        contents, batch = _with_part(contents, at, paths, storage, None, client, device)
+        # Every table is read with the first one's categories.
+        like = batches[0].source if batches and not contents.embedder else None
+        later = places[at + 1 :]
+        contents, batch = _with_part(contents, at, paths, storage, like, client, device, later)
         batches += [batch] if batch else []
     return contents, *merged(batches)
 
@@ -275,9 +278,10 @@ def _with_part(
     origin: int,
     paths: list[str],
     storage: Location,
-    like: GraphStore | None,
+    like: GraphStore | Source | None,
     client: Client | None,
     device: str,
+    later: Sequence[list[str]] = (),
 ) -> tuple[Contents, Batch | None]:
     """Return `contents` with the rows of one origin that its parts lack, and those rows."""
     number = len(contents.parts)
@@ -288,7 +292,15 @@ def _with_part(
     earlier = [storage / part.features for part in contents.parts if part.features]
     with _format_of(contents, origin).applied():
         batch = read_batch(
-            contents, paths, storage / features, storage / columns, client, device, like, earlier
+            contents,
+            paths,
+            storage / features,
+            storage / columns,
+            client,
+            device,
+            like,
+            earlier,
+            later,
         )
     if batch is None:
         return contents, None

@@ -27,7 +27,7 @@ from emsl_dist.embedding.batches import (
 )
 from emsl_dist.embedding.model_files import model_attributes
 from emsl_dist.embedding.output import FeaturesOutput
-from emsl_dist.embedding.samples import Samples, SkipIds, make_marks, new_rows, without_skipped
+from emsl_dist.embedding.samples import Samples, make_marks, new_rows
 from emsl_dist.embedding.text import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
 from emsl_dist.errors import InputError
@@ -101,17 +101,16 @@ class TextEmbedJob:
         self,
         client: Client | None = None,
         *,
-        skip_ids: SkipIds | None = None,
         earlier: Sequence[PathLike] = (),
     ) -> EmbeddedTexts:
         """Write a float32 row for every row of the table, with the ids in `<output>/ids`.
 
-        `skip_ids` and `earlier` leave rows out, as for `embedding.entry.embed`.
+        `earlier` leaves rows out, as for `embedding.entry.embed`.
         """
         if client := resolve_client(client):
             is_folder = "://" in self.model.location
             preflight(client, [Location.of(self.model.location)] if is_folder else [])
-        samples = self.written = without_skipped(self._new_samples(earlier), skip_ids)
+        samples = self.written = self._new_samples(earlier)
         if not len(samples):
             return EmbeddedTexts(0, 0, 0, 0)
         keys, is_empty = self.keys[samples.positions], self.is_empty[samples.positions]

@@ -26,12 +26,10 @@ from emsl_dist.embedding.model_files import model_attributes
 from emsl_dist.embedding.output import FeaturesOutput
 from emsl_dist.embedding.samples import (
     Samples,
-    SkipIds,
     is_taken,
     make_marks,
     new_rows,
     unknown,
-    without_skipped,
 )
 from emsl_dist.embedding.vision import DEFAULT_MODEL, REDUCING_MARGIN, ImageShape
 from emsl_dist.embedding.vision.decode import DECODING, is_stretched, resize
@@ -109,12 +107,11 @@ class EmbedJob:
         self,
         client: Client | None = None,
         *,
-        skip_ids: SkipIds | None = None,
         earlier: Sequence[PathLike] = (),
     ) -> EmbeddedImages:
         """Write the float32 array, with its rows' ids in the array `<output>/ids`.
 
-        `skip_ids` and `earlier` leave images out, as for `embedding.entry.embed`.
+        `earlier` leaves images out, as for `embedding.entry.embed`.
         """
         if client := resolve_client(client):
             folders = [self.model.location] if "://" in self.model.location else []
@@ -122,7 +119,7 @@ class EmbedJob:
         self.output.start(exact=self.compute.precision == "float32")
         checksums = checksums_of(self.images, client)
         self.fingerprint = Fingerprint(self._stamp, digest_of(self.images, checksums))
-        samples = without_skipped(self._new_samples(checksums, earlier), skip_ids)
+        samples = self._new_samples(checksums, earlier)
         identity = replace(self.model, location="") if self.model.version else self.model
         keys = make_keys(f"{identity} {DECODING}", checksums[samples.positions])
         reasons = self._embed_missing(self.images.select(samples.positions), keys, client)
