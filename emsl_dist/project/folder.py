@@ -17,7 +17,7 @@ from emsl_dist.project.answers import Answers, rows_of
 from emsl_dist.project.columns import DataColumns, joined
 from emsl_dist.project.data import Checksums
 from emsl_dist.project.log import Log
-from emsl_dist.project.manifest import Contents, Manifest, Origin
+from emsl_dist.project.manifest import NODES, Contents, Manifest, Origin
 from emsl_dist.store.disk import locked
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 from emsl_dist.store.location import Location
@@ -151,3 +151,18 @@ class Rows:
                 raise InputError(self.problem_with(paths, state))
             if state == "missing":
                 tell(self.problem_with(paths, state))
+        if problem := self.problem_with_edges():
+            raise InputError(problem)
+
+    def problem_with_edges(self) -> str | None:
+        """Return what to tell the user if the table of edges has changed."""
+        edges = self.contents.edges
+        if edges is None or edges.copy:
+            return None
+        paths, state = Checksums(self.folder.path, NODES, self.contents.setup).find(edges)
+        if state != "changed":
+            return None
+        return (
+            f"{paths[0]} has changed since the project read it. Run `emsl init {self.folder.name} "
+            "--update` to read it again, which keeps the answers."
+        )

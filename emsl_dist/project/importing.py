@@ -35,7 +35,7 @@ from emsl_dist.project.class_changes import step_of
 from emsl_dist.project.columns import joined
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry, Transaction
-from emsl_dist.steps.labels import column_names_of
+from emsl_dist.steps.labels import check_not_features, column_names_of
 from emsl_dist.steps.solve import check_class_count
 from emsl_dist.store.location import Location
 
@@ -99,6 +99,7 @@ def read_sheets(
     options = options_for_project(known, options)
     ours, theirs = dict.fromkeys(["id", "label"]), dict.fromkeys(rows.columns.schema.names)
     carried = [name for name in joined(ours, theirs, rows.contents.id_column) if name not in ours]
+    check_not_features(rows.store.manifest["settings"], options)
     names = column_names_of(rows.store.manifest["settings"])
     options = replace(options, feature_names=names, data_columns=carried)
 
