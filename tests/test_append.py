@@ -2,6 +2,7 @@ import pickle
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 import pytest
 import zarr
 
-from emsl_dist import Graph, InputError, StoreError, build_graph
+from emsl_dist import LGC, Graph, InputError, StoreError, build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.graph import append_stages
+from emsl_dist.graph import append, append_stages
 from emsl_dist.store import graph_store
 from emsl_dist.store.commit import ConflictError
+from emsl_dist.store.graph_store import Adjacency
 from tests.oracles import knn_weights
 from tests.test_graph import assert_sound, noise, recall
 from tests.test_store import contents, fail
@@ -56,7 +58,10 @@ def test_a_graph_searched_by_cells_keeps_its_recall_as_it_grows_on_workers(
     assert_sound(graph.to_scipy())
 
 
-def test_only_touched_blocks_are_written_and_only_unnamed_ones_deleted(tmp_path):
+def test_only_touched_blocks_are_written_and_only_unnamed_files_deleted(tmp_path):
+    def count(array):
+        return len(list(tmp_path.glob(f"g/*/{array}/c/*")))
+
     line = np.column_stack([np.linspace(0, 100, 1000), noise(1000) / 100])
     first = build_graph(line, tmp_path / "g", metric="euclidean", n_blocks=4)
     W, before, graphs = first.to_scipy(), contents(Path(first.store.data.url)), [first]
@@ -69,11 +74,51 @@ def test_only_touched_blocks_are_written_and_only_unnamed_ones_deleted(tmp_path)
     last = graphs[-1].append(more[2:])
     assert_brute_force(last, np.vstack([line, more]))
     assert graphs[1].verify() == last.verify() == []
-    assert len(list(tmp_path.glob("g/*/weights/c/*"))) == 3 + 3
-    with pytest.raises(StoreError, match="no longer kept"):
-        first.to_scipy()
-    assert last.append(line[:1] - 1, keep=0).verify() == []
-    assert len(list(tmp_path.glob("g/*/weights/c/*"))) == 4
+    assert (count("weights"), count("patches")) == (4, 3)
+    # So many rows outgrow the patch, and their block is written anew.
+    assert last.append(line[:150] + 0.02, keep=0).verify() == []
+    assert (count("weights"), count("patches")) == (4, 0)
+    for old in first, last:
+        with pytest.raises(StoreError, match="no longer kept"):
+            old.to_scipy()
+
+
+def by_row(store, name):
+    rows, values = (
+        np.concatenate([store.read(array, block) for block in range(len(store.blocks))])
+        for array in ("rows", name)
+    )
+    return values[np.argsort(rows)]
+
+
+def test_patched_blocks_hold_what_rewritten_ones_do(monkeypatch):
+    batches = X[200:203], X[[7, 7, 201]], X[203:260], X[260:]
+    graphs = []
+    for share in 0, 100:
+        monkeypatch.setattr(append, "_MOST_PATCH_SHARE", share)
+        graphs.append(reduce(Graph.append, batches, begun(n_blocks=3)))
+    rewritten, patched = (graph.store for graph in graphs)
+    assert all(b.patch for b in patched.blocks) and not any(b.patch for b in rewritten.blocks)
+    W = graphs[0].to_scipy()
+    assert (graphs[1].to_scipy() != W).nnz == 0
+    for name in set(rewritten.blocks[0].receipts) - {"copies", *Adjacency._fields}:
+        np.testing.assert_array_equal(by_row(patched, name), by_row(rewritten, name), strict=True)
+    np.testing.assert_array_equal(patched.read_copies(), rewritten.read_copies())
+    assert graphs[1].n_edges == W.nnz // 2 and graphs[1].n_copies == 3
+    assert sum(block.n_followers for block in patched.blocks) == 3
+    assert patched.mean_degree == pytest.approx(W.sum() / W.shape[0])
+    y = np.where(np.arange(W.shape[0]) < 20, np.arange(W.shape[0]) % 2, -1)
+    fits = (LGC().fit(graph, y).label_distributions_ for graph in graphs)
+    np.testing.assert_allclose(*fits, atol=1e-3)
+
+
+def test_a_damaged_patch_is_named(tmp_path):
+    graph = begun(tmp_path / "g", 299, n_blocks=1).append(X[299:])
+    (patch,) = tmp_path.glob("g/*/patches/c/0/0")
+    patch.write_bytes(patch.read_bytes()[:700] + b"harm" + patch.read_bytes()[704:])
+    assert "patches/c/0" in graph.verify()[0]
+    with pytest.raises(StoreError, match="patches/c/0"):
+        graph.to_scipy()
 
 
 def test_new_copies_join_the_sets_of_old_and_new_rows():
@@ -149,7 +194,7 @@ def test_format_1_is_told_how_to_migrate(tmp_path):
 def test_a_failed_append_is_invisible_resumes_and_is_not_made_twice(tmp_path, monkeypatch):
     graph = begun(tmp_path / "g")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(append_stages, "write_block", fail)
+        patch.setattr(append_stages, "patch_block", fail)
         graph.append(X[200:])
     assert_brute_force(Graph.open(tmp_path / "g"), X[:200])
     monkeypatch.setattr(append_stages, "search_block", fail)

@@ -32,8 +32,14 @@ from emsl_dist.limits import MAX_ROWS, check_count
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.store.commit import ConflictError
-from emsl_dist.store.graph_store import IDS_PER_PART, GraphStore, StoreWriter
-from emsl_dist.store.shuffle import inboxes
+from emsl_dist.store.graph_store import (
+    FORMAT_VERSION,
+    IDS_PER_PART,
+    BlockSummary,
+    GraphStore,
+    StoreWriter,
+)
+from emsl_dist.store.shuffle import Inbox, inboxes
 
 KEPT_VERSIONS = 2
 # The cells stay as they were built, so a row's search grows with the graph.
@@ -43,6 +49,9 @@ _NOTABLE_GROWTH = 4
 _MORE_PROBES, _USUAL_PROBES = 1.5, 48
 # Of the rows that a graph was built from, 5 % lie beyond the reach of their cells.
 _NOTABLE_SHARE, _NOTABLE_ROWS = 0.3, 10
+# Every reader applies a block's patch, and every append writes it again. Beyond this share of the
+# block's size, the block is written anew.
+_MOST_PATCH_SHARE = 1 / 8
 
 
 def append_rows(
@@ -67,6 +76,11 @@ def append_rows(
 def check_appendable(store: GraphStore, source: Source, ids: np.ndarray | None) -> None:
     """Refuse all that can be refused without reading the features."""
     check_compatible(store, source)
+    if "edges" in store.manifest["settings"]:
+        raise InputError(
+            "This graph's edges were given, and new rows would have none. Build it again from all "
+            "the edges and features, with `emsl graph FEATURES STORE --edges TABLE --overwrite`."
+        )
     if not store.has("candidate_rows"):
         raise StoreError(
             f"{store.root} has format 1, which lacks the lists of candidates that adding rows "
@@ -126,7 +140,9 @@ class _Append(Pipeline):
                 f"The graph in {self.store.root} has changed since it was opened. Open it again, "
                 "or use the graph that the last `append` returned."
             )
-        self.scratch = writer.scratch
+        # Another release may have left scratch files of another form.
+        key = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()
+        self.scratch = writer.use_scratch(key)
         with writer.attempt():
             self.once("cells", lambda: asdict(self.cells))
             noticed = self.once("reduce", self._reduce)
@@ -134,7 +150,7 @@ class _Append(Pipeline):
             self._warn_of_drift(int(noticed["n_beyond"]), int(noticed["n_distinct"]))
             plan = self._plan()
             contents = {
-                "blocks": self._write_blocks(plan, writer),
+                "blocks": [block._asdict() for block in self._grow(plan, writer)],
                 "settings": manifest["settings"] | self._search_record(plan),
                 "additions": [*additions, {"n_rows": self.source.n_rows, "checksum": checksum}],
             }
@@ -191,39 +207,58 @@ class _Append(Pipeline):
         has_outgrown = self.store.manifest["settings"]["search"] == "exact" and plan.n_probes
         return {"search": "auto", "recall": None} if has_outgrown else {}
 
-    def _write_blocks(self, plan: Plan, writer: StoreWriter) -> list[dict[str, Any]]:
+    def _grow(self, plan: Plan, writer: StoreWriter) -> list[BlockSummary]:
         store = self.store
         arrivals = self.route(self.model["block_of_cell"], plan, store.n_rows)
-        visits = self.once("copies", self._admit, arrivals, plan)["visits"]
-        searched = self.once("search", self._search, visits, plan)
+        admitted = self.once("guests", self._admit, arrivals, plan)
+        searched = self.once("search", self._search, admitted, plan)
         shortlists = inboxes(self.scratch / "shortlists", searched["sent"])
         choices = self.shuffle(
             "merge", "choices", append_stages.merge_block, shortlists, store, plan
         )
         entries = self.shuffle("weigh", "entries", stages.weigh_block, choices, plan)
+        return self._write_blocks(arrivals, entries, plan, writer)
 
-        parts = list(zip(store.blocks, arrivals, entries, strict=True))
-        writer.create_blocks(
-            plan.n_blocks,
-            max(old.n_rows + arrived.nodes.count(plan.node) for old, arrived, _ in parts),
-            max(old.n_entries + inbox.count(ENTRY) for old, _, inbox in parts),
-            plan.stored,
-        )
-        tasks = [(b, arrivals[b], entries[b], store, plan, writer) for b in range(plan.n_blocks)]
-        blocks = self.map("Writing blocks", append_stages.write_block, tasks)
-        return [block._asdict() for block in blocks]
+    def _write_blocks(
+        self, arrivals: list[Arrivals], entries: list[Inbox], plan: Plan, writer: StoreWriter
+    ) -> list[BlockSummary]:
+        """Patch each block or, where a patch would be too large, write it anew."""
+        old = self.store.blocks
+        sizes = (block.n_rows * plan.stored.itemsize + 8 * block.n_entries for block in old)
+        limits = [int(_MOST_PATCH_SHARE * size) for size in sizes]
+        tasks = [(b, arrivals[b], entries[b], self.store, plan, writer) for b in range(len(old))]
+        writer.create_patches(plan.n_blocks, max(limits))
+        limited = [(*task, limit) for task, limit in zip(tasks, limits, strict=True)]
+        blocks = list(self.map("Writing changes", append_stages.patch_block, limited))
+        outgrown = [b for b, block in enumerate(blocks) if block is None]
+        if outgrown:
+            writer.create_blocks(
+                plan.n_blocks,
+                max(old[b].n_rows + arrivals[b].nodes.count(plan.node) for b in outgrown),
+                max(old[b].n_entries + entries[b].count(ENTRY) for b in outgrown),
+                plan.stored,
+            )
+            written = self.map(
+                "Writing blocks", append_stages.write_block, [tasks[b] for b in outgrown]
+            )
+            for b, block in zip(outgrown, written, strict=True):
+                blocks[b] = block
+        return blocks
 
     def _admit(self, arrivals: list[Arrivals], plan: Plan) -> Arrays:
-        scales = Scales.of(self.cells)
+        """Return where each block's guests lie, and which blocks they visit."""
+        scales, homes = Scales.of(self.cells), self.model["block_of_cell"]
         tasks = [(*arrived, self.store, scales, plan) for arrived in enumerate(arrivals)]
-        homes, blocks = self.model["block_of_cell"], np.arange(plan.n_blocks)
-        marks = self.map("Neighbours: copies", append_stages.admit_block, tasks)
-        return {"visits": np.stack([np.isin(blocks, homes[probed]) for probed in marks])}
+        pieces, visits = [], np.zeros((plan.n_blocks, plan.n_blocks), bool)
+        for piece, is_probed in self.map("Neighbours: copies", append_stages.admit_block, tasks):
+            visits[len(pieces), homes[is_probed]] = True
+            pieces.append(piece)
+        return {"pieces": np.stack(pieces), "visits": visits}
 
-    def _search(self, visits: np.ndarray, plan: Plan) -> Arrays:
+    def _search(self, admitted: Arrays, plan: Plan) -> Arrays:
         tasks = [
-            (block, np.flatnonzero(senders).tolist(), len(self.cells), self.store, plan)
-            for block, senders in enumerate(visits.T)
+            (block, admitted["pieces"][senders], len(self.cells), self.store, plan)
+            for block, senders in enumerate(admitted["visits"].T)
         ]
         results = self.map("Neighbours: search", append_stages.search_block, tasks)
         sent, dirty = zip(*results, strict=True)

@@ -8,19 +8,24 @@ import zlib
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from emsl_dist.graph.assembly import ENTRY, assemble
+from emsl_dist.graph.assembly import ENTRY, arranged
 from emsl_dist.graph.compatibility import Unseen, check_directions, check_lengths
 from emsl_dist.graph.copies import Scales, row_digests
+from emsl_dist.graph.patching import extended_patch, patched_summary
 from emsl_dist.graph.plan import Arrivals, Plan, key_of, read_cells, records_of, row_and_block
 from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import ByCell, Neighbours, Search
 from emsl_dist.graph.source import finite_rows
-from emsl_dist.graph.stages import choices_of, settle_copies, settle_lists, stored_columns
-from emsl_dist.kernels.nearest import positions_in
+from emsl_dist.graph.stages import arrived_columns, choices_of, settle_copies, settle_lists
+from emsl_dist.kernels.nearest import positions_in, sorted_distinct
 from emsl_dist.store.graph_store import BlockSummary, GraphStore, StoreWriter
-from emsl_dist.store.shuffle import Inbox
+from emsl_dist.store.patch import Patch
+from emsl_dist.store.shuffle import Inbox, send
+
+_GUEST_BYTES_AT_ONCE = 2**24
 
 
 def check_chunk(
@@ -36,70 +41,92 @@ def check_chunk(
 
 def admit_block(
     block: int, arrivals: Arrivals, store: GraphStore, scales: Scales, plan: Plan
-) -> np.ndarray:
-    """Find the copies among the new rows. Marks the cells that the new leaders probe."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the copies among the new rows, and write the new leaders as guests.
+
+    Returns the piece of the file that holds them, and a flag for each cell that they probe.
+    """
     new = arrivals.nodes.read(plan.node)
-    old, known = new[:0], np.empty(0, int)
-    if len(new):
-        rows, copies = store.read("rows", block), store.read("copies", block)
-        leaders, cells = rows.copy(), store.read("cells", block)
-        leaders[positions_in(rows, copies[:, 0])] = copies[:, 2]
-        is_near = np.isin(scales.pools[cells], scales.pools[new["cell"]])
-        near = np.flatnonzero(np.isin(leaders, leaders[is_near]))
-        near = near[np.argsort(rows[near])]
-        features = store.read("features", block)[near, : plan.n_searched]
-        digests = store.read("digests", block)[near]
-        old = records_of(plan.node, rows[near], digests, cells[near], features)
-        known = np.searchsorted(rows[near], leaders[near])
+    old, known = _rows_near(new["cell"], block, store, scales, plan)
     new = settle_copies(block, np.concatenate([old, new]), known, scales, plan)
-    probes, marks = np.empty((len(new), 0), np.int32), np.zeros(len(scales.pools) + 1, bool)
+    guests, is_probed = np.zeros(len(new), plan.guest), np.zeros(len(scales.pools) + 1, bool)
+    guests["key"], guests["features"] = key_of(new["row"], block), new["features"]
     if plan.n_probes == EVERY_CELL:
-        marks[:] = len(new) > 0
+        is_probed[:] = len(new) > 0
     elif len(new):
-        probes = read_cells(plan.scratch).probes(new["features"], plan.n_probes)
-        marks[probes] = True  # the last place takes the gaps
-    (plan.scratch / f"leaders/{block}").write_arrays({"nodes": new, "probes": probes})
-    return marks[:-1]
+        guests["cell"] = new["cell"]
+        guests["probes"] = read_cells(plan.scratch).probes(new["features"], plan.n_probes)
+        is_probed[guests["probes"]] = True  # the last place takes the gaps
+    piece = send(plan.scratch / "guests", block, guests, np.zeros(len(guests), int), 1)[0]
+    return piece, is_probed[:-1]
+
+
+def _rows_near(
+    wanted: np.ndarray, block: int, store: GraphStore, scales: Scales, plan: Plan
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the old nodes that a row of the `wanted` cells may copy, and each one's leader."""
+    if not len(wanted):
+        return np.empty(0, plan.node), np.empty(0, int)
+    rows, copies, cells = (store.read(name, block) for name in ("rows", "copies", "cells"))
+    leaders = np.arange(len(rows))
+    if len(copies):
+        leaders[positions_in(rows, copies[:, 0])] = positions_in(rows, copies[:, 2])
+    is_near = np.zeros(len(rows), bool)
+    is_near[leaders[np.isin(scales.pools, scales.pools[wanted])[cells]]] = True
+    near = np.flatnonzero(is_near[leaders])
+    near = near[np.argsort(rows[near])]
+    features = store.read("features", block)[near, : plan.n_searched]
+    old = records_of(
+        plan.node, rows[near], store.read("digests", block)[near], cells[near], features
+    )
+    return old, np.searchsorted(rows[near], rows[leaders[near]])
 
 
 def search_block(
-    block: int, senders: list[int], n_cells: int, store: GraphStore, plan: Plan
+    block: int, pieces: np.ndarray, n_cells: int, store: GraphStore, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Compare the block's leaders with the senders' new ones. Also returns its dirty old rows."""
-    if not senders:
+    """Compare the block's leaders with the guests in some pieces of the guests' files.
+
+    Returns the pieces of the shortlists that it sends, and the block's dirty old rows.
+    """
+    if not len(pieces):
         nothing = np.empty(0, np.int32)
         return plan.send("shortlists", block, np.empty(0, plan.shortlist), nothing), nothing
     rows, cells = store.read("rows", block), store.read("cells", block)
-    if is_exact := plan.n_probes == EVERY_CELL:
+    if plan.n_probes == EVERY_CELL:
         cells[:], n_cells = 0, 1
     cells[np.isin(rows, store.read("copies", block)[:, 0])] = -1
     features = np.ascontiguousarray(store.read("features", block)[:, : plan.n_searched])
     kth, last = store.read("candidate_distances", block)[:, [plan.k - 1, -1]].T.copy()
     gaining, hosts = Search(features, plan.n_candidates, limits=last), ByCell.of(cells, n_cells)
-    own = (plan.scratch / f"leaders/{block}").read_arrays()["nodes"]
-    own_cells = np.zeros(len(own), int) if is_exact else own["cell"]
+    own = Inbox(plan.scratch / "guests", pieces[pieces[:, 0] == block]).read(plan.guest)
     old = features, key_of(rows, block), hosts
-    new = own["features"].copy(), key_of(own["row"], block), ByCell.of(own_cells, n_cells)
+    new = own["features"].copy(), own["key"].copy(), ByCell.of(own["cell"], n_cells)
     is_held = np.append(hosts.sizes + new[2].sizes > 0, False)
 
     shortlists, homes = [], []
-    for sender in senders:
-        arrays = (plan.scratch / f"leaders/{sender}").read_arrays()
-        probes = np.zeros((len(arrays["nodes"]), 1), int) if is_exact else arrays["probes"]
-        coming = np.flatnonzero(is_held[probes].any(axis=1))
-        guests, visits = arrays["nodes"].take(coming), ByCell.of(probes[coming], n_cells)
-        points, keys = guests["features"].copy(), key_of(guests["row"], sender)
-        search = Search(points, plan.n_candidates, keys)
+    turns = np.cumsum(pieces[:, 2]) // _GUEST_BYTES_AT_ONCE
+    for some in np.split(pieces, np.flatnonzero(np.diff(turns)) + 1):
+        guests = Inbox(plan.scratch / "guests", some).read(plan.guest)
+        guests = guests.take(np.flatnonzero(is_held[guests["probes"]].any(axis=1)))
+        points, keys = guests["features"].copy(), guests["key"].copy()
+        search, visits = (
+            Search(points, plan.n_candidates, keys),
+            ByCell.of(guests["probes"], n_cells),
+        )
         search.offer_by_cell(*old, visits)
         search.offer_by_cell(*new, visits)
         gaining.offer_by_cell(points, keys, visits, hosts)
-        shortlists.append(_shortlists(guests["row"], search.found(), plan))
-        homes.append(np.full(len(shortlists[-1]), sender))
-    gains = gaining.found()
-    shortlists.append(_shortlists(rows, gains, plan))
-    homes.append(np.full(len(shortlists[-1]), block))
+        answered = search.answered()
+        owners, blocks = row_and_block(keys[answered])
+        shortlists.append(records_of(plan.shortlist, owners, *search.found(answered)))
+        homes.append(blocks)
+    answered = gaining.answered()
+    gains = gaining.found(answered)
+    shortlists.append(records_of(plan.shortlist, rows[answered], *gains))
+    homes.append(np.full(len(answered), block))
     sent = plan.send("shortlists", block, np.concatenate(shortlists), np.concatenate(homes))
-    return sent, rows[gains.distances[:, 0] < kth]
+    return sent, rows[answered[gains.distances[:, 0] < kth[answered]]]
 
 
 def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.ndarray:
@@ -107,7 +134,7 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     rows, radius = store.read("rows", block), store.read("radii", block)
     stored, shortlists = store.read_candidates(block), inbox.read(plan.shortlist)
     leaders = (plan.scratch / f"copies/{block}").read_arrays()["copies"][:, 2]
-    old = np.flatnonzero(np.isin(rows, np.concatenate([shortlists["row"], leaders])))
+    old = np.flatnonzero(positions_in(np.concatenate([shortlists["row"], leaders]), rows) >= 0)
     keys = key_of(stored.rows[old], stored.blocks[old])
     before = records_of(plan.shortlist, rows[old], stored.distances[old], keys)
     offers = np.concatenate([before, shortlists])
@@ -121,18 +148,39 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     is_same = np.ones(len(rows), bool)
     is_same[old] = False
     everyone = np.concatenate([rows[is_same], changed])
-    order = np.argsort(everyone)
-    radii = np.concatenate([radius[is_same], new_radius])[order]
-    (plan.settled / f"radii/{block}").write_arrays({"rows": everyone[order], "radii": radii})
+    radii = np.concatenate([radius[is_same], new_radius])
+    (plan.settled / f"radii/{block}").write_arrays({"rows": everyone, "radii": radii})
 
     is_dirty = _dirty(store, plan)
     made = is_dirty[changed, None] | is_dirty[found.keys[:, : plan.k] >> 32]
     ours = choices_of(block, changed, found, new_radius, made & (found.keys[:, : plan.k] >= 0))
-    made = is_dirty[stored.rows[:, : plan.k]] & is_same[:, None]
-    who = np.flatnonzero(made.any(axis=1))
+    made = is_dirty.take(stored.rows[:, : plan.k])
+    who = sorted_distinct(np.flatnonzero(made) // plan.k)
+    who = who[is_same[who]]
     same = Neighbours(stored.distances[who], key_of(stored.rows[who], stored.blocks[who]))
     theirs = choices_of(block, rows[who], same, radius[who], made[who])
     return plan.send("choices", block, *map(np.concatenate, zip(ours, theirs, strict=True)))
+
+
+def patch_block(
+    block: int,
+    arrivals: Arrivals,
+    entries: Inbox,
+    store: GraphStore,
+    plan: Plan,
+    writer: StoreWriter,
+    most_bytes: int,
+) -> BlockSummary | None:
+    """Write the block's changes, if it has any. Returns None if they take over `most_bytes`."""
+    if entries.n_bytes > 2 * most_bytes:  # an edge arrives at most twice
+        return None
+    patch = _patch(block, arrivals, entries, store, plan)
+    if patch is None:
+        return store.blocks[block]
+    content = patch.to_bytes()
+    if len(content) > most_bytes:
+        return None
+    return patched_summary(store, block, patch, writer.write_patch(block, content))
 
 
 def write_block(
@@ -143,45 +191,35 @@ def write_block(
     plan: Plan,
     writer: StoreWriter,
 ) -> BlockSummary:
-    """Write the block anew, unless nothing in it has changed."""
-    lists, is_dirty = (plan.settled / f"lists/{block}").read_arrays(), _dirty(store, plan)
-    is_touched = len(lists["rows"]) or entries.count(ENTRY)
-    if not (is_touched or is_dirty[store.read("halo_rows", block)].any()):
-        return store.blocks[block]
+    """Write the block anew, with its changes in it and its nodes in a new order."""
 
-    old = store.read_adjacency(block)
-    is_stale = is_dirty[np.concatenate([old.rows, old.halo_rows])]
-    old.weights[is_stale[old.indices] | is_stale[: len(old.rows)].repeat(np.diff(old.indptr))] = 0
-    split = np.searchsorted(lists["rows"], store.n_rows)
-    found = Neighbours(lists["distances"][split:], lists["keys"][split:])
-    added = stored_columns(arrivals, found, lists["radii"][split:], plan)
-    adjacency, order = assemble(added.pop("rows"), entries.read(ENTRY), block, old)
+    def read(name: str) -> np.ndarray:
+        return patch.apply(name, store.read_unpatched(name, block))
 
-    candidates, blocks = row_and_block(lists["keys"][:split])
-    updates = {
-        "radii": lists["radii"][:split],
-        "candidate_rows": candidates,
-        "candidate_distances": lists["distances"][:split],
-        "candidate_blocks": blocks,
-    }
-    changed, columns = positions_in(old.rows, lists["rows"][:split]), {}
-    for name, more in added.items():
-        values = np.concatenate([store.read(name, block), more])
-        if name in updates:
-            values[changed] = updates[name]
-        columns[name] = values.take(order, axis=0)
-    copies = store.read("copies", block), (plan.scratch / f"copies/{block}").read_arrays()["copies"]
-    return writer.write_block(block, adjacency, copies=np.concatenate(copies), **columns)
+    patch = _patch(block, arrivals, entries, store, plan)
+    assert patch is not None  # or `patch_block` would have kept the block
+    rows, halo_rows, halo_blocks = map(read, ("rows", "halo_rows", "halo_blocks"))
+    stored = store.read_unpatched_matrix(block)
+    indptr, indices, weights = patch.apply_to_matrix(stored, len(halo_rows))
+    matrix = sp.csr_array((weights, indices, indptr), (len(rows), len(rows) + len(halo_rows)))
+    adjacency, order = arranged(matrix, rows, halo_rows, halo_blocks)
+    columns = {name: read(name).take(order, axis=0) for name in plan.stored.names or ()}
+    return writer.write_block(block, adjacency, copies=read("copies"), **columns)
 
 
-def _shortlists(rows: np.ndarray, found: Neighbours, plan: Plan) -> np.ndarray:
-    some = np.flatnonzero(found.keys[:, 0] >= 0)
-    return records_of(plan.shortlist, rows[some], found.distances[some], found.keys[some])
+def _patch(
+    block: int, arrivals: Arrivals, entries: Inbox, store: GraphStore, plan: Plan
+) -> Patch | None:
+    """Return the block's patch with this append's changes, or None if it has none."""
+    lists = (plan.settled / f"lists/{block}").read_arrays()
+    added = arrived_columns(arrivals, plan)
+    added["copies"] = (plan.scratch / f"copies/{block}").read_arrays()["copies"]
+    return extended_patch(store, block, added, lists, entries.read(ENTRY), _dirty(store, plan))
 
 
 def _dirty(store: GraphStore, plan: Plan) -> np.ndarray:
     """A flag for each row, old or new, and a last one, never set, for the gaps in lists."""
-    searched = (plan.scratch / "search.npz").read_arrays()
+    searched = (plan.scratch / "search.arrays").read_arrays()
     flags = np.zeros(int(searched["n_rows"]) + 1, bool)
     flags[searched["dirty"]] = flags[store.n_rows : -1] = True
     return flags

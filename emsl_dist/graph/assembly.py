@@ -9,40 +9,29 @@ from emsl_dist.store.graph_store import Adjacency
 
 # One entry of W: `row` lies in the receiving block, and `other` in `other_block`.
 ENTRY = np.dtype([("row", "i4"), ("other", "i4"), ("other_block", "i4"), ("weight", "f4")])
-_NONE = np.zeros(0, np.int32)
-_NO_NODES = Adjacency(_NONE, np.zeros(1, np.int32), _NONE, np.zeros(0, np.float32), _NONE, _NONE)
 
 
-def assemble(
-    rows: np.ndarray, entries: np.ndarray, block: int, old: Adjacency = _NO_NODES
-) -> tuple[Adjacency, np.ndarray]:
-    """The adjacency of `old`'s nodes and then `rows`, and the order that it puts them in.
+def assemble(rows: np.ndarray, entries: np.ndarray, block: int) -> tuple[Adjacency, np.ndarray]:
+    """Return the adjacency of `rows`, and the order that it puts them in.
 
-    Repeated entries add up, and old edges of weight 0 are dropped.
+    Repeated entries add up.
     """
-    n_old, rows = len(old.rows), np.concatenate([old.rows, rows])
-    outside = sorted_distinct(entries["other"][entries["other_block"] != block])
-    is_new = positions_in(old.halo_rows, outside) < 0
-    halo_rows = np.concatenate([old.halo_rows, outside[is_new]])
-
+    halo_rows = sorted_distinct(entries["other"][entries["other_block"] != block])
     columns = np.concatenate([rows, halo_rows])
     tails, heads = positions_in(rows, entries["row"]), positions_in(columns, entries["other"])
-    blocks = np.pad(old.halo_blocks, (len(rows), len(halo_rows) - len(old.halo_rows)))
+    blocks = np.zeros(len(columns), np.int32)
     blocks[heads] = entries["other_block"]
     matrix = sp.csr_array((entries["weight"], (tails, heads)), shape=(len(rows), len(columns)))
-    if n_old:
-        indices = old.indices + (old.indices >= n_old) * np.int32(len(rows) - n_old)
-        indptr = np.pad(old.indptr, (0, len(rows) - n_old), "edge")
-        matrix += sp.csr_array((old.weights, indices, indptr), matrix.shape)
-    return _arranged(matrix, rows, halo_rows, blocks[len(rows) :])
+    return arranged(matrix, rows, halo_rows, blocks[len(rows) :])
 
 
-def _arranged(
+def arranged(
     matrix: sp.csr_array, rows: np.ndarray, halo_rows: np.ndarray, halo_blocks: np.ndarray
 ) -> tuple[Adjacency, np.ndarray]:
-    """Boundary nodes come first, so that they can be sent while the rest are worked on.
+    """Return a block's matrix in its stored form, and the order that this puts its nodes in.
 
-    Within each group, neighbours lie close together, which keeps the kernels in cache.
+    Boundary nodes come first, so that they can be sent while the rest are worked on. Within each
+    group, neighbours lie close together, which keeps the kernels in cache.
     """
     n_rows = len(rows)
     inner = matrix[:, :n_rows]

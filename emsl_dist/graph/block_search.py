@@ -29,7 +29,7 @@ def write_leaders(block: int, nodes: np.ndarray, plan: Plan) -> tuple[np.ndarray
 
 def search_sample(cells: np.ndarray, pieces: np.ndarray, plan: Plan) -> Neighbours:
     """Compare the drawn rows with all of a block's leaders. A key holds a row and its cell."""
-    drawn = (plan.scratch / "copies.npz").read_arrays()
+    drawn = (plan.scratch / "copies.arrays").read_arrays()
     points, keys, members = _fetch(pieces, plan)
     search = Search(drawn["features"], plan.k, key_of(drawn["rows"], drawn["homes"]))
     search.offer(points, key_of(row_and_block(keys)[0], cells.repeat(members.sizes)))
@@ -38,7 +38,7 @@ def search_sample(cells: np.ndarray, pieces: np.ndarray, plan: Plan) -> Neighbou
 
 def search_leaders(block: int, plan: Plan) -> tuple[np.ndarray, Neighbours]:
     """The rows of the block's leaders, and their lists."""
-    index = (plan.scratch / "copies.npz").read_arrays()
+    index = (plan.scratch / "copies.arrays").read_arrays()
     cells, pieces = index["cells"], index["pieces"]
     is_own = pieces[:, 0] == block
     points, keys, members = _fetch(pieces[is_own], plan)

@@ -28,6 +28,7 @@ from emsl_dist.graph.plan import Arrivals, Plan, row_and_block
 from emsl_dist.graph.reduction import KEPT_COMPONENTS, METRICS, Reduction, fit_reduction
 from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.source import Source
+from emsl_dist.io.features.frames import NAME
 from emsl_dist.limits import (
     MAX_BLOCKS,
     MAX_COLUMNS,
@@ -38,7 +39,8 @@ from emsl_dist.limits import (
 )
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
-from emsl_dist.store.graph_store import GraphStore, StoreWriter
+from emsl_dist.store.graph_store import FORMAT_VERSION, GraphStore, StoreWriter
+from emsl_dist.store.location import Location
 from emsl_dist.store.shuffle import Inbox, inboxes
 from emsl_dist.version import __version__
 
@@ -106,14 +108,24 @@ def build_store(
     with writer.attempt(), claim(client):
         if client:
             preflight(client, [writer.data / "zarr.json"])
-        return _Build(source, writer, settings, client).run(ids)
+        return Build(source, writer, settings, client).run(ids)
 
 
 def choose_search(knn: str, n_rows: int) -> str:
     return "exact" if knn == "auto" and n_rows <= _ALWAYS_EXACT_ROWS else knn
 
 
-class _Build(Pipeline):
+def _place_of(name: str) -> str | None:
+    """Return the path or URL of features with this name, less any password or signed query."""
+    place = Location.of(name)
+    if place.is_local:
+        return place.url if os.path.exists(place.url) and name != NAME else None
+    return str(place).partition("?")[0]
+
+
+class Build(Pipeline):
+    """One attempt to build a graph, which `run` carries out."""
+
     def __init__(
         self, source: Source, writer: StoreWriter, settings: GraphSettings, client: Client | None
     ) -> None:
@@ -166,6 +178,7 @@ class _Build(Pipeline):
             "n_neighbors": self.k,
             "n_candidates": plan.n_candidates,
             **searched,
+            "source": _place_of(self.source.name),
             "column_names": self.source.column_names,
             "reading": self.source.reading,
             "seconds": self.seconds,
@@ -193,7 +206,7 @@ class _Build(Pipeline):
             *self.map_source("Reading", chunk_stages.sample_chunk, tasks), strict=True
         )
         key = hashlib.sha256(
-            repr((__version__, self.writer.fingerprint, checksums)).encode()
+            repr((__version__, FORMAT_VERSION, self.writer.fingerprint, checksums)).encode()
         ).hexdigest()
         self.scratch = self.writer.use_scratch(key)
         self.seconds["reduce"] = time.perf_counter() - start
@@ -206,10 +219,10 @@ class _Build(Pipeline):
             source.n_rows,
             max(self.k, LEAST_CANDIDATES // 2),
             4 * min(n_kept, source.n_columns),
-            partition.Capacity.of(self.client),
+            self.capacity(),
         )
         reduction = fit_reduction(
-            sample, settings.metric, settings.n_components, settings.random_state
+            sample, settings.metric, settings.n_components, settings.random_state, source.n_encoded
         )
 
         n_cells = partition.choose_n_cells(source.n_rows, n_blocks)

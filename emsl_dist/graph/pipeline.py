@@ -17,7 +17,8 @@ from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.source import Source
 from emsl_dist.runtime.tasks import run_tasks
 from emsl_dist.store.commit import ConflictError, Pointer
-from emsl_dist.store.location import Location, pack_arrays
+from emsl_dist.store.location import Location
+from emsl_dist.store.packing import pack
 from emsl_dist.store.shuffle import Inbox, inboxes
 
 _VALUES_PER_SENDER = 2**23
@@ -37,7 +38,7 @@ class Pipeline:
 
     def once(self, name: str, stage: Callable[..., Arrays], *args: Any) -> Arrays:
         """Run a stage, unless an interrupted attempt has left its result."""
-        marker = self.scratch / f"{name}.npz"
+        marker = self.scratch / f"{name}.arrays"
         if marker.exists():
             logger.info("Resuming after the stage %r", name)
             return marker.read_arrays()
@@ -46,22 +47,32 @@ class Pipeline:
         self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
         # Two attempts at once must go on from one result, such as one number of blocks.
         with suppress(ConflictError):
-            Pointer(marker, None).advance(pack_arrays(result), 0)
+            Pointer(marker, None).advance(pack(result).tobytes(), 0)
         return marker.read_arrays()
+
+    def capacity(self) -> partition.Capacity:
+        return partition.Capacity.of(self.client)
+
+    def run_tasks(
+        self, task: Callable[..., Any], arguments: list[Sequence[Any]], name: str, local: bool
+    ) -> Iterator[Any]:
+        """Every task starts here, where `emsl bench` puts its simulated workers."""
+        return run_tasks(task, arguments, self.client, name, local=local)
 
     def map(
         self, description: str, task: Callable[..., Any], arguments: Iterable[Sequence[Any]]
     ) -> Iterator[Any]:
-        return run_tasks(task, arguments, self.client, description, local=not self.client)
+        return self.run_tasks(task, list(arguments), description, not self.client)
 
     def map_source(
         self, description: str, task: Callable[..., Any], arguments: Iterable[Sequence[Any]]
     ) -> Iterator[Any]:
         """Each task gets a chunk of the source and its first row, and then its `arguments`."""
-        tasks = [(*a, *b) for a, b in zip(self.source.chunks(), arguments, strict=False)]
+        chunks = zip(self.source.chunks(), arguments, strict=False)
+        tasks: list[Sequence[Any]] = [(*chunk, *rest) for chunk, rest in chunks]
         # Features that the driver holds anyway are cheaper to work on than to send.
         local = not (self.client and self.source.is_lazy)
-        return run_tasks(task, tasks, self.client, description, local=local)
+        return self.run_tasks(task, tasks, description, local)
 
     def shuffle(
         self, name: str, topic: str, task: Callable[..., Any], inputs: Sequence[Any], *rest: Any

@@ -188,7 +188,9 @@ def _search(
     askers = ByCell.of(cells.probes(queries[: 0 if is_exact else None], n_probes), len(cells))
 
     for block in range(len(store.blocks)):
-        if not (is_exact or askers.sizes[model["block_of_cell"] == block].any()):
+        # In a graph of given edges, any block may hold rows of any cell.
+        is_here = model["block_of_cell"] == block if "block_of_cell" in model else slice(None)
+        if not (is_exact or askers.sizes[is_here].any()):
             continue
         rows = store.read("rows", block)
         followers = store.read("copies", block)[:, 0] if store.has("copies") else np.empty(0)

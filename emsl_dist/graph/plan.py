@@ -59,6 +59,12 @@ class Plan:
         return np.dtype([("features", "f4", (self.n_searched,)), ("key", "i8")])
 
     @property
+    def guest(self) -> np.dtype:
+        """A new row, with the cells that it probes. An exact search has one cell, 0."""
+        probes = "probes", "i4", (max(self.n_probes, 1),)
+        return np.dtype([("key", "i8"), ("cell", "i4"), probes, self.leader.descr[0]])
+
+    @property
     def shortlist(self) -> np.dtype:
         length = (self.n_candidates,)
         return np.dtype([("row", "i4"), ("distances", "f4", length), ("keys", "i8", length)])
@@ -84,7 +90,7 @@ class Plan:
 
 def read_cells(scratch: Location) -> Cells:
     """Tasks read these, which grow with the graph, rather than take them through the scheduler."""
-    return Cells.of((scratch / "cells.npz").read_arrays())
+    return Cells.of((scratch / "cells.arrays").read_arrays())
 
 
 def records_of(dtype: np.dtype, *columns: Any) -> np.ndarray:

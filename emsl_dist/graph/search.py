@@ -111,8 +111,14 @@ class Search:
         """`found`, with only the upper half of each key."""
         return Neighbours(*unpack_lists(self._asking.lists, self.k))
 
-    def found(self) -> Neighbours:
-        (distances, ids), keys = self.found_ids(), np.concatenate(self._met_keys)
+    def answered(self) -> np.ndarray:
+        """Return the queries whose lists are not empty."""
+        return np.flatnonzero(self._asking.lists[:, 0].astype(np.int32))
+
+    def found(self, queries: np.ndarray | slice = slice(None)) -> Neighbours:
+        """Return the lists of all queries, or of some."""
+        distances, ids = unpack_lists(self._asking.lists[queries], self.k)
+        keys = np.concatenate(self._met_keys)
         return Neighbours(distances, keys[positions_in(keys >> 32, ids.ravel())].reshape(ids.shape))
 
 

@@ -99,21 +99,17 @@ def weigh_block(block: int, inbox: Inbox, plan: Plan) -> np.ndarray:
     return plan.send("entries", block, entries.ravel(), entries["other_block"][::-1].ravel())
 
 
-def stored_columns(
-    arrivals: Arrivals, found: Neighbours, radius: np.ndarray, plan: Plan
-) -> dict[str, np.ndarray]:
-    """The arrays of `plan.stored` for the arrivals, and their `rows`."""
+def arrived_columns(arrivals: Arrivals, plan: Plan) -> dict[str, np.ndarray]:
+    """Return the stored arrays that the arrivals bring with them, in the order of their rows."""
     nodes = arrivals.nodes.read(plan.node)  # chunks come in order, so the rows are sorted
-    candidates, blocks = row_and_block(found.keys)
+    features = nodes["features"]
+    if plan.n_kept > plan.n_searched:
+        features = np.hstack([features, arrivals.rests.read(plan.rest)["features"]])
     return {
         "rows": nodes["row"].copy(),
-        "features": np.hstack([nodes["features"], arrivals.rests.read(plan.rest)["features"]]),
-        "radii": radius,
+        "features": features,
         "digests": nodes["digest"],
         "cells": nodes["cell"],
-        "candidate_rows": candidates,
-        "candidate_distances": found.distances,
-        "candidate_blocks": blocks,
     }
 
 
@@ -121,8 +117,13 @@ def write_block(
     block: int, arrivals: Arrivals, entries: Inbox, plan: Plan, writer: StoreWriter
 ) -> BlockSummary:
     found = Neighbours(**(plan.settled / f"lists/{block}").read_arrays())
-    radius = (plan.settled / f"radii/{block}").read_arrays()["radii"]
-    columns = stored_columns(arrivals, found, radius, plan)
+    candidates, blocks = row_and_block(found.keys)
+    columns = arrived_columns(arrivals, plan) | {
+        "radii": (plan.settled / f"radii/{block}").read_arrays()["radii"],
+        "candidate_rows": candidates,
+        "candidate_distances": found.distances,
+        "candidate_blocks": blocks,
+    }
     adjacency, order = assemble(columns.pop("rows"), entries.read(ENTRY), block)
     return writer.write_block(
         block,

@@ -7,6 +7,7 @@ import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,15 +18,16 @@ from emsl_dist.store.disk import DRAFT
 from emsl_dist.store.location import Location, Scratch
 from emsl_dist.store.ownership import ZARR_ARRAY, inside, remove_drafts, remove_own
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
+from emsl_dist.store.patch import Csr, Patch
 from emsl_dist.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IDS_PER_PART = 2**16
 _VERSION, _LOCK = r"graph-[0-9a-f]{16}-\d+", rf"zarr\.json{BESIDE_POINTER}"
 _OWN_ENTRY = re.compile(f"{_VERSION}|{_LOCK}")
 # What is written into a solution's folder, a build's scratch folder, and a version's folder.
 SOLUTION_FILES = (*ZARR_ARRAY, *inside(r"classes|(model|row)_.+", ZARR_ARRAY))
-_SCRATCH_FILES = (rf".+\.npz({BESIDE_POINTER})?", r"[\w-]+/\d+", r"[\w-]+/\w+/\d+")
+_SCRATCH_FILES = (rf".+\.(arrays|npz)({BESIDE_POINTER})?", r"[\w-]+/\d+", r"[\w-]+/\w+/\d+")
 _VERSION_FILES = (
     r"zarr\.json",
     rf"solution-.+\.json({BESIDE_POINTER})?",
@@ -34,13 +36,19 @@ _VERSION_FILES = (
     *inside("scratch", _SCRATCH_FILES),
 )
 _STORE_FILES = (r"zarr\.json", _LOCK, *inside(_VERSION, _VERSION_FILES))
+_MATRIX = ("indptr", "indices", "weights")
+_PATCHES = "patches"
 _EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 class Adjacency(NamedTuple):
-    """A block's rows of W in CSR form. Columns number its own nodes first, then its halo."""
+    """A block's rows of W in CSR form. Columns number its own nodes first, then its halo.
 
-    rows: np.ndarray  # each own node's row in the user's order; nodes with a cut edge come first
+    A build puts the nodes with a cut edge first. In a patched block some lie elsewhere, and a halo
+    node may have lost its last edge.
+    """
+
+    rows: np.ndarray  # each own node's row in the user's order
     indptr: np.ndarray
     indices: np.ndarray
     weights: np.ndarray
@@ -57,6 +65,8 @@ class Candidates(NamedTuple):
 
 
 class BlockSummary(NamedTuple):
+    """A block's entry in the manifest. Its counts include its patch, and its receipts do not."""
+
     n_rows: int
     n_entries: int
     n_halo: int
@@ -64,6 +74,12 @@ class BlockSummary(NamedTuple):
     receipts: Mapping[str, Receipt]
     folder: str = ""  # of its arrays; in format 1, always the manifest's "data"
     n_copies: int = 0  # rows that are equal to an earlier row
+    patch: Mapping[str, Any] | None = None  # its "folder", its "receipt" and its "n_followers"
+
+    @property
+    def n_followers(self) -> int:
+        """The rows that are equal or nearly equal to an earlier row."""
+        return self.receipts["copies"][0] + (self.patch["n_followers"] if self.patch else 0)
 
 
 def read_manifest(root: Location) -> dict[str, Any] | None:
@@ -88,7 +104,38 @@ _tenancies: weakref.WeakValueDictionary[Location, _Tenancy] = weakref.WeakValueD
 
 
 class GraphStore:
-    """Read access to one version of a complete store."""
+    """Read access to one version of a complete store.
+
+    The graph's nodes are split into blocks. A *node* is a position within a block, and a *row* is
+    a position in the user's data. Every read is checked, and raises `StoreError` if a file is
+    damaged or if this version is no longer kept. A handle never sees later versions.
+
+    Parameters
+    ----------
+    root : Location
+        The store's folder. Use `GraphStore.open`, or the `store` of a `Graph`.
+    manifest : dict
+        The version's manifest, as docs/format.md describes it.
+
+    Attributes
+    ----------
+    blocks : list of BlockSummary
+        Each block's sizes, and where it lies.
+    n_rows : int
+        The number of samples.
+    mean_degree : float
+        The sum of all weights, divided by `n_rows`.
+    data : Location
+        The folder of the model and the solutions.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from emsl_dist import build_graph
+    >>> store = build_graph(np.random.default_rng(0).random((100, 4)), n_blocks=2).store
+    >>> sum(len(store.read("rows", block)) for block in range(len(store.blocks)))
+    100
+    """
 
     def __init__(self, root: Location, manifest: dict[str, Any]) -> None:
         self.root = root
@@ -105,6 +152,22 @@ class GraphStore:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Open the latest version of a store. Only its manifest is read.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A folder or an fsspec URL.
+
+        Returns
+        -------
+        GraphStore
+
+        Raises
+        ------
+        StoreError
+            If there is no finished store, or its format is newer than this release's.
+        """
         root = Location.of(path)
         manifest = read_manifest(root)
         if manifest is None:
@@ -128,18 +191,121 @@ class GraphStore:
         return _from_files, (files, self.manifest)
 
     def grew_from(self, fingerprint: str) -> bool:
-        """Return whether this graph has that fingerprint, or had it before rows were added."""
+        """Tell whether this graph has a fingerprint, or had it before rows were added.
+
+        Parameters
+        ----------
+        fingerprint : str
+            The "fingerprint" of some version's manifest.
+
+        Returns
+        -------
+        bool
+        """
         return fingerprint in (self.manifest["fingerprint"], *self.manifest.get("grown_from", ()))
 
     def has(self, name: str) -> bool:
+        """Tell whether the blocks hold an array. A graph from a matrix has only those of W.
+
+        Parameters
+        ----------
+        name : str
+            An array of docs/format.md, such as "features" or "candidate_rows".
+
+        Returns
+        -------
+        bool
+        """
         return name in self.blocks[0].receipts
 
     def read(self, name: str, block: int) -> np.ndarray:
+        """Read one array of one block, with all that appends have changed in it.
+
+        Parameters
+        ----------
+        name : str
+            An array that the store `has`.
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        ndarray
+            A new array. Most have a row for each node, in the order of the block's "rows".
+        """
+        patch = self.read_patch(block)
+        if patch is None:
+            return self.read_unpatched(name, block)
+        if name in _MATRIX:
+            return getattr(self.read_adjacency(block), name)
+        return patch.apply(name, self.read_unpatched(name, block))
+
+    def read_unpatched(self, name: str, block: int) -> np.ndarray:
+        """Read an array as its shard holds it. Only an append needs this.
+
+        Parameters
+        ----------
+        name : str
+            An array that the store `has`.
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        ndarray
+        """
         summary = self.blocks[block]
         return self._read(self.root / summary.folder / name, block, summary.receipts[name])
 
+    def read_unpatched_matrix(self, block: int) -> Csr:
+        """Read a block's rows of W as its shards hold them. Only an append needs this.
+
+        Parameters
+        ----------
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        indptr, indices, weights : ndarray
+        """
+        indptr, indices, weights = (self.read_unpatched(name, block) for name in _MATRIX)
+        return indptr, indices, weights
+
+    def read_patch(self, block: int) -> Patch | None:
+        """Read what appends have changed in a block since its shards were written.
+
+        Parameters
+        ----------
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        Patch or None
+            It is shared with other readers, so leave its arrays as they are.
+        """
+        patch = self.blocks[block].patch
+        if patch is None:
+            return None
+        with self._noticing_changes():
+            return _read_patch(self.root / patch["folder"], block, Receipt(*patch["receipt"]))
+
     def read_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Return what an array with a row for each node holds for some distinct rows."""
+        """Read an array's values for some samples, in whichever blocks they lie.
+
+        Parameters
+        ----------
+        name : str
+            An array with a row for each node, such as "features".
+        rows : ndarray of shape (n,)
+            Distinct rows of the user's data.
+
+        Returns
+        -------
+        ndarray of shape (n, ...)
+            In the order of `rows`.
+        """
         places, values = [], []
         for block in range(len(self.blocks)):
             _, nodes, slots = np.intersect1d(self.read("rows", block), rows, True, True)
@@ -149,16 +315,48 @@ class GraphStore:
         return np.concatenate(values)[np.argsort(np.concatenate(places))]
 
     def read_adjacency(self, block: int) -> Adjacency:
-        return Adjacency(*(self.read(name, block) for name in Adjacency._fields))
+        """Read a block's rows of the symmetric weight matrix W.
+
+        Parameters
+        ----------
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        Adjacency
+            A CSR matrix of shape (n_rows, n_rows + n_halo), and the rows of its nodes and halo.
+        """
+        matrix, patch = self.read_unpatched_matrix(block), self.read_patch(block)
+        if patch is not None:
+            matrix = patch.apply_to_matrix(matrix, self.blocks[block].n_halo)
+        halo = self.read("halo_rows", block), self.read("halo_blocks", block)
+        return Adjacency(self.read("rows", block), *matrix, *halo)
 
     def read_candidates(self, block: int) -> Candidates:
-        """The lists that W was made from. A store that lacks `candidate_rows` has none."""
+        """Read the lists of neighbours that W was made from, if the store has "candidate_rows".
+
+        Parameters
+        ----------
+        block : int
+            A position in `blocks`.
+
+        Returns
+        -------
+        Candidates
+            Three arrays of shape (n_rows, n_candidates).
+        """
         return Candidates(*(self.read(f"candidate_{name}", block) for name in Candidates._fields))
 
     def read_copies(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows whose features equal an earlier row's, in order, and the first such row of each.
+        """Find the rows whose features equal an earlier row's, if the store has "copies".
 
-        Only a store that has `copies` knows of any.
+        Returns
+        -------
+        rows : ndarray of shape (n_copies,)
+            In ascending order.
+        originals : ndarray of shape (n_copies,)
+            For each, the first row with the same features.
         """
         tables = [self.read("copies", b) for b, block in enumerate(self.blocks) if block.n_copies]
         rows, originals, _ = np.concatenate([np.empty((0, 3), np.int32), *tables]).T
@@ -167,14 +365,31 @@ class GraphStore:
         return rows[exact], originals[exact]
 
     def read_model(self) -> dict[str, np.ndarray]:
-        """The small fitted arrays that place a new sample in the graph."""
+        """Read the small fitted arrays that place a new sample in the graph.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The reduction's steps and the cells. It is empty for a graph from a matrix.
+        """
         return {
             name: self._read(self.data / f"model_{name}", 0, receipt)
             for name, receipt in self.manifest["model"].items()
         }
 
     def read_ids(self, start: int, stop: int) -> np.ndarray:
-        """The ids of a range of the user's rows: text, or else the row numbers."""
+        """Read the ids of a range of the user's rows.
+
+        Parameters
+        ----------
+        start, stop : int
+            The first row, and the one after the last.
+
+        Returns
+        -------
+        ndarray of shape (stop - start,)
+            Text or, if the graph has no ids, the row numbers.
+        """
         if not self.manifest["ids"]:
             return np.arange(start, stop)
         if start >= stop:
@@ -187,26 +402,50 @@ class GraphStore:
         return np.concatenate(parts)[start - first * IDS_PER_PART :][: stop - start]
 
     def shards(self) -> Iterator[tuple[Location, int, Receipt]]:
-        """The arguments of `read_part` for all that the graph consists of."""
+        """List all that the graph consists of, to verify it.
+
+        Yields
+        ------
+        tuple of (Location, int, Receipt)
+            The arguments of `read_part`.
+        """
         for index, block in enumerate(self.blocks):
             for name, receipt in block.receipts.items():
                 yield self.root / block.folder / name, index, receipt
+            if block.patch:
+                yield self.root / block.patch["folder"] / _PATCHES, index, block.patch["receipt"]
         for name, receipt in self.manifest["model"].items():
             yield self.data / f"model_{name}", 0, receipt
         for part, receipt in enumerate(self.manifest["ids"]):
             yield self.root / self.id_folders[part] / "ids", part, receipt
 
     def folders(self) -> dict[str, list[str]]:
-        """Where each block and each part of the ids lies."""
-        return {"blocks": [block.folder for block in self.blocks], "ids": self.id_folders}
+        """Tell which folders this version needs.
+
+        Returns
+        -------
+        dict of str to list of str
+            The folder of each of the "blocks", of their "patches" ("" for none), and of each part
+            of the "ids".
+        """
+        return {
+            "blocks": [block.folder for block in self.blocks],
+            _PATCHES: [block.patch["folder"] if block.patch else "" for block in self.blocks],
+            "ids": self.id_folders,
+        }
 
     def tidy(self) -> None:
         """Remove what interrupted writers left, as far as the store can be written."""
         _sweep(self.root)
 
     def _read(self, array: Location, part: int, receipt: Receipt) -> np.ndarray:
+        with self._noticing_changes():
+            return read_part(array, part, receipt, thorough=False)
+
+    @contextmanager
+    def _noticing_changes(self) -> Iterator[None]:
         try:
-            return read_part(array, part, receipt)
+            yield
         except StoreError as error:
             now = read_manifest(self.root)
             if now and now["generation"] != self.manifest["generation"]:
@@ -215,6 +454,12 @@ class GraphStore:
                     "is no longer kept. Open it again."
                 ) from error
             raise
+
+
+@lru_cache(maxsize=8)
+def _read_patch(folder: Location, block: int, receipt: Receipt) -> Patch:
+    """A task reads several arrays of its block, and each needs the patch, which never changes."""
+    return Patch.from_bytes(read_part(folder / _PATCHES, block, receipt, thorough=False))
 
 
 class StoredIds:
@@ -246,16 +491,18 @@ def _sweep(root: Location) -> None:
     if manifest := read_manifest(root):
         store = GraphStore(root, manifest)
         versions = [store.folders(), *manifest.get("earlier", ())]
-        named = {manifest["data"]}.union(*(v["blocks"] + v["ids"] for v in versions))
+        named = {manifest["data"]}.union(*(names for v in versions for names in v.values())) - {""}
         sweep(root, entries, named, manifest["generation"], _VERSION_FILES)
         # A folder that is named for some blocks may hold others that have been written anew.
         for folder in named if "earlier" in manifest else ():
-            live = {
-                str(b) for v in versions for b, name in enumerate(v["blocks"]) if name == folder
-            }
-            for array in store.blocks[0].receipts if len(live) < len(store.blocks) else ():
-                shards = root / folder / array / "c"
-                sweep(shards, filter(str.isdecimal, shards.names()), live, 0, [r"\d+", r"\d+/\d+"])
+            arrays = set((root / folder).names())
+            for kind, names in ("blocks", store.blocks[0].receipts), (_PATCHES, [_PATCHES]):
+                places = (enumerate(version.get(kind, ())) for version in versions)
+                live = {str(block) for some in places for block, name in some if name == folder}
+                for array in arrays.intersection(names) if len(live) < len(store.blocks) else ():
+                    shards = root / folder / array / "c"
+                    numbers = filter(str.isdecimal, shards.names())
+                    sweep(shards, numbers, live, 0, [r"\d+", r"\d+/\d+"])
         sweep(store.data, ["scratch"], (), 0, _SCRATCH_FILES)  # where format 1 kept it
 
 
@@ -379,6 +626,14 @@ class StoreWriter:
             n_copies=int(np.count_nonzero(copies[:, 0] != copies[:, 1])),
         )
 
+    def create_patches(self, n_blocks: int, most_bytes: int) -> None:
+        create_parts(self.data / _PATCHES, (n_blocks, most_bytes), np.uint8)
+
+    def write_patch(self, block: int, content: np.ndarray) -> dict[str, Any]:
+        """Store the bytes of a `Patch`, and return its folder and receipt."""
+        receipt = write_part(self.data / _PATCHES, block, content)
+        return {"folder": self.folder, "receipt": receipt}
+
     def commit(
         self,
         blocks: list[BlockSummary],
@@ -422,7 +677,7 @@ class StoreWriter:
             "generation": self.generation,
             "commits": commits_after(self.previous, self.folder),
         }
-        metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}}, indent=1)
+        metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}})
         remove_drafts(self.data)
         self.data.sync()
         self._may_be_committed = True

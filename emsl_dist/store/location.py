@@ -5,20 +5,37 @@ import json
 import os
 import re
 import tempfile
+import threading
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import IO, Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self, TypeVar
 
 import fsspec
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.store import disk
+from emsl_dist.store import disk, packing
+
+Content = TypeVar("Content", bound=Sized)
+
+
+class _Traffic(threading.local):
+    """What this thread has read and written, which `emsl bench` charges to a simulated network."""
+
+    n_bytes = n_files = 0
+
+    def count(self, content: Content, n_files: int = 1) -> Content:
+        self.n_bytes += len(content)
+        self.n_files += n_files
+        return content
+
+
+traffic = _Traffic()
 
 
 @dataclass(frozen=True)
@@ -107,10 +124,22 @@ class Location:
             disk.sync_all(Path(self.url))
 
     def read(self) -> bytes:
-        return self.filesystem.cat_file(self.path)
+        if self.is_local:
+            with open(self.url, "rb", buffering=0) as file:
+                return traffic.count(file.read())
+        return traffic.count(self.filesystem.cat_file(self.path))
+
+    def read_buffer(self) -> np.ndarray:
+        """Return the file's bytes as an array, whose large pages fill several times as fast."""
+        if self.is_local:
+            with open(self.url, "rb") as file:
+                content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+                return traffic.count(content[: file.readinto(content.data)])
+        return np.frombuffer(bytearray(self.read()), np.uint8)
 
     def write(self, content: bytes | memoryview, clear_drafts: bool = True) -> None:
         """Replace the file whole or not at all."""
+        traffic.count(content)
         if self.is_local:
             with self.replacing(clear_drafts) as file:
                 file.write(content)
@@ -182,6 +211,15 @@ class Scratch(Location):
 
     _is_kept = False
 
+    def read_arrays(self) -> dict[str, np.ndarray]:
+        try:
+            return packing.unpack(self.read_buffer())
+        except (FileNotFoundError, ValueError) as error:
+            raise StoreError(f"{self} is missing or damaged ({error}).") from error
+
+    def write_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.write(packing.pack(arrays).data)
+
 
 def read_ranges(
     files: Sequence[Location], starts: list[int], stops: list[int], room: np.ndarray | None = None
@@ -197,14 +235,14 @@ def read_ranges(
         # A plain web server answers with the whole file.
         ranges = zip(parts, starts, stops, strict=True)
         parts = [part if len(part) <= b - a else part[a:b] for part, a, b in ranges]
-        return np.frombuffer(bytearray().join(parts), np.uint8)
+        return traffic.count(np.frombuffer(bytearray().join(parts), np.uint8), len(paths))
     content, filled = np.empty(sum(stops) - sum(starts), np.uint8) if room is None else room, 0
     for location, own in groupby(zip(files, starts, stops, strict=True), itemgetter(0)):
         with open(location.url, "rb") as file:
             for _, start, stop in own:
                 file.seek(start)
                 filled += file.readinto(content.data[filled : filled + stop - start])
-    return content[:filled]
+    return traffic.count(content[:filled], len(set(files)))
 
 
 def _unpack_arrays(content: bytes) -> dict[str, np.ndarray]:

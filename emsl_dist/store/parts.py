@@ -12,7 +12,8 @@ from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
 from emsl_dist.store.shard import Shard
 
-_CHUNK_BYTES = 2**21
+# A part's last chunk is stored whole, so larger ones would waste more. Text is compressed.
+_CHUNK_BYTES, _TEXT_CHUNK_ROWS = 2**17, 2**16
 
 
 class Receipt(NamedTuple):
@@ -31,8 +32,11 @@ def _receipt(values: np.ndarray) -> Receipt:
 def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None:
     """`shape` is (parts, the longest part's length, ...). Unused room is not stored."""
     n_parts, longest, *row_shape = shape
-    row_bytes = int(np.prod(row_shape)) * (32 if dtype is str else np.dtype(dtype).itemsize)
-    n_chunks = max(1, -(-longest * row_bytes // _CHUNK_BYTES))
+    if dtype is str:
+        n_chunks = max(1, -(-longest // _TEXT_CHUNK_ROWS))
+    else:
+        n_bytes = longest * int(np.prod(row_shape)) * np.dtype(dtype).itemsize
+        n_chunks = max(1, -(-n_bytes // _CHUNK_BYTES))
     chunk = max(1, -(-longest // n_chunks))
     zarr.create_array(
         location.url,
@@ -57,10 +61,16 @@ def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
     return _receipt(values)
 
 
-def read_part(location: Location, part: int, receipt: Sequence[int]) -> np.ndarray:
+def read_part(
+    location: Location, part: int, receipt: Sequence[int], thorough: bool = True
+) -> np.ndarray:
+    """Return a part's values, or raise StoreError if they do not match the receipt.
+
+    A `thorough` read also checks each chunk as zarr would, with its padding and its own checksum.
+    """
     try:
         if shard := Shard.of(location, part):
-            values = shard.read(receipt[0])
+            values = shard.read(receipt[0], thorough)
         else:
             array = zarr.open_array(location.url, mode="r", zarr_format=3)
             values = np.asarray(array[part, : receipt[0]])

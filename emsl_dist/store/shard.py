@@ -39,35 +39,49 @@ class Shard(NamedTuple):
         if list(values.shape[1:]) != row_shape or len(values) > length * self.n_chunks:
             raise ValueError(f"Values of shape {values.shape} do not fit {self.file}.")
         size = int(np.prod(self.chunk_shape)) * self.dtype.itemsize
-        index, pieces = np.full((self.n_chunks, 2), _NO_CHUNK, "<u8"), list[bytes]()
-        for number, start in enumerate(range(0, len(values), length)):
-            chunk = values[start : start + length].tobytes().ljust(size, b"\0")
-            pieces += chunk, _checksum(chunk)
-            index[number] = number * (size + _CHECKSUM_BYTES), size + _CHECKSUM_BYTES
-        content = b"".join([*pieces, index.tobytes(), _checksum(index.tobytes())])
-        self.file.write(content, clear_drafts=False)  # a task may be running twice
+        n_used, step = -(-len(values) // length), size + _CHECKSUM_BYTES
+        index = np.full((self.n_chunks, 2), _NO_CHUNK, "<u8")
+        index[:n_used, 0], index[:n_used, 1] = np.arange(n_used) * step, step
+        content = np.empty(n_used * step + index.nbytes + _CHECKSUM_BYTES, np.uint8)
+        for number in range(n_used):
+            _fill(content[number * step :][:step], values[number * length :][:length])
+        _fill(content[n_used * step :], index)
+        self.file.write(content.data, clear_drafts=False)  # a task may be running twice
 
-    def read(self, n_rows: int) -> np.ndarray:
+    def read(self, n_rows: int, checks_chunks: bool) -> np.ndarray:
         """Raises ValueError if the file is damaged."""
-        length, *row_shape = self.chunk_shape
-        values = np.empty((n_rows, *row_shape), self.dtype)
-        if n_rows == 0:
-            return values
-        content = self.file.read()
-        index = np.frombuffer(_checked(content, -16 * self.n_chunks - _CHECKSUM_BYTES, None), "<u8")
-        places = index.reshape(self.n_chunks, 2).tolist()
-        for start, (offset, size) in zip(range(0, n_rows, length), places, strict=False):
-            chunk = np.frombuffer(_checked(content, offset, offset + size), self.dtype)
-            values[start : start + length] = chunk.reshape(self.chunk_shape)[: n_rows - start]
-        return values
+        shape = n_rows, *self.chunk_shape[1:]
+        n_bytes, filled = int(np.prod(shape)) * self.dtype.itemsize, 0
+        if n_bytes == 0:
+            return np.empty(shape, self.dtype)
+        content = self.file.read_buffer()
+        index = _checked(content[-16 * self.n_chunks - _CHECKSUM_BYTES :])
+        places = np.frombuffer(index.tobytes(), "<u8").reshape(self.n_chunks, 2).tolist()
+        places = places[: -(-n_rows // self.chunk_shape[0])]
+        # Chunks that lie in order close up in place, which spares a second array.
+        values = content if places == sorted(places) else np.empty_like(content)
+        for offset, size in places:
+            piece = content[offset : offset + size]
+            chunk = _checked(piece) if checks_chunks else piece[:-_CHECKSUM_BYTES]
+            values.data[filled : filled + len(chunk)] = chunk.data
+            filled += len(chunk)
+        if filled < n_bytes:
+            raise ValueError("it is too short")
+        return values[:n_bytes].view(self.dtype).reshape(shape)
 
 
-def _checksum(content: bytes) -> bytes:
+def _checksum(content: np.ndarray) -> bytes:
     return CRC32C.checksum(content).to_bytes(_CHECKSUM_BYTES, "little")
 
 
-def _checked(content: bytes, start: int, stop: int | None) -> memoryview:
-    piece = memoryview(content)[start:stop]
-    if _checksum(bytes(piece[:-_CHECKSUM_BYTES])) != piece[-_CHECKSUM_BYTES:]:
+def _fill(piece: np.ndarray, values: np.ndarray) -> None:
+    """Write the values, then zeros, and last the checksum of both."""
+    piece[: values.nbytes].view(values.dtype).reshape(values.shape)[:] = values
+    piece[values.nbytes :] = 0
+    piece.data[-_CHECKSUM_BYTES:] = _checksum(piece[:-_CHECKSUM_BYTES])
+
+
+def _checked(piece: np.ndarray) -> np.ndarray:
+    if _checksum(piece[:-_CHECKSUM_BYTES]) != piece[-_CHECKSUM_BYTES:].tobytes():
         raise ValueError("its checksum differs")
     return piece[:-_CHECKSUM_BYTES]

@@ -9,6 +9,7 @@ import numpy as np
 
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location, read_ranges
+from emsl_dist.store.packing import word_sum
 
 
 class Inbox(NamedTuple):
@@ -29,7 +30,7 @@ class Inbox(NamedTuple):
                 stops[np.roll(is_first, -1)].tolist(),
                 room,
             )
-            is_whole = len(content) == self.n_bytes and _sum(content) == int(sums.sum()) % 2**32
+            is_whole = len(content) == self.n_bytes and word_sum(content) == int(sums.sum()) % 2**32
         except FileNotFoundError:
             is_whole = False
         if not is_whole:
@@ -54,7 +55,7 @@ def send(
     sizes = np.bincount(receivers, minlength=n_receivers) * records.dtype.itemsize
     stops = np.cumsum(sizes)
     pieces = zip((stops - sizes).tolist(), stops.tolist(), strict=True)
-    return np.array([(sender, a, b, _sum(content[a:b])) for a, b in pieces], np.int64).reshape(
+    return np.array([(sender, a, b, word_sum(content[a:b])) for a, b in pieces], np.int64).reshape(
         -1, 4
     )
 
@@ -62,8 +63,3 @@ def send(
 def inboxes(folder: Location, sent: np.ndarray) -> list[Inbox]:
     """`sent` stacks what each sender's `send` returned."""
     return [Inbox(folder, pieces) for pieces in sent.swapaxes(0, 1)]
-
-
-def _sum(content: np.ndarray) -> int:
-    """A checksum that costs little beside the copy, and adds up over any choice of pieces."""
-    return int(content.view(np.uint32).sum(dtype=np.uint32))
