@@ -17,8 +17,8 @@ _NOISE = 0.05  # of a timing
 
 class Run(NamedTuple):
     rows: int
-    graph_seconds: float
-    iteration_seconds: float
+    build_seconds: float
+    fit_seconds: float
 
 
 COSTS = Run._fields[1:]

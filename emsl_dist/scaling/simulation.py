@@ -1,135 +1,195 @@
-"""More workers than there are cores: a real team in one process, whose members take turns.
+"""More workers than there are cores: the real job in this process, on simulated clocks.
 
-Only one member runs at any moment, so each one's time is that of its share alone. Its messages are
-the real ones, and are counted instead of being sent over a network.
+A build's tasks run one by one, and are then dealt to the workers by what each took. Programs run on
+a team that takes turns. All that the driver does between them counts as serial.
 """
 
-import queue
+import heapq
+import pickle
 import sys
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-import numpy as np
+import cloudpickle
+import dask
+import dask.array as da
+from threadpoolctl import threadpool_limits
 
-from emsl_dist.runtime.layout import Seat, assign_blocks
-from emsl_dist.runtime.links import Messages, Stopped
+from emsl_dist.graph.build import Build, GraphSettings
+from emsl_dist.graph.graph import Graph
+from emsl_dist.graph.partition import Capacity
+from emsl_dist.graph.source import Source
+from emsl_dist.runtime.executors import OnProgress, Program
+from emsl_dist.runtime.internals import MEMORY_LIMIT
+from emsl_dist.runtime.layout import assign_blocks
 from emsl_dist.runtime.memory import Allocator
+from emsl_dist.runtime.session import executor_factory
 from emsl_dist.runtime.team import Team
-from emsl_dist.scaling.measure import random_solver
-from emsl_dist.solvers.flow import FlowSettings, run_flow
-from emsl_dist.solvers.outcome import Report
-from emsl_dist.store.graph_store import GraphStore
+from emsl_dist.scaling.job import Cost, Workers
+from emsl_dist.scaling.turns import Network, Switch, TurnLinks
+from emsl_dist.store.graph_store import GraphStore, StoreWriter
+from emsl_dist.store.location import Location, traffic
 
-T = TypeVar("T")
 MOST_WORKERS = 64
-# The network that `seconds_with_network` assumes. No message overlaps any work there.
-BYTES_PER_SECOND, SECONDS_PER_ROUND, SECONDS_PER_MESSAGE = 1.25e9, 1e-4, 1e-5
-NETWORK = "10 Gbit/s, 100 µs a round and 10 µs a message"
-_STEPS = 3
 
 
-class _Switch:
-    """The queues between all members, and the turn that one of them has."""
+@dataclass(frozen=True)
+class Overheads:
+    """The seconds that Dask adds, as `measure.overheads` finds them on real workers."""
 
-    def __init__(self, n_members: int) -> None:
-        self.turn = threading.Lock()
-        self.queues: dict[tuple[int, int], queue.SimpleQueue[bytes | None]] = {
-            (a, b): queue.SimpleQueue() for a in range(n_members) for b in range(n_members)
-        }
-
-    def stop(self) -> None:
-        for line in self.queues.values():
-            line.put(None)
+    stage: float  # from submitting a task to having its result
+    task: float  # for each further task. The scheduler takes them one at a time.
+    session: float  # to connect a team and to release it
+    program: float  # to start one and to fetch its results
 
 
-class TurnLinks:
-    """A member gives up its turn while it waits for replies."""
+class SimulatedWorkers(Workers):
+    """Workers of one thread, each with this machine's processor and memory."""
 
-    def __init__(self, switch: _Switch, rank: int) -> None:
-        self.rounds = 0
-        self._switch, self._rank = switch, rank
-        self._waited = 0.0
+    def __init__(self, n_workers: int, network: Network, overheads: Overheads) -> None:
+        self.n_workers, self.network, self.overheads = n_workers, network, overheads
+        self.client = None
+        self._cost = Cost()
+        self._playing_seconds = 0.0  # of this process, which were not the driver's
 
-    def clock(self) -> float:
-        """Seconds, which pass only during this member's turns."""
-        return time.perf_counter() - self._waited
+    def build(self, features: da.Array, scratch: Location) -> Graph:
+        source, settings = Source(features), GraphSettings()
+        writer = StoreWriter(scratch.url, settings.fingerprint(source), overwrite=False)
+        with writer.attempt():
+            return Graph(_SimulatedBuild(source, writer, settings, self).run(None))
 
-    def swap(self, messages: Messages) -> Callable[[], Messages]:
-        self.rounds += bool(messages)
-        queues = self._switch.queues
-        for peer, message in messages.items():
-            queues[self._rank, peer].put(bytes(message))
+    @contextmanager
+    def timed(self) -> Iterator[Cost]:
+        self._cost, self._playing_seconds = Cost(), 0.0
+        token = executor_factory.set(partial(_SimulatedExecutor, self))
+        try:
+            with threadpool_limits(1):
+                start = time.process_time()
+                yield self._cost
+                self._cost.seconds += time.process_time() - start - self._playing_seconds
+        finally:
+            executor_factory.reset(token)
 
-        def wait() -> Messages:
-            start = time.perf_counter()
-            self._switch.turn.release()
-            replies = {peer: queues[peer, self._rank].get() for peer in messages}
-            self._switch.turn.acquire()
-            self._waited += time.perf_counter() - start
-            if None in replies.values():
-                raise Stopped
-            return {peer: memoryview(reply or b"") for peer, reply in replies.items()}
+    def run_tasks(self, task: Callable[..., Any], arguments: list[Sequence[Any]]) -> list[Any]:
+        """Return the results, and add the time that the workers would take for them."""
+        results, free_at, submitted = [], [0.0] * self.n_workers, 0.0
+        with self.playing():
+            for first, *rest in arguments:
+                n_bytes, stored, start = len(pickle.dumps(rest)), _stored(), time.thread_time()
+                if dask.is_dask_collection(first):
+                    first = first.compute(scheduler="synchronous")
+                results.append(task(first, *rest))
+                seconds = time.thread_time() - start + self.store_seconds(stored)
+                n_bytes += len(pickle.dumps(results[-1]))
+                submitted += self.overheads.task + self.seconds_to_send(n_bytes)
+                heapq.heapreplace(free_at, max(free_at[0], submitted) + seconds)
+        self._cost.seconds += self.overheads.stage - self.overheads.task + max(free_at)
+        return results
 
-        return wait
+    def play(self, switch: Switch, parts: Sequence[Callable[[], Any]], n_bytes: int) -> list[Any]:
+        """Return the members' results for a call of `n_bytes`, and add what it costs."""
 
-    def close(self) -> None:
-        pass
+        def with_store(rank: int) -> Any:
+            stored = _stored()
+            result = parts[rank]()
+            switch.members[rank].clock += self.store_seconds(stored)
+            return result
+
+        with self.playing():
+            results, seconds = switch.play([partial(with_store, r) for r in range(len(parts))])
+        n_bytes = n_bytes * len(parts) + sum(len(result or b"") for result in results)
+        self._cost.seconds += seconds + self.seconds_to_send(n_bytes)
+        return results
+
+    def add_seconds(self, seconds: float) -> None:
+        self._cost.seconds += seconds
+
+    def seconds_to_send(self, n_bytes: int) -> float:
+        return n_bytes / self.network.bytes_per_second
+
+    def store_seconds(self, since: tuple[int, int]) -> float:
+        """Return the network's time for this thread's files. One worker has them on its disk."""
+        if self.n_workers == 1:
+            return 0.0
+        n_bytes, n_files = (now - then for now, then in zip(_stored(), since, strict=True))
+        return self.seconds_to_send(n_bytes) + n_files * 2 * self.network.delay
+
+    @contextmanager
+    def playing(self) -> Iterator[None]:
+        start = time.process_time()
+        yield
+        self._playing_seconds += time.process_time() - start
+
+
+def _stored() -> tuple[int, int]:
+    return traffic.n_bytes, traffic.n_files
+
+
+class _SimulatedBuild(Build):
+    def __init__(
+        self, source: Source, writer: StoreWriter, settings: GraphSettings, on: SimulatedWorkers
+    ) -> None:
+        super().__init__(source, writer, settings, None)
+        self._workers = on
+
+    def capacity(self) -> Capacity:
+        return Capacity(self._workers.n_workers, MEMORY_LIMIT, 1)
+
+    def run_tasks(
+        self, task: Callable[..., Any], arguments: list[Sequence[Any]], *_: Any
+    ) -> Iterator[Any]:
+        return iter(self._workers.run_tasks(task, arguments))
+
+
+def _seated(store: GraphStore, n_workers: int, network: Network) -> tuple[list[Team], Switch]:
+    seats = assign_blocks(store.blocks, [1] * n_workers)
+    switch = Switch(len(seats), network)
+    members = zip(seats, switch.members, strict=True)
+    return [Team(store, *member, Allocator(sys.maxsize, None)) for member in members], switch
 
 
 def run_in_turns(
-    store: GraphStore, n_members: int, program: Callable[[Team, TurnLinks], T]
-) -> list[T]:
-    """Each member's result."""
-    switch = _Switch(n_members)
-
-    def play(seat: Seat) -> T:
-        links = TurnLinks(switch, seat.rank)
-        with switch.turn:
-            try:
-                team = Team(store, seat, links, Allocator(sys.maxsize, None))
-                team.load()
-                return program(team, links)
-            except BaseException:
-                switch.stop()
-                raise
-
-    with ThreadPoolExecutor(n_members) as pool:
-        members = [pool.submit(play, s) for s in assign_blocks(store.blocks, [1] * n_members)]
-    members.sort(key=lambda member: isinstance(member.exception(), Stopped))  # the cause first
-    return [member.result() for member in members]
+    store: GraphStore, n_workers: int, program: Callable[[Team, TurnLinks], Any]
+) -> list[Any]:
+    """Return each member's result of one program, which may read its clock from the links."""
+    teams, switch = _seated(store, n_workers, Network())
+    switch.play([team.load for team in teams])
+    return switch.play([partial(program, *m) for m in zip(teams, switch.members, strict=True)])[0]
 
 
-def simulate(store: GraphStore, counts: Sequence[int], n_classes: int) -> list[dict[str, float]]:
-    """The cost of a whole outer step of EMS-1L on each number of single-thread workers."""
+class _SimulatedExecutor:
+    """Takes the place of a session's `ClusterExecutor`."""
 
-    def time_steps(team: Team, links: TurnLinks) -> np.ndarray:
-        def read() -> None:
-            post = team.post
-            readings.append((links.clock(), links.rounds, post.messages_sent, post.bytes_sent))
+    def __init__(self, workers: SimulatedWorkers, store: GraphStore, n_columns: int) -> None:
+        self._workers = workers
+        self._teams, self._switch = _seated(store, workers.n_workers, workers.network)
 
-        readings: list[tuple[float, ...]] = []
-        settings = replace(FlowSettings(), max_iter=1 + _STEPS, tol=0)  # the first step warms up
-        priors = np.full(n_classes, 1 / n_classes)
-        run_flow(random_solver(team, n_classes), priors, settings, Report("ems1l"), read)
-        return np.median(np.diff(readings, axis=0), axis=0)
+    def load(self) -> None:
+        self._workers.add_seconds(self._workers.overheads.session)
+        self._workers.play(self._switch, [team.load for team in self._teams], 0)
 
-    rows = []
-    for count in counts:
-        seconds, rounds, messages, sent = np.array(run_in_turns(store, count, time_steps)).T
-        network = rounds * SECONDS_PER_ROUND + messages * SECONDS_PER_MESSAGE
-        rows.append(
-            {
-                "workers": count,
-                "slowest_share_seconds": seconds.max(),
-                "mean_share_seconds": seconds.mean(),
-                "seconds_with_network": (seconds + network + sent / BYTES_PER_SECOND).max(),
-                "rounds": rounds.max(),
-                "messages": messages.sum(),
-                "bytes": sent.sum(),
-            }
-        )
-    return rows
+    def run(self, program: Program, on_progress: OnProgress) -> list[Any]:
+        def run_on(team: Team) -> bytes:
+            return cloudpickle.dumps(pickle.loads(call)(team))  # so members share nothing
+
+        call = cloudpickle.dumps(program)
+        self._workers.add_seconds(self._workers.overheads.program)
+        parts = [partial(run_on, team) for team in self._teams]
+        return list(map(pickle.loads, self._workers.play(self._switch, parts, len(call))))
+
+    def rest(self) -> None:
+        pass
+
+    def wake(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        for team in self._teams:
+            team.close()
+
+    def wait_closed(self) -> None:
+        pass

@@ -1,33 +1,37 @@
-"""Strong and weak scaling, growth with the rows and a simulation, as one JSON-ready result."""
+"""Strong and weak scaling, measured and simulated, and growth with the rows. All is JSON-ready."""
 
 import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cache
 from typing import Any
 
-import dask
 import dask.array as da
 from distributed import Client
 
 from emsl_dist.errors import InputError
-from emsl_dist.progress import hushed
+from emsl_dist.runtime.internals import MEMORY_LIMIT
 from emsl_dist.runtime.roster import Roster
-from emsl_dist.runtime.tasks import run_tasks
-from emsl_dist.scaling import cost_model, simulation
-from emsl_dist.scaling.measure import Measurement, built, iteration_cost, measure
+from emsl_dist.scaling import cost_model
+from emsl_dist.scaling.job import STEPS, run_job
+from emsl_dist.scaling.measure import measure, overheads
+from emsl_dist.scaling.simulation import Overheads, SimulatedWorkers
+from emsl_dist.scaling.turns import Network
 from emsl_dist.store.location import Location
 from emsl_dist.version import __version__
 
 # Unless more rows are asked for, the cost model is checked on no more than this.
 MOST_CHECKED_ROWS = 2_000_000
-_LEAST_SHARE_ROWS = 2_000
-_MOST_SIMULATED_VALUES = 2**23  # rows times classes, which one worker must hold
+LEAST_ROWS_PER_WORKER = 1000
+SIMULATED_COUNTS = (4, 16, 64)
+_WARM_UP_ROWS = 25_000
+# What a fit holds for a row, with its halos on many workers: this, and so much for each class.
+_ROW_BYTES, _CLASS_BYTES = 2000, 150
+Run = dict[str, Any]
 logger = logging.getLogger("emsl_dist")
 
 
-def sweep(
+def measured_sweep(
     client: Client,
     features: da.Array,
     n_rows: int,
@@ -35,9 +39,9 @@ def sweep(
     n_classes: int,
     scratch: Location,
 ) -> dict[str, Any]:
-    """The most workers get `n_rows`; any further features serve to check the cost model.
+    """Return the results on real workers. With no `counts`, they double up to the cluster's size.
 
-    With no `counts`, they double up to the cluster's size.
+    The most workers get `n_rows`. Any further features serve to check the cost model.
     """
     available = len(Roster(client).wait_for_any())
     counts = sorted(set(counts or [*(2**i for i in range(available.bit_length())), available]))
@@ -46,86 +50,109 @@ def sweep(
             f"--counts goes up to {counts[-1]}, and the cluster has {available} workers."
         )
 
-    @cache
-    def run(n_workers: int, rows: int) -> Measurement:
+    def run(n_workers: int, rows: int) -> Run:
         logger.info("Measuring %s rows on %d of %d workers", f"{rows:,}", n_workers, available)
-        with hushed():
-            return measure(client, n_workers, features[:rows], n_classes, scratch)
+        return measure(client, n_workers, features[:rows], n_classes, scratch)
 
-    start = time.perf_counter()
-    run(counts[-1], n_rows // 4)
-    warm_up = time.perf_counter() - start
-    run.cache_clear()
-    strong = [run(count, n_rows) for count in counts]
-    weak = [run(count, n_rows * count // counts[-1]) for count in counts]
-    notes = [
-        f"{r.workers} workers have more threads than cores, so no speed-up is claimed for them."
-        for r in strong
-        if r.oversubscribed
+    logger.info("Warming up")
+    n_warming = max(min(n_rows // 2, _WARM_UP_ROWS), LEAST_ROWS_PER_WORKER * counts[-1])
+    measure(client, counts[-1], features[:n_warming], n_classes, scratch)
+    result: dict[str, Any] = {"version": __version__, "classes": n_classes}
+    result |= _strong_and_weak(run, counts, n_rows)
+    result["overheads"] = asdict(overheads(client, scratch))
+    result["notes"] = [
+        f"{r['workers']} workers have more threads than cores, so no speed-up is claimed for them."
+        for r in result["strong"]
+        if r["oversubscribed"]
     ]
-    result: dict[str, Any] = {
-        "version": __version__,
-        "classes": n_classes,
-        "warm_up_seconds": warm_up,
-        "strong": _describe(strong),
-        "weak": _describe(weak),
-        "notes": notes,
-        "simulation": _simulate(client, features[:n_rows], n_classes, scratch),
-    }
-    most = next((r for r in reversed(strong) if not r.oversubscribed), strong[0])
+    with_cores = [r for r in result["strong"] if not r["oversubscribed"]]
+    most = with_cores[-1] if with_cores else result["strong"][0]
     n_checked = max(n_rows, min(cost_model.REACH * n_rows, MOST_CHECKED_ROWS, len(features)))
-    if n_checked < (needed := cost_model.REACH * cost_model.least_rows(most.threads)):
-        notes.append(
-            f"Nothing is projected, as these runs are too small to tell. On {most.threads} threads "
-            f"the cost model must be checked on {needed:,} rows, and this run allows {n_checked:,}."
+    if n_checked < (needed := cost_model.REACH * cost_model.least_rows(most["threads"])):
+        result["notes"].append(
+            f"Nothing is projected, as these runs are too small to tell. On {most['threads']} "
+            f"threads the cost model must be checked on {needed:,} rows, and this run allows "
+            f"{n_checked:,}."
         )
         return result
     try:
-        return result | _growth(client, most, features[:n_checked], n_classes, scratch)
+        result |= _growth(client, most, features[:n_checked], n_classes, scratch)
     except InputError as error:  # as for memory, which must not cost what has been measured
-        notes.append(f"Nothing is projected, as {n_checked:,} rows could not be run. {error}")
-        return result
-
-
-def _growth(
-    client: Client, done: Measurement, features: da.Array, n_classes: int, scratch: Location
-) -> dict[str, Any]:
-    def run(rows: int) -> cost_model.Run:
-        if rows == done.rows:
-            return cost_model.Run(rows, done.graph_seconds, done.iteration_seconds)
-        logger.info("Measuring the growth: %s rows", f"{rows:,}")
-        with hushed(), built(client, features[:rows], scratch) as (graph, seconds):
-            cost = iteration_cost(graph, n_classes, client)
-        return cost_model.Run(rows, seconds, cost["iteration"])
-
-    with dask.config.set({"emsl.max-workers": done.workers}):
-        runs = list(map(run, cost_model.ladder(len(features))))
-        result = cost_model.judge(runs, run(len(features)))
-    result["held_out"]["workers"] = done.workers
+        note = f"Nothing is projected, as {n_checked:,} rows could not be run. {error}"
+        result["notes"].append(note)
     return result
 
 
-def _simulate(
-    client: Client, features: da.Array, n_classes: int, scratch: Location
+def simulated_sweep(
+    features: da.Array, counts: Sequence[int], n_classes: int, costs: Overheads, scratch: Location
 ) -> dict[str, Any]:
-    features = features[: max(_MOST_SIMULATED_VALUES // n_classes, 2 * _LEAST_SHARE_ROWS)]
-    most = min(simulation.MOST_WORKERS, len(features) // _LEAST_SHARE_ROWS)
-    counts = [2**i for i in range(most.bit_length())]
-    logger.info("Simulating up to %d workers", counts[-1])
-    with hushed(), built(client, features, scratch, counts[-1]) as (graph, _):
-        (rows,) = run_tasks(simulation.simulate, [(graph.store, counts, n_classes)], client)
-    return {"rows": len(features), "assumed_network": simulation.NETWORK, "by_workers": rows}
+    """Return the results on simulated workers, for as many of the rows as this process can hold.
+
+    A count that would leave a worker too few rows is lowered.
+    """
+    n_rows = min(len(features), int(0.75 * MEMORY_LIMIT / (_ROW_BYTES + _CLASS_BYTES * n_classes)))
+    most, network = max(1, n_rows // LEAST_ROWS_PER_WORKER), Network()
+    counts = sorted({1, *(min(count, most) for count in counts)})
+
+    def run(n_workers: int, rows: int) -> Run:
+        logger.info("Simulating %s rows on %d workers", f"{rows:,}", n_workers)
+        return simulate(n_workers, features[:rows], n_classes, network, costs, scratch)
+
+    warming = features[: min(n_rows // 2, _WARM_UP_ROWS)]
+    simulate(2, warming, n_classes, network, costs, scratch)
+    return {"assumed_network": str(network)} | _strong_and_weak(run, counts, n_rows)
 
 
-def _describe(runs: list[Measurement]) -> list[dict[str, Any]]:
-    base = runs[0].throughput
+def simulate(
+    n_workers: int,
+    features: da.Array,
+    n_classes: int,
+    network: Network,
+    costs: Overheads,
+    scratch: Location,
+) -> Run:
+    """Return what `run_job` does for simulated workers."""
+    workers = SimulatedWorkers(n_workers, network, costs)
+    return run_job(workers, features, n_classes, scratch) | {"how": "simulated"}
+
+
+def with_speed_ups(runs: Sequence[Run]) -> list[Run]:
+    """Add each run's rows a second over the first run's, for each step and for build and fit."""
+
+    def rates(run: Run) -> dict[str, float]:
+        seconds = {step: run[f"{step}_seconds"] for step in STEPS}
+        seconds["build_and_fit"] = seconds["build"] + seconds["fit"]
+        return {step: run["rows"] / value for step, value in seconds.items()}
+
+    base = rates(runs[0])
+    speed_ups = ({step: rate / base[step] for step, rate in rates(run).items()} for run in runs)
     return [
-        asdict(run)
-        | run.throughput
-        | {
-            "speed_up": None
-            if run.oversubscribed
-            else {name: rate / base[name] for name, rate in run.throughput.items()}
-        }
-        for run in runs
+        run | {"speed_up": None if run.get("oversubscribed") else speed_up}
+        for run, speed_up in zip(runs, speed_ups, strict=True)
     ]
+
+
+def _strong_and_weak(
+    run: Callable[[int, int], Run], counts: Sequence[int], n_rows: int
+) -> dict[str, list[Run]]:
+    once = cache(run)
+    return {
+        "strong": with_speed_ups([once(count, n_rows) for count in counts]),
+        "weak": with_speed_ups([once(count, n_rows * count // counts[-1]) for count in counts]),
+    }
+
+
+def _growth(
+    client: Client, done: Run, features: da.Array, n_classes: int, scratch: Location
+) -> dict[str, Any]:
+    def run(rows: int) -> cost_model.Run:
+        found = done
+        if rows != done["rows"]:
+            logger.info("Measuring the growth: %s rows", f"{rows:,}")
+            found = measure(client, done["workers"], features[:rows], n_classes, scratch, False)
+        return cost_model.Run(rows, found["build_seconds"], found["fit_seconds"])
+
+    runs = list(map(run, cost_model.ladder(len(features))))
+    result = cost_model.judge(runs, run(len(features)))
+    result["held_out"]["workers"] = done["workers"]
+    return result
