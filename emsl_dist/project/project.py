@@ -76,6 +76,7 @@ class Project:
         path: PathLike,
         data: Any = None,
         *,
+        edges: Any = None,
         classes: Any = None,
         multilabel: bool | None = None,
         storage: PathLike | None = None,
@@ -93,6 +94,8 @@ class Project:
         path : a new or empty folder, on a disk.
         data : the path of a table, of features, or of images; a list of paths of images; or a
             data frame or an array. A partly filled column `label` is imported.
+        edges : your own graph, in place of nearest neighbours: a table of `source,target` and
+            perhaps `weight`, as a path or a frame, or a matrix. `data` may then be left out.
         classes : names, a mapping from names to descriptions, or a table of `label,description`.
         multilabel : whether a sample may have several labels. By default the labels tell.
         storage : a folder or URL for the features, the graph and the fits. Workers must reach it.
@@ -113,9 +116,10 @@ class Project:
         project, setup = cls(Folder(path), connect_to(client), device), Setup.of(options)
         described = {} if classes is None else importing.read_classes(classes)
         setup = setup_for_names(project.folder, data, setup, described)
-        building.begin(project.folder, data, setup, None if storage is None else os.fspath(storage))
+        place = None if storage is None else os.fspath(storage)
+        building.begin(project.folder, data, setup, place, edges)
         importing.declare(project.folder, described, multilabel)
-        building.initialise(project.folder, data, setup, update, project.connect, device)
+        building.initialise(project.folder, data, setup, update, project.connect, device, edges)
         return project
 
     @classmethod
