@@ -59,12 +59,23 @@ class Project:
     twin, `write_...`, that streams the same table to a file. In both, the data's own columns follow
     the project's, and ids are text.
 
+    Parameters
+    ----------
+    folder, connect, device : object
+        Set by `create` and `open`. Do not call the class itself.
+
     Examples
     --------
-    >>> project = Project.create("tickets.emsl", "tickets.csv", text_columns=["body"])
-    >>> questions = project.suggest(50)
-    >>> project.add_labels(questions.assign(label=my_answers), annotator="first")
-    >>> project.predictions()
+    >>> from sklearn.datasets import load_iris
+    >>> from emsl_dist import Project
+    >>> iris = load_iris(as_frame=True)
+    >>> project = Project.create("iris.emsl", iris.data)
+    >>> questions = project.suggest(15)
+    >>> answers = iris.target_names[iris.target[questions["id"].astype(int)]]
+    >>> project.add_labels(questions.assign(label=answers), annotator="first").n_new
+    15
+    >>> project.predictions()["label"][[0, 149]].tolist()
+    ['setosa', 'virginica']
     """
 
     def __init__(self, folder: Folder, connect: Connect, device: str = "auto") -> None:
@@ -91,27 +102,38 @@ class Project:
 
         Parameters
         ----------
-        path : a new or empty folder, on a disk.
-        data : the path of a table, of features, or of images; a list of paths of images; or a
-            data frame or an array. A partly filled column `label` is imported.
-        edges : your own graph, in place of nearest neighbours: a table of `source,target` and
-            perhaps `weight`, as a path or a frame, or a matrix. `data` may then be left out.
-        classes : names, a mapping from names to descriptions, or a table of `label,description`.
-        multilabel : whether a sample may have several labels. By default the labels tell.
-        storage : a folder or URL for the features, the graph and the fits. Workers must reach it.
-        update : read the data again, or take this `data` or these options in its place. Only what
-            has changed is embedded, and the answers are kept.
-        client : by default the current Dask client, or else threads.
-        device : where to embed: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        **options : `id_column`. For texts and images: `text_columns`, `model`, `prefix`, `size`,
-            `key`, `network`, `precision`. For features: `feature_columns`, `impute`. For the graph,
-            those of `build_graph`. For a table: `delimiter`, `encoding`, `quoting`. For its own
-            labels: `label_column`, `unlabelled`, `keep_labels`, `separator`, `case_sensitive`,
-            `group_column`, `no_groups`.
+        path : path
+            A new or empty folder, on a disk.
+        data : path, list of paths, data frame or array of shape (n_samples, n_features)
+            A table, features or images. A partly filled column `label` is imported.
+        edges : path, data frame or sparse matrix, optional
+            Your own graph, in place of nearest neighbours: a table of `source,target` and perhaps
+            `weight`. With it, `data` may be left out.
+        classes : list, dict, path or data frame, optional
+            The classes' names, a mapping from names to descriptions, or a table of
+            `label,description`.
+        multilabel : bool, optional
+            Whether a sample may have several labels. By default the labels tell.
+        storage : path or URL, optional
+            Where to keep the features, the graph and the fits. Workers must reach it.
+        update : bool, default=False
+            Read the data again, or take this `data` or these options in its place. Only what has
+            changed is embedded, and the answers are kept.
+        client : distributed.Client, optional
+            Where to run. By default it is the current Dask client, or else threads.
+        device : str, default="auto"
+            Where to embed: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        **options : dict
+            The options of `emsl init`. For any data: `id_column` and `feature_columns`. For texts
+            and images: `text_columns`, `model`, `prefix`, `size`, `key`, `network` and `precision`.
+            For features: `impute`. For the graph, those of `build_graph`. For a table: `delimiter`,
+            `encoding` and `quoting`. For its own labels: `label_column`, `unlabelled`,
+            `keep_labels`, `separator`, `case_sensitive`, `group_column` and `no_groups`.
 
         Returns
         -------
         Project
+            The project, with its graph built.
         """
         project, setup = cls(Folder(path), connect_to(client), device), Setup.of(options)
         described = {} if classes is None else importing.read_classes(classes)
@@ -126,13 +148,34 @@ class Project:
     def open(
         cls, path: PathLike, client: "Client | Connect | None" = None, device: str = "auto"
     ) -> Self:
-        """Return the project in a folder. `client` and `device` are as for `create`."""
+        """Open an existing project.
+
+        Parameters
+        ----------
+        path : path
+            Its folder.
+        client : distributed.Client, optional
+            Where to run. By default it is the current Dask client, or else threads.
+        device : str, default="auto"
+            Where to embed: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+        Returns
+        -------
+        Project
+            The project.
+        """
         folder = Folder(path)
         folder.manifest()
         return cls(folder, connect_to(client), device)
 
     def rows(self) -> Rows:
-        """Return the samples as they are now, or refuse if their data has changed."""
+        """Return the samples as they are now, or refuse if their data has changed.
+
+        Returns
+        -------
+        Rows
+            Their `count`, their `ids`, the data's own `columns` and the graph's `store`.
+        """
         rows = current_rows(self.folder)
         rows.check_data()
         return rows
@@ -143,17 +186,38 @@ class Project:
         return Graph(self.rows().store)
 
     def image_finder(self) -> ImageFinder | None:
-        """Return a function from ids to their pictures, or None if the samples are no pictures."""
+        """Return a way to get the samples' pictures.
+
+        Returns
+        -------
+        callable or None
+            A function from ids to their pictures, or None if the samples are no pictures.
+        """
         return image_finder(self.rows())
 
     def info(self) -> Status:
-        """Return where the job stands and what to do next. Its `figures` are plain JSON."""
+        """Say where the job stands and what to do next.
+
+        Returns
+        -------
+        Status
+            It prints as `emsl info` does, and its `figures` are plain JSON.
+        """
         return status(self.folder)
 
     def append(self, data: Any) -> int:
-        """Add the samples of more data of the same kind, and return how many were new.
+        """Add more samples. Only those that are new are embedded.
 
-        Only those are embedded. `data` may also be one of the project's files that has grown.
+        Parameters
+        ----------
+        data : path, data frame, array or list
+            Raw data of the same kind as the project's. To a project of texts, a list is texts.
+            It may also be one of the project's files that has grown.
+
+        Returns
+        -------
+        int
+            How many samples were new.
         """
         return building.append(self.folder, self._raw(data), self.connect, self.device)
 
@@ -164,16 +228,19 @@ class Project:
 
         Parameters
         ----------
-        labels : a table of `id,label` as a path or a frame, a Series or dict by id, or a list of
-            such. A column `annotator` says who gave each.
-        annotator : who gave the others. A named answer is a vote, and replaces only that person's
-            earlier one. An answer with no name replaces all earlier ones.
-        **reading : how to read the tables, such as `id_column`, `label_column`, `skip_unknown`,
-            `only` and `unlabelled`. With `later_wins`, named answers also replace all others.
+        labels : path, data frame, Series or dict by id, or a list of these
+            A table of `id,label`. A column `annotator` says who gave each answer.
+        annotator : str, optional
+            Who gave the others. A named answer is a vote, and replaces only that person's earlier
+            one. An answer with no name replaces all earlier ones.
+        **reading : dict
+            How to read the tables, such as `id_column`, `label_column`, `skip_unknown`, `only` and
+            `unlabelled`. With `later_wins`, named answers also replace all others.
 
         Returns
         -------
-        The counts `n_new`, `n_changed`, `n_known` and `n_disputed`.
+        Imported
+            The counts `n_new`, `n_changed`, `n_known` and `n_disputed`.
         """
         options, sources = LabelOptions(**reading), labels if isinstance(labels, list) else [labels]
         sheets = importing.read_sheets(self.rows(), sources, annotator or None, options)
@@ -186,22 +253,34 @@ class Project:
 
         Parameters
         ----------
-        hints : a table of `id` with `label` or with `score_<class>` columns, as a path or a frame;
-            a Series or dict by id; or a list of such. An empty cell abstains.
-        name : of the rule or model, where no column `annotator` gives it.
-        replace : drop these hints' earlier guesses. By default only the same samples' are.
-        **reading : `id_column`, `label_column`, `skip_unknown` and `unlabelled`.
+        hints : path, data frame, Series or dict by id, or a list of these
+            A table of `id` with `label` or with `score_<class>` columns. An empty cell abstains.
+        name : str, optional
+            The name of the rule or model, where no column `annotator` gives it.
+        replace : bool, default=False
+            Drop all earlier guesses of these hints. By default only the same samples' are dropped.
+        **reading : dict
+            How to read the tables: `id_column`, `label_column`, `skip_unknown` and `unlabelled`.
 
         Returns
         -------
-        The counts `n_guesses` and `n_known`, and the hints' `names`.
+        ImportedHints
+            The counts `n_guesses` and `n_known`, and the hints' `names`.
         """
         sources = hints if isinstance(hints, list) else [hints]
         with self._turn() as rows:
             return import_hints(rows, sources, name or None, replace, LabelOptions(**reading))
 
     def withdraw(self, ids: Iterable[Any], annotator: str | None = None) -> None:
-        """Take back one annotator's answers for these samples or, by default, everybody's."""
+        """Take back the answers for some samples. The log keeps a record of them.
+
+        Parameters
+        ----------
+        ids : iterable of str
+            The samples.
+        annotator : str, optional
+            Take back only this person's answers. By default, everybody's are.
+        """
         rows, samples = self.rows(), list(map(str, [ids] if isinstance(ids, str) else ids))
         found = rows.rows_of(samples)
         if (found < 0).any():
@@ -211,18 +290,36 @@ class Project:
         )
 
     def labels(self) -> pd.DataFrame:
-        """Return each answered sample's `id`, current `label`, `annotator`, `how` and `time`.
+        """Return the current label of each answered sample.
 
-        Where several people vote, the label is their consensus, and its `probability` follows.
+        Returns
+        -------
+        DataFrame
+            The columns `id`, `label`, `annotator`, `how` and `time`. Where several people vote, the
+            label is their consensus, and its `probability` follows.
         """
         return _frame([label_columns(current_rows(self.folder), self.connect)])
 
     def history(self) -> pd.DataFrame:
-        """Return every answer, correction and withdrawal in the log, oldest first."""
+        """Return the log of answers.
+
+        Returns
+        -------
+        DataFrame
+            A row for every answer, correction and withdrawal, oldest first.
+        """
         return _frame([history_columns(self.folder)])
 
     def write_labels(self, output: PathLike, history: bool = False) -> None:
-        """Write the table of `labels` or of `history`. This works even if the data has changed."""
+        """Write the table of `labels`. This works even if the data has changed.
+
+        Parameters
+        ----------
+        output : path or URL
+            The table to write: CSV, TSV, Parquet or Excel, by its extension.
+        history : bool, default=False
+            Write the table of `history` instead.
+        """
         check_output(output)
         folder = self.folder
         write_table(
@@ -248,7 +345,22 @@ class Project:
         image_url: str | None = None,
         **asking: Any,
     ) -> None:
-        """Write the table of `suggest` or, to a `.json` file, tasks for Label Studio."""
+        """Write the table of `suggest`, or tasks for Label Studio.
+
+        Parameters
+        ----------
+        output : path or URL
+            The table to write: CSV, TSV, Parquet or Excel, by its extension.
+            A `.json` file gets the tasks.
+        n : int, default=20
+            How many samples to ask about.
+        classes : sequence of str, optional
+            More classes for Label Studio to offer.
+        image_url : str, optional
+            What Label Studio puts before a picture's id to fetch it.
+        **asking : dict
+            The other parameters of `suggest`.
+        """
         output = os.fspath(output)
         check_questions_output(output, [], bool(classes or image_url))
         with self._turn() as rows:
@@ -263,14 +375,22 @@ class Project:
     def predictions(
         self, *, top: int | None = None, restart: bool = False, **options: Any
     ) -> pd.DataFrame:
-        """Return every sample's `id`, `label`, `confidence` and scores. It fits if it has to.
+        """Label every sample. This fits the project, unless its last fit is current.
 
         Parameters
         ----------
-        top : give each row's best few classes, in place of a score for every class.
-        restart : fit even if the last fit is current. The new one also sees its audit's answers.
-        **options : `method`, `sensitivity`, `reject_novel` and `class_prior`, as for
-            `emsl propagate`. `audit` and `predict` go on with the latest fit's.
+        top : int, optional
+            Give each row's best few classes, in place of a score for every class.
+        restart : bool, default=False
+            Fit even if the last fit is current. The new fit also sees its audit's answers.
+        **options : dict
+            `method`, `sensitivity`, `reject_novel` and `class_prior`, as for `emsl propagate`.
+            `audit` and `predict` go on with those of the latest fit.
+
+        Returns
+        -------
+        DataFrame
+            A row for each sample, with `id`, `label`, `confidence` and `score_<class>` columns.
         """
         with self._turn() as rows:
             fit = current_fit(rows, FitOptions(**options), self.connect, restart)
@@ -285,7 +405,22 @@ class Project:
         restart: bool = False,
         **options: Any,
     ) -> None:
-        """Write the table of `predictions`."""
+        """Write the table of `predictions`.
+
+        Parameters
+        ----------
+        output : path or URL
+            The table to write: CSV, TSV, Parquet or Excel, by its extension.
+        top : int, optional
+            Give each row's best few classes, in place of a score for every class.
+        keep_integers : bool, default=False
+            In Parquet and Excel, write ids and classes that are whole numbers as integers.
+        restart : bool, default=False
+            Fit even if the last fit is current. The new fit also sees its audit's answers.
+        **options : dict
+            `method`, `sensitivity`, `reject_novel` and `class_prior`, as for `emsl propagate`.
+            `audit` and `predict` go on with those of the latest fit.
+        """
         layout = TableLayout(top, keep_integers)
         check_predictions_output(output)
         with self._turn() as rows:
@@ -293,33 +428,94 @@ class Project:
             fit.write(output, fit.table(layout))
 
     def predict(self, data: Any, *, top: int | None = None) -> pd.DataFrame:
-        """Return `id`, `label`, `confidence`, `novel` and any `accepted` for new raw data."""
+        """Label new samples, without adding them to the project.
+
+        Parameters
+        ----------
+        data : path, data frame, array or list
+            Raw data of the same kind as the project's. To a project of texts, a list is texts.
+        top : int, optional
+            Give each row's best few classes, in place of a score for every class.
+
+        Returns
+        -------
+        DataFrame
+            A row for each sample, with `id`, `label`, `confidence` and `novel`, and after a
+            `certify` also `accepted`.
+        """
         with self._predicting(data, TableLayout(top)) as (batches, _):
             return _frame(batches)
 
     def write_predicted(
         self, data: Any, output: PathLike, *, top: int | None = None, keep_integers: bool = False
     ) -> Drift | None:
-        """Write the table of `predict`, and return how the data has drifted from the project's."""
+        """Write the table of `predict`.
+
+        Parameters
+        ----------
+        data : path, data frame, array or list
+            Raw data of the same kind as the project's. To a project of texts, a list is texts.
+        output : path or URL
+            The table to write: CSV, TSV, Parquet or Excel, by its extension.
+        top : int, optional
+            Give each row's best few classes, in place of a score for every class.
+        keep_integers : bool, default=False
+            In Parquet and Excel, write ids and classes that are whole numbers as integers.
+
+        Returns
+        -------
+        Drift or None
+            How the data differs from the project's: `is_drift`, `figures` and `lines`. It is None
+            if the project is too small to tell.
+        """
         check_predictions_output(output)
         with self._predicting(data, TableLayout(top, keep_integers)) as (batches, run):
             return write_new(output, batches, run, {"project": str(self.folder.path)})
 
     def export(self, output: PathLike, *, bundle: bool = False) -> dict[str, Any]:
-        """Write a model for `Predictor` to a folder, and return its figures as plain JSON.
+        """Write a model that `Predictor` loads, and that needs neither the project nor its graph.
 
-        With `bundle`, the embedder's weights go along, for a machine with no network.
+        Parameters
+        ----------
+        output : path
+            A new folder, or that of an earlier model.
+        bundle : bool, default=False
+            Include the embedder's weights, for a machine with no network.
+
+        Returns
+        -------
+        dict
+            The figures of the model card, as plain JSON.
         """
         with self._turn() as rows:
             return export(rows, output, bundle, self.connect)
 
     def review(self) -> Review:
-        """Return the estimated accuracy, the doubtful labels and the groups of no known class."""
+        """Judge the fit and the answers, with no truth.
+
+        Returns
+        -------
+        Review
+            The estimated accuracy, the doubtful labels and the groups of no known class.
+        """
         with self._turn() as rows:
             return logged_review.current_review(rows, self.connect)
 
     def write_review(self, page: str | None = None, doubtful: str | None = None) -> Review:
-        """Write the review as a page, and its doubtful labels as a table to correct. Returns it."""
+        """Write the result of `review`.
+
+        Parameters
+        ----------
+        page : path, optional
+            An HTML file for the report.
+        doubtful : path, optional
+            A table for the doubtful labels, to correct and import.
+
+        Returns
+        -------
+        Review
+            The same as `review`.
+        """
         check_outputs(page, doubtful)
         with self._turn() as rows:
             finders = (image_finder(rows), text_finder(rows)) if page else (None, None)
@@ -355,15 +551,24 @@ class Project:
         return len(ids)
 
     def certify(self, answers: Any = None, precision: float = 0.95, **options: Any) -> pd.DataFrame:
-        """Return the predictions with a column `accepted`, and the figures as the frame's `attrs`.
+        """Mark the predictions that an audit vouches for.
 
         With 95 % confidence, at least `precision` of the accepted rows are right.
 
         Parameters
         ----------
-        answers : the audit's table, filled in, unless its answers are in the log already.
-        **options : `sensitivity` and `best_f1`, as for `emsl certify`; `reuse`, to certify the
-            audited fit although it is stale; and how to read `answers`, as for `add_labels`.
+        answers : path or data frame, optional
+            The audit's table, filled in, unless its answers are in the log already.
+        precision : float, default=0.95
+            The least share of the accepted rows that must be right.
+        **options : dict
+            `sensitivity` and `best_f1`, as for `emsl certify`; `reuse`, to certify the audited fit
+            although it is stale; and how to read `answers`, as for `add_labels`.
+
+        Returns
+        -------
+        DataFrame
+            The table of `predictions` with a column `accepted`. Its `attrs` hold the figures.
         """
         with self._turn() as rows:
             fit, result = logged_audit.certify(rows, answers, precision, **options)
@@ -374,7 +579,24 @@ class Project:
     def write_certified(
         self, output: PathLike | None, answers: Any = None, precision: float = 0.95, **options: Any
     ) -> logged_audit.Certification:
-        """Write the table of `certify`, unless `output` is None. Returns `figures` and `lines`."""
+        """Write the table of `certify`.
+
+        Parameters
+        ----------
+        output : path, URL or None
+            The table to write. With None, only the result is returned.
+        answers : path or data frame, optional
+            The audit's table, filled in, unless its answers are in the log already.
+        precision : float, default=0.95
+            The least share of the accepted rows that must be right.
+        **options : dict
+            As for `certify`.
+
+        Returns
+        -------
+        Certification
+            Its `figures` are plain JSON, and its `lines` say the same in words.
+        """
         if output is not None:
             check_predictions_output(output, [answers if isinstance(answers, str) else None])
         with self._turn() as rows:
@@ -386,7 +608,24 @@ class Project:
     def evaluate(
         self, truth: Any, n_resamples: int | None = None, seed: int = 0, **reading: Any
     ) -> Evaluation:
-        """Return the current fit's `metrics` against a table of true labels, which is not kept."""
+        """Score the current fit against true labels, which the project does not keep.
+
+        Parameters
+        ----------
+        truth : path, data frame, or a list of these
+            A table of `id,label`.
+        n_resamples : int, optional
+            How many bootstrap samples the intervals rest on. By default it suits the data's size.
+        seed : int, default=0
+            The seed of those samples.
+        **reading : dict
+            How to read the table, as for `add_labels`.
+
+        Returns
+        -------
+        Evaluation
+            Its `metrics` hold the figures, for all classes and for each.
+        """
         with self._turn() as rows:
             fit = current_fit(rows, None, self.connect)
             origin = open_predictions(fit.path, options=LabelOptions(**reading))
