@@ -20,6 +20,8 @@ from numba.extending import models, overload, register_model
 from emsl_dist.kernels.compiling import compiled
 
 CACHE_LINE = 64
+# A uint16 table holds bfloat16 values: the upper half of a float32, with its range and 8 bits.
+BFLOAT16 = np.uint16
 _PIECE_LANES = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
@@ -99,7 +101,11 @@ def _row_pointers(context: Any, builder: Any, signature: Any, args: Any, row: Ve
 
 
 def _is_table(array: Any) -> bool:
-    return array.layout == "C" and array.dtype in (types.float32, types.int16)
+    return array.layout == "C" and array.dtype in (types.float32, types.int16, types.uint16)
+
+
+def _filled(kind: Any, number: int) -> Any:
+    return ir.Constant(kind, [number] * kind.count)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
@@ -147,7 +153,7 @@ def values_from(_: Any, values: Any, start: Any, stop: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Row `index` of a float32 or int16 table. Bounds are not checked."""
+    """Row `index` of a float32, int16 or `BFLOAT16` table. Bounds are not checked."""
     row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -155,6 +161,10 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         pieces = [builder.load(pointer, align=2) for pointer in pointers]
         if array.dtype == types.int16:
             pieces = [builder.sitofp(piece, row.piece) for piece in pieces]
+        elif array.dtype == types.uint16:
+            words = row.piece_of(_INT)
+            pieces = [builder.shl(builder.zext(p, words), _filled(words, 16)) for p in pieces]
+            pieces = [builder.bitcast(piece, row.piece) for piece in pieces]
         return pack_array(builder, pieces)
 
     return (row(array, index, lanes), generate) if _is_table(array) else None
@@ -170,6 +180,11 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
             if array.dtype == types.int16:
                 piece = builder.fptosi(piece, value.piece_of(_INT))
                 piece = builder.trunc(piece, value.piece_of(ir.IntType(16)))
+            elif array.dtype == types.uint16:
+                words = value.piece_of(_INT)
+                nearest = builder.add(builder.bitcast(piece, words), _filled(words, 0x8000))
+                piece = builder.lshr(nearest, _filled(words, 16))
+                piece = builder.trunc(piece, value.piece_of(ir.IntType(16)))
             builder.store(piece, pointer, align=2)
 
     return (types.none(array, index, value), generate) if _is_table(array) else None
@@ -177,12 +192,13 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Start to fetch row `index` of a float32 table into the cache, unless rows are tiny."""
+    """Start to fetch row `index` of a table into the cache, unless rows are tiny."""
     row = Vector(lanes.dtype.count)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointers = _row_pointers(context, builder, signature, args, row)
-        for pointer in pointers if row.width > 4 else ():
+        pieces_in_line = 32 // array.dtype.bitwidth
+        for pointer in pointers[::pieces_in_line] if row.width > 4 else ():
             fetch_line(builder, pointer)
 
     return types.none(array, index, lanes), generate
@@ -255,7 +271,7 @@ def frexp(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = value.piece_of(_INT)
-        root_half, shift = (ir.Constant(words, [n] * words.count) for n in (0x3F3504F3, 23))
+        root_half, shift = _filled(words, 0x3F3504F3), _filled(words, 23)
         mantissas, exponents = [], []
         for piece in unpack_tuple(builder, args[0]):
             bits = builder.bitcast(piece, words)

@@ -1,15 +1,16 @@
 """The rows that a member's blocks read from one another, and from the blocks of other members."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from emsl_dist.kernels.packing import pack
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.post import Post
 
-_GATHERED_BYTES = 2**15  # at a time, which malloc serves without asking the system
 _SPARSEST_INDEX = 32  # rows of the graph for each slot, up to which all rows are indexed
 
 
@@ -34,19 +35,12 @@ class Halo:
         self._slots_of: Callable[[np.ndarray], np.ndarray] | None = _index(
             rows, blocks[0].store.n_rows
         )
-        asked, start = post.trade(wanted), self.n_own
-        self._exports: dict[int, np.ndarray] = {}
-        self._imports: dict[int, slice] = {}
-        for peer, some in wanted.items():
-            if len(some) or len(asked[peer]):
-                self._exports[peer] = self._slots_of(asked[peer])
-                self._imports[peer] = slice(start, start + len(some))
-            start += len(some)
-
-    @property
-    def peers(self) -> list[int]:
-        """The members that rows go to or come from."""
-        return list(self._exports)
+        asked = post.trade(wanted)
+        self.peers = [peer for peer, some in wanted.items() if len(some) or len(asked[peer])]
+        exported = [asked[peer] for peer in self.peers]
+        self._exported = self._slots_of(np.concatenate([rows[:0], *exported]))
+        self._exports = _runs([len(some) for some in exported], 0)
+        self._imports = _runs([len(wanted[peer]) for peer in self.peers], self.n_own)
 
     def take_index(self) -> Callable[[np.ndarray], np.ndarray]:
         """The map from the user's rows to slots. It is large, so it is handed over and not kept."""
@@ -57,29 +51,47 @@ class Halo:
     def table(self, row_shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return self._allocator.pinned((self.n_slots, *row_shape), dtype)
 
-    def send(self, table: np.ndarray, n_columns: int | None = None) -> Callable[[], None]:
-        """Start to exchange a table's rows, or their first columns. Call the result to finish."""
-        if not self._exports:
+    def send(
+        self, tables: np.ndarray | Sequence[np.ndarray], n_columns: int | None = None
+    ) -> Callable[[], None]:
+        """Start to exchange rows, or their first columns. Call the result to finish.
+
+        Several tables of one shape and type share one message to each peer.
+        """
+        if not self.peers:
             return lambda: None
-        columns = table.reshape(len(table), -1)[:, :n_columns]
-        rows = columns.view(f"V{columns.shape[1] * columns.itemsize}")[:, 0]  # quick to copy
+        tables = [tables] if isinstance(tables, np.ndarray) else tables
+        tables = [table.reshape(len(table), -1) for table in tables]
+        n_bytes = (n_columns or tables[0].shape[1]) * tables[0].itemsize
+        word = np.dtype(f"u{min(tables[0].itemsize, 4)}")
+        n_words, row_bytes = n_bytes // word.itemsize, n_bytes * len(tables)
         with self._post.timed("exchange"):
-            sent = {peer: self._gather(rows, peer) for peer in self._exports}
+            envelope = self._post.envelope(len(self._exported) * row_bytes)
+            packed = envelope.view(word).reshape(len(self._exported), n_words * len(tables))
+            for at, table in enumerate(tables):
+                pack(table.view(word), self._exported, packed, at * n_words, (at + 1) * n_words)
+            content = envelope.data
+            sent = {
+                peer: content[run.start * row_bytes : run.stop * row_bytes]
+                for peer, run in zip(self.peers, self._exports, strict=True)
+            }
         replies = self._post.swap(sent)
+        row = np.dtype(f"V{n_bytes}")  # quick to copy
+        targets = [table[:, :n_columns].view(row)[:, 0] for table in tables]
 
         def receive() -> None:
-            for peer, content in replies().items():
-                with self._post.timed("exchange"):
-                    rows[self._imports[peer]] = np.frombuffer(content, rows.dtype)
+            arrived = replies()
+            with self._post.timed("exchange"):
+                for peer, slots in zip(self.peers, self._imports, strict=True):
+                    rows = np.frombuffer(arrived[peer], row)
+                    for at, target in enumerate(targets):
+                        target[slots] = rows[at :: len(targets)]
 
         return receive
 
-    def _gather(self, rows: np.ndarray, peer: int) -> memoryview:
-        slots, step = self._exports[peer], _GATHERED_BYTES // rows.itemsize + 1
-        message = self._post.envelope(peer, len(slots) * rows.itemsize)
-        for start in range(0, len(slots), step):
-            message.view(rows.dtype)[start : start + step] = rows[slots[start : start + step]]
-        return message.data
+
+def _runs(lengths: Sequence[int], first: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=first))]
 
 
 def _index(rows: np.ndarray, n_rows: int) -> Callable[[np.ndarray], np.ndarray]:

@@ -22,13 +22,13 @@ class Post:
         self.seconds: Counter[str] = Counter()
         self.bytes_sent = self.messages_sent = 0
         self._links = links
-        self._envelopes: dict[int, np.ndarray] = {}
+        self._envelope = np.empty(0, np.uint8)
 
-    def envelope(self, peer: int, n_bytes: int) -> np.ndarray:
-        """Room for the next message to a member. New memory would fault in page by page."""
-        if peer not in self._envelopes or len(self._envelopes[peer]) < n_bytes:
-            self._envelopes[peer] = np.empty(n_bytes, np.uint8)
-        return self._envelopes[peer][:n_bytes]
+    def envelope(self, n_bytes: int) -> np.ndarray:
+        """Return room for the next swap's messages. New memory would fault in page by page."""
+        if len(self._envelope) < n_bytes:
+            self._envelope = np.empty(n_bytes, np.uint8)
+        return self._envelope[:n_bytes]
 
     def swap(self, messages: Messages) -> Callable[[], Messages]:
         """Start to send bytes to some members. Call the result for those that they sent here."""

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -35,12 +36,15 @@ class Team:
         self.rank = seat.rank
         self.owners = np.asarray(seat.owners)  # the member that holds each block
         self.peers = [rank for rank in range(max(seat.owners) + 1) if rank != seat.rank]
+        # All members know this, so they can choose alike how much to hold at once.
+        self.most_rows = int(np.bincount(self.owners, [b.n_rows for b in store.blocks]).max())
         self.post = Post(links, self.rank, len(self.peers) + 1)
         self.blocks: list[Block] = []
         self.results: dict[str, BlockArray] = {}  # what the driver and later programs may read
         self.on_progress: Callable[[str, int, int | None], None] = lambda *_: None
         self.is_attended: Callable[[], bool] = lambda: True  # whether the driver is still there
         self._kept: dict[Callable[..., Any], Any] = {}
+        self._in_use: WeakValueDictionary[Callable[..., Any], Any] = WeakValueDictionary()
         self._allocator = allocator
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(seat.threads) if seat.threads > 1 else None
@@ -63,15 +67,19 @@ class Team:
     def halo_of(self, foreign: Callable[[Block], Foreign]) -> Halo:
         """The halo of any graph on these blocks."""
 
-        def sort_out(block: Block) -> list[np.ndarray]:
+        def keys(block: Block) -> np.ndarray:
+            """Return holder × n_rows + row, which sorts by holder."""
             rows, blocks = foreign(block)
-            holders = self.owners[blocks] if self.peers else None
-            return [sorted_distinct(rows[holders == peer]) for peer in self.peers]
+            if not self.peers:
+                return np.empty(0, np.int64)
+            holders = self.owners[blocks]
+            is_foreign = holders != self.rank
+            return sorted_distinct(holders[is_foreign] * self.n_rows + rows[is_foreign])
 
-        pieces = zip(*self.each(sort_out), strict=True)
-        wanted = dict(
-            zip(self.peers, (sorted_distinct(np.concatenate(p)) for p in pieces), strict=True)
-        )
+        holders, rows = np.divmod(sorted_distinct(np.concatenate(self.each(keys))), self.n_rows)
+        firsts = np.searchsorted(holders, np.arange(len(self.peers) + 2))
+        rows = rows.astype(self.blocks[0].rows.dtype)
+        wanted = {peer: rows[firsts[peer] : firsts[peer + 1]] for peer in self.peers}
         halo = Halo(self.blocks, wanted, self.post, self._allocator)
         self.each(lambda block: None)  # their rows were read, so spilled blocks rest again
         return halo
@@ -108,9 +116,9 @@ class Team:
         self.halo.send(table)()
         return lambda block: table[block.slots_with_halo]
 
-    def exchange(self, field: SharedField) -> None:
-        """Bring the rows of other members up to date."""
-        field.halo.send(field.table, field.n_columns)()
+    def exchange(self, *fields: SharedField) -> None:
+        """Bring the rows of other members up to date. Fields of one shape travel together."""
+        fields[0].halo.send([field.table for field in fields], fields[0].n_columns)()
 
     def sweep(self, field: SharedField, update: Callable[[Block, int, int], None]) -> None:
         """Call `update(block, start, stop)` on all nodes in order, and `exchange` what it writes.
@@ -173,6 +181,13 @@ class Team:
         if kind not in self._kept:
             self._kept[kind] = kind(self)
         return self._kept[kind]
+
+    def reused(self, kind: Callable[["Team"], T]) -> T:
+        """Like `kept`, but only for as long as something else refers to it."""
+        found = self._in_use.get(kind)
+        if not all(self.share(found is not None)):  # members collect their garbage at other times
+            found = self._in_use[kind] = kind(self)
+        return cast(T, found)
 
     def report(self, stage: str, done: int, total: int | None = None) -> None:
         """Tell the driver how far the program has come."""

@@ -1,17 +1,21 @@
 """A second graph on the same blocks: each row's longer, directed list of neighbours."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
-from emsl_dist.kernels.simd import lanes_of
+from emsl_dist.kernels.packing import convert
+from emsl_dist.kernels.simd import BFLOAT16, lanes_of
 from emsl_dist.kernels.wide import Lists, add_squared_distances, hop
 from emsl_dist.runtime.arrays import BlockArray, Field, SharedField
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Foreign, Team, Values
 
-_LANES = 16  # columns go through a cache line at a time, so memory does not follow their number
+# Columns go through a cache line at a time, so memory does not follow their number. A member with
+# few rows takes two lines, and sends half as many messages.
+_LANES, _HALF_LANES, _FEW_ROWS = 16, 32, 2**17
 
 
 class WideGraph:
@@ -57,27 +61,50 @@ class WideGraph:
 
     def spread(self, table: BlockArray, alpha: float, n_hops: int) -> None:
         """Replace the table Y by Σ (αP)^t Y, for t up to `n_hops`."""
-        n_columns = table[self.team.blocks[0]].shape[1]
-        seeds = Field(min(n_columns, _LANES))
-        now, then = (SharedField(seeds.n_columns, self._halo) for _ in range(2))
+        self.spread_together([table], alpha, n_hops)
+
+    def spread_together(self, tables: Sequence[BlockArray], alpha: float, n_hops: int) -> None:
+        """`spread` tables of one shape, in shared passes and messages and with the same result.
+
+        Between hops the values have 16 bits. That halves the messages and the cache misses, and
+        its error of 0.2 % in a term averages out over a row's neighbours.
+        """
+        team, n_each = self.team, tables[0][self.team.blocks[0]].shape[1]
+        most = _HALF_LANES * (2 if team.most_rows <= _FEW_ROWS else 1)
+        n_columns = n_each * len(tables)
+        seeds = Field(math.ceil(n_columns / math.ceil(n_columns / most)))
+        pair = [self._halo.table((seeds.width,), BFLOAT16) for _ in range(2)]
+        lanes = lanes_of(pair[0])
+
+        def pieces(first: int, block: Block) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            """Yield the tables' columns of this pass, each with its place in `seeds`."""
+            for at, table in enumerate(tables):
+                offset = at * n_each - first
+                start, stop = max(offset, 0), min(offset + n_each, seeds.n_columns)
+                if start < stop:
+                    yield table[block][:, start - offset : stop - offset], seeds[block][:, start:stop]
+
+        def begin(first: int, block: Block) -> None:
+            for own, place in pieces(first, block):
+                place[:] = own
+            convert(lanes, seeds.padded(block), pair[0][block.slots])
 
         def advance(block: Block) -> None:
-            arrays = now.table, seeds.padded(block), then.padded(block)
-            hop(lanes_of(now.table), self._lists(block), alpha, *arrays)
+            now, then = pair
+            hop(lanes, self._lists(block), alpha, now, seeds.padded(block), then[block.slots])
 
-        def finish(columns: slice, block: Block) -> None:
-            target = table[block][:, columns]
-            target[:] = now[block][:, : target.shape[1]]
+        def finish(first: int, block: Block) -> None:
+            result = seeds.padded(block)
+            hop(lanes, self._lists(block), alpha, pair[0], result, result)
+            for own, place in pieces(first, block):
+                own[:] = place
 
-        for columns in _slices(n_columns):
-            self._fill(now, table.__getitem__, columns)
-            self.team.each(lambda block: np.copyto(seeds.padded(block), now.padded(block)))  # noqa: B023
-            for done in range(n_hops):
-                if done:
-                    self.team.exchange(now)
-                self.team.each(advance)
-                now, then = then, now
-            self.team.each(partial(finish, columns))
+        for first in range(0, n_columns, seeds.n_columns):
+            team.each(partial(begin, first))
+            for n_left in reversed(range(n_hops)):
+                self._halo.send(pair[0], min(seeds.n_columns, n_columns - first))()
+                team.each(advance if n_left else partial(finish, first))
+                pair.reverse()
 
     def _read_lists(self, block: Block) -> Foreign:
         """Keep the user's rows where the slots will be."""

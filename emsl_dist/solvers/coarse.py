@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from emsl_dist.runtime import backend
 from emsl_dist.runtime.arrays import BlockArray, Field, SharedField
@@ -27,16 +28,22 @@ class Regions:
         of_slot = team.halo.table((), np.int32)
         team.each(lambda block: np.copyto(of_slot[block.slots], self.of_node[block]))
         team.halo.send(of_slot)()
-        weights = team.sum(lambda block: backend.weights_between(block, of_slot, self.count))
-        weights += weights.T
-        self.laplacian = np.diag(weights.sum(axis=1)) - weights
+        # A block touches few regions, so its part is sparse.
+        weights = team.sum(
+            lambda block: sp.csr_array(backend.weights_between(block, of_slot, self.count))
+        )
+        self._weights = weights + weights.T
+
+    def laplacian(self) -> np.ndarray:
+        weights = self._weights.toarray()
+        return np.diag(weights.sum(axis=1)) - weights
 
 
 class CoarseLevel:
     """For A = D − W + diag(`anchors`). Nodes that are not `reached` stay out of it."""
 
     def __init__(self, team: Team, anchors: Values, reached: BlockArray) -> None:
-        self._team, self._regions = team, team.kept(Regions)
+        self._regions = team.kept(Regions)
         self._size = size = self._regions.count + 1  # the last takes the nodes that stay out
         self._of_node = of_node = team.map(
             lambda block: np.where(reached[block], self._regions.of_node[block], np.int32(size - 1))
@@ -48,14 +55,10 @@ class CoarseLevel:
         return backend.sum_by_region(block, self._of_node[block], self._size, residual)
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
-        """How far each region moves."""
-
-        def moves() -> np.ndarray:
-            table = np.zeros_like(sums)
-            table[:-1] = scipy.linalg.cho_solve(self._factor, sums[:-1], check_finite=False)
-            return table
-
-        return agreed(self._team, moves)
+        """Return how far each region moves. One member asks, for all to use the same numbers."""
+        moves = np.zeros_like(sums)
+        moves[:-1] = scipy.linalg.cho_solve(self._factor, sums[:-1], check_finite=False)
+        return moves
 
     def prolong(self, block: Block, moves: np.ndarray, direction: SharedField) -> None:
         """direction += P moves."""
@@ -63,7 +66,7 @@ class CoarseLevel:
 
     @cached_property
     def _factor(self) -> tuple[np.ndarray, bool]:
-        laplacian = self._regions.laplacian
+        laplacian = self._regions.laplacian()
         ridge = _RIDGE * (laplacian.diagonal() + 1)
         return scipy.linalg.cho_factor(laplacian + np.diag(self._anchors[:-1] + ridge))
 

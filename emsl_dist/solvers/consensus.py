@@ -1,6 +1,6 @@
 """Small tables that every member holds, and the choices made from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
@@ -15,6 +15,13 @@ T = TypeVar("T")
 def agreed(team: Team, choose: Callable[[], T]) -> T:
     """One member works it out, so that all use the same numbers whatever their BLAS."""
     return cast(T, team.share(choose() if team.rank == 0 else None)[0])
+
+
+def agreed_each(team: Team, choices: Sequence[Callable[[], T]]) -> list[T]:
+    """Return `agreed` of each choice. The members take turns, so they work at the same time."""
+    n_members = len(team.peers) + 1
+    shares = team.share([choose() for choose in choices[team.rank :: n_members]])
+    return [shares[at % n_members][at // n_members] for at in range(len(choices))]
 
 
 def is_sampled(
