@@ -24,6 +24,7 @@ from emsl_dist.runtime.wide import WideGraph
 from emsl_dist.solvers.distributions import factors_for
 from emsl_dist.solvers.linear import fit_discriminant, fit_logistic
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.stacking import stack
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds
 from emsl_dist.store.checkpoint import Checkpoint
 
@@ -127,6 +128,7 @@ def test_workers_give_the_same_bits(faint, graph, model, client):
 
 def test_a_fit_resumes_between_folds(faint, graph, model, tmp_path, monkeypatch):
     commit, saved = Checkpoint.commit, []
+    monkeypatch.setattr(stack, "_VALUES_TOGETHER", 1)  # one at a time, which changes no bit
 
     def commit_and_stop_once(checkpoint, save, stage, state):
         commit(checkpoint, save, stage, state)
@@ -241,7 +243,7 @@ def test_the_wide_graph_against_dense_matrices(client):
     P = np.exp(-5 * np.clip(squares / np.outer(radii, radii), 0.5, 1.5)) * is_listed
     P /= P.sum(axis=1, keepdims=True)
     expected = sum(np.linalg.matrix_power(0.7 * P, t) @ seeds for t in range(4))
-    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    np.testing.assert_allclose(found, expected, rtol=4e-3)  # a hop reads values of 8 bits
 
 
 def test_the_linear_models_against_scikit_learn():

@@ -20,19 +20,29 @@ _COLLAPSE = 0.25  # a class that keeps less of its starting size has been lost b
 _CORE_ODDS = 90.0  # of a class against all others, where its score is 1 and theirs are 0
 
 
-def blend(team: Team, seeds: Seeds, start: BlockArray, u: Field, reached: BlockArray) -> float:
-    """Mix the classes of u into `start`. Returns the start's part of the mixture."""
+def blend(
+    team: Team,
+    seeds: Seeds,
+    start: BlockArray,
+    u: Field,
+    reached: BlockArray,
+    start_part: float | None = None,
+) -> float:
+    """Mix the classes of u into `start`. Returns the start's part, which is found if not given."""
     at_start = team.map(lambda block: winners(start[block], seeds, block))
     at_end = team.map(lambda block: winners(u[block], seeds, block))
     _restore_collapsed(team, at_start, at_end, reached, seeds.n_classes)
 
-    before = _support(team, seeds, indicate(team, at_start, seeds.n_classes), _SUPPORT_STEPS)
     indicator = indicate(team, at_end, seeds.n_classes)
     walk(team, indicator, _SMOOTHING_STEPS)
     smoothed = team.map(indicator.__getitem__)
-    after = _support(team, seeds, indicator, _SUPPORT_STEPS - _SMOOTHING_STEPS)
-    weight = start_weight(before, after, seeds.n_classes, team.n_rows)
-    part = np.float32(weight / (1 + weight))
+    if start_part is None:
+        after = _support(team, seeds, indicator, _SUPPORT_STEPS - _SMOOTHING_STEPS)
+        indicator = indicate(team, at_start, seeds.n_classes)
+        before = _support(team, seeds, indicator, _SUPPORT_STEPS)
+        weight = start_weight(before, after, seeds.n_classes, team.n_rows)
+        start_part = weight / (1 + weight)
+    part = np.float32(start_part)
 
     def mix(block: Block) -> None:
         informed = start[block].any(axis=1, keepdims=True)

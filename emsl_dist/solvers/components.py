@@ -19,6 +19,14 @@ def reached_from(team: Team, rows: np.ndarray) -> BlockArray:
     return team.map(lambda block: np.isin(component[block], labelled))
 
 
+def features_reach_all(team: Team) -> bool:
+    """Whether a node with no path to a label can still be judged by its features.
+
+    It can if the edges were given. Among nearest neighbours, such a node is unlike every label.
+    """
+    return team.store.has("features") and "edges" in team.store.manifest["settings"]
+
+
 def _find_components(team: Team) -> BlockArray:
     """Each member joins what its own edges connect, so a round crosses a whole member."""
     piece, lowest = backend.local_pieces(team), team.halo.table((), np.int32)

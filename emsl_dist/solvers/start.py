@@ -5,6 +5,8 @@ where m gives every class the same total weight. With few labels this is close t
 (Calder et al. 2020), and with many to Laplace learning. A wrong label bends it but is not obeyed.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.saver import Saver
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.coarse import CoarseLevel
-from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve
+from emsl_dist.solvers.conjugate_gradient import LinearSystem, Solved, solve, solve_together
 from emsl_dist.solvers.consensus import agreed, gather_rows, is_sampled
 from emsl_dist.solvers.nearest_label import nearest_classes
 from emsl_dist.solvers.partitions import cuts, indicate, winners
@@ -25,7 +27,7 @@ from emsl_dist.solvers.shortlist.sizes import calibrate_listed, sample_size
 from emsl_dist.solvers.sizes import Calibration, calibrate
 
 _SAMPLED_ROWS = 20_000
-_TOL, _MAX_ITER = 1e-3, 1000
+_TOL, _REFIT_TOL, _MAX_ITER = 1e-3, 2e-2, 1000
 _PATIENCE = 300  # iterations, after which the graph counts as long
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
@@ -34,17 +36,25 @@ class Start(NamedTuple):
     scores: BlockArray  # rows sum to 1, or to 0 where no label reaches
     shares: np.ndarray  # of the classes
     converged: bool
+    potentials: BlockArray
 
 
 def find_start(
-    team: Team, seeds: Seeds, reached: BlockArray, shares: np.ndarray | None, saver: Saver
+    team: Team,
+    seeds: Seeds,
+    reached: BlockArray,
+    shares: np.ndarray | None,
+    saver: Saver | None,
+    guess: BlockArray | None = None,
 ) -> Start:
-    potentials, _, converged = find_potentials(team, seeds, reached, _TOL, "Starting point", saver)
+    """`guess` holds the potentials of similar labels, which then only need correcting."""
+    tol = _TOL if guess is None else _REFIT_TOL
+    solved = find_potentials(team, seeds, reached, tol, "Starting point", saver, guess)
+    potentials, _, converged = solved
     if seeds.buckets is not None:
         listed = find_shortlist(team, seeds)
-        return Start(
-            *scores_in_buckets(team, seeds, potentials, listed, reached, shares), converged
-        )
+        scores, shares = scores_in_buckets(team, seeds, potentials, listed, reached, shares)
+        return Start(scores, shares, converged, potentials)
     sample = sample_reached(team, potentials, reached)
     natural, chosen = agreed(team, lambda: calibrate(sample, seeds.counts, shares))
 
@@ -57,7 +67,7 @@ def find_start(
     if shares is None and np.all(cost_of_cut(natural) <= cost_of_cut(chosen) * [_CLEAR_GAP, 1]):
         chosen = natural  # it follows a gap in the graph that the pooled sizes have left
     scores = team.map(lambda block: chosen.apply(potentials[block]) * reached[block][:, None])
-    return Start(scores, chosen.shares, converged)
+    return Start(scores, chosen.shares, converged, potentials)
 
 
 def scores_in_buckets(
@@ -93,7 +103,24 @@ def find_potentials(
     tol: float,
     stage: str = "",
     saver: Saver | None = None,
+    guess: BlockArray | None = None,
 ) -> Solved:
+    system = _system_of(team, seeds, reached)
+    warm = system._replace(guess=guess.__getitem__) if guess else system
+    solved = solve(team, warm, tol, _PATIENCE, stage, saver)
+    return _completed(team, seeds, reached, system, solved, tol, stage)
+
+
+def find_potentials_together(
+    team: Team, seeds: Sequence[Seeds], reached: Sequence[BlockArray], tol: float
+) -> list[BlockArray]:
+    """Return the potentials of several sets of labels, whose solves share their messages."""
+    systems = list(map(partial(_system_of, team), seeds, reached))
+    folds = zip(seeds, reached, systems, solve_together(team, systems, tol, _PATIENCE), strict=True)
+    return [_completed(team, *fold, tol).x for fold in folds]
+
+
+def _system_of(team: Team, seeds: Seeds, reached: BlockArray) -> LinearSystem:
     weights = seeds.balancing_weights()
 
     def anchors(block: Block) -> np.ndarray:
@@ -113,23 +140,35 @@ def find_potentials(
         values[nodes, seeds.values[which]] += weights[which]
         return values
 
+    coarse = CoarseLevel(team, anchors, reached) if team.store.has("cells") else None
+    return LinearSystem(sources, seeds.n_classes, diagonal=diagonal, coarse=coarse)
+
+
+def _completed(
+    team: Team,
+    seeds: Seeds,
+    reached: BlockArray,
+    system: LinearSystem,
+    solved: Solved,
+    tol: float,
+    stage: str = "",
+) -> Solved:
+    """On a long graph, solve again from each row's nearest label, which is a better start."""
+    n_untouched = team.sum(lambda b: np.count_nonzero(reached[b] & ~solved.x[b].any(axis=1)))
+    if solved.converged and not n_untouched:
+        return solved
+    n_classes = seeds.n_classes
+    guess = indicate(team, nearest_classes(team, seeds), n_classes)
+
     def residual(block: Block) -> np.ndarray:
-        pull = block.degree[:, None] * neighbour_mean(block, guess)
-        product = diagonal(block)[:, None] * guess[block] - pull
+        diagonal, degree = system.diagonal(block)[:, None], block.degree[:, None]
+        product = diagonal * guess[block] - degree * neighbour_mean(block, guess)
         # The guess is not yet less 1 / classes, and the operator turns a constant into m times it.
-        return sources(block) - product + anchors(block)[:, None] / n_classes
+        return system.right_side(block) - product + (diagonal - degree) / n_classes
 
     def add_guess(block: Block) -> None:
         solved.x[block] += guess[block] - 1 / n_classes
 
-    n_classes = seeds.n_classes
-    coarse = CoarseLevel(team, anchors, reached) if team.store.has("cells") else None
-    system = LinearSystem(sources, n_classes, diagonal=diagonal, coarse=coarse)
-    solved = solve(team, system, tol, _PATIENCE, stage, saver)
-    n_untouched = team.sum(lambda b: np.count_nonzero(reached[b] & ~solved.x[b].any(axis=1)))
-    if n_untouched or not solved.converged:
-        # On a long graph, each row's nearest label is a better place to start from.
-        guess = indicate(team, nearest_classes(team, seeds), n_classes)
-        solved = solve(team, system._replace(right_side=residual), tol, _MAX_ITER, stage)
-        team.each(add_guess)
+    solved = solve(team, system._replace(right_side=residual), tol, _MAX_ITER, stage)
+    team.each(add_guess)
     return solved

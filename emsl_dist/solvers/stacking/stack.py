@@ -1,6 +1,6 @@
 """Fit every source without each fold, weigh them by the labels left out, then fit them on all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -12,12 +12,20 @@ from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.outcome import HeldOut
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds, LeftOut, look_up
-from emsl_dist.solvers.stacking.source import Source, Training, predict_all
+from emsl_dist.solvers.stacking.source import (
+    Source,
+    Training,
+    predict_all,
+    predict_all_together,
+    sources_in_use,
+)
 from emsl_dist.solvers.stacking.trust import Blend
 from emsl_dist.solvers.stacking.unbucket import by_class
 
 _WEIGHED_VALUES = 500_000  # labels × classes: a sample of this many settles a few weights
 _REPORTED_VALUES = 2**23
+_VALUES_TOGETHER = 2**25  # in one source's tables on a member, up to which folds run together
+_NEGLIGIBLE_SHARE = 0.005  # of the trust, which counts as none
 _CURVE = ((1, 2, 3, 4), (2, 3, 4), (3, 4))
 
 
@@ -71,23 +79,40 @@ class Stack:
         is_judged = judged.reshape(len(judged), -1).any(axis=1)
         if not n_done:
             team.each(partial(self._make_room, held))
-        for fold in range(n_done, N_FOLDS):
-            chosen = is_judged & (self.labels.folds == fold)
-            if chosen.any():
-                team.report("Held-out fits", fold, N_FOLDS)
-                self._hold_out((fold,), chosen, held)
-                after_fold(fold + 1)
+        chosen = [is_judged & (self.labels.folds == fold) for fold in range(N_FOLDS)]
+        folds = [fold for fold in range(n_done, N_FOLDS) if chosen[fold].any()]
+        fold_values = team.most_rows * self.labels.seeds.n_classes
+        n_together = max(_VALUES_TOGETHER // fold_values, 1)
+        for first in range(0, len(folds), n_together):
+            together = folds[first : first + n_together]
+            team.report("Held-out fits", together[0], N_FOLDS)
+            self._hold_out({(fold,): chosen[fold] for fold in together}, held)
+            after_fold(together[-1] + 1)
         blend = self._weigh(held, judged)
         after_weighing(blend, judged)
+        odds = self.combine(blend, partial(self._hold, ~is_judged, held))
+        return Stacked(odds, held, blend, judged)
+
+    def combine(
+        self, blend: Blend, visit: Callable[[int, BlockArray, Block], None] = lambda *_: None
+    ) -> BlockArray:
+        """Return the blend's (nodes, columns) log-odds, from sources fitted on all the labels.
+
+        `visit` is shown each source's position and table, block by block.
+        """
+        team, likelihood = self.team, self.likelihood
         odds = team.map(lambda block: np.tile(blend.offset.astype(np.float32), (block.n_rows, 1)))
 
         def add(at: int, table: BlockArray, block: Block) -> None:
-            self._hold(~is_judged, held, at, table, block)
-            odds[block] += np.float32(blend.trust[at]) * likelihood.log_odds(table[block])
+            visit(at, table, block)
+            if blend.trust[at]:
+                odds[block] += np.float32(blend.trust[at]) * likelihood.log_odds(table[block])
 
-        for at, table in enumerate(self._tables(())):
+        used = sources_in_use(self.sources, blend.trust.tolist())
+        tables = predict_all([self.sources[at] for at in used], Training(team, self.labels, ()))
+        for at, table in zip(used, tables, strict=True):
             team.each(partial(add, at, table))
-        return Stacked(odds, held, blend, judged)
+        return odds
 
     def out_of_fold(
         self, held: BlockArray, blend: Blend, judged: np.ndarray, left_out: LeftOut = ()
@@ -120,7 +145,7 @@ class Stack:
             judged = self.likelihood.judged(left_out)
             if judged.any():
                 self.team.report("Learning curve", len(points), len(_CURVE))
-                self._hold_out(left_out, np.ones(len(judged), bool), held)
+                self._hold_out({left_out: np.ones(len(judged), bool)}, held)
                 held_out = self.out_of_fold(held, self._weigh(held, judged), judged, left_out)[0]
                 points.append((int(self.labels.taught(left_out).sum()), held_out))
         return points
@@ -129,16 +154,20 @@ class Stack:
         names = [source.name for source in self.sources]
         return dict(zip(names, blend.trust.tolist(), strict=True))
 
-    def _tables(self, left_out: LeftOut) -> Iterator[BlockArray]:
-        return predict_all(self.sources, Training(self.team, self.labels, left_out))
-
     def _make_room(self, held: BlockArray, block: Block) -> None:
         n_labels = len(block.locate(self.labels.rows)[0])
         held.zeros(block, (n_labels, self.labels.seeds.n_classes, len(self.sources)))
 
-    def _hold_out(self, left_out: LeftOut, chosen: np.ndarray, held: BlockArray) -> None:
-        for at, table in enumerate(self._tables(left_out)):
-            self.team.each(partial(self._hold, chosen, held, at, table))
+    def _hold_out(self, chosen: Mapping[LeftOut, np.ndarray], held: BlockArray) -> None:
+        """Fit without each set of folds, and keep the evidence at its chosen labels."""
+        trainings = [Training(self.team, self.labels, left_out) for left_out in chosen]
+
+        def hold(at: int, tables: list[BlockArray], block: Block) -> None:
+            for mask, table in zip(chosen.values(), tables, strict=True):
+                self._hold(mask, held, at, table, block)
+
+        for at, tables in enumerate(predict_all_together(self.sources, trainings)):
+            self.team.each(partial(hold, at, tables))
 
     def _hold(
         self, chosen: np.ndarray, held: BlockArray, at: int, table: BlockArray, block: Block
@@ -153,4 +182,6 @@ class Stack:
         evidence = look_up(team, labels, held, sample)
         values, weights = labels.values[sample], (labels.weights * judged.T).T[sample]
         prior_trust = np.array([source.prior_trust for source in self.sources])
-        return agreed(team, lambda: self.likelihood.weigh(evidence, values, weights, prior_trust))
+        blend = agreed(team, lambda: self.likelihood.weigh(evidence, values, weights, prior_trust))
+        is_negligible = blend.trust < _NEGLIGIBLE_SHARE * blend.trust.sum()
+        return blend._replace(trust=np.where(is_negligible, 0, blend.trust))

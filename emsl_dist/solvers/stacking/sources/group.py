@@ -11,6 +11,7 @@ from emsl_dist.solvers.stacking.source import Source, Training
 
 class GroupMean(Source):
     name = "group"
+    is_stateless = True
 
     def __init__(self, source: Source, groups: np.ndarray, prior_trust: float = 0.1) -> None:
         self.inputs, self.groups, self.prior_trust = (source.name,), groups, prior_trust

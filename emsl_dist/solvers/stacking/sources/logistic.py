@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 
 from emsl_dist.runtime.arrays import BlockArray
-from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.consensus import agreed_each
 from emsl_dist.solvers.distributions import softmax
 from emsl_dist.solvers.linear import Linear, fit_logistic
 from emsl_dist.solvers.stacking.features import LinearFeatures
 from emsl_dist.solvers.stacking.folds import Folds
-from emsl_dist.solvers.stacking.source import Source, Training
+from emsl_dist.solvers.stacking.source import BatchSource, Training
 
 _FITTED_LABELS = 30_000
 
 
-class Logistic(Source):
+class Logistic(BatchSource):
     name = "linear"
     prior_trust = 0.1
     model: Linear  # of the latest fit
@@ -27,13 +27,21 @@ class Logistic(Source):
         self._features = features.at(labels.rows[self._positions])
         self._classes = labels.seeds.own_classes[self._positions]
 
-    def predict(self, training: Training, inputs: Sequence[BlockArray]) -> BlockArray:
-        team, kept = training.team, training.taught[self._positions]
+    def predict_together(
+        self, trainings: Sequence[Training], inputs: Sequence[Sequence[BlockArray]]
+    ) -> list[BlockArray]:
+        team = trainings[0].team
+        models = agreed_each(team, [partial(self._fit, training) for training in trainings])
+        self.model = models[-1]
+        folds = zip(trainings, models, strict=True)
+        tables = [training.columns.logits(model, self.rows) for training, model in folds]
+        team.each(lambda b: [np.copyto(table[b], softmax(table[b])) for table in tables])
+        return tables
+
+    def _fit(self, training: Training) -> Linear:
+        kept = training.taught[self._positions]
         data = self._features[kept], self._classes[kept], self._weights[kept]
-        self.model = agreed(team, partial(fit_logistic, *data, training.seeds.n_own_classes))
-        table = training.columns.logits(self.model, self.rows)
-        team.each(lambda block: np.copyto(table[block], softmax(table[block])))
-        return table
+        return fit_logistic(*data, training.seeds.n_own_classes)
 
 
 def _capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:

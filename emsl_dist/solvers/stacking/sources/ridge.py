@@ -18,14 +18,21 @@ _ROWS_PER_PRODUCT = 8192
 
 class Ridge(Source):
     name = "features"
-    prior_trust = 0.5
     model: LinearModel  # of the latest fit
 
-    def __init__(self, team: Team, labels: Folds) -> None:
+    def __init__(
+        self,
+        team: Team,
+        labels: Folds,
+        features: BlockArray | None = None,
+        name: str = "features",
+        prior_trust: float = 0.5,
+    ) -> None:
+        self.name, self.prior_trust = name, prior_trust
         counts = tally(labels)
         self._labels, self._prevalence = labels, counts.prevalence
         self.deviation = np.sqrt(self._prevalence * (1 - self._prevalence)).astype(np.float32)
-        self._features = team.map(Block.features)
+        self._features = features or team.map(Block.features)
         n_features = self._features[team.blocks[0]].shape[1]
         self._moments = [Moments(sums, n_features) for sums in team.sum(self._products)]
         self._coverage = counts.known / labels.weights.sum()

@@ -8,7 +8,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.solvers.linear import Linear
 from emsl_dist.solvers.partitions import winners
-from emsl_dist.solvers.stacking.discriminant import discriminate, second_moments
+from emsl_dist.solvers.stacking.discriminant import discriminate
 from emsl_dist.solvers.stacking.features import LinearFeatures
 from emsl_dist.solvers.stacking.source import Source, Training
 
@@ -23,7 +23,7 @@ class SelfTaught(Source):
     def __init__(self, features: LinearFeatures, first: Source, second: Source) -> None:
         self.inputs = first.name, second.name
         self.rows = features.rows
-        self._moments = features.team.sum(lambda block: second_moments(self.rows[block]))
+        self._moments = features.moments
 
     def predict(self, training: Training, inputs: Sequence[BlockArray]) -> BlockArray:
         first, second = inputs
