@@ -156,7 +156,8 @@ def test_the_bounds_of_an_auc_cover_it(n_positive):
 def test_findings_lead_with_ranking_and_an_empty_run_says_so(capsys):
     rare_finding_job(np.linspace(0.4, 0, N), 40)
     assert main(["evaluate", "p.csv", "truth.csv"]) == 0
-    scope, headline, _ = capsys.readouterr().out.split("\n\n")
+    summary, scope, headline, _ = capsys.readouterr().out.split("\n\n")
+    assert "Always answering 'No Finding' would get 10 % wrong" in summary
     assert "find almost nothing" in scope
     names = [line[:24].strip() for line in headline.splitlines()]
     assert names[:3] == ["mean AUC", "mean average precision", "mean prevalence"]
@@ -198,7 +199,8 @@ def test_the_report_is_whole_and_keeps_text_as_text(evaluate, tmp_path):
     np.save("images.npy", np.random.default_rng(0).integers(255, size=(N, 8, 8), dtype=np.uint8))
     history = [{"step": step, "ratio": 1 / step, "changed": 9 - step} for step in (1, 2, 3)]
     write_record(store="g.zarr", history=history, settings={"labels": "<iframe>"})
-    evaluate("--report", "r.html", "--images", "images.npy")
+    write_table("texts.csv", {"text": ["<b>a text</b>"] * N})
+    found = evaluate("--report", "r.html", "--images", "images.npy", "--texts", "texts.csv")
     page = Page((tmp_path / "r.html").read_text("utf-8"))
     sections = [
         "ROC curves",
@@ -207,7 +209,7 @@ def test_the_report_is_whole_and_keeps_text_as_text(evaluate, tmp_path):
         "Map of the graph",
         "Least certain",
     ]
-    assert set(page.text) >= {*sections, *classes, "<iframe>"}
+    assert set(page.text) >= {*sections, *classes, "<iframe>", "<b>a text</b>", found["summary"][0]}
     assert not page.tags & {"script", "iframe", "link"}
     kinds = [source.partition(";")[0] for source in page.sources]
-    assert kinds == ["data:image/svg+xml"] * 3 + ["data:image/jpeg"] * 24
+    assert kinds == ["data:image/svg+xml"] * 3 + ["data:image/jpeg"] * 36

@@ -30,6 +30,13 @@ def register(commands: Commands) -> None:
     )
     add_predictions_argument(audit)
     audit.add_argument("-n", type=positive_int, default=300, help="samples (default: 300)")
+    audit.add_argument(
+        "--class",
+        dest="of_class",
+        metavar="CLASS",
+        help="check one class or finding, however rare: draw by strata of its score, so that "
+        "`emsl certify` can give its precision, recall and count",
+    )
     add_output(audit)
     audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
@@ -41,7 +48,8 @@ def register(commands: Commands) -> None:
         "certify",
         help="accept the predictions that an audit can vouch for",
         description="Print the accuracy with a 95 % interval, and mark as many rows `accepted` as "
-        "have the precision asked for, with 95 % confidence.",
+        "have the precision asked for, with 95 % confidence. After `emsl audit --class`, print "
+        "that class's precision, recall and count.",
     )
     add_predictions_argument(certify)
     certify.add_argument(
@@ -105,12 +113,14 @@ def _audit(args: argparse.Namespace) -> None:
         raise InputError("--group-column names a column of --groups TABLE. Give that table too.")
     if project := project_at(args.predictions, args, ["given", "none_given"]):
         drawing = {"seed": args.seed, "groups": args.groups} | label_reading(args)
+        if args.of_class is not None:
+            drawing["of_class"] = args.of_class
         n_drawn = project.write_audit(args.output, args.n, **drawing)
     else:
         check_writable(args.output, [*prediction_inputs(args), args.groups])
         origin = predictions_from_args(args)
         groups = read_audit_groups(origin, args.groups, required=True) if args.groups else None
-        n_drawn = len(write_audit(origin, args.output, args.n, args.seed, groups))
+        n_drawn = len(write_audit(origin, args.output, args.n, args.seed, groups, args.of_class))
     logger.info(
         "Drew %s samples; wrote %s. Fill in its labels from the top, without looking at the "
         "predictions, and pass it to `emsl certify`.",

@@ -43,6 +43,10 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--images", nargs="+", metavar="IMAGES", help="the samples' images, to show in the report"
     )
+    parser.add_argument(
+        "--texts", metavar="TABLE", help="the samples' texts, to show in the report"
+    )
+    parser.add_argument("--text-column", metavar="NAME", help="their column (default: text)")
     parser.add_argument("--store", help="the graph to map in the report (default: the run's)")
     add_label_options(parser)
     parser.set_defaults(handler=_evaluate)
@@ -85,24 +89,22 @@ def prediction_inputs(args: argparse.Namespace) -> list[str]:
 
 def _evaluate(args: argparse.Namespace) -> None:
     from emsl_dist.io.files import check_output
-    from emsl_dist.project.evaluate import evaluate, write_report
+    from emsl_dist.project.evaluate import evaluate, write_files_report, write_project_report
 
-    find_images = None
     if args.report:
-        check_output(args.report, [*prediction_inputs(args), *args.truth, *(args.images or [])])
-    if args.report and args.images:
-        from emsl_dist.embedding.vision.pictures import image_finder
-
-        find_images = image_finder(args.images)
-    store = args.store
-    if project := project_at(args.predictions, args, ["given", "none_given", "images", "store"]):
+        shown = [*(args.images or []), args.texts]
+        check_output(args.report, [*prediction_inputs(args), *args.truth, *shown])
+    for_files = ["given", "none_given", "images", "store", "texts", "text_column"]
+    if project := project_at(args.predictions, args, for_files):
         evaluation = project.evaluate(args.truth, args.bootstrap, args.seed, **label_reading(args))
         if args.report:
-            store, find_images = project.graph.store.root.url, project.image_finder()
+            write_project_report(args.report, evaluation, project.rows())
     else:
         evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)
+        if args.report:
+            texts = (args.texts, args.text_column) if args.texts else None
+            write_files_report(args.report, evaluation, args.store, args.images or (), texts)
     if args.report:
-        write_report(args.report, evaluation, store, find_images)
         logger.info("Wrote %s", args.report)
     figures = evaluation.figures()
     print(json.dumps(figures, indent=1) if args.json else "\n".join(evaluation.lines()))

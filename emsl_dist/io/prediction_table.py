@@ -142,6 +142,17 @@ class PredictionTable:
             top=self.top,
         )
 
+    def scores_of(self, name: str) -> np.ndarray:
+        """Return every row's score for one class, which is 0 where the table has none."""
+        if name not in self.classes:
+            return np.zeros(self.n_rows, np.float32)
+        columns = self._scored if self.top else [self._scored[self.classes.index(name)]]
+        parts = []
+        for frame in self._frames([*self._ranked, *columns]):
+            is_its = (frame[self._ranked] == name).to_numpy(bool) if self.top else True
+            parts.append((self._numbers(frame, columns) * is_its).sum(axis=1))
+        return np.concatenate(parts)
+
     def batches(self) -> Iterator[dict[str, Any]]:
         """Yield all named columns: confidence and scores as numbers, and the others as text."""
         names = {at: name for at, name in enumerate(self._header.names) if name}

@@ -1,5 +1,6 @@
 """Draw a random sample of predictions, and accept those that a person's answers vouch for."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,9 +11,10 @@ from emsl_dist.checking.evaluation import guarantee
 from emsl_dist.checking.evaluation.audit import draw_audit
 from emsl_dist.checking.evaluation.comparison import Comparison, compare
 from emsl_dist.checking.evaluation.metrics import measure
-from emsl_dist.checking.evaluation.summary import as_text
+from emsl_dist.checking.evaluation.summary import as_text, listed
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
+from emsl_dist.io.findings import Findings
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.prediction_table import Predictions, PredictionTable
@@ -21,6 +23,8 @@ from emsl_dist.io.records import write_record
 from emsl_dist.io.tables import some
 from emsl_dist.limits import check_count, check_number
 from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
+
+_TELLING = 10  # answers of a class; with fewer, even all right ones allow a recall under 70 %
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,15 @@ def draw(
     With `groups`, a code for each row, whole groups are drawn. A larger n continues the same list,
     and other predictions give another.
     """
+    return draw_audit(table.ids, n, salt_for(table, given, seed), groups, leave_out=given)
+
+
+def salt_for(table: PredictionTable, given: np.ndarray, seed: int) -> int:
+    """Return the seed for a draw from these predictions, or refuse if there is nothing to draw."""
     check_count("seed", seed, least=0)
     if len(given) >= table.n_rows:
         raise InputError(f"{table.path}: every label was given, so there is none to check.")
-    mark = table.fingerprint.labels + table.fingerprint.confidences
-    return draw_audit(table.ids, n, mark + seed, groups, leave_out=given)
+    return table.fingerprint.labels + table.fingerprint.confidences + seed
 
 
 def certify(
@@ -80,7 +88,7 @@ def certify(
     groups: np.ndarray | None = None,
     case_sensitive: bool = False,
     source: str = "the audit",
-    in_order: bool = True,
+    n_asked: int | None = None,
     overruled: np.ndarray | None = None,
 ) -> Certification:
     """Return the rows that have `precision` with 95 % confidence, and the figures behind them.
@@ -95,7 +103,7 @@ def certify(
     planned : the size of the first draw, or None if no size was chosen before the answers.
     sensitivity, best_f1 : how to choose each finding's threshold for `tuned_label`.
     source : what to call the audit in a message.
-    in_order : False if the order of `drawn` is not random, so that the audit cannot end early.
+    n_asked : how many of `drawn` count. By default the audit ends with its last answer.
     """
     check_settings(precision, sensitivity)
     if table.confidence is None:
@@ -106,7 +114,7 @@ def certify(
             f"{source}: {n_used:,} of its samples were given to the run as labels, so it cannot "
             "check that run. Draw a new audit."
         )
-    answered = np.flatnonzero(np.isin(drawn, answers.rows))
+    answered = np.flatnonzero(np.isin(drawn[:n_asked], answers.rows))
     if not len(answered):
         raise InputError(f"{source} has no answers yet. Fill in its column 'label'.")
     tunes = best_f1 or sensitivity is not None
@@ -115,7 +123,7 @@ def certify(
     truth = Labels(answered, values, len(drawn), answers.classes)
     comparison = compare(predictions, truth, answered, groups, case_sensitive)
     is_whole = (comparison.truth >= 0).reshape(len(answered), -1).all(axis=1)
-    correct = np.zeros(answered[-1] + 1 if in_order else len(drawn), bool)
+    correct = np.zeros(n_asked or answered[-1] + 1, bool)
     correct[answered] = comparison.is_correct() & is_whole
     counted = drawn[: len(correct)]
 
@@ -140,6 +148,7 @@ def certify(
         "n_given": len(given),
         "n_accepted": n_accepted,
         "n_to_review": table.n_rows - n_accepted,
+        "barely_audited": _barely_audited(table, comparison),
     }
     lines = _describe(certificate, figures, comparison, len(drawn))
     if table.classes and (new := comparison.classes[len(table.classes) :]):
@@ -181,6 +190,23 @@ def write_certified(
     write_table(output, batches())
     facts = {**record, "certified": certification.figures}
     write_record(output, facts, table.ids[given], [], table.fingerprint)
+
+
+def _barely_audited(table: PredictionTable, comparison: Comparison) -> list[str]:
+    """Return the classes that too few answers name for any figure of their own, rarest first."""
+    n_predicted = Counter[str]()
+    for cell, count in zip(table.cells, np.bincount(table.codes).tolist(), strict=True):
+        names = Findings.parse(cell).present if comparison.multilabel else filter(None, [cell])
+        n_predicted.update(dict.fromkeys(names, count))
+    truth = comparison.truth
+    if comparison.multilabel:
+        counts = (truth == 1).sum(axis=0)
+    else:
+        counts = np.bincount(truth[truth >= 0], minlength=len(comparison.classes))
+    n_answers = dict(zip(comparison.classes, counts.tolist(), strict=True))
+    classes = dict.fromkeys([*table.classes, *n_predicted])
+    few = [name for name in classes if n_answers.get(name, 0) < _TELLING]
+    return sorted(few, key=lambda name: (n_answers.get(name, 0), n_predicted[name]))
 
 
 def _tune(
@@ -227,6 +253,12 @@ def _describe(
             f"Accepted {figures['n_accepted']:,} rows, with a confidence of "
             f"{certificate.threshold:.6g} or more or a person's label. With 95 % confidence, at "
             f"least {target} of them are right. {figures['n_to_review']:,} rows go to review."
+        )
+    if few := figures["barely_audited"]:
+        lines.append(
+            f"All this is of the rows as a whole. It says little about {listed(few)}, with fewer "
+            f"than {_TELLING} answers each: such a class may be mostly missed or mostly wrong. "
+            "`emsl audit --class NAME` checks one."
         )
     if certificate.more_answers:
         wanted = n_answers + certificate.more_answers

@@ -11,14 +11,17 @@ from emsl_dist.checking.evaluation.audit import (
     changes_follow_audit,
     draw_audit,
 )
+from emsl_dist.checking.evaluation.strata import StratifiedDraw
 from emsl_dist.checking.origin import Origin
 from emsl_dist.errors import InputError
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.ids import find_rows
+from emsl_dist.io.labels import Labels
 from emsl_dist.io.lists import read_id_list
 from emsl_dist.io.records import neighbours_with
 from emsl_dist.io.tables import some
 from emsl_dist.project.audit import Certification, certify, draw
+from emsl_dist.project.audit_class import certify_class
 from emsl_dist.project.audit_files import planned_size, read_audit_groups
 
 _ROUNDING = 0.005  # of a confidence that a spreadsheet saved with two decimals
@@ -31,7 +34,7 @@ class _Sample:
     drawn: np.ndarray
     planned: int | None
     groups: np.ndarray | None
-    in_order: bool = True
+    n_asked: int | None = None  # all of them, if their order is not random
 
 
 def certify_table(
@@ -55,6 +58,10 @@ def certify_table(
         raise InputError(f"{audit} has no answers yet. Fill in its column 'label'.")
     groups = read_audit_groups(origin, groups_table or audit, required=bool(groups_table))
     if found := _find_record(origin, audit, answers.rows, may_be_renamed=not random_sample):
+        if found[0].class_name is not None:
+            if best_f1 or sensitivity is not None:
+                raise InputError("--best-f1 and --sensitivity need an audit without --class.")
+            return _certify_class(origin, audit, found[0], answers, reuse)
         sample = _recorded_sample(origin, audit, *found, answers.rows, groups, reuse)
     else:
         sample = _unrecorded_sample(origin, audit, answers.rows, groups, random_sample)
@@ -70,8 +77,34 @@ def certify_table(
         groups=sample.groups,
         case_sensitive=origin.options.case_sensitive,
         source=audit,
-        in_order=sample.in_order,
+        n_asked=sample.n_asked,
         overruled=origin.overruled,
+    )
+
+
+def _certify_class(
+    origin: Origin, audit: str, record: AuditRecord, answers: Labels, reuse: bool
+) -> Certification:
+    table = origin.table
+    assert record.class_name is not None and record.strata and record.sizes
+    # The strata are those of the audited labels, so no other labels can use them.
+    if record.fingerprint != table.fingerprint.labels or not (
+        reuse or record.is_of(table.fingerprint)
+    ):
+        raise InputError(
+            f"{audit} was drawn from other predictions ({record.predictions}, as it was then). "
+            "Draw a new audit or, if only the confidences differ, pass --reuse."
+        )
+    drawn = find_rows(record.ids, table.ids, table.n_rows)
+    if sum(record.sizes) != table.n_rows - len(origin.given) or np.isin(drawn, origin.given).any():
+        raise InputError(
+            f"{audit} was not drawn from the rows of {table.path} that are predictions. Pass the "
+            "--given that `emsl audit` had, or draw anew."
+        )
+    asked = drawn[: np.flatnonzero(np.isin(drawn, answers.rows))[-1] + 1]
+    draw = StratifiedDraw(record.class_name, record.ids, record.strata, record.sizes)
+    return certify_class(
+        table, origin.given, draw, asked, answers, origin.options.case_sensitive, origin.overruled
     )
 
 
@@ -94,9 +127,10 @@ def _find_record(
             if (record := AuditRecord.read(other)) and describes(record):
                 found.append((record, other))
 
-    def rank(entry: tuple[AuditRecord, str]) -> tuple[bool, bool, int]:
+    def rank(entry: tuple[AuditRecord, str]) -> tuple[bool, int, int]:
         record = entry[0]
-        return not record.is_of(table.fingerprint), len(record.ids) < len(answered), len(record.ids)
+        n_undrawn = len(np.setdiff1d(answered, find_rows(record.ids, table.ids, table.n_rows)))
+        return not record.is_of(table.fingerprint), n_undrawn, len(record.ids)
 
     return min(found, key=rank, default=None)
 
@@ -196,7 +230,7 @@ def _unrecorded_sample(
             "run. Draw a new audit."
         )
     if random_sample:
-        return _Sample(rows, len(rows), None if groups is None else groups[rows], in_order=False)
+        return _Sample(rows, len(rows), None if groups is None else groups[rows], len(rows))
     # The record may not have travelled with the table, but the default draw can be made again.
     drawn = draw(table, origin.given, len(rows))
     if np.array_equal(np.sort(drawn), rows):

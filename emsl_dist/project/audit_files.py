@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from emsl_dist.checking.evaluation.audit import AuditRecord, draw_audit
+from emsl_dist.checking.evaluation.strata import StratifiedDraw
 from emsl_dist.checking.origin import Origin
 from emsl_dist.errors import InputError
 from emsl_dist.io import receipts
@@ -18,6 +19,7 @@ from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
 from emsl_dist.io.tables import open_table
 from emsl_dist.project.audit import draw
+from emsl_dist.project.audit_class import check_no_groups, draw_class
 
 GROUP_COLUMN = "group"
 _N_CONTROLS = 1000
@@ -25,22 +27,35 @@ logger = logging.getLogger("emsl_dist")
 
 
 def write_audit(
-    origin: Origin, output: str, n: int, seed: int = 0, groups: np.ndarray | None = None
+    origin: Origin,
+    output: str,
+    n: int,
+    seed: int = 0,
+    groups: np.ndarray | None = None,
+    of_class: str | None = None,
 ) -> np.ndarray:
     """Write a table of n random rows to fill in, and return the rows.
 
+    With `of_class`, they are drawn by strata, to check that class or finding.
     If `output` is this audit with answers, it is continued: it keeps all its rows and columns.
     """
     table, target = origin.table, output_target(output)
     check_writable(output)
     record = AuditRecord.read(output)
     content = receipts.hash_of(target)
-    if receipts.is_replaceable(target):
-        rows, cells, planned = draw(table, origin.given, n, seed, groups), None, None
-        confidences: int | None = table.fingerprint.confidences
+    cells = None if receipts.is_replaceable(target) else _read_cells(output)
+    confidences: int | None = table.fingerprint.confidences
+    planned = None
+    stratified: dict[str, Any] = {}
+    if of_class is not None:
+        check_no_groups(groups)
+        rows, by_strata = _class_draw(origin, output, cells, record, of_class, n, seed)
+        stratified = {"strata": by_strata.strata, "sizes": by_strata.sizes}
+        of_class = by_strata.name
+    elif cells is None:
+        rows = draw(table, origin.given, n, seed, groups)
     else:
-        cells = _read_cells(output)
-        confidences = record.confidences if record else table.fingerprint.confidences
+        confidences = record.confidences if record else confidences
         rows, planned = _continued(origin, output, cells, record, n, seed, groups)
     ids = table.ids[rows].tolist()
     columns: dict[str, Any] = {"id": ids, "label": [None] * len(ids)}
@@ -58,6 +73,8 @@ def write_audit(
         n_unlabelled=table.n_rows - len(origin.given),
         groups=None if groups is None else groups[rows].tolist(),
         witnesses=_witnesses(origin, np.r_[rows, controls]),
+        class_name=of_class,
+        **stratified,
     ).write(output)
     if cells is None:
         write_table(output, columns)
@@ -122,7 +139,7 @@ def _continued(
         earlier = find_rows(record.ids, table.ids, table.n_rows)
         mark = record.mark
     is_audit = len(listed) and np.isin(earlier, listed).sum() > min(len(earlier), len(listed)) / 2
-    if is_audit and (record is None or record.is_of(table.fingerprint)):
+    if is_audit and (record is None or (record.is_of(table.fingerprint) and not record.strata)):
         rows = draw_audit(table.ids, max(n, len(earlier)), mark + seed, groups, origin.given)
         # Any table of all the rows would pass for the beginning of a draw.
         is_telling = record is not None or len(listed) < table.n_rows - len(origin.given)
@@ -130,9 +147,36 @@ def _continued(
             return rows, planned_size(record, output) if record else None
     if record is None or not is_audit:
         check_output(output)
-    raise InputError(
+    raise _another_audit(output)
+
+
+def _class_draw(
+    origin: Origin,
+    output: str,
+    cells: pd.DataFrame | None,
+    record: AuditRecord | None,
+    name: str,
+    n: int,
+    seed: int,
+) -> tuple[np.ndarray, StratifiedDraw]:
+    """Return a class's draw, or refuse an edited table, `cells`, that is not its beginning."""
+    earlier = record.ids if record and cells is not None else []
+    kind = bool(origin.options.multilabel), tuple(origin.record.get("classes", ()))
+    rows, found = draw_class(origin.table, origin.given, name, max(n, len(earlier)), seed, *kind)
+    if cells is not None:
+        listed = find_rows(cells["id"][cells["id"] != ""], origin.table.ids, origin.table.n_rows)
+        drawn = find_rows(earlier, origin.table.ids, origin.table.n_rows)
+        if np.isin(drawn, listed).sum() <= min(len(drawn), len(listed)) / 2:
+            check_output(output)
+        if not record or record.class_name != found.name or found.ids[: len(earlier)] != earlier:
+            raise _another_audit(output)
+    return rows, found
+
+
+def _another_audit(output: str) -> InputError:
+    return InputError(
         f"{output} is an audit that was drawn from other predictions, or with another --seed, "
-        "--groups or --given, and it may hold your answers. Choose another output."
+        "--groups, --class or --given, and it may hold your answers. Choose another output."
     )
 
 

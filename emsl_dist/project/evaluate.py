@@ -9,25 +9,37 @@ import numpy as np
 
 from emsl_dist.checking.evaluation.comparison import Comparison, compare
 from emsl_dist.checking.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
-from emsl_dist.checking.evaluation.summary import as_text, cautions
+from emsl_dist.checking.evaluation.summary import as_text, cautions, summarise
 from emsl_dist.checking.origin import Origin
+from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.prediction_table import Predictions
+from emsl_dist.project import samples
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.review import text_finder
 from emsl_dist.store.graph_store import StoredIds
 
 if TYPE_CHECKING:
-    from emsl_dist.checking.evaluation.pages import FindImages
+    from emsl_dist.checking.evaluation.pages import FindImages, FindTexts
 
 logger = logging.getLogger("emsl_dist")
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`n_given` counts the rows of the truth that were left out, as the run had their labels."""
+    """Predictions beside their truth.
+
+    Attributes
+    ----------
+    metrics : Metrics
+        The error, F1, AUC and average precision with their intervals, in all and for each class.
+    n_given : int
+        The rows of the truth that were left out, as the run had their labels.
+    """
 
     origin: Origin
     predictions: Predictions
@@ -37,11 +49,20 @@ class Evaluation:
 
     def figures(self) -> dict[str, Any]:
         """Return the figures as plain JSON."""
-        return {"n_given": self.n_given, **asdict(self.metrics)}
+        return {
+            "summary": self.summary(),
+            "n_given": self.n_given,
+            **asdict(self.metrics),
+            "confusions": list(map(asdict, self.comparison.mistakes())),
+        }
 
     def lines(self) -> list[str]:
         """Return the figures as lines of text."""
-        return [*self.scope(), "", *as_text(self.metrics)]
+        return [*self.summary(), "", *self.scope(), "", *as_text(self.metrics)]
+
+    def summary(self) -> list[str]:
+        """Return plain sentences on how good the result is, what is weak, and what to do next."""
+        return summarise(self.metrics, self.comparison.mistakes())
 
     def scope(self) -> list[str]:
         """Return sentences on what the figures cover."""
@@ -87,11 +108,34 @@ def evaluate(
     return Evaluation(origin, predictions, comparison, metrics, n_given)
 
 
+def write_project_report(path: PathLike, evaluation: Evaluation, rows: Rows) -> None:
+    """Write the page of a project's evaluation, with its samples' pictures or texts."""
+    finders = samples.image_finder(rows), samples.text_finder(rows)
+    write_report(path, evaluation, rows.store.root.url, *finders, title=rows.folder.path.name)
+
+
+def write_files_report(
+    path: PathLike,
+    evaluation: Evaluation,
+    store: str | None,
+    images: Sequence[str],
+    texts: tuple[str, str | None] | None,
+) -> None:
+    """Write the page of a table's evaluation. `texts` is a table of texts and its column."""
+    origin, find_texts = evaluation.origin, None
+    if texts:
+        table = origin.table
+        find_texts = text_finder(texts[0], table, texts[1], origin.options.id_column)
+    write_report(path, evaluation, store, image_finder(images) if images else None, find_texts)
+
+
 def write_report(
     path: PathLike,
     evaluation: Evaluation,
     store: str | None = None,
     find_images: "FindImages | None" = None,
+    find_texts: "FindTexts | None" = None,
+    title: str | None = None,
 ) -> None:
     """Write a self-contained page. It maps the graph in `store`, or the run's if that is there."""
     from emsl_dist.checking.evaluation.report import MAP_POINTS, render_report
@@ -107,7 +151,8 @@ def write_report(
         except InputError as error:
             logger.info("The report has no map of the graph: %s", error)
     page = render_report(
-        str(origin.table.path),
+        title or str(origin.table.path),
+        evaluation.summary(),
         evaluation.scope(),
         evaluation.predictions,
         evaluation.comparison,
@@ -115,6 +160,7 @@ def write_report(
         origin.record,
         sample,
         find_images,
+        find_texts,
     )
     with atomic_output(path) as file:
         file.write(page.encode(errors="replace"))

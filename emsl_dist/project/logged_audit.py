@@ -1,16 +1,19 @@
 """A project's audit. Its draw and its answers are in the log, tied to the fit that they check."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from emsl_dist.checking.evaluation.intervals import Estimate, share_interval
+from emsl_dist.checking.evaluation.summary import percent
 from emsl_dist.errors import InputError
 from emsl_dist.io import receipts
 from emsl_dist.io.answers import cell_text
 from emsl_dist.io.files import check_output, check_writable, output_target
 from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.io.labels import Labels
 from emsl_dist.io.lists import read_id_list
 from emsl_dist.io.output import write_table
 from emsl_dist.io.prediction_table import PredictionTable
@@ -18,43 +21,153 @@ from emsl_dist.io.records import read_record
 from emsl_dist.project import audit
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, FIT, RANDOM, Answers, label_in
 from emsl_dist.project.audit import Certification
+from emsl_dist.project.audit_class import certify_class, check_no_groups, draw_class, spelled
+from emsl_dist.project.audit_entries import STRATIFIED, Draws, n_asked, random_skips
 from emsl_dist.project.audit_files import keep_copy
+from emsl_dist.project.connection import Connect
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.importing import import_sheets, read_sheets
 from emsl_dist.project.log import Entry
-from emsl_dist.project.logged_fit import Fit, staleness
+from emsl_dist.project.logged_fit import Fit, current_fit, staleness
+
+USUAL_SIZE = 300
+
+
+@dataclass(frozen=True)
+class AuditProgress:
+    """How far the latest fit's audit has come. The figures are those of its pooled draw.
+
+    Attributes
+    ----------
+    waiting : the ids that are still to be asked, in order; those of the classes' draws come last.
+    n_answers : the samples that count so far, of which `n_skipped` have no answer and are wrong.
+    n_needed : how many more answers are worth giving before `certify`.
+    share_accepted : of the predictions, if it were certified now.
+    fit, stale : the time of the audited fit, and why it is no longer current.
+    """
+
+    waiting: list[str]
+    n_drawn: int
+    n_answers: int
+    n_skipped: int
+    accuracy: Estimate
+    n_needed: int
+    share_accepted: float
+    fit: str
+    stale: str | None
+    multilabel: bool
+
+    @property
+    def sentence(self) -> str:
+        """All this in words."""
+        found, sentences = self.accuracy, [f"This audit checks the fit of {self.fit}."]
+        if self.stale:
+            sentences.append(f"That fit is stale, as {self.stale}.")
+        if found.value is not None:
+            right = "have every finding right" if self.multilabel else "are right"
+            sentences.append(
+                f"Of {self.n_answers:,} random samples, {percent(found.value)} {right} (95 % "
+                f"interval {percent(found.low)} to {percent(found.high)})."
+            )
+        if self.n_skipped:
+            sentences.append(f"The {self.n_skipped:,} without a full answer count as wrong.")
+        step = (
+            f"Answers still needed: {self.n_needed:,}." if self.n_needed else "It can be certified."
+        )
+        return " ".join([*sentences, step])
 
 
 def draw(
-    fit: Fit, n: int, seed: int = 0, groups: np.ndarray | None = None, is_planned: bool = True
+    fit: Fit,
+    n: int,
+    seed: int = 0,
+    groups: np.ndarray | None = None,
+    is_planned: bool = True,
+    of_class: str | None = None,
 ) -> list[str]:
     """Return the ids of the fit's audit, which is drawn or made longer so that it has n of them.
 
     Without `is_planned`, n is no size that was chosen beforehand, as where a page draws as it goes.
+    With `of_class`, the draw is that class's. It stands beside the pooled one and other classes'.
     """
     rows, answers = fit.rows, fit.rows.folder.answers()
-    table = PredictionTable(fit.path)
-    is_begun = any(sample in answers.current for sample in answers.drawn)
-    n_drawn = max(n, len(answers.drawn)) if is_begun else n
-    drawn = audit.draw(table, _given(fit), n_drawn, seed, groups)
-    ids = rows.ids_of(drawn)
-    if is_begun and ids[: len(answers.drawn)] != answers.drawn:
+    table, given, before = PredictionTable(fit.path), _given(fit), Draws.of(answers.audit)
+    if of_class is not None:
+        check_no_groups(groups)
+        classes = tuple(read_record(fit.path)["classes"])
+        of_class = spelled(table, of_class, answers.multilabel, classes)
+    earlier = before.lists().get(of_class, [])
+    is_begun = n_asked(earlier, _done(fit, answers), before.beside(of_class)) > 0
+    n_drawn = max(n, len(earlier)) if is_begun else n
+    if of_class is None:
+        drawn = audit.draw(table, given, n_drawn, seed, groups)
+        ids = rows.ids_of(drawn)
+        planned = before.planned if is_begun else len(ids) if is_planned else None
+        codes = None if groups is None else groups[drawn].tolist()
+        draws = Draws(ids, codes, planned, seed, before.by_class)
+    else:
+        by_strata = draw_class(table, given, of_class, n_drawn, seed, answers.multilabel)[1]
+        ids, draws = (
+            by_strata.ids,
+            replace(before, by_class=before.by_class | {of_class: by_strata}),
+        )
+    if is_begun and ids[: len(earlier)] != earlier:
         raise InputError(
             "This fit's audit was drawn with another --seed or --groups, and has answers. To draw "
             "again until one passes would void the guarantee, so continue that one."
         )
-    planned = len(ids) if is_planned else None
-    if ids != answers.drawn:
+    if ids != earlier:
         details = {
             "fit": fit.entry.number,
             "key": fit.entry.details["key"],
             "fingerprint": asdict(table.fingerprint),
-            "ids": ids,
-            "groups": None if groups is None else groups[drawn].tolist(),
-            "planned": answers.audit.details["planned"] if answers.audit and is_begun else planned,
+            **draws.details(),
         }
-        rows.folder.log.append(Entry(AUDIT, how=RANDOM, details=details))
+        how = RANDOM if of_class is None else STRATIFIED
+        rows.folder.log.append(Entry(AUDIT, how=how, details=details))
     return ids
+
+
+def extend(rows: Rows, connect: Connect, n: int | None = None) -> list[str]:
+    """Begin the pooled audit or make it longer, and return its ids. The caller has the turn.
+
+    It gets `n` more samples; by default, as many as it needs. An open audit is continued even if
+    its fit is stale, so that looking never ends one.
+    """
+    answers = rows.folder.answers()
+    fit = _open_fit(rows, answers)
+    if fit is None:
+        return draw(current_fit(rows, None, connect), n or USUAL_SIZE)
+    draws, state = Draws.of(answers.audit), progress(rows)
+    assert state is not None
+    if draws.groups:
+        raise InputError("This audit is of whole groups. Extend it with `emsl audit --groups`.")
+    if not draws.pooled:
+        return draw(fit, n or USUAL_SIZE)
+    n_more = n or max(state.n_answers + state.n_needed - state.n_drawn, state.n_drawn // 4, 1)
+    return draw(fit, state.n_drawn + n_more, draws.seed, is_planned=draws.planned is not None)
+
+
+def progress(rows: Rows, precision: float = 0.95) -> AuditProgress | None:
+    """Return the state of the latest fit's audit, or None if it has none. It logs nothing."""
+    answers = rows.folder.answers()
+    fit = _open_fit(rows, answers)
+    if fit is None:
+        return None
+    draws, done = Draws.of(answers.audit), _done(fit, answers)
+    waiting = [sample for sample in answers.drawn if sample not in done]
+    result = _pooled(fit, answers, PredictionTable(fit.path), draws, precision)
+    n_answers = n_skipped = n_asked(draws.pooled, done, draws.beside(None))
+    accuracy, share, n_more = share_interval(np.zeros(n_answers, bool)), 0.0, len(waiting)
+    if result:
+        figures = result.figures
+        n_skipped, accuracy = figures["n_skipped"], Estimate(**figures["accuracy"])
+        share, n_more = figures["share_accepted"], figures["more_answers"] or 0
+        if n_answers < (draws.planned or len(draws.pooled)) and share < 1:
+            n_more = sum(sample not in done for sample in draws.pooled[: draws.planned])
+    about = fit.entry.time, staleness(rows, answers), answers.multilabel
+    counts = len(draws.pooled), n_answers, n_skipped
+    return AuditProgress(waiting, *counts, accuracy, n_more, share, *about)
 
 
 def audit_table(rows: Rows, ids: list[str]) -> dict[str, Any]:
@@ -118,32 +231,28 @@ def certify(
     """Return the audited fit and what its audit vouches for. `source` may hold more answers."""
     audit.check_settings(precision, sensitivity)
     entry, fit = _audited(rows, rows.folder.answers(), reuse)
-    ids, groups = entry.details["ids"], entry.details["groups"]
+    draws, ids = Draws.of(entry), entry.details["ids"]
     n_undrawn = 0 if source is None else take_answers(rows, source, ids, LabelOptions(**reading))
-    answers, table, drawn = rows.folder.answers(), PredictionTable(fit.path), rows.rows_of(ids)
+    answers, table = rows.folder.answers(), PredictionTable(fit.path)
     if asdict(table.fingerprint) != entry.details["fingerprint"]:
         raise InputError("The fit has been made again since its audit was drawn. Draw a new one.")
-    labels = answers.labels_at(ids, drawn, table.n_rows)
-    if not len(labels.rows):
+    if (best_f1 or sensitivity is not None) and not draws.pooled:
+        raise InputError("--best-f1 and --sensitivity need an audit without --class.")
+    overruled = _contradicted(rows, answers, table, fit) if reuse else np.arange(0)
+    tuning = {"sensitivity": sensitivity, "best_f1": best_f1, "overruled": overruled}
+    result = pooled = _pooled(fit, answers, table, draws, precision, **tuning)
+    for name, by_strata in reversed(draws.by_class.items()):
+        asked = by_strata.ids[: n_asked(by_strata.ids, _done(fit, answers), draws.beside(name))]
+        said = _said(fit, answers, asked, table.n_rows)
+        if len(said.rows):
+            audited = _given(fit), by_strata, rows.rows_of(asked), said
+            result = certify_class(table, *audited, answers.case_sensitive, overruled, result)
+    if result is None:
         name = rows.folder.name
         raise InputError(
             f"The audit has no answers yet. Fill in its table and run `emsl certify {name} TABLE`, "
             f"or answer it in `emsl annotate {name}`."
         )
-    given = _given(fit)
-    result = audit.certify(
-        table,
-        given,
-        drawn,
-        labels,
-        planned=entry.details["planned"],
-        precision=precision,
-        sensitivity=sensitivity,
-        best_f1=best_f1,
-        groups=groups and np.array(groups),
-        case_sensitive=answers.case_sensitive,
-        overruled=_contradicted(rows, answers, table, fit) if reuse else None,
-    )
     result.figures.update(n_undrawn=n_undrawn, is_current=not _is_outdated(rows, answers))
     if n_undrawn:
         result.lines.append(f"{n_undrawn:,} answers were not drawn, and count for nothing.")
@@ -151,9 +260,56 @@ def certify(
         result.lines.append(f"All this is of the fit of {fit.entry.time}, which is out of date.")
     details = {"audit": entry.number, "figures": result.figures}
     last = rows.folder.log.latest(CERTIFICATE)
-    if last is None or last.details != details:
+    if pooled and (last is None or last.details != details):
         rows.folder.log.append(Entry(CERTIFICATE, details=details))
     return fit, result
+
+
+def _pooled(
+    fit: Fit, answers: Answers, table: PredictionTable, draws: Draws, precision: float, **more: Any
+) -> Certification | None:
+    """Return what the pooled draw vouches for, or None if it has no answer."""
+    count = n_asked(draws.pooled, _done(fit, answers), draws.beside(None))
+    said = _said(fit, answers, draws.pooled[:count], table.n_rows)
+    if not len(said.rows):
+        return None
+    return audit.certify(
+        table,
+        _given(fit),
+        fit.rows.rows_of(draws.pooled),
+        said,
+        planned=draws.planned,
+        precision=precision,
+        groups=None if draws.groups is None else np.array(draws.groups),
+        case_sensitive=answers.case_sensitive,
+        n_asked=count,
+        **more,
+    )
+
+
+def _said(fit: Fit, answers: Answers, ids: list[str], n_rows: int) -> Labels:
+    """Return the answers for these samples, with the names that their classes had in the fit."""
+    said = answers.labels_at(ids, fit.rows.rows_of(ids), n_rows)
+    in_fit = read_record(fit.path)["classes"]
+    # A class that took in another one keeps its name, so the fit's other name counts as wrong.
+    renamed = answers.renamed_since(fit.entry.number).items()
+    former = {now: then for then, now in renamed if then in in_fit and now not in in_fit}
+    names = [former.get(name, name) for name in said.classes.tolist()]
+    return replace(said, classes=np.array(names, str))
+
+
+def _done(fit: Fit, answers: Answers) -> set[str]:
+    """Return the samples that have an answer, or were skipped since this fit."""
+    skips = random_skips(fit.rows.folder, answers).items()
+    return {*answers.current, *(sample for sample, number in skips if number > fit.entry.number)}
+
+
+def _open_fit(rows: Rows, answers: Answers) -> Fit | None:
+    """Return the latest fit if it has an audit that can go on."""
+    if not (answers.fit and answers.audit) or answers.fit.details["graph"] != rows.contents.graph:
+        return None
+    fit = Fit(rows, answers.fit)
+    return fit if fit.exists() else None
 
 
 def _audited(rows: Rows, answers: Answers, reuse: bool) -> tuple[Entry, Fit]:

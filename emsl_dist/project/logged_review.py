@@ -1,19 +1,23 @@
 """A project's review, which the log keeps for as long as the labels stay the same."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
 from emsl_dist.checking.review import Review
+from emsl_dist.checking.review.assembly import finished
 from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.io.output import write_table
-from emsl_dist.project.answers import DOUBTED, QUESTIONS, REVIEW
+from emsl_dist.project.answers import AUDIT, DOUBTED, QUESTIONS, RANDOM, REVIEW, Answers
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.log import Entry
 from emsl_dist.project.logged_fit import fit_key, inputs_of, staleness
+from emsl_dist.project.random_questions import provenance_of
 from emsl_dist.project.review import review
 from emsl_dist.version import __version__
 
@@ -25,17 +29,29 @@ def current_review(rows: Rows, connect: Connect) -> Review:
     labels = answers.labels(rows.ids, rows.count, without=held_out)
     if not len(labels.rows):  # with only names or hints, an audit's answers judge those
         labels = answers.labels(rows.ids, rows.count)
-    made_from = [__version__, fit_key(rows, answers, labels, FitOptions())]
+    provenance = provenance_of(rows, answers)
+    origins = hashlib.sha256(repr(provenance).encode()).hexdigest()[:16]
+    made_from = [__version__, fit_key(rows, answers, labels, FitOptions()), origins]
     last = rows.folder.log.latest(REVIEW)
     if last and last.details["made_from"] == made_from:
-        return _from_json(Review, last.details["figures"])
-    labels, seeds = inputs_of(rows, answers, labels)
-    with connect() as client:
-        figures = review(rows.store, labels, seeds.groups, client, "The project", seeds.hints)
-    rows.folder.log.append(
-        Entry(REVIEW, details={"made_from": made_from, "figures": asdict(figures)})
-    )
-    return figures
+        figures = _from_json(Review, last.details["figures"])
+    else:
+        labels, seeds = inputs_of(rows, answers, labels)
+        with connect() as client:
+            figures = review(rows.store, labels, seeds, client, "The project", provenance)
+        details = {"made_from": made_from, "figures": asdict(figures)}
+        rows.folder.log.append(Entry(REVIEW, details=details))
+    return finished(figures, rows.rows_of(list(confirmed(answers))).tolist())
+
+
+def confirmed(answers: Answers) -> set[str]:
+    """Return the samples whose label a person gave after a doubt, with no other answer since."""
+    return {
+        sample
+        for sample, votes in answers.votes.items()
+        if any(vote.how == DOUBTED for vote in votes.values())
+        and len({vote.label for vote in votes.values()}) == 1
+    }
 
 
 def write_doubtful(rows: Rows, figures: Review, output: str) -> None:
@@ -45,11 +61,22 @@ def write_doubtful(rows: Rows, figures: Review, output: str) -> None:
     write_table(output, rows.with_columns(doubtful_columns(figures.doubtful), places))
 
 
-def note_questions(rows: Rows, samples: list[str], how: str) -> None:
-    """Log how these samples were chosen, so that their answers can say so when they come."""
+def note_questions(rows: Rows, samples: list[str], how: str, random: Sequence[str] = ()) -> None:
+    """Log how a table's samples were chosen, so that their answers can say so when they come.
+
+    Those among them in `random` were drawn at random. The table's order is kept with them, since it
+    shows which of them were skipped.
+    """
+    entries = [Entry(QUESTIONS, how=how, details={"ids": samples})]
+    if len(random):
+        details = {"ids": list(random), "table": samples}
+        entries.append(Entry(QUESTIONS, how=RANDOM, details=details))
     answers = rows.folder.answers()
-    if new := [sample for sample in samples if answers.how_asked(sample) != how]:
-        rows.folder.log.append(Entry(QUESTIONS, how=how, details={"ids": new}))
+    hows = {sample: entry.how for entry in entries for sample in entry.details["ids"]}
+    if any(
+        answers.how_asked(s) != way or answers.asked[s].kind == AUDIT for s, way in hows.items()
+    ):
+        rows.folder.log.append(*entries)
 
 
 def _from_json(kind: Any, value: Any) -> Any:

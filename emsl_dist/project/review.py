@@ -10,9 +10,9 @@ import numpy as np
 from distributed import Client
 
 from emsl_dist.checking.evaluation.summary import aligned
-from emsl_dist.checking.review import Review, review_fit
+from emsl_dist.checking.review import Provenance, Review, review_fit
 from emsl_dist.checking.review.annotators import describe_annotators, unsettled_rows
-from emsl_dist.checking.review.assembly import ids_of
+from emsl_dist.checking.review.assembly import finished, ids_of
 from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError
@@ -21,11 +21,12 @@ from emsl_dist.io.ids import find_rows
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.output import write_table
+from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.io.tables import open_table
 from emsl_dist.io.texts import read_texts, stream_texts, text_layout
 from emsl_dist.project.connection import Connect
+from emsl_dist.project.label_provenance import provenance_of_files
 from emsl_dist.solvers.auto import AutoSettings
-from emsl_dist.solvers.hints import Hints
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.steps.solve import check_seeds, fit
@@ -33,8 +34,7 @@ from emsl_dist.steps.votes import settle
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 
 if TYPE_CHECKING:
-    from emsl_dist.checking.evaluation.pages import FindImages
-    from emsl_dist.checking.review.page import FindTexts
+    from emsl_dist.checking.evaluation.pages import FindImages, FindTexts
 
 _LISTED, _LISTED_SOURCES = 5, 20
 _CHECKED_IDS = 100_000
@@ -44,21 +44,22 @@ logger = logging.getLogger("emsl_dist")
 def review(
     store: GraphStore,
     labels: Labels,
-    groups: np.ndarray | None = None,
+    seeds: Seeds,
     client: Client | None = None,
     source: str = "the labels",
-    hints: Hints | None = None,
+    provenance: Provenance | None = None,
 ) -> Review:
     """Return the review of a fit to `labels`, which a message calls `source`.
 
-    `groups` has a code for each row, such as its patient's. The store is not changed.
+    `seeds` are those labels with their groups, hints and views. The store is not changed.
     """
-    seeds = Seeds(labels.rows, labels.values, len(labels.classes), groups, hints=hints)
     check_seeds(seeds, source)
-    consensus = settle(store, labels, seeds, client)
+    consensus, classes = settle(store, labels, seeds, client), labels.classes.tolist()
     with fit(store, consensus.seeds, AutoSettings(), client) as result:
         consensus.correct_estimate(result.report)
-        figures = review_fit(result, consensus.seeds, labels.classes.tolist())
+        figures = review_fit(
+            result, consensus.seeds, classes, provenance=provenance, tally=consensus.tally
+        )
     if labels.votes and consensus.tally:
         figures = replace(
             figures,
@@ -68,7 +69,7 @@ def review(
     for caution in figures.warnings:
         if caution != result.report.caution:  # the fit has said that
             logger.warning("warning: %s", caution)
-    return figures
+    return finished(figures)
 
 
 def review_files(
@@ -91,8 +92,9 @@ def review_files(
     find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
     reading = options_for_store(reading, store)
     labels, seeds = read_seeds(label_paths, StoredIds.of(store), store.n_rows, reading)
+    provenance = provenance_of_files(label_paths)
     with connect() as client:
-        figures = review(store, labels, seeds.groups, client, ", ".join(label_paths))
+        figures = review(store, labels, seeds, client, ", ".join(label_paths), provenance)
     if doubtful:
         write_table(doubtful, doubtful_columns(figures.doubtful))
         logger.info("Wrote %s", doubtful)
@@ -125,13 +127,17 @@ def write_review_page(
 
 
 def text_finder(
-    path: PathLike, store: GraphStore, column: str | None = None, likely_id: str | None = None
+    path: PathLike,
+    store: GraphStore | PredictionTable,
+    column: str | None = None,
+    likely_id: str | None = None,
 ) -> "FindTexts":
     """Return a finder of the texts in a table, or refuse one that is not of the graph's samples.
 
     The table's ids are in the column `likely_id`, if it has that one.
     """
-    ids, advice = StoredIds.of(store), "Give --texts the table that the features were made from."
+    ids = StoredIds.of(store) if isinstance(store, GraphStore) else store.ids
+    advice = "Give --texts the table that the features were made from."
     frames = stream_texts(path, column, likely_id=likely_id)
     if text_layout(open_table(path), column, None, likely_id).id_at is None:
         n_texts = sum(map(len, frames))
@@ -151,6 +157,8 @@ def text_finder(
 def review_lines(figures: Review) -> list[str]:
     """Return the main figures as lines of text."""
     lines = [
+        *figures.summary,
+        "",
         f"{figures.n_samples:,} samples, {figures.n_labels:,} labels",
         *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
         *filter(None, [figures.advice]),
@@ -161,7 +169,7 @@ def review_lines(figures: Review) -> list[str]:
         rows = [(d.id, d.given, d.likelier, f"{d.doubt:.3f}") for d in figures.doubtful[:_LISTED]]
         lines += aligned([("id", "given", "likelier", "doubt"), *rows])
     if figures.novel_groups:
-        lines += ["", f"{len(figures.novel_groups)} groups with no labelled class; largest:"]
+        lines += ["", f"{len(figures.novel_groups)} groups far from any label; largest:"]
         groups = [(f"{g.size:,}", ", ".join(g.ids[:3])) for g in figures.novel_groups[:_LISTED]]
         lines += aligned([("samples", "typical"), *groups])
     return lines
@@ -190,6 +198,6 @@ def _hint_lines(figures: Review) -> list[str]:
     rows = [(h.name, f"{h.coverage:.4f}", f"{h.n_judged:,}", str(h.estimate)) for h in hints]
     return [
         "",
-        f"Hints, the widest {len(hints)} of {len(figures.hints):,}:",
+        f"Hints, the widest {len(hints)} of {len(figures.hints):,}, on the labelled rows only:",
         *aligned([("hint", "coverage", "labels to judge by", "accuracy"), *rows]),
     ]

@@ -4,6 +4,7 @@ import numpy as np
 
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.choice import signs_of_choice, take_census
 from emsl_dist.solvers.copies import copies_of_labels
 from emsl_dist.solvers.outcome import HeldOut, Outcome
 from emsl_dist.solvers.seeds import Seeds
@@ -16,7 +17,10 @@ _ASSUMED_AGREEING = 2  # copies of a label share it, until labels that disagree 
 def estimate_accuracy(
     team: Team, seeds: Seeds, held_out: HeldOut, outcome: Outcome
 ) -> float | None:
-    """The held-out accuracy, moved by how much more confident the fit is of the unlabelled rows.
+    """Return the held-out accuracy, corrected by the fit's confidence in the unlabelled rows.
+
+    It is None if too few labels can be held out, or if they do not look like a random sample:
+    on labels that were chosen for being hard, it would be too low by 10 points or more.
 
     A class's only label counts as a miss. In a random sample, the share of such labels estimates
     that of the rows whose class has none (Good and Turing). Copies of labelled rows are counted
@@ -24,6 +28,8 @@ def estimate_accuracy(
     """
     judged = held_out.judged
     if judged.mean() < _LEAST_JUDGED:
+        return None
+    if signs_of_choice(take_census(team, seeds, outcome), seeds, team.n_rows, held_out):
         return None
 
     def totals(block: Block) -> np.ndarray:

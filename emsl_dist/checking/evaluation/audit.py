@@ -33,11 +33,10 @@ def draw_audit(
     """
     check_count("n", n)
     check_count("seed", seed, least=0)
-    salt = pd.util.hash_array(np.array([seed % 2**64], np.uint64))
 
     def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for start in range(0, len(ids), _BATCH):
-            turns = pd.util.hash_array(hash_texts(ids[start : start + _BATCH]) ^ salt)
+            turns = turns_of(ids[start : start + _BATCH], seed)
             rows = start + np.arange(len(turns))
             takes_part = np.isin(rows, [] if leave_out is None else leave_out, invert=True)
             yield rows[takes_part], turns[takes_part]
@@ -55,6 +54,12 @@ def draw_audit(
             is_early = turns <= np.partition(turns, n - 1)[n - 1]
             drawn, turns, ties = drawn[is_early], turns[is_early], ties[is_early]
     return drawn[np.lexsort((ties, turns))]
+
+
+def turns_of(ids: Any, seed: int) -> np.ndarray:
+    """Return a random 64-bit number for each id, which depends only on it and the seed."""
+    salt = pd.util.hash_array(np.array([seed % 2**64], np.uint64))
+    return pd.util.hash_array(hash_texts(ids) ^ salt)
 
 
 def fingerprint(ids: Any, labels: pd.Series) -> int:
@@ -77,7 +82,8 @@ class AuditRecord:
     `fingerprint` and `confidences` are the two halves of the predictions' `Fingerprint`. `planned`
     is the size of the first draw. `witnesses` holds the id, label and confidence of the drawn rows
     and of further random ones, which show later what was changed. The labelling page and release
-    0.2 record only the first four.
+    0.2 record only the first four. The audit of one class has its `class_name`, the stratum of
+    each id in `strata`, and the strata's `sizes`.
     """
 
     predictions: str
@@ -89,6 +95,9 @@ class AuditRecord:
     n_unlabelled: int | None = None
     groups: list[int] | None = None
     witnesses: list[tuple[str, str, float]] | None = None
+    class_name: str | None = None
+    strata: list[int] | None = None
+    sizes: list[int] | None = None
 
     @staticmethod
     def path(audit: str) -> str:

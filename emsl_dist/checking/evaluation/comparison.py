@@ -1,12 +1,41 @@
 """Predictions and truth, lined up row by row and class by class."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from emsl_dist.io.labels import Labels, class_key, encode_labels
 from emsl_dist.io.prediction_table import Predictions
+
+_MOST_MISTAKES, _FEWEST_TIMES = 10, 2
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """So many times, a sample of the class `true` was predicted to be of another."""
+
+    true: str
+    predicted: str
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.true} is taken for {self.predicted} ({self.count:,} times)"
+
+
+def commonest_mistakes(
+    classes: Sequence[str], truth: np.ndarray, predicted: np.ndarray
+) -> list[Mistake]:
+    """Return the pairs of classes that are confused most often. Findings have none."""
+    if truth.ndim == 2:
+        return []
+    is_wrong = (truth != predicted) & (np.minimum(truth, predicted) >= 0)
+    pairs, counts = np.unique(np.c_[truth, predicted][is_wrong], axis=0, return_counts=True)
+    return [
+        Mistake(classes[pairs[at, 0]], classes[pairs[at, 1]], int(counts[at]))
+        for at in np.argsort(-counts, kind="stable")[:_MOST_MISTAKES]
+        if counts[at] >= _FEWEST_TIMES
+    ]
 
 
 @dataclass(frozen=True)
@@ -33,6 +62,10 @@ class Comparison:
         if not self.multilabel:
             return np.asarray(self.truth == self.predicted)
         return np.asarray(((self.truth == self.predicted) | (self.truth < 0)).all(axis=1))
+
+    def mistakes(self) -> list[Mistake]:
+        """Return the pairs of classes that are confused most often."""
+        return commonest_mistakes(self.classes, self.truth, self.predicted)
 
     def against_rest(self, code: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For one class: the rows whose truth is known, and there its truth and prediction."""

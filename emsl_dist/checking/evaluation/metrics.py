@@ -40,18 +40,20 @@ class Metrics:
     classes: list[ClassMetrics]
     mean_prevalence: float | None = None  # of the classes that the two means cover
     multilabel: bool = False
+    baseline_error: float | None = None  # of always giving the commonest class, or no finding
 
     def headline(self) -> dict[str, Estimate]:
         """Where findings are rare, predicting none has a low error. So there it comes last."""
         ranking = {"mean AUC": self.mean_auc, "mean average precision": self.mean_average_precision}
         f1 = {"micro F1": self.micro_f1, "macro F1": self.macro_f1}
         if not self.multilabel:
-            return {"error": self.error} | f1 | ranking
+            errors = {"error": self.error, "error of the commonest": Estimate(self.baseline_error)}
+            return errors | f1 | ranking
         return (
             ranking
             | {"mean prevalence": Estimate(self.mean_prevalence)}
             | f1
-            | {"error": self.error}
+            | {"error": self.error, "error of 'No Finding'": Estimate(self.baseline_error)}
         )
 
 
@@ -84,6 +86,7 @@ def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 
             (average_precision, share_bounds(average_precision[:, 0], positive_groups)),
         ]
         prevalence = positives / known[:, 0]
+        baseline_errors = positives.sum() - (0 if comparison.multilabel else positives.max())
         macro_f1, mean_auc, mean_precision = (_mean_estimate(*figure) for figure in by_class)
 
         def of_class(code: int, name: str) -> ClassMetrics:
@@ -105,6 +108,7 @@ def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 
             classes=[of_class(code, name) for code, name in enumerate(comparison.classes)],
             mean_prevalence=_defined(np.mean(prevalence[~np.isnan(auc[:, 0])])),
             multilabel=comparison.multilabel,
+            baseline_error=_defined(baseline_errors / decisions[0]),
         )
 
 

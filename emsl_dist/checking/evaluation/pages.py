@@ -11,8 +11,10 @@ from PIL import Image
 from emsl_dist.version import __version__
 
 _THUMBNAIL = (160, 160)
+_LONGEST_TEXT = 300
 
 FindImages = Callable[[Sequence[str]], Mapping[str, Image.Image]]
+FindTexts = Callable[[Sequence[str]], Mapping[str, str]]
 
 
 def render_page(template: str, **values: Any) -> str:
@@ -26,6 +28,15 @@ def render_page(template: str, **values: Any) -> str:
 
 def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def excerpts(find_texts: FindTexts | None, ids: Sequence[str]) -> dict[str, str]:
+    """Return the beginning of each sample's text."""
+    texts = find_texts(ids) if find_texts and ids else {}
+    return {
+        name: text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)
+        for name, text in texts.items()
+    }
 
 
 def thumbnail(image: Image.Image | None) -> str | None:

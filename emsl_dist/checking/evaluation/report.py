@@ -2,20 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from emsl_dist.checking.evaluation import plots
 from emsl_dist.checking.evaluation.comparison import Comparison
-from emsl_dist.checking.evaluation.metrics import Metrics
-from emsl_dist.checking.evaluation.pages import FindImages, render_page, thumbnail
+from emsl_dist.checking.evaluation.metrics import ClassMetrics, Metrics
+from emsl_dist.checking.evaluation.pages import (
+    FindImages,
+    FindTexts,
+    excerpts,
+    render_page,
+    thumbnail,
+)
 from emsl_dist.io.labels import SEPARATOR
 from emsl_dist.io.prediction_table import Predictions
 from emsl_dist.io.predictions import label_text
 
 MAP_POINTS = 1500
 _EXAMPLES = 12
+_SHOWN_CLASSES = 15
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,13 @@ class Example:
     truth: str
     confidence: float
     image: str | None
+    text: str
+    is_right: bool
 
 
 def render_report(
     title: str,
+    summary: Sequence[str],
     scope: Sequence[str],
     predictions: Predictions,
     comparison: Comparison,
@@ -36,29 +47,44 @@ def render_report(
     record: Mapping[str, Any],
     sample: tuple[np.ndarray, np.ndarray] | None = None,
     find_images: FindImages | None = None,
+    find_texts: FindTexts | None = None,
 ) -> str:
     """`sample` holds some rows of the predictions and their features, for the map."""
+    # Of many classes, the plots show those that are confused most, and then the largest.
+    code_of = {name: code for code, name in enumerate(comparison.classes)}
+    confused = [code_of[name] for m in comparison.mistakes() for name in (m.true, m.predicted)]
     largest = np.argsort([-figures.n_positive for figures in metrics.classes], kind="stable")
-    codes = sorted(largest[: plots.MOST_CLASSES].tolist())
+    codes = sorted([*dict.fromkeys([*confused, *largest.tolist()])][: plots.MOST_CLASSES])
     ranked = [code for code in codes if metrics.classes[code].auc.value is not None]
+    weakest_first = sorted(metrics.classes, key=partial(_strength, metrics.multilabel))
+    is_short = len(metrics.classes) <= 2 * _SHOWN_CLASSES
     history = record.get("history")
     return render_page(
         "evaluation/report.jinja",
         title=title,
+        summary=summary,
         scope=scope,
+        mistakes=comparison.mistakes(),
         metrics=metrics,
+        classes=metrics.classes if is_short else weakest_first[:_SHOWN_CLASSES],
+        more_classes=[] if is_short else weakest_first[_SHOWN_CLASSES:],
         n_shown=len(codes),
         roc=plots.roc_curves(comparison, metrics, ranked) if ranked else None,
         confusion=None if comparison.multilabel else _confusion(comparison, codes),
         convergence=plots.convergence(history) if history else None,
         map=_map(predictions, comparison, *sample) if sample and len(sample[0]) > 4 else None,
-        examples=_examples(predictions, comparison, find_images),
+        examples=_examples(predictions, comparison, find_images, find_texts),
         run={
             part: record[part]
             for part in ("settings", "graph", "seconds", "versions")
             if record.get(part)
         },
     )
+
+
+def _strength(multilabel: bool, figures: ClassMetrics) -> float:
+    value = (figures.auc if multilabel else figures.f1).value
+    return np.inf if value is None else value
 
 
 def _confusion(comparison: Comparison, codes: list[int]) -> dict[str, Any]:
@@ -68,7 +94,8 @@ def _confusion(comparison: Comparison, codes: list[int]) -> dict[str, Any]:
     counts = np.zeros((len(codes) + 1, len(codes) + 1), int)
     np.add.at(counts, (position[comparison.truth], position[comparison.predicted]), 1)
     names = [comparison.classes[code] for code in codes]
-    columns = [*names, "other or none"] if counts[:-1, -1].any() else names
+    # Names as headings would make the table several screens wide.
+    columns = [*map(str, range(1, len(names) + 1)), *["other"] * bool(counts[:-1, -1].any())]
     return {
         "columns": columns,
         "rows": zip(names, counts[:-1, : len(columns)].tolist(), strict=True),
@@ -87,14 +114,22 @@ def _map(
 
 
 def _examples(
-    predictions: Predictions, comparison: Comparison, find_images: FindImages | None
+    predictions: Predictions,
+    comparison: Comparison,
+    find_images: FindImages | None,
+    find_texts: FindTexts | None,
 ) -> dict[str, list[Example]]:
     if predictions.confidence is None:
         return {}
     order = np.argsort(predictions.confidence[comparison.rows], kind="stable")
-    chosen = {"Most certain": order[::-1][:_EXAMPLES], "Least certain": order[:_EXAMPLES]}
+    surest_first, is_right = order[::-1], comparison.is_correct()
+    chosen = {
+        "Surest mistakes": surest_first[~is_right[surest_first]][:_EXAMPLES],
+        "Most certain": surest_first[:_EXAMPLES],
+        "Least certain": order[:_EXAMPLES],
+    }
     wanted = predictions.ids[comparison.rows[np.concatenate(list(chosen.values()))]].tolist()
-    images = find_images(wanted) if find_images else {}
+    images, texts = find_images(wanted) if find_images else {}, excerpts(find_texts, wanted)
     return {
         heading: [
             Example(
@@ -103,12 +138,16 @@ def _examples(
                 truth=truth,
                 confidence=float(predictions.confidence[row]),
                 image=thumbnail(images.get(predictions.ids[row])),
+                text=texts.get(predictions.ids[row], ""),
+                is_right=bool(is_right[at]),
             )
-            for row, truth in zip(
+            for at, row, truth in zip(
+                positions,
                 comparison.rows[positions],
                 label_text(comparison.classes, comparison.truth[positions]).to_pylist(),
                 strict=True,
             )
         ]
         for heading, positions in chosen.items()
+        if len(positions)
     }

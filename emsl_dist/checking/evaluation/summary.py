@@ -2,10 +2,75 @@
 
 from collections.abc import Sequence
 
+from emsl_dist.checking.evaluation.comparison import Mistake
 from emsl_dist.checking.evaluation.metrics import Metrics
+from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 
+NAMED = 3  # classes in one sentence
 _FEW_POSITIVES = 10
+_WEAK_F1, _WEAK_AUC = 0.8, 0.75
+
+
+def percent(share: float | None) -> str:
+    """Return a share in whole percent. Only 0 and 1 read as none and as all."""
+    assert share is not None
+    digits = 1 if 0 < min(share, 1 - share) < 0.005 else 0
+    return f"{min(100 * share, 99.9) if share < 1 else 100:.{digits}f} %"
+
+
+def listed(items: Sequence[str], most: int = NAMED) -> str:
+    """Return the first few items as in a sentence, such as "a, b, c and 4 more"."""
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most + 1 else items
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def summarise(metrics: Metrics, confusions: Sequence[Mistake]) -> list[str]:
+    """Return plain sentences on how good the result is, what is weak, and what to do next."""
+    present = [each for each in metrics.classes if each.n_positive]
+    if metrics.multilabel:
+        ranked = sorted((c.auc.value, c.name) for c in present if c.auc.value is not None)
+        weak = [f"{name} (AUC {auc:.2f})" for auc, name in ranked if auc < _WEAK_AUC]
+    else:
+        ranked = sorted((c.f1.value or 0, c.name) for c in present)
+        weak = [f"{name} (F1 {f1:.2f})" for f1, name in ranked if f1 < _WEAK_F1]
+    noun = "finding" if metrics.multilabel else "class"
+    weakness = f"The weakest: {listed(weak)}." if weak else f"No {noun} stands out as weak."
+    if pairs := list(map(str, confusions[:NAMED])):
+        weakness += f" Most often, {listed(pairs)}."
+    step = "`emsl audit` and `emsl certify` accept the surest predictions, with a guarantee."
+    if weak:
+        step = f"Next, give more labels for the weakest, with `emsl suggest --find`. {step}"
+    how_good = _of_findings(metrics) if metrics.multilabel else _of_classes(metrics)
+    return [how_good, weakness, step]
+
+
+def _of_classes(metrics: Metrics) -> str:
+    error, interval = metrics.error, ""
+    assert error.value is not None and metrics.baseline_error is not None
+    if error.low is not None and error.high is not None:
+        interval = f" (95 % interval {percent(1 - error.high)} to {percent(1 - error.low)})"
+    return (
+        f"Of {metrics.n_samples:,} predictions, {percent(1 - error.value)} are right{interval}. "
+        f"Always giving the commonest class would get {percent(1 - metrics.baseline_error)}."
+    )
+
+
+def _of_findings(metrics: Metrics) -> str:
+    error, baseline, sentences = metrics.error.value, metrics.baseline_error, []
+    if metrics.mean_auc.value is not None:
+        sentences.append(
+            f"The findings are ranked with a mean AUC of {metrics.mean_auc.value:.2f}, where a "
+            "guess has 0.5 and a perfect ranking 1."
+        )
+    if error is not None and baseline is not None:
+        sentences.append(
+            f"Of the decisions on single findings, {percent(error)} are wrong. Always answering "
+            f"'{NO_FINDING}' would get {percent(baseline)} wrong, and find nothing."
+        )
+        if error > baseline:
+            sentences.append("So rank by the scores, and do not take the labels as they are.")
+    return " ".join(sentences)
 
 
 def cautions(metrics: Metrics) -> list[str]:

@@ -2,5 +2,6 @@
 
 from emsl_dist.checking.review.assembly import review, review_fit
 from emsl_dist.checking.review.figures import Review
+from emsl_dist.checking.review.provenance import Provenance
 
-__all__ = ["Review", "review", "review_fit"]
+__all__ = ["Provenance", "Review", "review", "review_fit"]

@@ -1,6 +1,6 @@
 """Put a review together from one fit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,26 +9,41 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from emsl_dist.checking.evaluation.comparison import commonest_mistakes
 from emsl_dist.checking.evaluation.intervals import Estimate, effective_size, share_bounds
+from emsl_dist.checking.evaluation.powered import quantiles_of
+from emsl_dist.checking.evaluation.summary import percent
 from emsl_dist.checking.review.doubts import doubtful_labels, label_cell
 from emsl_dist.checking.review.figures import (
     ACCURACY,
+    HELD_OUT_LABELS,
     MEAN_AUC,
+    RANDOM_QUESTIONS,
     ClassReview,
     HintReview,
-    NovelGroup,
     Review,
 )
+from emsl_dist.checking.review.groups import describe_groups
 from emsl_dist.checking.review.held_out import Judgement, trace_curve
-from emsl_dist.checking.review.sampling import Census, signs_of_choice, take_census
+from emsl_dist.checking.review.provenance import (
+    FEWEST_QUESTIONS,
+    HeldOutTrials,
+    Provenance,
+    estimate_from,
+    sureness_of,
+    try_on_unseen,
+)
+from emsl_dist.checking.review.summary import summarise
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.targets import with_gaps
 from emsl_dist.graph.graph import Graph
 from emsl_dist.solvers.auto import AutoSettings, learning_curve
-from emsl_dist.solvers.novelty import Group, survey_novelty
+from emsl_dist.solvers.choice import Census, signs_of_choice, take_census
+from emsl_dist.solvers.novelty import survey_novelty
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS
+from emsl_dist.solvers.voting.program import Tally
 from emsl_dist.steps.solve import Fit, fit
 from emsl_dist.store.graph_store import IDS_PER_PART, GraphStore
 
@@ -42,12 +57,32 @@ def review(
     client: Client | None = None,
     curve: bool = True,
     novelty: bool = True,
+    chosen: bool = False,
 ) -> Review:
     """Fit the default method, and say how far its result can be trusted.
 
-    `y` has each row's class as a whole number, or -1 for none. With several labels a row it has
-    a column for each finding, of 1, 0 and -1 for unknown. `classes` names those numbers or
-    columns, and `groups` has each row's patient or the like. A Series is matched by its ids.
+    Parameters
+    ----------
+    graph : Graph
+        The graph of the samples.
+    y : array of shape (n_samples,) or (n_samples, n_findings)
+        Each row's class as a whole number, or -1 for none. With several labels a row, 1, 0 or -1
+        for unknown. A Series is matched by its ids.
+    classes : sequence of str, optional
+        The names of those numbers or columns.
+    groups : array of shape (n_samples,), optional
+        Each row's patient or the like. A group's labels are held out together.
+    client : distributed.Client, optional
+        By default the current client, or else threads.
+    curve, novelty : bool
+        Whether to trace the learning curve, and to look for rows of no labelled class.
+    chosen : bool
+        Pass True if a model chose the labelled rows, as `ActiveLearner` does. Such labels cannot
+        tell the accuracy, and the test for them misses some.
+
+    Returns
+    -------
+    Review
     """
     n_rows = graph.n_samples
     ids = graph.ids if is_indexed(y) or is_indexed(groups) else None
@@ -73,7 +108,7 @@ def review(
         seeds = Seeds(seeds.rows, codes.astype(np.int32), len(used), groups)
     names = [str(code if classes is None else classes[code]) for code in used]
     with fit(graph.store, seeds, AutoSettings(), client) as result:
-        return review_fit(result, seeds, names, curve, novelty)
+        return review_fit(result, seeds, names, curve, novelty, Provenance(chosen))
 
 
 def _as_codes(y: Any) -> np.ndarray:
@@ -86,81 +121,162 @@ def _as_codes(y: Any) -> np.ndarray:
 
 
 def review_fit(
-    result: Fit, seeds: Seeds, classes: Sequence[str], curve: bool = True, novelty: bool = True
+    result: Fit,
+    seeds: Seeds,
+    classes: Sequence[str],
+    curve: bool = True,
+    novelty: bool = True,
+    provenance: Provenance | None = None,
+    tally: Tally | None = None,
 ) -> Review:
-    """The review of an open fit of the default method, whose labels and scores it leaves alone."""
-    session, report = result.session, result.report
+    """Return the review of an open fit of the default method, which it leaves as it is.
+
+    `tally` is that of the votes, if the labels are their consensus.
+    """
+    session, report, provenance = result.session, result.report, provenance or Provenance()
     held_out, n_rows = report.held_out, session.store.n_rows
     classes = list(map(str, classes))
-    judgement = Judgement(held_out, seeds.groups) if held_out and held_out.judged.any() else None
+    judgement = Judgement.of(held_out, seeds.groups)
     curve &= seeds.hints is None  # fits without the hints could not be compared with this one
     if seeds.hints and not seeds.counts.all():
         novelty = False  # a class that only names or hints give would count as novel
     seeds = replace(seeds, hints=None)
     census = session.run(take_census, seeds)
-    signs = signs_of_choice(census, seeds, n_rows, judgement) if len(seeds.rows) else []
-    figures = (_findings if seeds.multilabel else _classes)(
-        result, seeds, classes, census, judgement
-    )
+    signs = signs_of_choice(census, seeds, n_rows, held_out)
+    if provenance.random.keys() >= set(seeds.rows.tolist()):
+        signs = []  # a false alarm, since every label is known to be random
+    looks_random = not (signs or provenance.chosen)
+
+    if seeds.multilabel:
+        figures = _findings(result, seeds, classes, census, provenance, looks_random)
+    else:
+        figures = _classes(result, seeds, classes, census, judgement, looks_random)
+        figures |= _by_random_questions(result, seeds, classes, census, provenance, tally)
 
     doubtful, fits = [], []
+    # Held-out figures of chosen labels say how hard those are, and little of the other rows.
+    curve &= looks_random
     if held_out and judgement:
         given = held_out.values[np.isin(held_out.rows, judgement.rows)]
         doubtful = doubtful_labels(judgement, given, classes, partial(ids_of, session.store))
-        if curve:
+        if curve and figures["estimate"].value is not None:
             smaller = session.run(learning_curve, seeds)
             fits = [(count, Judgement(each, seeds.groups)) for count, each in smaller]
             share_used = 1 - len(judgement.rows) / len(held_out.rows) / N_FOLDS
             fits.append((round(share_used * len(seeds.rows)), judgement))
     points, more_labels_pay, advice = trace_curve(fits) if curve else ([], None, "")
-    n_novel, groups = session.run(survey_novelty, seeds) if novelty else (None, [])
-    return Review(
+    n_novel, found = session.run(survey_novelty, seeds) if novelty else (None, [])
+    groups = describe_groups(result, found, classes, seeds.groups, partial(ids_of, session.store))
+    review = Review(
         n_samples=n_rows,
         n_labels=len(seeds.rows),
         **figures,
-        looks_random=not signs,
-        warnings=_warnings(result, seeds, judgement, signs, n_novel),
-        reliability=judgement.reliability() if judgement else [],
+        looks_random=looks_random,
+        warnings=[],
+        reliability=judgement.reliability() if judgement and looks_random else [],
         curve=points,
         more_labels_pay=more_labels_pay,
         advice=advice,
         doubtful=doubtful,
         n_novel=n_novel,
         hints=[HintReview(**hint) for hint in report.hints],
-        novel_groups=_describe_groups(result, groups, classes),
+        novel_groups=groups,
     )
+    review = replace(review, warnings=_warnings(result, review, signs))
+    return finished(review, provenance.confirmed)
+
+
+def finished(review: Review, confirmed: Collection[int] = ()) -> Review:
+    """Return the review with its summary, and with no doubt of the labels of `confirmed` rows."""
+    rows = set(confirmed)
+    review = replace(review, doubtful=[each for each in review.doubtful if each.row not in rows])
+    return replace(review, summary=summarise(review))
 
 
 def _classes(
-    result: Fit, seeds: Seeds, names: list[str], census: Census, judgement: Judgement | None
+    result: Fit,
+    seeds: Seeds,
+    names: list[str],
+    census: Census,
+    judgement: Judgement | None,
+    looks_random: bool,
 ) -> dict[str, Any]:
     estimate, shares = Estimate(None), seeds.counts / max(len(seeds.rows), 1)
-    if judgement and (value := result.report.accuracy) is not None:
+    n_judged, n_found = np.zeros((2, len(names)), int)
+    confusions = []
+    if judgement:
+        n_judged = np.bincount(judgement.values, minlength=len(names))
+        n_found = np.bincount(judgement.values[judgement.correct], minlength=len(names))
+        guesses = judgement.probabilities.argmax(axis=1)
+        confusions = commonest_mistakes(names, judgement.values, guesses)
+    if judgement and looks_random and (value := result.report.accuracy) is not None:
         size = effective_size(judgement.correct, judgement.groups)
         estimate = Estimate(value, *share_bounds(value, size).tolist())
     classes = [
         ClassReview(
             name,
             int(count),
-            judgement.accuracy(code) if judgement else Estimate(None),
+            judgement.accuracy(code) if judgement and looks_random else Estimate(None),
             float(shares[code]),
             int(census.n_predicted[code]),
+            n_judged=int(n_judged[code]),
+            n_found=int(n_found[code]),
         )
         for code, (name, count) in enumerate(zip(names, seeds.counts, strict=True))
     ]
     return {
         "measure": ACCURACY,
         "estimate": estimate,
+        "basis": None if estimate.value is None else HELD_OUT_LABELS,
         "baseline": float(shares.max()),
         "mean_average_precision": None,
         "mean_prevalence": None,
         "classes": classes,
+        "confusions": confusions,
     }
 
 
-def _findings(
-    result: Fit, seeds: Seeds, names: list[str], census: Census, judgement: Judgement | None
+def _by_random_questions(
+    result: Fit,
+    seeds: Seeds,
+    names: list[str],
+    census: Census,
+    provenance: Provenance,
+    tally: Tally | None,
 ) -> dict[str, Any]:
+    """Return the estimate from the random questions, which outranks any other, if there is one."""
+
+    def predict(rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+        labels, scores = result.session.take(["label", "scores"], rows)
+        return [label_cell(label, names) for label in labels], scores.max(axis=1)
+
+    sureness = sureness_of(tally)
+    seen = provenance.random.keys() & {*seeds.rows.tolist(), *sureness}
+    held = HeldOutTrials.of(result.report, seen, sureness)
+    unseen = {row: answer for row, answer in provenance.random.items() if row not in seen}
+    questions = [*held.random.values(), *try_on_unseen(unseen, predict)]
+    n_unlabelled = result.session.store.n_rows - len(seeds.rows)
+    estimate = estimate_from(questions, held.others, quantiles_of(census.confidence), n_unlabelled)
+    counts = {"n_random": len(questions), "n_skipped": sum(is_open for *_, is_open in questions)}
+    if estimate.value is None:
+        return counts
+    return counts | {"estimate": estimate, "basis": RANDOM_QUESTIONS}
+
+
+def _findings(
+    result: Fit,
+    seeds: Seeds,
+    names: list[str],
+    census: Census,
+    provenance: Provenance,
+    looks_random: bool,
+) -> dict[str, Any]:
+    among = None if looks_random else provenance.random
+    judgement = Judgement.of(result.report.held_out, seeds.groups, among)
+    n_random = len(judgement.rows) if judgement and not looks_random else 0
+    if not looks_random and n_random < FEWEST_QUESTIONS:
+        judgement = None
+    basis = HELD_OUT_LABELS if looks_random else RANDOM_QUESTIONS
     metrics, unknown = judgement and judgement.ranking(), Estimate(None)
     counts, n_known = seeds.counts, (seeds.values != UNLABELLED).sum(axis=0)
     thresholds = result.report.thresholds
@@ -179,6 +295,8 @@ def _findings(
     return {
         "measure": MEAN_AUC,
         "estimate": metrics.mean_auc if metrics else unknown,
+        "basis": basis if metrics and metrics.mean_auc.value is not None else None,
+        "n_random": n_random,
         "baseline": 0.5,
         "mean_average_precision": metrics.mean_average_precision if metrics else None,
         "mean_prevalence": metrics.mean_prevalence if metrics else None,
@@ -186,42 +304,30 @@ def _findings(
     }
 
 
-def _describe_groups(result: Fit, groups: list[Group], classes: list[str]) -> list[NovelGroup]:
-    if not groups:
-        return []
-    rows = np.concatenate([group.typical for group in groups])
-    (labels,) = result.session.take(["label"], rows)
-    cells = dict(zip(rows.tolist(), (label_cell(each, classes) for each in labels), strict=True))
-    ids = dict(zip(rows.tolist(), ids_of(result.session.store, rows), strict=True))
-    described = []
-    for size, typical in groups:
-        taken_for = [cells[row] for row in typical]
-        names = [ids[row] for row in typical]
-        described.append(NovelGroup(size, typical, names, max(taken_for, key=taken_for.count)))
-    return described
-
-
-def _warnings(
-    result: Fit, seeds: Seeds, judgement: Judgement | None, signs: list[str], n_novel: int | None
-) -> list[str]:
-    report, n_unlabelled = result.report, result.session.store.n_rows - len(seeds.rows)
+def _warnings(result: Fit, review: Review, signs: list[str]) -> list[str]:
+    report, n_unlabelled = result.report, review.n_samples - review.n_labels
     lines = [report.caution] if report.caution else []
-    if report.hints and not seeds.multilabel and report.accuracy is None:
+    if review.basis is None and not review.looks_random:
+        cause = "Many of the labels were chosen, as by `emsl suggest`"
+        if signs:
+            cause = f"The labels do not look like a random sample: {'; '.join(signs)}"
+        lines.append(f"{cause}. So there is no estimate. `emsl audit` gives the true accuracy.")
+    elif review.basis is None and report.hints and not review.multilabel:
         lines.append("Too few classes have labels for an estimate. `emsl audit` gives one.")
-    elif not judgement or (report.accuracy is None and not seeds.multilabel):
+    elif review.basis is None:
         lines.append("Too few labels can be held out for an estimate. Give each class two.")
-    if signs:
-        lines.append(
-            f"The labels do not look like a random sample: {'; '.join(signs)}. So the estimates "
-            "may be far off. `emsl audit` draws a sample that tells the true accuracy."
-        )
     if report.n_unreached:
         lines.append(f"{report.n_unreached:,} samples have no path to any label, and get none.")
-    if n_novel and n_novel > max(report.n_unreached, n_unlabelled / 100):
-        lines.append(
-            f"{n_novel / n_unlabelled:.0%} of the unlabelled samples seem to belong to no labelled "
-            "class. Held-out labels cannot show mistakes on those, so the estimate may be too good."
-        )
+    if review.n_novel and review.n_novel > max(report.n_unreached, n_unlabelled / 100):
+        n_grouped = sum(group.size for group in review.novel_groups)
+        line = f"{percent(review.n_novel / n_unlabelled)} of the unlabelled samples are clearly "
+        line += "unlike every labelled class"
+        if n_grouped > review.n_novel:
+            line += f", and by a looser test {percent(n_grouped / n_unlabelled)} lie in groups far "
+            line += "from any label"
+        if review.basis == HELD_OUT_LABELS:
+            line += ". Held-out labels cannot show mistakes on those, so the estimate may be high"
+        lines.append(f"{line}.")
     return lines
 
 

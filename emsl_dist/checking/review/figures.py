@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, field
 
+from emsl_dist.checking.evaluation.comparison import Mistake
 from emsl_dist.checking.evaluation.intervals import Estimate
 
 ACCURACY, MEAN_AUC = "accuracy", "mean AUC"
+# What an estimate rests on.
+RANDOM_QUESTIONS, HELD_OUT_LABELS = "random questions", "held-out labels"
 
 
 @dataclass(frozen=True)
 class ClassReview:
     """`estimate` is the share of its held-out labels that were found or, of a finding, its AUC.
 
-    `prevalence` is its share of the labels, and `n_predicted` counts unlabelled rows.
+    That is None where the labels are no random sample. `n_found` of `n_judged` held-out labels were
+    found. `prevalence` is its share of the labels, and `n_predicted` counts unlabelled rows.
     """
 
     name: str
@@ -21,6 +25,8 @@ class ClassReview:
     n_predicted: int
     average_precision: Estimate | None = None
     threshold: float | None = None
+    n_judged: int = 0
+    n_found: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,16 @@ class DoubtfulLabel:
 
 @dataclass(frozen=True)
 class NovelGroup:
-    """`rows` and `ids` are typical members, which the fit mostly took for `nearest_class`."""
+    """`rows` and `ids` are typical members, which the fit mostly took for `nearest_class`.
+
+    `members` are up to 200 of its rows, the typical ones first.
+    """
 
     size: int
     rows: list[int]
     ids: list[str]
     nearest_class: str
+    members: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -125,9 +135,43 @@ class Unsettled:
 
 @dataclass(frozen=True)
 class Review:
-    """`estimate` is of `measure` on the unlabelled rows, and `baseline` what a constant guess gets.
+    """How far a fit can be trusted. `dataclasses.asdict` of it is plain JSON.
 
     None, or an empty list, stands for what the labels cannot tell or was not asked for.
+
+    Attributes
+    ----------
+    summary : list of str
+        Plain sentences on how good the result is, what is weak, and what to do next.
+    measure, estimate : str, Estimate
+        "accuracy" or "mean AUC", and its `value`, `low` and `high` on the unlabelled rows.
+    basis : str or None
+        What that rests on: "random questions", of which there are `n_random` with `n_skipped`
+        unanswered; or "held-out labels", which are then taken to be a random sample.
+    baseline : float
+        What a constant guess gets on the labels.
+    looks_random : bool
+        False if the labels are known or seen to be no random sample.
+    classes, confusions : list
+        Each class's figures, and the pairs of classes that are confused most often.
+    reliability, curve, more_labels_pay, advice
+        Whether the confidences mean what they say, and what more labels would gain.
+    doubtful : list
+        The labels that a fit without them disagrees with, the most doubtful first.
+    n_novel, novel_groups : int, list
+        The number of rows that are clearly unlike every class, and the groups far from any label.
+    annotators, unsettled, hints : list
+        Each annotator's accuracy, the rows that need another opinion, and each hint's figures.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from emsl_dist import build_graph
+    >>> from emsl_dist.review import review
+    >>> X, y = load_digits(return_X_y=True)
+    >>> y[300:] = -1
+    >>> review(build_graph(X), y).measure
+    'accuracy'
     """
 
     n_samples: int
@@ -150,13 +194,24 @@ class Review:
     annotators: list[AnnotatorReview] = field(default_factory=list)
     unsettled: list[Unsettled] = field(default_factory=list)
     hints: list[HintReview] = field(default_factory=list)
+    basis: str | None = None
+    n_random: int = 0
+    n_skipped: int = 0
+    confusions: list[Mistake] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
 
     @property
     def multilabel(self) -> bool:
+        """Whether a sample may have several labels."""
         return self.measure == MEAN_AUC
 
     def headline(self) -> dict[str, Estimate]:
+        """Return the main figures by name. There are none if the labels support no estimate."""
+        if self.estimate.value is None:
+            return {}
         figures = {f"estimated {self.measure}": self.estimate}
+        if self.basis == RANDOM_QUESTIONS and not self.multilabel:
+            return figures
         if self.mean_average_precision is None:
             guess = "a constant guess" if self.multilabel else "always the commonest label"
             return figures | {guess: Estimate(self.baseline)}

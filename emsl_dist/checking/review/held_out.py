@@ -1,6 +1,7 @@
 """Figures from the labels that a fit did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from emsl_dist.solvers.seeds import UNLABELLED
 _RANKED_VALUES = 300_000
 _RESAMPLES = 200
 _MOST_BINS, _FEWEST_IN_BIN = 10, 20
+_Z = 1.96
 _WORTHWHILE = 0.01  # the gain from twice the labels that is said to pay
 
 
@@ -26,6 +28,19 @@ class Judgement:
         self.rows, self.probabilities = held_out.rows[kept], held_out.probabilities[kept]
         self.values = np.where(held_out.judged, held_out.values, UNLABELLED)[kept]
         self.groups = None if groups is None else groups[self.rows]
+
+    @classmethod
+    def of(
+        cls,
+        held_out: HeldOut | None,
+        groups: np.ndarray | None,
+        rows: Collection[int] | None = None,
+    ) -> Self | None:
+        """Return the judgement by all the labels, or by those of some `rows`; None if none can."""
+        if held_out and rows is not None:
+            is_kept = np.isin(held_out.rows, list(rows))
+            held_out = HeldOut(*(column[is_kept] for column in held_out))
+        return cls(held_out, groups) if held_out and held_out.judged.any() else None
 
     @property
     def correct(self) -> np.ndarray:
@@ -109,11 +124,11 @@ def trace_curve(
     change = (
         f"going from {n_before:,} to {n_after:,} labels changed the "
         f"{'mean AUC' if after.multilabel else 'accuracy'} by {100 * gain:+.1f} ± "
-        f"{196 * error:.1f} points"
+        f"{100 * _Z * error:.1f} points"
     )
     points = [point for point in points if point.estimate.value is not None]
-    if gain >= max(_WORTHWHILE, 1.64 * error):
+    if gain >= max(_WORTHWHILE, _Z * error):
         return points, True, f"More labels are still paying: {change}."
-    if gain + 1.64 * error < _WORTHWHILE:
+    if gain + _Z * error < _WORTHWHILE:
         return points, False, f"More random labels pay little: {change}."
     return points, None, f"It is not clear whether more labels would pay: {change}."

@@ -1,7 +1,8 @@
 """A review as a self-contained page."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +10,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from emsl_dist.checking.evaluation.intervals import Estimate
-from emsl_dist.checking.evaluation.pages import FindImages, data_url, render_page, thumbnail
+from emsl_dist.checking.evaluation.pages import (
+    FindImages,
+    FindTexts,
+    data_url,
+    excerpts,
+    render_page,
+    thumbnail,
+)
 from emsl_dist.checking.evaluation.plots import as_image
 from emsl_dist.checking.review.annotators import unsettled_columns
 from emsl_dist.checking.review.doubts import doubtful_columns
-from emsl_dist.checking.review.figures import Review
+from emsl_dist.checking.review.figures import ClassReview, Review
 from emsl_dist.io.output import write_table
 
 _SHOWN_DOUBTS = 25
 _SHOWN_GROUPS = 15
 _SHOWN_CLASSES = 15
-_LONGEST_TEXT = 300
 _SIZE = (4.6, 3.4)
-
-FindTexts = Callable[[Sequence[str]], Mapping[str, str]]
 
 
 def render_review(
@@ -36,10 +41,7 @@ def render_review(
     unsettled = review.unsettled[:_SHOWN_DOUBTS]
     ids = list(dict.fromkeys(ids + [each.id for each in unsettled]))
     images = find_images(ids) if find_images and ids else {}
-    texts = find_texts(ids) if find_texts and ids else {}
-    weakest_first = sorted(
-        review.classes, key=lambda c: np.inf if c.estimate.value is None else c.estimate.value
-    )
+    weakest_first = sorted(review.classes, key=partial(_strength, review.multilabel))
     classes = review.classes if len(review.classes) <= 2 * _SHOWN_CLASSES else weakest_first
     n_open = len(classes) if classes is review.classes else _SHOWN_CLASSES
     return render_page(
@@ -56,11 +58,14 @@ def render_review(
         unsettled_table=_table(unsettled_columns(review.unsettled)),
         groups=groups,
         images={name: thumbnail(image) for name, image in images.items()},
-        texts={
-            name: text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT)
-            for name, text in texts.items()
-        },
+        texts=excerpts(find_texts, ids),
     )
+
+
+def _strength(multilabel: bool, figures: ClassReview) -> float:
+    if multilabel:
+        return np.inf if figures.estimate.value is None else figures.estimate.value
+    return (figures.n_found + 1) / (figures.n_judged + 2) if figures.n_judged else np.inf
 
 
 def _table(columns: dict[str, list]) -> str:

@@ -4,15 +4,17 @@ Each sign must be both significant and large, because with many labels any flaw 
 significant. Labels that show no sign may still not be random.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, pdtr, pdtrc
 
-from emsl_dist.checking.review.held_out import Judgement
+from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.consensus import gather_rows, is_sampled
+from emsl_dist.solvers.outcome import HeldOut, Outcome, confidence
 from emsl_dist.solvers.seeds import Seeds
 
 _SAMPLED_ROWS = 5000
@@ -30,14 +32,15 @@ class Census(NamedTuple):
     n_edges_to_labels: int
 
 
-def take_census(team: Team, seeds: Seeds) -> Census:
-    """A program to run after a fit."""
+def take_census(team: Team, seeds: Seeds, outcome: Outcome | None = None) -> Census:
+    """Return the census of an `outcome` or, as a program to run after a fit, of its results."""
+    results: Mapping[str, BlockArray] = outcome.arrays() if outcome else team.results
 
     def is_labelled(block: Block) -> np.ndarray:
         return np.isin(block.rows, seeds.rows)
 
     def predicted(block: Block) -> np.ndarray:
-        labels = team.results["label"][block][~is_labelled(block)]
+        labels = results["label"][block][~is_labelled(block)]
         if seeds.multilabel:
             return (labels == 1).sum(axis=0)
         return np.bincount(labels[labels >= 0], minlength=seeds.n_classes)
@@ -59,9 +62,12 @@ def take_census(team: Team, seeds: Seeds) -> Census:
     def some_labelled(block: Block) -> np.ndarray:
         return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / max(len(seeds.rows), 1))
 
+    def confidences(block: Block) -> np.ndarray:
+        return confidence(results["scores"][block], seeds.multilabel, results["label"][block])
+
     return Census(
         team.sum(predicted),
-        gather_rows(team, some_unlabelled, lambda block: team.results["scores"][block].max(axis=1)),
+        gather_rows(team, some_unlabelled, confidences),
         gather_rows(team, some_unlabelled, lambda block: block.degree),
         gather_rows(team, some_labelled, lambda block: block.degree),
         *team.sum(edges).tolist(),
@@ -69,10 +75,10 @@ def take_census(team: Team, seeds: Seeds) -> Census:
 
 
 def signs_of_choice(
-    census: Census, seeds: Seeds, n_rows: int, judgement: Judgement | None
+    census: Census, seeds: Seeds, n_rows: int, held_out: HeldOut | None
 ) -> list[str]:
-    """The ways in which the labelled rows differ from the others, as clauses."""
-    if not len(census.degree):
+    """Return the ways in which the labelled rows differ from the others, as clauses."""
+    if not len(census.degree) or not len(seeds.rows):
         return []
     # Rows of one group are alike, so at worst the sample is only as large as Kish's count.
     units = seeds.rows if seeds.groups is None else seeds.groups[seeds.rows]
@@ -96,9 +102,9 @@ def signs_of_choice(
         distance = np.sum((given - shares) ** 2 / np.maximum((given + shares) / 2, 1e-12))
         if chdtrc(len(given) - 1, n * distance) < _LEVEL and distance - len(given) / n > 0.1:
             signs.append("their classes have other shares than the predicted ones")
-    if judgement and not seeds.multilabel:
-        held_out = judgement.probabilities.max(axis=1)
-        if shift := _shift(held_out, census.confidence, independence, least=0.15):
+    if held_out and held_out.judged.any() and not seeds.multilabel:
+        stated = held_out.probabilities[held_out.judged].max(axis=1)
+        if shift := _shift(stated, census.confidence, independence, least=0.15):
             signs.append(f"they are {'easier' if shift > 0 else 'harder'} than other rows")
     return signs
 
