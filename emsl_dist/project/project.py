@@ -23,6 +23,7 @@ from emsl_dist.project import building, importing, logged_audit, logged_review
 from emsl_dist.project.answer_tables import history_columns, label_columns
 from emsl_dist.project.answers import GIVEN, RANDOM, SUGGESTED, answer_entry
 from emsl_dist.project.connection import Connect, connect_to
+from emsl_dist.project.estimate import Accuracy, announce, estimate
 from emsl_dist.project.evaluate import Evaluation, evaluate
 from emsl_dist.project.export import export
 from emsl_dist.project.fit import FitOptions
@@ -394,6 +395,7 @@ class Project:
         """
         with self._turn() as rows:
             fit = current_fit(rows, FitOptions(**options), self.connect, restart)
+            announce(rows)
             return _frame(fit.table(TableLayout(top)))
 
     def write_predictions(
@@ -426,6 +428,7 @@ class Project:
         with self._turn() as rows:
             fit = current_fit(rows, FitOptions(**options), self.connect, restart)
             fit.write(output, fit.table(layout))
+            announce(rows)
 
     def predict(self, data: Any, *, top: int | None = None) -> pd.DataFrame:
         """Label new samples, without adding them to the project.
@@ -490,6 +493,19 @@ class Project:
         with self._turn() as rows:
             return export(rows, output, bundle, self.connect)
 
+    def estimate(self) -> Accuracy:
+        """Say how many of the latest fit's predictions are right, without fitting.
+
+        The figure rests on the questions that `suggest`, the page and `audit` asked at random.
+
+        Returns
+        -------
+        Accuracy
+            Its `value`, the 95 % interval from `low` to `high`, and a `sentence` that names the
+            fit. The figures are None until 10 random questions are answered.
+        """
+        return estimate(self.rows())
+
     def review(self) -> Review:
         """Judge the fit and the answers, with no truth.
 
@@ -527,26 +543,78 @@ class Project:
         return figures
 
     def audit(
-        self, n: int = 300, *, seed: int = 0, groups: Any = None, **reading: Any
+        self,
+        n: int = 300,
+        *,
+        of_class: str | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        **reading: Any,
     ) -> pd.DataFrame:
-        """Return n random samples of the current fit, with a `label` to fill in from the top.
+        """Draw random samples of the current fit, for a person to label from the top.
 
-        Give the answers to `certify` or `add_labels`. They stay out of the fit that they check. A
-        larger n continues the same audit. `groups` is a table of patients, to draw whole ones.
+        Give the answers to `certify` or `add_labels`. They stay out of the fit that they check.
+
+        Parameters
+        ----------
+        n : int, default=300
+            How many samples to draw. A larger n continues the same audit.
+        of_class : str, optional
+            Check this class or finding, however rare. The draw is by strata of its score, and
+            `certify` then gives its precision, recall and count under `classes`.
+        seed : int, default=0
+            The seed of the draw.
+        groups : path or data frame, optional
+            A table of patients or the like, to draw whole ones.
+        **reading : dict
+            How to read `groups`, as for `add_labels`.
+
+        Returns
+        -------
+        DataFrame
+            The `id`, a `label` to fill in, and the data's columns. It shows no prediction.
         """
         with self._turn() as rows:
-            return _frame(
-                [logged_audit.audit_table(rows, self._draw(rows, n, seed, groups, reading))]
-            )
+            ids = self._draw(rows, n, of_class, seed, groups, reading)
+            return _frame([logged_audit.audit_table(rows, ids)])
 
     def write_audit(
-        self, output: PathLike, n: int = 300, *, seed: int = 0, groups: Any = None, **reading: Any
+        self,
+        output: PathLike,
+        n: int = 300,
+        *,
+        of_class: str | None = None,
+        seed: int = 0,
+        groups: Any = None,
+        **reading: Any,
     ) -> int:
-        """Write the table of `audit`, and return its length. Answers that it holds are kept."""
+        """Write the table of `audit`. Answers that the file holds already are kept.
+
+        Parameters
+        ----------
+        output : path or URL
+            The table to write.
+        n : int, default=300
+            How many samples to draw. A larger n continues the same audit.
+        of_class : str, optional
+            Check this class or finding, however rare. The draw is by strata of its score, and
+            `certify` then gives its precision, recall and count under `classes`.
+        seed : int, default=0
+            The seed of the draw.
+        groups : path or data frame, optional
+            A table of patients or the like, to draw whole ones.
+        **reading : dict
+            How to read `groups`, as for `add_labels`.
+
+        Returns
+        -------
+        int
+            The number of samples in the table.
+        """
         output = os.fspath(output)
         with self._turn() as rows:
             edited = logged_audit.set_aside(rows, output, LabelOptions(**reading))
-            ids = self._draw(rows, n, seed, groups, reading)
+            ids = self._draw(rows, n, of_class, seed, groups, reading)
             logged_audit.write_audit(rows, ids, output, edited)
         return len(ids)
 
@@ -673,14 +741,21 @@ class Project:
         return rows.with_columns(columns, chosen)
 
     def _draw(
-        self, rows: Rows, n: int, seed: int, groups: Any, reading: dict[str, Any]
+        self,
+        rows: Rows,
+        n: int,
+        of_class: str | None,
+        seed: int,
+        groups: Any,
+        reading: dict[str, Any],
     ) -> list[str]:
         codes = None
         if groups is not None:
             codes = read_groups([groups], rows.ids, rows.count, LabelOptions(**reading))
             if codes is None:
                 raise InputError("Found no column of patients. Name it with --group-column.")
-        return logged_audit.draw(current_fit(rows, None, self.connect), n, seed, codes)
+        fit = current_fit(rows, None, self.connect)
+        return logged_audit.draw(fit, n, seed, codes, of_class=of_class)
 
 
 def _frame(batches: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
