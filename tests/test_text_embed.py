@@ -10,11 +10,15 @@ import pytest
 import zarr
 
 from emsl_dist.cli.main import main
+from emsl_dist.embedding.batches import CHUNKED, OUTDATED
 from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.embedding.entry import embed as embed_data
+from emsl_dist.embedding.in_memory import LoadedEmbedder
+from emsl_dist.embedding.text import chunks, encoder
 from emsl_dist.embedding.text import job as embed
 from emsl_dist.errors import InputError
 from emsl_dist.io.features import read_features
+from emsl_dist.store.location import Location
 from emsl_dist.text.embed import TextEmbedJob
 
 sentence_transformers = pytest.importorskip("sentence_transformers")
@@ -76,6 +80,12 @@ def own(model, texts, **options):
     return sentence_transformers.SentenceTransformer(str(model)).encode(texts, **options)
 
 
+def assert_own(features, model, texts, atol, n_prefix=1, **options):
+    """The texts that fit the model have its own vectors."""
+    fits = [len(text.split()) + n_prefix + 2 <= LIMIT for text in texts]
+    np.testing.assert_allclose(features[fits], own(model, texts, **options)[fits], atol=atol)
+
+
 def saved():
     return zarr.open_array("f.zarr", mode="r")
 
@@ -87,17 +97,15 @@ def test_vectors_are_the_models_own_and_ids_are_kept(model, table, name, capsys)
     assert emsl_embed(model, "--precision", "float32", table=name) == 0
     features = read_features("f.zarr")
     assert list(features.ids) == IDS
-    np.testing.assert_allclose(features.array.compute(), own(model, TEXTS), atol=1e-5)
+    assert_own(features.array.compute(), model, TEXTS, 1e-5)
     said = capsys.readouterr().err
-    assert "1 of 48 texts are empty" in said and "2 of 48 texts are too long" in said
-    assert "'042', '043'" in said
+    assert "1 of 48 texts are empty" in said and saved().attrs["n_chunked"] == 2
 
 
 def test_auto_precision_and_another_prefix(model, table):
     assert emsl_embed(model) == emsl_embed(model, "--prefix", "z z ") == 0
-    expected = own(model, TEXTS, prompt="z z ")
-    np.testing.assert_allclose(saved()[:], expected, atol=0.05)
-    assert abs(expected - own(model, TEXTS)).max() > 0.5
+    assert_own(saved()[:], model, TEXTS, 0.05, n_prefix=2, prompt="z z ")
+    assert abs(own(model, TEXTS, prompt="z z ") - own(model, TEXTS)).max() > 0.5
 
 
 def test_only_new_texts_are_embedded_and_counts_survive(model, table, monkeypatch):
@@ -119,8 +127,8 @@ def test_only_new_texts_are_embedded_and_counts_survive(model, table, monkeypatc
     texts = ["n e w", *TEXTS[::-1]]
     pd.DataFrame({"body": texts, "note": "x"}).to_csv("t.csv", index=False)
     done = TextEmbedJob("t.csv", "f.zarr", model, text_column="body").run()
-    assert seen[1:] == ["n e w"] and done == (49, 16, 1, 2)
-    np.testing.assert_allclose(saved()[:], own(model, texts), atol=0.05)
+    assert seen[1:] == ["n e w"] and done == (49, 16, 1, 0) and saved().attrs["n_chunked"] == 2
+    assert_own(saved()[:], model, texts, 0.05)
     assert list(read_features("f.zarr").ids) == [str(row) for row in range(49)]
 
 
@@ -204,11 +212,11 @@ def test_missing_weights_are_refused_if_they_are_used(model, table, tmp_path, ca
     if status:
         assert "its files lack 2 weights" in capsys.readouterr().err
     else:
-        np.testing.assert_allclose(saved()[:], own(model, TEXTS), atol=0.05)
+        assert_own(saved()[:], model, TEXTS, 0.05)
 
 
 @pytest.mark.parametrize("kind", ["router", "processing_kwargs", "padded", "static"])
-def test_the_texts_counted_as_cut_are_those_whose_end_is_not_read(model, table, kind):
+def test_the_end_of_a_text_is_read_wherever_the_limit_is_set(model, table, kind):
     bert = str(model.parent / "bert")
     if kind == "router":
         routes = [
@@ -228,6 +236,62 @@ def test_the_texts_counted_as_cut_are_those_whose_end_is_not_read(model, table, 
     sentence_transformers.SentenceTransformer(modules=parts).save("m", create_model_card=False)
     texts = ["a " * n + last for n in range(12) for last in "yz"]
     pd.DataFrame({"text": texts}).to_csv("t.csv", index=False)
-    done = TextEmbedJob("t.csv", "f.zarr", "m", text_column="text", precision="float32").run()
-    is_cut = np.isclose(saved()[::2], saved()[1::2], atol=1e-5).all(axis=1)
-    assert 0 < done.n_truncated == 2 * is_cut.sum() < len(texts)
+    TextEmbedJob("t.csv", "f.zarr", "m", text_column="text", precision="float32").run()
+    plain = own("m", texts)
+    is_cut = np.isclose(plain[::2], plain[1::2], atol=1e-5).all(axis=1)
+    assert 0 < saved().attrs["n_chunked"] == 2 * is_cut.sum() < len(texts)
+    assert abs(saved()[::2] - saved()[1::2]).max(axis=1).min() > 1e-3
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_chunks_fit_the_limit_and_leave_nothing_out(seed):
+    def count(texts):
+        return np.array([2 + len("".join(text.split())) for text in texts])
+
+    rng = np.random.default_rng(seed)
+    ends = rng.choice(["", " ", ". ", "\n", "。"], 2000, p=[0.8, 0.17, 0.01, 0.01, 0.01])
+    letters = [chr(0x4E00 + at) for at in range(2000)]
+    opening, sentences, share = chunks.cut_text(
+        "".join(map(str.__add__, letters, ends)), count, 100
+    )
+    assert count([opening, *sentences]).max() <= 100 and 0 < share < 0.05
+    assert [sign for sign in "".join([opening, *sentences]) if sign.isalpha()] == letters
+
+
+@pytest.mark.parametrize("n_alike", [10, 200])
+def test_one_sentence_is_not_drowned_by_many_that_are_alike(n_alike):
+    usual, rare = np.eye(32)[:2]
+    alike = usual + np.random.default_rng(0).normal(0, 0.01, (n_alike, 32))
+    pooled = chunks.pool(3 * usual, np.vstack([alike, rare]), 0.1)
+    assert pooled @ rare > 0.6 * pooled @ usual and np.isclose(np.linalg.norm(pooled), 3)
+
+
+def test_a_huge_text_is_read_in_parts_and_alike_everywhere(model, table, monkeypatch):
+    monkeypatch.setattr(encoder, "MOST_CHARACTERS", 640)
+    bodies = ["a b c. " * 10_000 + end for end in ("x y", "z w")]
+    pd.DataFrame({"title": "t", "body": bodies}).to_csv("t.csv", index=False)
+    embedder = Embedder("texts", str(model), text_columns=["title", "body"], precision="float32")
+    embedder = embed_data("t.csv", "f.zarr", embedder).embedder
+    assert saved().attrs["n_truncated"] == 2 and abs(saved()[0] - saved()[1]).max() > 1e-3
+    in_memory = LoadedEmbedder(embedder).embed_texts([f"t\n{body}" for body in bodies])[0]
+    np.testing.assert_allclose(in_memory, saved()[:], atol=1e-4)
+
+
+def test_texts_that_were_once_cut_short_are_not_mixed_with_whole_ones(
+    model, table, monkeypatch, capsys
+):
+    assert emsl_embed(model) == 0
+    # Before texts were read in chunks, an array had these flags and attributes.
+    keys = Location.of("f.zarr/keys.npz")
+    rows = keys.read_arrays()
+    keys.write_arrays(rows | {"flags": np.where(rows["flags"] & CHUNKED, np.uint8(OUTDATED), 0)})
+    attributes = zarr.open_array("f.zarr", mode="r+").attrs
+    attributes["n_truncated"] = attributes.pop("n_chunked")
+    assert main(["graph", "f.zarr", "g.zarr"]) == 0
+
+    seen, run = [], embed._embed
+    monkeypatch.setattr(embed, "_embed", lambda *args: seen.extend(args[2]) or run(*args))
+    assert emsl_embed(model) == 0
+    assert sorted(seen) == sorted(TEXTS[42:44])
+    assert main(["add", "g.zarr", "f.zarr"]) == 2
+    assert "read only their start" in capsys.readouterr().err

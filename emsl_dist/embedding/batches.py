@@ -18,9 +18,11 @@ logger = logging.getLogger("emsl_dist")
 KEY = np.dtype("S16")
 # The flags of a row.
 APPROXIMATE = 1  # made with less than float32, or from a picture decoded at reduced size
-TRUNCATED = 2  # a text of which the model read only the start
+OUTDATED = 2  # a long text of which an earlier release read only the start; never reused
 UNREADABLE = 4  # a text in a script that the model has no tokens for
 STRETCHED = 8  # a picture of more than 8 bits that was stretched to its own range
+CHUNKED = 16  # a text over the model's limit, which was read in chunks
+EXCERPTED = 32  # a text so long that only stretches of it were read
 
 
 class Batch(NamedTuple):

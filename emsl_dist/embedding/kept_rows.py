@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import zarr
 
-from emsl_dist.embedding.batches import APPROXIMATE, KEY, Batch
+from emsl_dist.embedding.batches import APPROXIMATE, KEY, OUTDATED, Batch
 from emsl_dist.embedding.samples import ROW_KEYS
 from emsl_dist.store.location import Location
 
@@ -32,7 +32,8 @@ class KeptRows:
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
         """The number of a row that has each key, or -1."""
-        usable = np.flatnonzero((np.concatenate(self.flags) & (APPROXIMATE * self.exact)) == 0)
+        unwanted = OUTDATED | APPROXIMATE * self.exact
+        usable = np.flatnonzero((np.concatenate(self.flags) & unwanted) == 0)
         if not len(usable):
             return np.full(len(wanted), -1)
         keys, first = np.unique(np.concatenate(self.keys)[usable], return_index=True)

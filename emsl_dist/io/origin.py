@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-ORIGIN_KEYS = ("model", "model_version", "model_checksum", "model_settings", "n_stretched")
+ORIGIN_KEYS = (
+    "model",
+    "model_version",
+    "model_checksum",
+    "model_settings",
+    "n_stretched",
+    "n_chunked",
+    "n_truncated",
+)
 
 
 def origin_mismatch(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
@@ -19,5 +27,13 @@ def origin_mismatch(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str |
             return (
                 "one has pictures of more than 8 bits that were stretched to their own range, and "
                 "the other is from a release that did not stretch them (embed that one again)"
+            )
+        # A graph of such a release does not say whether any of its texts was cut short.
+        was_cut = "model" in old and "n_chunked" not in old and old.get("n_truncated", 1)
+        if new.get("n_chunked") and was_cut:
+            return (
+                "one has long texts that were read whole, and the other is from a release that "
+                "read only their start (run its `emsl embed` again, which redoes only those texts, "
+                "and build its graph again; for a project, run `emsl init PROJECT --update`)"
             )
     return None

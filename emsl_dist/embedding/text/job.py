@@ -14,8 +14,9 @@ import pandas as pd
 from emsl_dist.embedding import Compute
 from emsl_dist.embedding.batches import (
     APPROXIMATE,
+    CHUNKED,
+    EXCERPTED,
     KEY,
-    TRUNCATED,
     UNREADABLE,
     Batch,
     check_finite,
@@ -29,6 +30,7 @@ from emsl_dist.embedding.model_files import model_attributes
 from emsl_dist.embedding.output import FeaturesOutput
 from emsl_dist.embedding.samples import Samples, make_marks, new_rows
 from emsl_dist.embedding.text import DEFAULT_MODEL, MULTILINGUAL_MODEL
+from emsl_dist.embedding.text.chunks import MOST_CHARACTERS
 from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, locate
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("emsl_dist")
 
 # A task is the unit of resuming, and of sorting by length.
-TEXTS_PER_TASK = 1024
+TEXTS_PER_TASK, _CHARACTERS_PER_TASK = 1024, 2**20
 # The driver holds the texts of this many tasks for each thread.
 _TASKS_IN_HAND = 16
 # Up to this share of a table may be in scripts that the model cannot read, as stray rows are.
@@ -62,15 +64,43 @@ class EmbeddedTexts(NamedTuple):
 
 
 class TextEmbedJob:
-    """Making a job reads the table once, so that its mistakes show before any work.
+    """Turn a table's texts into a zarr array of features, as `emsl embed` does.
 
-    `model` is a Hugging Face name or a folder that sentence-transformers loads. `prefix` goes
-    before every text, in place of the model's default. `device` and `precision` are as for
-    `emsl embed`. Only this process reads the table.
+    Making a job reads the table once, so that its mistakes show before any work. Only this process
+    reads it. A text over the model's limit is read in chunks, which are pooled into one row.
+
+    Parameters
+    ----------
+    table : str or path-like
+        A table in any format that the commands read.
+    output : str or path-like
+        The zarr array to write. Rows that it holds already are not embedded again.
+    model : str or path-like, default "sentence-transformers/all-MiniLM-L6-v2"
+        A Hugging Face name, or a folder that sentence-transformers loads.
+    revision : str, optional
+        The hub's commit, or the folder's checksum, to insist on. By default, the model as it is.
+    text_column : str or sequence of str, optional
+        The column of texts, or several to join. By default `text` or the like.
+    id_column : str, optional
+        The column of ids. By default `id` or the like, or else the row numbers.
+    prefix : str, optional
+        Goes before every text, in place of the model's own prefix.
+    device : str, default "auto"
+        "auto", "cpu", "cuda", "cuda:N" or "mps". "auto" takes a GPU if there is one.
+    precision : {"auto", "float32"}, default "auto"
+        "auto" takes a quicker arithmetic where it agrees with float32.
 
     Attributes
     ----------
-    written : after `run`, the samples of the output's rows.
+    written : Samples
+        After `run`, the `ids` of the output's rows and their `positions` in the table.
+
+    Examples
+    --------
+    >>> from emsl_dist.text.embed import TextEmbedJob
+    >>> job = TextEmbedJob("tickets.csv", "features.zarr", text_column="body")  # doctest: +SKIP
+    >>> job.run().n_features  # doctest: +SKIP
+    384
     """
 
     def __init__(
@@ -91,9 +121,9 @@ class TextEmbedJob:
         self.table, self.text_column, self.id_column = table, text_column, id_column
         self.model = find_text_model(os.fspath(model), prefix, revision)
         parts = [self._scan(frame) for frame in self._frames()]
-        if all(is_empty.all() for *_, is_empty in parts):
+        if not any(sizes.any() for *_, sizes in parts):
             raise InputError(f"{table}: no row has a text. Check --text-column.")
-        ids, marks, self.keys, self.is_empty = map(np.concatenate, zip(*parts, strict=True))
+        ids, marks, self.keys, self.sizes = map(np.concatenate, zip(*parts, strict=True))
         check_ids(ids, table)
         self.samples, self.written = Samples(ids, np.arange(len(ids)), marks), Samples.none()
 
@@ -105,7 +135,18 @@ class TextEmbedJob:
     ) -> EmbeddedTexts:
         """Write a float32 row for every row of the table, with the ids in `<output>/ids`.
 
-        `earlier` leaves rows out, as for `embedding.entry.embed`.
+        Parameters
+        ----------
+        client : distributed.Client, optional
+            By default the current Dask client, or else threads.
+        earlier : sequence of str or path-like, optional
+            Arrays that the same model wrote. Their samples are left out.
+
+        Returns
+        -------
+        EmbeddedTexts
+            The counts `n_texts`, `n_features`, `n_empty` and `n_truncated`. The last is of texts
+            so long that only parts were read.
         """
         if client := resolve_client(client):
             is_folder = "://" in self.model.location
@@ -113,32 +154,33 @@ class TextEmbedJob:
         samples = self.written = self._new_samples(earlier)
         if not len(samples):
             return EmbeddedTexts(0, 0, 0, 0)
-        keys, is_empty = self.keys[samples.positions], self.is_empty[samples.positions]
+        keys, is_empty = self.keys[samples.positions], self.sizes[samples.positions] == 0
         self.output.start(exact=self.compute.precision == "float32")
         if len(rows := rows_to_embed(keys, self.output.has(keys), "texts")):
             self._embed_rows(samples.positions[rows], keys, client)
         is_unreadable = self._check_scripts(keys)
-        is_truncated = self.output.flags(keys) & TRUNCATED > 0
+        is_truncated = self.output.flags(keys) & EXCERPTED > 0
         counts = int(is_empty.sum()), int(is_truncated.sum())
         attributes = {
             **model_attributes(self.model.location, self.model.version, nested=True),
             "model_settings": {"prefix": self.model.prefix},
             "table": locate(self.table),
             "n_empty": counts[0],
+            "n_chunked": int(np.count_nonzero(self.output.flags(keys) & CHUNKED)),
             "n_truncated": counts[1],
             "n_unreadable": int(is_unreadable.sum()),
         }
         width = self.output.finish(keys, samples, attributes)
         self._warn(is_empty, "empty, and all share one vector")
         self._warn(is_unreadable, "in a script that only a multilingual model reads")
-        self._warn(is_truncated, "too long for the model, which read only a part")
+        self._warn(is_truncated, "so long that only evenly spaced parts were read")
         return EmbeddedTexts(len(samples), width, *counts)
 
     def _scan(self, frame: pd.DataFrame) -> tuple[np.ndarray, ...]:
-        """Each row's id, mark and key, and whether its text is empty."""
+        """Each row's id, mark and key, and the length of its text."""
         contents = _digests(frame["text"].tolist())
-        marks, is_empty = make_marks(frame["id"].tolist(), contents), frame["text"].eq("")
-        return to_numpy(frame["id"]), marks, _keys(self.model, contents), is_empty.to_numpy(bool)
+        marks, sizes = make_marks(frame["id"].tolist(), contents), frame["text"].str.len()
+        return to_numpy(frame["id"]), marks, _keys(self.model, contents), sizes.to_numpy(np.int64)
 
     def _new_samples(self, earlier: Sequence[PathLike]) -> Samples:
         if not earlier:
@@ -151,7 +193,9 @@ class TextEmbedJob:
 
     def _embed_rows(self, rows: np.ndarray, keys: np.ndarray, client: Client | None) -> None:
         threads, texts = count_threads(client), self._texts(rows)
-        parts, n_unreadable = iter(split_evenly(rows, TEXTS_PER_TASK, threads)), 0
+        mean_size = float(np.minimum(self.sizes[rows], MOST_CHARACTERS).mean())
+        per_task = int(np.clip(_CHARACTERS_PER_TASK / max(mean_size, 1), 1, TEXTS_PER_TASK))
+        parts, n_unreadable = iter(split_evenly(rows, per_task, threads)), 0
         with progress("Embedding", len(rows), "text") as bar:
             while tasks := [
                 (self.model, self.compute, list(itertools.islice(texts, len(part))))
@@ -204,8 +248,8 @@ def _keys(model: TextModel, contents: np.ndarray) -> np.ndarray:
 
 def _embed(model: TextModel, compute: Compute, texts: list[str]) -> Batch:
     encoder = load_text_encoder(model, compute)
-    features, is_truncated = encoder.embed(texts)
-    flags = TRUNCATED * is_truncated | UNREADABLE * encoder.unreadable(texts)
+    features, flags = encoder.embed(texts)
+    flags |= UNREADABLE * encoder.unreadable(texts)
     flags |= APPROXIMATE * (encoder.runner.arithmetic != "float32")
     return Batch(
         _keys(model, _digests(texts)),

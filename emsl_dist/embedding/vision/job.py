@@ -65,17 +65,48 @@ class EmbeddedImages(NamedTuple):
 
 
 class EmbedJob:
-    """Making a job checks the images, the model and the output, so mistakes show before any work.
+    """Turn images into a zarr array of features, as `emsl embed` does.
 
-    `images`, `key` and `id_column` are as for `open_images`. `model` is a Hugging Face name, a
-    model's folder or "pixels", and `revision` pins it. `size` overrides the side to which images
-    are resized. `network` names the code of a custom network trained by `emsl deep`. `device` and
-    `precision` are as for `emsl embed`.
+    Making a job checks the images, the model and the output, so mistakes show before any work.
+
+    Parameters
+    ----------
+    images : str, path-like, or a sequence of them
+        Folders or archives of pictures, or one array or Parquet table of them.
+    output : str or path-like
+        The zarr array to write. Rows that it holds already are not embedded again.
+    model : str, optional
+        A Hugging Face name, a model's folder, or "pixels". By default that of `emsl embed`.
+    revision : str, optional
+        The hub's commit, or the folder's checksum, to insist on. By default, the model as it is.
+    size : int or tuple of int, optional
+        The side to which images are resized, or their height, width and channels. By default the
+        model's own.
+    key : str, optional
+        The array to read from a `.npz` file, or the Parquet column of pictures.
+    id_column : str, optional
+        A Parquet table's column of ids.
+    network : str, optional
+        `MODULE:FACTORY`, the code of a custom network that `emsl deep` trained.
+    device : str, default "auto"
+        "auto", "cpu", "cuda", "cuda:N" or "mps". "auto" takes a GPU if there is one.
+    precision : {"auto", "float32"}, default "auto"
+        "auto" takes a quicker arithmetic where it agrees with float32.
 
     Attributes
     ----------
-    written : after `run`, the samples of the output's rows.
-    fingerprint : after `run`, that of all the images.
+    written : Samples
+        After `run`, the `ids` of the output's rows and their `positions` among the images.
+    fingerprint : Fingerprint
+        After `run`, a checksum of all the images.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from emsl_dist.vision.embed import EmbedJob
+    >>> np.save("images.npy", np.random.default_rng(0).integers(256, size=(5, 8, 8), dtype="uint8"))
+    >>> EmbedJob("images.npy", "features.zarr", "pixels").run()
+    EmbeddedImages(n_images=5, n_features=64, skipped=[])
     """
 
     def __init__(
@@ -111,7 +142,17 @@ class EmbedJob:
     ) -> EmbeddedImages:
         """Write the float32 array, with its rows' ids in the array `<output>/ids`.
 
-        `earlier` leaves images out, as for `embedding.entry.embed`.
+        Parameters
+        ----------
+        client : distributed.Client, optional
+            By default the current Dask client, or else threads.
+        earlier : sequence of str or path-like, optional
+            Arrays that the same model wrote. Their samples are left out.
+
+        Returns
+        -------
+        EmbeddedImages
+            The counts `n_images` and `n_features`, and the unreadable images that were `skipped`.
         """
         if client := resolve_client(client):
             folders = [self.model.location] if "://" in self.model.location else []
