@@ -3,7 +3,7 @@
 import argparse
 
 from emsl_dist.cli.embed import add_model_options
-from emsl_dist.cli.graph import add_graph_options
+from emsl_dist.cli.graph import add_edges_option, add_graph_options
 from emsl_dist.cli.options import Commands, add_cluster_options
 from emsl_dist.cli.projects import connect
 
@@ -28,7 +28,7 @@ _NOT_GIVEN = object()
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "init",
-        help="make a project from a table of texts, from images or from features",
+        help="make a project from a table of texts, images, features or edges",
         description="Make a project: embed the data if it must be, and build its graph. Run again, "
         "the same command resumes. With the data's new path, it points the project there.",
     )
@@ -39,6 +39,7 @@ def register(commands: Commands) -> None:
         metavar="DATA",
         help="a table, features, or folders and archives of images; a column `label` is imported",
     )
+    add_edges_option(parser)
     parser.add_argument(
         "--classes", metavar="TABLE", help="a table of label and, if wished, description"
     )
@@ -110,6 +111,7 @@ def _init(args: argparse.Namespace) -> None:
         args.project,
         args.data or None,
         classes=args.classes,
+        edges=args.edges,
         multilabel=args.multilabel,
         storage=args.storage,
         update=args.update,

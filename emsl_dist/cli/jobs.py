@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # The arguments of any command that name something to read.
 _INPUTS = (
-    *("project", "data", "features", "images", "store", "predictions"),
+    *("project", "data", "features", "edges", "images", "store", "predictions"),
     *("labels", "truth", "audit", "given", "only", "texts", "groups"),
 )
 _MADE_IF_MISSING = {("store", "graph"), ("store", "run"), ("project", "init")}

@@ -3,10 +3,16 @@
 import argparse
 import logging
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from emsl_dist.cli.feature_options import add_features_argument, features_from_args
-from emsl_dist.cli.graph import add_graph_options, graph_settings
+from emsl_dist.cli.feature_options import features_from_args
+from emsl_dist.cli.graph import (
+    add_features_or_edges,
+    add_graph_options,
+    build_from_edges,
+    graph_settings,
+)
 from emsl_dist.cli.label_options import (
     add_group_options,
     add_label_options,
@@ -27,7 +33,7 @@ logger = logging.getLogger("emsl_dist")
 
 def register(commands: Commands) -> None:
     run = commands.add_parser("run", help="label every sample: graph, then propagate")
-    add_features_argument(run)
+    add_features_or_edges(run)
     run.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
     _add_labelling_arguments(run)
     run.add_argument("--store", help="keep the graph here, for suggest, predict and propagate")
@@ -37,7 +43,7 @@ def register(commands: Commands) -> None:
     propagate = commands.add_parser(
         "propagate", help="label every sample of a project or a stored graph"
     )
-    propagate.add_argument("store", metavar="PROJECT|STORE")
+    propagate.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
     propagate.add_argument(
         "labels", metavar="LABELS", nargs="*", help="for a store: tables of id,label"
     )
@@ -94,6 +100,10 @@ def _named_share(text: str) -> tuple[str, float]:
 def _run(args: argparse.Namespace) -> None:
     from emsl_dist.project import fit
 
+    if args.edges:
+        return _run_on_edges(args)
+    if not args.features:
+        raise InputError("Give FEATURES before LABELS, or a table of edges with --edges.")
     settings, (reading, options, destination) = graph_settings(args), _for_files(args)
     store = args.store, args.overwrite
     fit.run(
@@ -106,6 +116,30 @@ def _run(args: argparse.Namespace) -> None:
         destination,
         connect(args),
     )
+    logger.info("Wrote %s", args.output)
+
+
+def _run_on_edges(args: argparse.Namespace) -> None:
+    """Only the edges tell which samples there are, so the labels are read after the build."""
+    from emsl_dist.io.records import check_predictions_output
+    from emsl_dist.project import fit
+    from emsl_dist.project.connection import connect_to
+    from emsl_dist.project.data import check_exists
+    from emsl_dist.store.graph_store import remove_store
+
+    reading, options, destination = _for_files(args)
+    check_exists(args.labels)
+    check_predictions_output(args.output, [args.features, args.edges, *args.labels])
+    path = args.store or f"{args.output}.temporary-graph"
+    if not args.store:
+        destination = replace(destination, solution=None)
+    with connect(args)() as client:
+        store = build_from_edges(args, path, args.overwrite or not args.store, client)
+        try:
+            fit.propagate(path, args.labels, reading, options, destination, connect_to(client))
+        finally:
+            if not args.store:
+                remove_store(store.root)
     logger.info("Wrote %s", args.output)
 
 

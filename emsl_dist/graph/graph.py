@@ -358,7 +358,7 @@ class Graph:
         if added := [addition["n_rows"] for addition in store.manifest.get("additions", ())]:
             lines["added"] = f"{sum(added):,} samples since the build"
         if store.has("copies") and not counts:
-            n_followers = sum(block.receipts["copies"][0] for block in store.blocks)
+            n_followers = sum(block.n_followers for block in store.blocks)
             lines["copies"] = (
                 f"{self.n_copies:,} rows repeat an earlier row, "
                 f"and {n_followers - self.n_copies:,} more nearly do"

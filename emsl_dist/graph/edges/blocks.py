@@ -43,7 +43,7 @@ def choose_blocks(
         _propagate(ranges, groups, work, cluster_work, turn, run)
 
     groups = _renumbered(groups)
-    sizes, file = np.bincount(groups, work), ranges[0].scratch / "clusters.npz"
+    sizes, file = np.bincount(groups, work), ranges[0].scratch / "clusters.arrays"
     file.write_arrays({"groups": groups})
     share = max(METIS_ENTRIES, _ENTRIES_PER_CLUSTER * len(sizes)) / max(degrees.sum(), 1)
     pairs = np.hstack(list(run("Partitioning", _links, [(own, file, share) for own in ranges])))

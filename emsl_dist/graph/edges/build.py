@@ -130,7 +130,7 @@ class EdgeBuild:
             rows = np.arange(self.n_rows, dtype=np.int32)
         if not 2 <= self.n_rows <= MAX_ROWS:
             raise InputError(f"A graph needs 2 to {MAX_ROWS:,} nodes; got {self.n_rows:,}.")
-        (self.scratch / "rows.npz").write_arrays({"rows": rows})
+        (self.scratch / "rows.arrays").write_arrays({"rows": rows})
         self._ends_of_row = np.bincount(rows[: len(ends)], ends, self.n_rows)
         self._digest.update(rows.tobytes())
         for start in range(0, self.n_rows, BATCH_IDS) if self.ids is not None else ():
@@ -239,7 +239,7 @@ class EdgeBuild:
             k = int(degrees.mean()) // 2 + 1
             n_blocks = choose_n_blocks(self.n_rows, k, node.itemsize, capacity)
         block_of = choose_blocks(ranges, degrees, n_blocks, int(settings.random_state), self._map)
-        (self.scratch / "blocks.npz").write_arrays({"blocks": block_of})
+        (self.scratch / "blocks.arrays").write_arrays({"blocks": block_of})
         sizes = np.bincount(block_of)
         n_blocks = len(sizes)
 

@@ -42,7 +42,7 @@ class Range(NamedTuple):
 def send_ends(index: int, bounds: np.ndarray, scratch: Location) -> tuple[np.ndarray, int, int]:
     """Send a chunk's edges to both their ends. Also returns its self-loops and its zero weights."""
     chunk = (scratch / f"listed/{index}").read_arrays()
-    row_of = (scratch / "rows.npz").read_arrays()["rows"]
+    row_of = (scratch / "rows.arrays").read_arrays()["rows"]
     sources, targets, weights = row_of[chunk["sources"]], row_of[chunk["targets"]], chunk["weights"]
     is_zero = weights == 0
     is_loop = (sources == targets) & ~is_zero
@@ -117,4 +117,4 @@ def write_block(
 
 
 def _read_blocks(scratch: Location) -> np.ndarray:
-    return (scratch / "blocks.npz").read_arrays()["blocks"]
+    return (scratch / "blocks.arrays").read_arrays()["blocks"]
