@@ -22,6 +22,7 @@ _PAIRED_WORDS, _OPENING_WORDS = 256, 4
 _CHARACTERS_AT_ONCE = 2**21
 # A mark of punctuation is a word of its own, and so is a character of a script with no spaces.
 _LONE = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\pM*|[^\pL\pN\pM]"
+_LONE_IN_ASCII = "[^a-z0-9]"
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _START, _OPENING = np.uint64(1), np.uint64(2)  # stand-ins for the first word of a pair
 
@@ -111,7 +112,9 @@ def _words(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     # Most chunks recur, so only the distinct ones are folded, split and hashed.
     codes = chunks.flatten().dictionary_encode()
     folded = pc.utf8_lower(pc.utf8_normalize(codes.dictionary, "NFKD"))
-    split = pc.utf8_split_whitespace(pc.replace_substring_regex(folded, _LONE, r" \0 "))
+    # The full pattern takes milliseconds to compile, which a model would pay for every text.
+    lone = _LONE_IN_ASCII if pc.all(pc.string_is_ascii(folded)).as_py() else _LONE
+    split = pc.utf8_split_whitespace(pc.replace_substring_regex(folded, lone, r" \0 "))
     spelled = split.flatten().cast(pa.large_binary()).to_pylist()
     hashes = np.fromiter(map(zlib.crc32, spelled), np.int64, len(spelled))
     by_chunk = pa.LargeListArray.from_arrays(split.offsets, hashes).take(codes.indices)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from emsl_dist.portable.model import Model
+from emsl_dist.portable.refinement import Refinement
 
 _MOST_LISTED = 500
 
@@ -24,7 +25,7 @@ def model_card(model: Model, arrays: str, is_bundled: bool) -> str:
         "",
         f"This model gives each sample {task} {len(model.classes):,} classes. Use it with "
         "`emsl predict MODEL DATA -o OUT`, or `emsl_dist.Predictor.load(MODEL)`.",
-        *("", "## Input", "", _input(model, is_bundled)),
+        *("", "## Input", "", _input(model, is_bundled) + _side_columns(model)),
         *("", "## Training", ""),
         f"It was taught by the fit of {facts['fitted']} ({facts['method']}), on a project of "
         f"{facts['n_rows']:,} samples. That fit's answers, by how their samples were chosen: "
@@ -49,12 +50,23 @@ def summary(model: Model) -> list[str]:
                 f"It keeps {facts['n_prototypes']:,} prototypes, as a linear head alone agrees on "
                 f"{facts['linear_agreement']:.1%}."
             )
+        if model.refinement:
+            head = (
+                f"It uses {' and '.join(_refinements(model.refinement))}, without which it agrees "
+                f"on {facts['head_agreement']:.1%}."
+            )
         lines = [
             f"The model agrees with the fit on {facts['agreement']:.1%} of "
             f"{facts['n_held_out']:,} held-out rows. {head}",
             f"It finds {novel[0] / novel[-1]:.1%} of the project's held-out rows novel.",
         ]
     return [*lines, _audit(model.certificate)]
+
+
+def _refinements(refinement: Refinement) -> list[str]:
+    sides, has_trees = refinement.sides, refinement.forest
+    parts = {"words": sides.vocabulary, "side columns": sides.encoder, "trees": has_trees}
+    return [name for name, part in parts.items() if part]
 
 
 def _audit(certificate: dict[str, Any] | None) -> str:
@@ -88,6 +100,11 @@ def _input(model: Model, is_bundled: bool) -> str:
         f"{view.kind.capitalize()}{columns}, embedded by {_plain(str(embedder.model))} at revision "
         f"{embedder.revision}. The embedder has a licence of its own, and is {place}."
     )
+
+
+def _side_columns(model: Model) -> str:
+    names = ", ".join(map(_plain, model.sides.column_names))
+    return f" It also needs the columns {names}." if names else ""
 
 
 def _plain(text: str) -> str:

@@ -8,23 +8,18 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.graph.reduction import Reduction
 from emsl_dist.portable.card import model_card
-from emsl_dist.portable.drift import Tally
-from emsl_dist.portable.head import Head
 from emsl_dist.portable.model import Model
-from emsl_dist.portable.novelty import Novelty
-from emsl_dist.portable.view import View
-from emsl_dist.solvers.linear import Space
+from emsl_dist.portable.parts import from_parts, to_parts
 from emsl_dist.store.location import Location, pack_arrays
 from emsl_dist.store.ownership import foreign_files, remove_own
 from emsl_dist.version import __version__
@@ -34,7 +29,6 @@ MANIFEST, CARD = "model.json", "README.md"
 _MARK = "emsl_dist model"
 _ARRAYS = r"arrays-[0-9a-f]{16}\.npz"
 _LISTING = r"embedder-[0-9a-f]{16}\.json"  # of the files in the folder of the same name
-_PARTS: dict[str, Any] = {"space": Space, "head": Head, "novelty": Novelty, "usual": Tally}
 _CARD_SEAL = "\n<!-- Written by emsl export, which replaces it only while unedited: {} -->\n"
 
 Files = Callable[[], Iterable[tuple[str, bytes]]]
@@ -71,29 +65,15 @@ def check_target(folder: Location) -> None:
 def write_model(model: Model, folder: Location, embedder_files: Files | None = None) -> None:
     """Put the model in the place of any earlier one, whole or not at all."""
     check_target(folder)
-    view, embedder = model.view, model.view.embedder
-    arrays = _prefixed("views/0", view.reduction.to_arrays())
-    for name in _PARTS:
-        arrays |= _prefixed(name, getattr(model, name)._asdict())
-    if model.thresholds is not None:
-        arrays["thresholds"] = model.thresholds
+    saved, arrays = to_parts(model)
     content = pack_arrays(arrays)
     checksum = _digest(content)
     name = f"arrays-{checksum[:16]}.npz"
     bundle = _write_bundle(folder, embedder_files) if embedder_files else None
     (folder / name).write(content)
-    described = {"kind": view.kind, "embedder": embedder and asdict(embedder), "bundle": bundle}
-    saved = {
-        "kind": _MARK,
-        "format": FORMAT_VERSION,
-        "written_by": __version__,
-        "classes": model.classes,
-        "views": [described | {"reading": view.reading}],
-        "rejects_novel": model.rejects_novel,
-        "certificate": model.certificate,
-        "facts": model.facts,
-        "arrays": {"file": name, "checksum": checksum},
-    }
+    saved["views"][0]["bundle"] = bundle
+    head = {"kind": _MARK, "format": FORMAT_VERSION, "written_by": __version__}
+    saved = head | saved | {"arrays": {"file": name, "checksum": checksum}}
     card = model_card(model, name, bool(bundle))
     check_target(folder)  # copying an embedder takes long enough for a person to save a file
     (folder / CARD).write((card + _CARD_SEAL.format(_digest(card.encode()))).encode())
@@ -108,13 +88,10 @@ def read_model(folder: Location) -> Model:
         content = _checked(folder / saved["arrays"]["file"], saved["arrays"]["checksum"])
         with np.load(io.BytesIO(content), allow_pickle=False) as file:
             arrays = dict(file)
-        (described,) = saved["views"]
-        reduction = Reduction.from_arrays(_within("views/0", arrays))
-        view = View(_embedder(folder, described), described["reading"], reduction)
-        parts = {name: kind(**_within(name, arrays)) for name, kind in _PARTS.items()}
-        settings = {name: saved[name] for name in ("rejects_novel", "certificate", "facts")}
-        thresholds = arrays.get("thresholds")
-        return Model(view, saved["classes"], thresholds=thresholds, **parts, **settings)
+        model = from_parts(saved, arrays)
+        view = replace(model.view, embedder=_embedder(folder, saved["views"][0]))
+        fallback = model.fallback and replace(model.fallback, view=view)
+        return replace(model, view=view, fallback=fallback)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -207,12 +184,3 @@ def _seal(value: Any) -> str:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def _prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {f"{prefix}/{name}": values for name, values in arrays.items()}
-
-
-def _within(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}

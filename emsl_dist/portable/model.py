@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
+from emsl_dist.errors import InputError
 from emsl_dist.io.predictions import Layout, prediction_columns
+from emsl_dist.io.tables import some
 from emsl_dist.portable.drift import Drift, Tally, report_drift
 from emsl_dist.portable.head import Head
 from emsl_dist.portable.novelty import FALSE_SHARES, Novelty
+from emsl_dist.portable.refinement import Inputs, Refinement
+from emsl_dist.portable.regression import chances
+from emsl_dist.portable.sides import SideRows, Sides
 from emsl_dist.portable.view import View
 from emsl_dist.solvers.linear import Space
 
@@ -42,7 +46,8 @@ class Model:
     """`usual` counts the project's own rows, and `facts` are what the model card says.
 
     A model with several labels a sample has `thresholds`, with NaN for a finding that the fit
-    could not decide.
+    could not decide. One that reads words has a `fallback`, for embeddings that come without their
+    texts: the same model with no `refinement`, and with its own counts and certificate.
     """
 
     view: View
@@ -55,13 +60,32 @@ class Model:
     rejects_novel: bool = False
     certificate: dict[str, Any] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    refinement: Refinement | None = None
+    fallback: "Model | None" = None
+
+    @property
+    def sides(self) -> Sides:
+        return self.refinement.sides if self.refinement else Sides()
+
+    def for_embeddings(self, name: str) -> "Model":
+        """Return the model for features that come alone, or refuse if it needs columns too."""
+        if columns := self.sides.column_names:
+            raise InputError(
+                f"This model also reads the columns {some(columns)}, and {name} has only features. "
+                f"Give a table of the {self.view.kind} with those columns."
+            )
+        return self.fallback or self
 
     @property
     def multilabel(self) -> bool:
         return self.thresholds is not None
 
     def judge(
-        self, features: Any, top: int | None = 0, is_strange: np.ndarray | None = None
+        self,
+        features: Any,
+        sides: SideRows,
+        top: int | None = 0,
+        is_strange: np.ndarray | None = None,
     ) -> Verdicts:
         """Return the verdicts on checked features, with each row's `top` best scores or all.
 
@@ -71,13 +95,20 @@ class Model:
         parts = []
         for rows in self.tiles(features.shape[0]):
             reduced, is_lost = self.view.reduce(features[rows])
-            parts.append(self._judge_tile(reduced, top, is_lost | is_strange[rows]))
+            parts.append(
+                self._judge_tile(reduced, sides.take(rows), top, is_lost | is_strange[rows])
+            )
         return _joined(parts)
 
-    def judge_reduced(self, reduced: np.ndarray) -> Verdicts:
+    def judge_reduced(self, reduced: np.ndarray, sides: SideRows) -> Verdicts:
         """Return the verdicts on rows whose features a graph has stored."""
-        tiles = (reduced[rows] for rows in self.tiles(len(reduced)))
-        return _joined([self._judge_tile(tile, 0, np.zeros(len(tile), bool)) for tile in tiles])
+        tiles = ((reduced[rows], sides.take(rows)) for rows in self.tiles(len(reduced)))
+        return _joined([self._judge_tile(*tile, 0, np.zeros(len(tile[0]), bool)) for tile in tiles])
+
+    def inputs(self, reduced: np.ndarray, sides: SideRows) -> Inputs:
+        """Return the rows with the head's logits of them."""
+        rows = self.space.transform(reduced)
+        return Inputs(reduced, rows, self.head.logits(reduced, rows), sides)
 
     def tiles(self, n_rows: int) -> Iterator[slice]:
         """Yield at least one slice of rows."""
@@ -118,11 +149,14 @@ class Model:
     def drift(self, batch: Tally) -> Drift:
         return report_drift(batch, self.usual, self.classes, self.certificate)
 
-    def _judge_tile(self, reduced: np.ndarray, top: int | None, is_strange: np.ndarray) -> Verdicts:
-        rows = self.space.transform(reduced)
-        logits = self.head.logits(reduced, rows)
-        scores = chances(logits, self.multilabel)
-        grades = self.novelty.grades(self.novelty.signs(rows, logits, scores))
+    def _judge_tile(
+        self, reduced: np.ndarray, sides: SideRows, top: int | None, is_strange: np.ndarray
+    ) -> Verdicts:
+        inputs = self.inputs(reduced, sides)
+        scores = chances(inputs.logits, self.multilabel)
+        grades = self.novelty.grades(self.novelty.signs(inputs.rows, inputs.logits, scores))
+        if self.refinement and len(reduced):
+            scores = chances(self.refinement.logits(inputs, self.multilabel), self.multilabel)
         grades[is_strange] = len(FALSE_SHARES)
         if self.thresholds is None:
             labels = scores.argmax(axis=1)
@@ -139,16 +173,6 @@ class Model:
             best = np.argsort(-scores, axis=1, kind="stable")[:, :top].copy()
         kept = scores if top is None else np.take_along_axis(scores, best, axis=1)
         return Verdicts(labels, confidence, grades, best, kept)
-
-
-def chances(logits: np.ndarray, multilabel: bool) -> np.ndarray:
-    """Return each finding's sigmoid, or the softmax over the classes."""
-    if multilabel:
-        return expit(logits)
-    table = logits - logits.max(axis=1, keepdims=True)
-    np.exp(np.maximum(table, -60, out=table), out=table)
-    table /= table.sum(axis=1, keepdims=True)
-    return table
 
 
 def _joined(parts: list[Verdicts]) -> Verdicts:

@@ -1,7 +1,7 @@
-"""Turn texts, images, a frame or features, as a program holds them, into a view's features."""
+"""Judge texts, images, a frame or features, as a program holds them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,33 +11,54 @@ import scipy.sparse as sp
 
 from emsl_dist.embedding.in_memory import LoadedEmbedder
 from emsl_dist.errors import InputError
-from emsl_dist.io.cells import as_text
+from emsl_dist.io.cells import as_text, value_text
 from emsl_dist.io.features.columns import Precedent, Request
 from emsl_dist.io.features.frames import NAME, open_frame
 from emsl_dist.io.features.missing import filled
 from emsl_dist.io.origin import ORIGIN_KEYS
-from emsl_dist.io.tables import Header
+from emsl_dist.io.tables import Header, some
 from emsl_dist.io.tables.arrow import to_pandas
+from emsl_dist.io.tables.header import name_key
+from emsl_dist.portable.model import Model, Verdicts
+from emsl_dist.portable.sides import SideRows
 from emsl_dist.portable.view import View
 
 _IMAGE_COLUMNS = ("image", "img", "path", "file")
 
 
-def features_of(X: Any, view: View, embedder: LoadedEmbedder | None) -> tuple[Any, np.ndarray]:
-    """Return checked features with a row for each sample, and a mask of the unreadable samples."""
-    X = _collection(X)
+def judge(
+    model: Model, X: Any, embedder: LoadedEmbedder | None, top: int | None
+) -> tuple[Model, Verdicts]:
+    """Return the model that suits this form of input, and its verdict on each sample."""
+    X, view = _collection(X), model.view
     if isinstance(X, list | pd.DataFrame) and not len(X):
-        return np.empty((0, view.reduction.n_columns), np.float32), np.zeros(0, bool)
+        return model, model.judge(np.empty((0, view.reduction.n_columns)), SideRows.none(0), top)
     if embedder is None or _is_features(X, view):
-        features = _features(X, view)
-        return features, np.zeros(features.shape[0], bool)
+        model, features = model.for_embeddings(NAME), _features(X, view)
+        return model, model.judge(features, SideRows.none(features.shape[0]), top)
+    check_side_columns(
+        model, list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else [], NAME
+    )
+    texts, is_unreadable = None, None
     if view.kind == "texts":
-        features, is_unreadable = embedder.embed_texts(_texts(X, view))
+        listed = _texts(X, view)
+        features, is_unreadable = embedder.embed_texts(listed)
+        texts = pa.array(map(value_text, listed), pa.large_string())
     else:
         features = embedder.embed_images(_images(X, view))
-        is_unreadable = np.zeros(len(features), bool)
     view.check_width(features.shape[1], f"The embedding of {NAME}")
-    return features, is_unreadable
+    sides = model.sides.encode(len(features), texts, X)
+    return model, model.judge(features, sides, top, is_unreadable)
+
+
+def check_side_columns(model: Model, found: Sequence[str], name: str) -> None:
+    """Refuse data that lacks a column which the model reads beside its text or image."""
+    keys = set(map(name_key, found))
+    if missing := [column for column in model.sides.column_names if name_key(column) not in keys]:
+        raise InputError(
+            f"{name} has no column {some(missing)}, which the model reads beside its "
+            f"{model.view.kind}. Give a table with the project's columns. A cell may be empty."
+        )
 
 
 def _collection(X: Any) -> Any:

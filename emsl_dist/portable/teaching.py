@@ -1,23 +1,25 @@
 """Teach a head from a fit's scores, and see on held-out rows how well it has learnt them."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import minimize
 
 from emsl_dist.errors import InputError
 from emsl_dist.portable.drift import Tally
 from emsl_dist.portable.head import Head, bumps
-from emsl_dist.portable.model import Model, chances
+from emsl_dist.portable.model import Model
 from emsl_dist.portable.novelty import Novelty
 from emsl_dist.portable.prototypes import find_prototypes, squared_gaps
+from emsl_dist.portable.refinement import Inputs, Refinement
+from emsl_dist.portable.regression import chances, regress, weigh
+from emsl_dist.portable.sides import SideRows, Sides
 from emsl_dist.portable.view import View
 from emsl_dist.solvers.linear import Linear, Space, fit_discriminant, fit_logistic
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 5000
 _MOST_ITERATED_CLASSES = 300  # more get Fisher's discriminant, which has a closed form
+_MOST_REFINED_CLASSES = 300
 _MOST_CALIBRATED_VALUES = 2**23
 _PROTOTYPES, _RIDGE = 1024, 0.03
 _WIDTH, _NEAR_PROTOTYPES = 1.5, 8  # a bump is so many times as wide as the gap to so many of them
@@ -37,9 +39,21 @@ class Lesson:
     is_given: np.ndarray  # whether a person labelled it
     is_random: np.ndarray  # whether it is of a uniform sample, and not added for a rare class
     originals: np.ndarray  # the same number for rows that are copies of each other
+    words: sp.csr_array  # as in `SideRows`
+    columns: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Lesson":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Lesson":
         return Lesson(*(part[rows] for part in vars(self).values()))
+
+    @property
+    def sides(self) -> SideRows:
+        return SideRows(self.words, self.columns)
+
+    def targets(self) -> np.ndarray:
+        """Return the scores as a dense table of probabilities."""
+        scores = self.scores.toarray()
+        # A shortlist's scores may sum to less than 1.
+        return scores if self.multilabel else scores / scores.sum(axis=1, keepdims=True)
 
     @property
     def multilabel(self) -> bool:
@@ -58,8 +72,13 @@ def teach(
     classes: list[str],
     thresholds: np.ndarray | None = None,
     rejects_novel: bool = False,
+    sides: Sides = Sides(),  # noqa: B008
+    has_trees: bool = False,
 ) -> Model:
-    """Return the model of a fit. Its `facts` say how it agrees with the fit on held-out rows."""
+    """Return the model of a fit. Its `facts` say how it agrees with the fit on held-out rows.
+
+    `sides` has read the lesson's words and columns. `has_trees` says that the fit trusts its trees.
+    """
     is_held_out = _held_out(lesson)
     taught, judged = (lesson[lesson.is_known & part] for part in (~is_held_out, is_held_out))
     if not len(taught.labels):
@@ -91,10 +110,34 @@ def teach(
     }
     novelty = novelty.calibrated(_signs(model, judged), lesson.multilabel)
     model = replace(model, novelty=novelty, rejects_novel=rejects_novel, facts=facts)
-    # Rows that taught the model look less novel than new ones will.
-    usual = model.tally(model.judge_reduced(lesson.features[lesson.is_random]))
-    unseen = model.tally(model.judge_reduced(lesson.features[is_held_out]))
+    model = _with_usual(model, lesson, is_held_out)
+    if not (sides.names or has_trees) or len(classes) > _MOST_REFINED_CLASSES or judged is taught:
+        return model
+    first, second = ((_inputs(model, part), part.targets()) for part in (taught, judged))
+    refinement = Refinement.fit(sides, has_trees, first, second, lesson.multilabel)
+    if refinement is None:
+        return model
+    fallback = model if sides.vocabulary and not sides.encoder else None
+    refined = replace(model, refinement=refinement, fallback=fallback)
+    facts = facts | {"agreement": _agreement(replace(refined, rejects_novel=False), judged)}
+    refined = replace(refined, facts=facts | {"head_agreement": agreement})
+    return _with_usual(refined, lesson, is_held_out)
+
+
+def _with_usual(model: Model, lesson: Lesson, is_held_out: np.ndarray) -> Model:
+    """Rows that taught the model look less novel than new ones will."""
+    usual, unseen = (
+        model.tally(model.judge_reduced(part.features, part.sides))
+        for part in (lesson[lesson.is_random], lesson[is_held_out])
+    )
     return replace(model, usual=usual._replace(novel=unseen.novel))
+
+
+def _inputs(model: Model, lesson: Lesson) -> Inputs:
+    tiles = (lesson[tile] for tile in model.tiles(len(lesson.labels)))
+    parts = [model.inputs(tile.features, tile.sides)[1:3] for tile in tiles]
+    rows, logits = map(np.concatenate, zip(*parts, strict=True))
+    return Inputs(lesson.features, rows, logits, lesson.sides)
 
 
 def _held_out(lesson: Lesson) -> np.ndarray:
@@ -113,7 +156,7 @@ def _held_out(lesson: Lesson) -> np.ndarray:
 def _linear_head(lesson: Lesson, rows: np.ndarray) -> Head:
     n_classes = lesson.scores.shape[1]
     if lesson.multilabel:
-        linear = _fit_sigmoids(rows, lesson.scores.toarray())
+        linear = Linear(*regress([rows], lesson.targets(), True, _INVERSE_PENALTY, 100))
     elif n_classes <= _MOST_ITERATED_CLASSES:
         confidence = lesson.scores.max(axis=1).toarray().ravel()
         linear = fit_logistic(rows, lesson.labels, confidence, n_classes)
@@ -125,24 +168,6 @@ def _linear_head(lesson: Lesson, rows: np.ndarray) -> Head:
         linear.intercept[counts == 0] = -1e4
     none = np.empty((0, 0), np.float32), np.empty((0, n_classes), np.float32), np.array(1.0)
     return Head(*linear, *none)
-
-
-def _fit_sigmoids(rows: np.ndarray, targets: np.ndarray) -> Linear:
-    """A logistic regression of each finding's chances."""
-    table = np.column_stack([rows, np.ones(len(rows), np.float32)])
-    penalty = np.append(np.ones(rows.shape[1]), 0.01)[:, None] / _INVERSE_PENALTY
-    unit = (np.square(table).sum(axis=0)[:, None] / 8 + penalty) ** -0.5  # as in `fit_logistic`
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        parameters = flat.reshape(-1, targets.shape[1]) * unit
-        loss, errors = _log_loss(table @ parameters.astype(np.float32), targets, True)
-        pull = penalty * parameters
-        return loss + (pull * parameters).sum() / 2, ((table.T @ errors + pull) * unit).ravel()
-
-    start, options = np.zeros(table.shape[1] * targets.shape[1]), {"ftol": 1e-6, "maxiter": 100}
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
-    parameters = (best.reshape(-1, targets.shape[1]) * unit).astype(np.float32)
-    return Linear(parameters[:-1], parameters[-1])
 
 
 def _kernel_head(lesson: Lesson, rows: np.ndarray, prototypes: np.ndarray) -> Head:
@@ -166,18 +191,11 @@ def _kernel_head(lesson: Lesson, rows: np.ndarray, prototypes: np.ndarray) -> He
 
 def _blend(heads: list[Head], lesson: Lesson, space: Space) -> Head:
     """The weighted sum of the heads that best gives held-out scores. The last has any bumps."""
-    most = _MOST_CALIBRATED_VALUES // lesson.scores.shape[1]
-    features, targets = lesson.features[:most], lesson.scores[:most].toarray()
-    if not lesson.multilabel:  # a shortlist's scores may sum to less than 1
-        targets /= targets.sum(axis=1, keepdims=True)
-    logits = np.stack([head.logits(features, space.transform(features)) for head in heads], axis=2)
-
-    def objective(trust: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, errors = _log_loss(logits @ trust.astype(np.float32), targets, lesson.multilabel)
-        return loss, np.einsum("ij,ijk->k", errors, logits, dtype=float)
-
-    bounds = [(0.02, 4), (0, 30)][: len(heads)]
-    trust = minimize(objective, np.ones(len(heads)), jac=True, bounds=bounds).x.astype(np.float32)
+    lesson = lesson[: _MOST_CALIBRATED_VALUES // lesson.scores.shape[1]]
+    rows = space.transform(lesson.features)
+    logits = np.stack([head.logits(lesson.features, rows) for head in heads], axis=2)
+    bounds = [(0.02, 4.0), (0.0, 30.0)][: len(heads)]
+    trust = weigh(logits, lesson.targets(), lesson.multilabel, bounds)[0]
     return heads[-1]._replace(
         coefficients=np.tensordot(trust, [head.coefficients for head in heads], 1),
         intercept=trust @ np.array([head.intercept for head in heads]),
@@ -185,27 +203,16 @@ def _blend(heads: list[Head], lesson: Lesson, space: Space) -> Head:
     )
 
 
-def _log_loss(logits: np.ndarray, targets: np.ndarray, multilabel: bool) -> tuple[float, Any]:
-    """The summed cross-entropy, and its gradient by the logits."""
-    found = chances(logits, multilabel)
-    if multilabel:
-        losses = np.logaddexp(0, logits) - targets * logits
-    else:
-        lead = logits - logits.max(axis=1, keepdims=True)
-        losses = -(targets * lead).sum(axis=1) - np.log(found.max(axis=1))
-    return float(losses.sum(dtype=float)), found - targets
-
-
 def _agreement(model: Model, lesson: Lesson) -> float:
     """The share of rows that get the fit's label, or all of the findings that it knows."""
-    is_same = (model.judge_reduced(lesson.features).labels == lesson.labels) | (lesson.labels < 0)
+    labels = model.judge_reduced(lesson.features, lesson.sides).labels
+    is_same = (labels == lesson.labels) | (lesson.labels < 0)
     return float(is_same.reshape(len(is_same), -1).all(axis=1).mean())
 
 
 def _signs(model: Model, lesson: Lesson) -> np.ndarray:
     signs = []
-    for tile in model.tiles(len(lesson.labels)):
-        rows = model.space.transform(lesson.features[tile])
-        logits = model.head.logits(lesson.features[tile], rows)
+    for tile in map(lesson.__getitem__, model.tiles(len(lesson.labels))):
+        _, rows, logits, _ = model.inputs(tile.features, tile.sides)
         signs.append(model.novelty.signs(rows, logits, chances(logits, lesson.multilabel)))
     return np.concatenate(signs)

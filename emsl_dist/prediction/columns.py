@@ -1,7 +1,6 @@
 """The table of predictions for new samples, a chunk at a time, from a stored solution."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -26,25 +25,16 @@ def predict_columns(
     ids: np.ndarray | None,
     client: Client | None,
     layout: Layout | None = None,
-    scores: bool = True,
-    checks: Callable[[np.ndarray, np.ndarray], Columns] | None = None,
 ) -> Iterator[Columns]:
-    """Return the columns `id`, `label` and `confidence` for each chunk of the source.
+    """Return `id`, `label`, `confidence` and the scores of `layout` for each chunk of the source.
 
-    The columns that `checks` makes of a chunk's labels and confidences follow. With `scores`, those
-    that `layout` asks for come last. Samples with no `ids` are numbered from 0.
+    Samples with no `ids` are numbered from 0.
     """
-    layout = layout or Layout()
-    layout = layout if scores else replace(layout, top=1)
     chunks = predict(store, StoredFit(solution), source, client)
 
     def columns_of(predicted: Predicted, rows: tuple[int, int]) -> Columns:
         names = np.arange(*rows) if ids is None else ids[slice(*rows)]
-        table = _table(predicted, names, solution, layout)
-        columns = {name: table.pop(name) for name in ("id", "label", "confidence")}
-        if checks:
-            columns |= checks(predicted.labels, columns["confidence"])
-        return columns | table if scores else columns
+        return _table(predicted, names, solution, layout or Layout())
 
     return map(columns_of, chunks, pairwise(source.bounds))
 

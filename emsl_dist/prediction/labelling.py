@@ -25,11 +25,20 @@ class Predicted(NamedTuple):
 
     labels: np.ndarray  # codes of classes, or 1 and 0 for each finding; -1 is unknown
     scores: np.ndarray | sp.csr_array  # (samples, classes); sparse if the fit has shortlists
+    originals: np.ndarray  # for each sample, a row of the graph that it is a copy of, or -1
 
     def confidence(self) -> np.ndarray:
         """Return the probability of each sample's label, or of its least certain finding."""
         scores = largest(self.scores, 1)[1] if sp.issparse(self.scores) else self.scores
         return confidence(scores, self.labels.ndim == 2, self.labels)
+
+    def best(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the codes and the scores of each sample's n best classes, with -1 for none."""
+        n = min(n, self.scores.shape[1])
+        if sp.issparse(self.scores):
+            return largest(self.scores, n)
+        codes = np.argsort(-self.scores if n else self.scores[:, :0], axis=1, kind="stable")[:, :n]
+        return codes, np.take_along_axis(self.scores, codes, axis=1)
 
     def probabilities(self) -> np.ndarray:
         """Return the scores as a dense table."""
@@ -52,10 +61,8 @@ def predict(
     return map(labeller, place(store, source, client, views, fitted.n_rows))
 
 
-def predict_as_new(
-    store: GraphStore, fitted: Fitted, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels and confidences that some of the graph's own rows would get as new samples.
+def predict_as_new(store: GraphStore, fitted: Fitted, rows: np.ndarray) -> Predicted:
+    """Return the results that some of the graph's own rows would get as new samples.
 
     They are hidden a fold at a time, so that the graph around them stays nearly whole.
     """
@@ -64,8 +71,9 @@ def predict_as_new(
     n_folds = np.ceil(len(rows) / (_MOST_HIDDEN_SHARE * fitted.n_rows))
     folds = np.array_split(rows, int(min(n_folds, _MOST_FOLDS, len(rows))))
     parts = [labeller(place_without(store, fold, views, fitted.n_rows)) for fold in folds]
-    labels = np.concatenate([part.labels for part in parts])
-    return labels, np.concatenate([part.confidence() for part in parts]).astype(np.float32)
+    labels, scores, originals = zip(*parts, strict=True)
+    stacked = sp.vstack(scores, "csr") if sp.issparse(scores[0]) else np.concatenate(scores)
+    return Predicted(np.concatenate(labels), stacked, np.concatenate(originals))
 
 
 class _Labeller:
@@ -89,7 +97,9 @@ class _Labeller:
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
         if novel is not None:
             labels[novel] = UNLABELLED
-        return Predicted(labels, scores)
+        originals, copies = np.full(len(labels), -1), np.flatnonzero(placement.is_copy)
+        originals[copies] = placement.rows[largest(placement.weights[copies], 1)[0][:, 0]]
+        return Predicted(labels, scores, originals)
 
     def _mean(self, name: str, placement: Placement, values: np.ndarray) -> np.ndarray:
         """F_x = Σ w_xi F_i, corrected by the sample's own features unless it is a copy."""

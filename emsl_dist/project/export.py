@@ -1,7 +1,10 @@
 """Turn a project's current fit into a model that needs neither the project nor its graph."""
 
+import hashlib
+import json
 import logging
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,24 +12,31 @@ from typing import Any
 import numpy as np
 
 from emsl_dist.embedding.vision.models import PIXELS
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.files import PathLike, check_writable
 from emsl_dist.io.records import read_record
 from emsl_dist.portable.card import summary
 from emsl_dist.portable.folder import check_target, write_model
-from emsl_dist.portable.model import Model
+from emsl_dist.portable.model import Model, Verdicts
+from emsl_dist.portable.parts import from_parts, to_parts
+from emsl_dist.portable.sides import SideRows, Sides
 from emsl_dist.portable.teaching import Lesson, teach
 from emsl_dist.portable.view import View
 from emsl_dist.project.answers import Answers
+from emsl_dist.project.columns import DataColumns
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.export_audit import Evidence
 from emsl_dist.project.export_lesson import lesson_of, shortened
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.logged_fit import SOLUTION, Fit, current_fit
+from emsl_dist.project.views import cells_of, views_of
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import Solution
+from emsl_dist.version import __version__
 
+_KEPT = "model.npz"  # in the storage
+_LEAST_TRUST = 0.03  # of a view or of the trees, for the model to try them
 logger = logging.getLogger("emsl_dist")
 
 
@@ -58,22 +68,69 @@ def export(rows: Rows, output: PathLike, bundle: bool, connect: Connect) -> dict
 
 
 def teach_model(rows: Rows, connect: Connect) -> Taught:
-    """Return the model of the current fit, which is made if it must be. The caller has the turn."""
+    """Return the model of the current fit, which is made if it must be. The caller has the turn.
+
+    The project keeps the model until its fit or that fit's audit changes.
+    """
     if not rows.store.has("features"):
         raise InputError("This project's graph holds no features, so it cannot label new samples.")
     fit = current_fit(rows, None, connect, for_new_samples=True)
     solution, answers = Solution.open(rows.store, SOLUTION), rows.folder.answers()
     evidence, view = Evidence.of(rows, answers, solution.classes), _view(rows)
-    given = rows.rows_of(read_record(fit.path)["given_ids"])
-    audited, n_kept = evidence.rows if evidence else np.empty(0, int), view.reduction.n_kept
-    lesson = lesson_of(rows.store, solution, n_kept, given, audited)
-    thresholds = _thresholds(solution, lesson)
-    model = teach(lesson, view, solution.classes, thresholds, fit.options.reject_novel)
-    model = replace(model, facts=_facts(fit, answers, solution.classes) | model.facts)
-    if evidence:
-        verdicts = model.judge_reduced(rows.store.read_rows("features", audited)[:, :n_kept])
-        model = replace(model, certificate=evidence.certificate(verdicts))
+    audit = evidence and [np.asarray(part).tolist() for part in vars(evidence).values()]
+    made_from = __version__, fit.entry.time, fit.entry.details["key"], audit, view.reading
+    key, file = hashlib.sha256(repr(made_from).encode()).hexdigest(), rows.storage / _KEPT
+    model = _kept_model(file, key)
+    if model is None:
+        model = _teach(fit, answers, solution, view, evidence)
+        saved, arrays = to_parts(model)
+        as_bytes = np.frombuffer(json.dumps(saved | {"key": key}).encode(), np.uint8)
+        with suppress(OSError):  # the file only saves time
+            file.write_arrays(arrays | {"json": as_bytes})
     return Taught(model, solution, evidence)
+
+
+def judge_own(model: Model, rows: Rows, chosen: np.ndarray) -> Verdicts:
+    """Return the model's verdicts on some of the project's own rows."""
+    features = rows.store.read_rows("features", chosen)[:, : model.view.reduction.n_kept]
+    return model.judge_reduced(features, sides_of(model.sides, rows.columns, chosen))
+
+
+def sides_of(sides: Sides, columns: DataColumns, rows: np.ndarray) -> SideRows:
+    """Return what a model reads of some rows beside their features."""
+    if not sides.names:
+        return SideRows.none(len(rows))
+    return sides.read(cells_of(columns, list(dict.fromkeys(sides.names)), rows))
+
+
+def _kept_model(file: Location, key: str) -> Model | None:
+    with suppress(StoreError):
+        arrays = file.read_arrays()
+        saved = json.loads(arrays["json"].tobytes())
+        if saved["key"] == key:
+            return from_parts(saved, arrays)
+    return None
+
+
+def _teach(
+    fit: Fit, answers: Answers, solution: Solution, view: View, evidence: Evidence | None
+) -> Model:
+    rows, record, classes = fit.rows, read_record(fit.path), solution.classes
+    trusted = [name for name, trust in record["trust"].items() if trust > _LEAST_TRUST]
+    views = [each for each in views_of(rows) if any(each.name in name for name in trusted)]
+    given = rows.rows_of(record["given_ids"])
+    audited = evidence.rows if evidence else np.empty(0, int)
+    lesson, sides = lesson_of(rows.store, solution, view.reduction.n_kept, given, audited, views)
+    thresholds, rejects_novel = _thresholds(solution, lesson), fit.options.reject_novel
+    model = teach(lesson, view, classes, thresholds, rejects_novel, sides, "trees" in trusted)
+
+    def certified(model: Model) -> Model:
+        certificate = evidence and evidence.certificate(judge_own(model, rows, audited))
+        return replace(model, certificate=certificate)
+
+    fallback = model.fallback and certified(model.fallback)
+    facts = _facts(fit, answers, classes) | model.facts
+    return replace(certified(model), fallback=fallback, facts=facts)
 
 
 def _view(rows: Rows) -> View:

@@ -1,20 +1,28 @@
 """The rows of a project's fit that teach its model. There are only so many, however large it is."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from emsl_dist.graph.reduction import Reduction
+from emsl_dist.io.features.encoder import Encoder
+from emsl_dist.io.words import Vocabulary, joined_texts, stacked, terms_of
+from emsl_dist.portable.prototypes import FEWEST_MEMBERS
+from emsl_dist.portable.sides import SideRows, Sides
 from emsl_dist.portable.teaching import Lesson
 from emsl_dist.prediction import StoredFit
 from emsl_dist.prediction.fitted import RowResults
+from emsl_dist.project.views import ProjectView
+from emsl_dist.solvers.views import WORDS
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
 _RANDOM_ROWS, _RANDOM_VALUES = 30_000, 2**25
 _ROWS_OF_A_CLASS = 10, 200  # the fewest and the most that are added to the random ones
 _ROWS_PER_COMPONENT = 8
+_WORD_VALUES, _TEXTS_AT_ONCE = 2**19, 4096  # the first is terms × classes
 
 
 def shortened(reduction: Reduction, n_rows: int) -> Reduction:
@@ -30,9 +38,17 @@ def shortened(reduction: Reduction, n_rows: int) -> Reduction:
 
 
 def lesson_of(
-    store: GraphStore, solution: Solution, n_kept: int, given: np.ndarray, left_out: np.ndarray
-) -> Lesson:
-    """Return random rows and some more of each class, but none of the rows `left_out`."""
+    store: GraphStore,
+    solution: Solution,
+    n_kept: int,
+    given: np.ndarray,
+    left_out: np.ndarray,
+    views: Sequence[ProjectView],
+) -> tuple[Lesson, Sides]:
+    """Return random rows and some more of each class, but none of the rows `left_out`.
+
+    The `Sides` are fitted on those rows, and read the `views` of any others in the same way.
+    """
     order = np.random.default_rng(0).permutation(solution.n_rows)
     order = order[~np.isin(order, left_out)]
     random = order[: max(1000, min(_RANDOM_ROWS, _RANDOM_VALUES // n_kept))]
@@ -43,7 +59,8 @@ def lesson_of(
     labels, is_known = _labels(results)
     if results.novelty is not None and "novelty_threshold" in solution.model:
         is_known &= results.novelty <= solution.model["novelty_threshold"]
-    return Lesson(
+    sides, (words, columns) = _fit_sides(views, rows, len(solution.classes))
+    lesson = Lesson(
         features=np.ascontiguousarray(store.read_rows("features", rows)[:, :n_kept]),
         scores=sp.csr_array(results.scores),
         labels=labels,
@@ -51,7 +68,32 @@ def lesson_of(
         is_given=np.isin(rows, given),
         is_random=np.isin(rows, random),
         originals=_leaders(store, rows),
+        words=words,
+        columns=columns,
     )
+    return lesson, sides
+
+
+def _fit_sides(
+    views: Sequence[ProjectView], rows: np.ndarray, n_classes: int
+) -> tuple[Sides, SideRows]:
+    sides, encoded = Sides(), SideRows.none(len(rows))
+    for view in views:
+        if view.name == WORDS:
+            batches = np.array_split(rows, len(rows) // _TEXTS_AT_ONCE + 1)
+            terms = stacked([terms_of(joined_texts(view.cells(b).columns)) for b in batches])
+            most = _WORD_VALUES // n_classes
+            vocabulary = Vocabulary.fit(terms.indices, len(rows), FEWEST_MEMBERS, most)
+            if len(vocabulary.hashes):
+                sides = sides._replace(text_columns=view.columns, vocabulary=vocabulary)
+                encoded = encoded._replace(words=vocabulary.rows(terms))
+        else:
+            cells = view.cells(rows)
+            encoder = Encoder.fit([cells])
+            if encoder.width:
+                sides = sides._replace(encoder=encoder)
+                encoded = encoded._replace(columns=encoder.transform(cells))
+    return sides, encoded
 
 
 def _some_of_each_class(solution: Solution, order: np.ndarray) -> np.ndarray:

@@ -11,6 +11,8 @@ from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
 from emsl_dist.io.rows import Columns, describe_table, is_table
 from emsl_dist.io.tables import ROW_NUMBERS, TableFormat
+from emsl_dist.portable.model import Model
+from emsl_dist.portable.samples import check_side_columns
 from emsl_dist.portable.view import View
 from emsl_dist.project.ingest import Batch, read_batch
 from emsl_dist.project.manifest import FEATURES, IMAGES, Contents, Setup
@@ -31,8 +33,9 @@ class _Precedent:
         return cast(GraphStore, cls(manifest))
 
 
-def contents_for(view: View, path: str) -> Contents:
-    """Return how to read a file: as the view's raw data, or as features that it need not embed."""
+def contents_for(model: Model, path: str) -> Contents:
+    """Return how to read a file: as the model's raw data, or as features that need no embedding."""
+    view = model.view
     table_format = view.reading.get("format", {}) | {
         name: value for name, value in vars(TableFormat.current()).items() if value
     }
@@ -54,6 +57,8 @@ def contents_for(view: View, path: str) -> Contents:
         has_header = not all(name.startswith("column ") for name in found.number_columns)
         if has_header:
             view.check_columns([*found.names, *found.vector_columns], path)
+    if embedder:
+        check_side_columns(model, found.names if found else [], path)
     embedder = embedder and replace(embedder, id_column=id_column)
     setup = Setup.of(table_format | {"id_column": id_column})
     kind = view.kind if embedder else FEATURES

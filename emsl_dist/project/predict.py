@@ -22,12 +22,15 @@ from emsl_dist.io.records import check_predictions_output, write_record
 from emsl_dist.portable.drift import Drift, Tally
 from emsl_dist.portable.folder import read_model
 from emsl_dist.portable.model import Model, Verdicts
-from emsl_dist.prediction import StoredFit, predict_columns
+from emsl_dist.portable.samples import check_side_columns
+from emsl_dist.portable.sides import Sides
+from emsl_dist.prediction import Predicted, StoredFit, predict_columns
+from emsl_dist.prediction import predict as predict_by_graph
 from emsl_dist.prediction.labelling import predict_as_new
 from emsl_dist.project.columns import DataColumns, joined
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.data import check_exists, saved
-from emsl_dist.project.export import Taught, teach_model
+from emsl_dist.project.export import Taught, judge_own, sides_of, teach_model
 from emsl_dist.project.export_reading import contents_for, read_for
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.ingest import Batch, read_batch
@@ -88,19 +91,20 @@ def predict_with_model(
     model = read_model(Location.of(folder))
     check_exists([data])
     check_predictions_output(output, [data])
-    contents, target = contents_for(model.view, data), output_target(output)
+    contents, target = contents_for(model, data), output_target(output)
+    if contents.embedder is None:
+        model = model.for_embeddings(data)
     stem = f".emsl-predict-{_token([target.name])}"
     features, copy = (target.parent / f"{stem}.{suffix}" for suffix in ("zarr", "parquet"))
     tallies: list[Tally] = []
     run = Run({"classes": model.classes, "multilabel": model.multilabel}, model, tallies)
 
     def ours(batch: Batch, client: Client | None) -> Batches:
-        chunks = _judge(model, batch.source, None, layout.top or 0, client)
+        chunks = _judge(model, batch, copy, None, layout.top or 0, client)
         wanted = layout.for_ids(batch.ids)
-        for verdicts, rows in zip(chunks, pairwise(batch.source.bounds), strict=True):
+        for verdicts, rows in zip(chunks, _spans(batch), strict=True):
             tallies.append(model.tally(verdicts))
-            ids = np.arange(*rows) if batch.ids is None else batch.ids[slice(*rows)]
-            yield model.columns(verdicts, ids, wanted)
+            yield model.columns(verdicts, _ids_at(batch, rows), wanted)
 
     try:
         with connect() as client:
@@ -122,7 +126,7 @@ def predicting(
 ) -> Iterator[tuple[Batches, Run]]:
     """Yield the table for raw data that is read as the project's was, and the run behind it.
 
-    The graph gives the labels, and the model that `export` would write says which rows are novel.
+    The graph and the model that `export` would write give the labels, as in `_with_graph`.
     The caller has the turn. An interrupted embedding is kept, and the same call resumes it.
     """
     paths, _ = saved(data, rows.storage)
@@ -134,24 +138,23 @@ def predicting(
             raise InputError(f"{paths[0]} holds no sample.")
         check_compatible(rows.store, batch.source)
         taught = teach_model(rows, connect_to(client))
-        model = replace(taught.model, certificate=_graph_certificate(rows.store, taught))
+        model = replace(taught.model, certificate=_certificate(rows, taught))
+        columns, top = _columns_of(batch, copy), layout.top or 0
+        check_side_columns(model, columns.schema.names, paths[0])
         order, tallies = column_order(rows.store, batch.source), list[Tally]()
-        judged = iter(list(_judge(model, batch.source, order, 0, client)))
+        judged = list(_judge(model, batch, copy, order, top, client))
+        placed = predict_by_graph(rows.store, StoredFit(taught.solution), batch.source, client)
 
-        def checks(labels: np.ndarray, confidence: np.ndarray) -> dict[str, np.ndarray]:
-            own = next(judged)
-            verdicts = own._replace(labels=labels, confidence=confidence)
-            # The usual shares are of the model's labels, so the batch's must be too.
-            tallies.append(model.tally(own)._replace(accepted=model.tally(verdicts).accepted))
-            return model.checks(verdicts)
+        def ours() -> Batches:
+            wanted = layout.for_ids(batch.ids)
+            for own, predicted, span in zip(judged, placed, _spans(batch), strict=True):
+                verdicts = _with_graph(model, own, predicted, rows, (columns, span))
+                # The usual shares are of the model's labels, so the batch's must be too.
+                tallies.append(model.tally(own)._replace(accepted=model.tally(verdicts).accepted))
+                yield model.columns(verdicts, _ids_at(batch, span), wanted)
 
-        wanted, has_scores = layout.for_ids(batch.ids), layout.top is not None
-        solution, source = taught.solution, batch.source
-        ours = predict_columns(
-            rows.store, solution, source, batch.ids, client, wanted, has_scores, checks
-        )
-        table = _with_columns(ours, batch, copy, rows.contents.id_column)
-        yield table, Run(_facts_of(solution), model, tallies)
+        table = _with_columns(ours(), batch, copy, rows.contents.id_column)
+        yield table, Run(_facts_of(taught.solution), model, tallies)
     remove_features(features)
     copy.remove()
     tidy(rows.folder)
@@ -173,31 +176,82 @@ def write_new(output: PathLike, batches: Batches, run: Run, facts: dict[str, Any
     return drift
 
 
-def _graph_certificate(store: GraphStore, taught: Taught) -> dict[str, Any] | None:
-    """What the audit vouches for when its rows are placed in the graph as new samples are."""
+def _with_graph(
+    model: Model,
+    own: Verdicts,
+    predicted: Predicted,
+    rows: Rows,
+    cells: tuple[DataColumns, np.ndarray],
+) -> Verdicts:
+    """Return the model's verdicts with the graph's labels, for the samples that have these `cells`.
+
+    The graph cannot see a new sample's words or side columns, and has no trees. So a model that has
+    any of those keeps its own label, except for a copy of one of the project's rows.
+    """
+    by_graph = (predicted.originals >= 0) | (model.refinement is None)
+    if model.sides.encoder and by_graph.any():
+        side_columns, (columns, places) = Sides(encoder=model.sides.encoder), cells
+        new = sides_of(side_columns, columns, places[by_graph]).columns
+        old = sides_of(side_columns, rows.columns, predicted.originals[by_graph]).columns
+        by_graph[by_graph] = np.isclose(new, old, atol=1e-5).all(axis=1)
+    best, scores = predicted.best(own.best.shape[1])
+    confidence = predicted.confidence().astype(np.float32)
+    theirs = Verdicts(predicted.labels, confidence, own.grades, best, scores)
+    return Verdicts(*(np.where(by_graph, a.T, b.T).T for a, b in zip(theirs, own, strict=True)))
+
+
+def _certificate(rows: Rows, taught: Taught) -> dict[str, Any] | None:
+    """What the audit vouches for when its rows are predicted as new samples are."""
     if taught.evidence is None:
         return None
     model, audited = taught.model, taught.evidence.rows
-    features = store.read_rows("features", audited)[:, : model.view.reduction.n_kept]
-    labels, confidence = predict_as_new(store, StoredFit(taught.solution), audited)
-    verdicts = model.judge_reduced(features)._replace(labels=labels, confidence=confidence)
+    own = judge_own(model, rows, audited)
+    predicted = predict_as_new(rows.store, StoredFit(taught.solution), audited)
+    verdicts = _with_graph(model, own, predicted, rows, (rows.columns, audited))
     return taught.evidence.certificate(verdicts)
 
 
 def _judge(
-    model: Model, source: Source, order: list[int] | None, top: int, client: Client | None
+    model: Model,
+    batch: Batch,
+    copy: Location,
+    order: list[int] | None,
+    top: int,
+    client: Client | None,
 ) -> Iterator[Verdicts]:
-    tasks = [(*chunk, source.name, order, model, top) for chunk in source.chunks()]
+    source = batch.source
+    parts = [(copy if batch.columns and model.sides.names else None, source.n_rows)]
+    tasks = [(*chunk, source.name, parts, order, model, top) for chunk in source.chunks()]
     return run_tasks(_judge_chunk, tasks, client, "Predicting")
 
 
 def _judge_chunk(
-    chunk: Any, first_row: int, name: str, order: list[int] | None, model: Model, top: int
+    chunk: Any,
+    first_row: int,
+    name: str,
+    parts: list[tuple[Location | None, int]],
+    order: list[int] | None,
+    model: Model,
+    top: int,
 ) -> Verdicts:
     features = table_of(chunk)
     features = features if order is None else features[:, order]
     model.view.check_values(features, name, first_row)
-    return model.judge(features, top)
+    rows = first_row + np.arange(features.shape[0])
+    return model.judge(features, sides_of(model.sides, DataColumns(parts), rows), top)
+
+
+def _spans(batch: Batch) -> Iterator[np.ndarray]:
+    """Yield the rows of each chunk."""
+    return (np.arange(*bounds) for bounds in pairwise(batch.source.bounds))
+
+
+def _ids_at(batch: Batch, rows: np.ndarray) -> np.ndarray:
+    return rows if batch.ids is None else batch.ids[rows]
+
+
+def _columns_of(batch: Batch, copy: Location) -> DataColumns:
+    return DataColumns([(copy if batch.columns else None, batch.source.n_rows)])
 
 
 def _facts_of(solution: Solution) -> dict[str, Any]:
@@ -212,7 +266,7 @@ def _token(names: list[str]) -> str:
 def _with_columns(
     ours: Iterable[dict], read: Batch, copy: Location, id_column: str | None
 ) -> Batches:
-    columns, start = DataColumns([(copy if read.columns else None, read.source.n_rows)]), 0
+    columns, start = _columns_of(read, copy), 0
     for batch in ours:
         stop = start + len(batch["id"])
         yield joined(batch, columns.take(np.arange(start, stop)), id_column)
