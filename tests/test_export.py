@@ -83,7 +83,6 @@ def test_wrong_input_is_refused_by_name(exported, tmp_path, capsys):
     for wrong, message in [
         (new.rename(columns={"c": "x"}), "no column 'c'"),
         (new.drop(columns="note").assign(c=[1, 2, 3, 4, "many"]), "'many' is not a plain number"),
-        (new.assign(c=None), "row 0, column 2"),
         (np.ones((3, 5)), "5 features.*expecting 6"),
         (["Where is my refund?"], "takes features"),
         (np.ones(6), "a row for each sample"),

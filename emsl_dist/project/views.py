@@ -177,14 +177,16 @@ def tidy_views(rows: Rows) -> None:
 
 def cells_of(columns: DataColumns, names: Sequence[str], rows: np.ndarray) -> pa.Table:
     """Return some rows' cells. Data that was added later may spell a name differently."""
-    keys = list(map(name_key, names))
-    found = columns.take(rows, [name for name in columns.schema.names if name_key(name) in keys])
+    spellings: dict[str, list[str]] = {name_key(name): [] for name in names}
+    for name in columns.schema.names:
+        spellings.get(name_key(name), []).append(name)
+    found = columns.take(rows, [name for each in spellings.values() for name in each])
 
-    def cells(key: str) -> pa.Array:
-        spellings = [each for name, each in found.items() if name_key(name) == key]
-        return reduce(_either, spellings) if spellings else pa.nulls(len(rows))
+    def cells(name: str) -> pa.Array:
+        own = sorted(spellings[name_key(name)], key=lambda other: other != name)
+        return reduce(_either, map(found.get, own)) if own else pa.nulls(len(rows))
 
-    return pa.table(list(map(cells, keys)), list(names))
+    return pa.table(list(map(cells, names)), list(names))
 
 
 def _either(first: pa.Array, second: pa.Array) -> pa.Array:
