@@ -12,6 +12,7 @@ import numpy as np
 from emsl_dist.checking.evaluation import guarantee
 from emsl_dist.portable.model import Verdicts
 from emsl_dist.project.answers import CERTIFICATE, Answers
+from emsl_dist.project.audit_entries import Draws
 from emsl_dist.project.folder import Rows
 
 _FIGURES = ("n_answers", "accuracy", "precision", "threshold", "share_accepted")
@@ -33,8 +34,10 @@ class Evidence:
         audit, last = answers.audit, rows.folder.log.latest(CERTIFICATE)
         if not (audit and last) or last.details["audit"] < audit.details["fit"]:
             return None
-        drawn = rows.rows_of(answers.drawn)
-        said = answers.labels_at(answers.drawn, drawn, rows.count)
+        draws = Draws.of(audit)
+        drawn = rows.rows_of(draws.pooled)
+        asked = draws.pooled[: last.details["figures"]["n_answers"]]
+        said = answers.labels_at(asked, drawn[: len(asked)], rows.count)
         if not len(said.rows):
             return None
         known = {name: code for code, name in enumerate(classes)}
@@ -46,7 +49,7 @@ class Evidence:
         else:
             values = codes[said.values]
         answered = np.flatnonzero(np.isin(drawn, said.rows))
-        truth = np.full((answered[-1] + 1, *values.shape[1:]), -1)
+        truth = np.full((len(asked), *values.shape[1:]), -1)
         truth[answered] = values[np.searchsorted(said.rows, drawn[answered])]
         groups = audit.details["groups"]
         precision, planned = last.details["figures"]["precision"], audit.details["planned"]

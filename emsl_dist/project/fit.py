@@ -33,7 +33,6 @@ from emsl_dist.store.graph_store import GraphStore, StoredIds, check_target, rem
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import check_name
 
-_TELLING = 30  # held-out labels, below which an estimate without its interval misleads
 logger = logging.getLogger("emsl_dist")
 
 
@@ -126,7 +125,7 @@ class Labelling:
             write_fit_record(
                 table, result, self.labels, self.settings, given_ids, facts, seconds, written
             )
-        _announce(result.report, self.store.n_rows)
+        logger.info("Labelled %s samples with %s.", f"{self.store.n_rows:,}", result.report.method)
         return result.report
 
 
@@ -218,14 +217,3 @@ def _inputs(features: str | None, labels: Sequence[str], store: str | None) -> d
         "labels": [locate(path) for path in labels],
         "store": store and locate(store),
     }
-
-
-def _announce(report: Report, n_rows: int) -> None:
-    logger.info("Labelled %s samples with %s.", f"{n_rows:,}", report.method)
-    held_out = report.held_out
-    if report.accuracy is not None and held_out and held_out.judged.sum() >= _TELLING:
-        logger.info(
-            "If the labels are a random sample, about %.0f %% should be right. "
-            "`emsl review` gives an interval.",
-            100 * report.accuracy,
-        )

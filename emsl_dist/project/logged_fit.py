@@ -28,6 +28,7 @@ from emsl_dist.project.fit import Destination, FitOptions, Labelling
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.layout import TableLayout, rearranged
 from emsl_dist.project.log import Entry
+from emsl_dist.project.random_questions import note_trials
 from emsl_dist.project.views import tidy_views, views_of
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
@@ -233,7 +234,10 @@ def _solve(
         job.checkpoint.remove()
         job.attach(rows.store)
     with connect() as client:
-        job.finish(client, {"fit": key, "last_entry": answers.last, "store": rows.store.root.url})
+        report = job.finish(
+            client, {"fit": key, "last_entry": answers.last, "store": rows.store.root.url}
+        )
+    note_trials(rows, answers, key, destination.table, labels, report)
     return key
 
 

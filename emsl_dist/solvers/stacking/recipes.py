@@ -6,13 +6,12 @@ import numpy as np
 
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.team import Team
-from emsl_dist.runtime.wide import WideGraph
 from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.linear import Linear
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking.classes import ClassLikelihood
-from emsl_dist.solvers.stacking.features import LinearFeatures
+from emsl_dist.solvers.stacking.features import LinearFeatures, weighed_wide_graph
 from emsl_dist.solvers.stacking.findings import FindingLikelihood
 from emsl_dist.solvers.stacking.folds import Folds, look_up
 from emsl_dist.solvers.stacking.gains import gain_of
@@ -68,12 +67,11 @@ class ClassStack(_StackOfViews):
     """For one label a row. `flow` is EMS-1L's result from all the labels."""
 
     def __init__(self, team: Team, seeds: Seeds, flow: BlockArray) -> None:
-        labels, wide = Folds(seeds, team.store.read_copies()), WideGraph(team)
+        self._features = team.reused(LinearFeatures) if team.store.has("features") else None
+        labels, wide = Folds(seeds, team.store.read_copies()), team.reused(weighed_wide_graph)
         best: Source = Flow(team, labels, flow)
         sources = [best, NearLabels(wide)]
-        self._features = LinearFeatures(team) if team.store.has("features") else None
         if self._features:
-            wide.reweigh(self._features.rows)
             is_large = len(seeds.rows) * seeds.n_own_classes > _LOGISTIC_VALUES
             linear: Fisher | Logistic
             if is_large and seeds.buckets is not None:
