@@ -1,12 +1,14 @@
 """The cost of a fit. Each figure is a ratio within one run, so keep the machine otherwise idle.
 
 python -m benchmarks.solver step --data DIR                        beside SciPy, and on two workers
-python -m benchmarks.solver fit --data DIR --baseline CHECKOUT     beside another version
+python -m benchmarks.solver workers                                the default on one worker and two
+python -m benchmarks.solver refit --data DIR                       after 50 more labels
 python -m benchmarks.solver classes                                1,000 classes against 10
 python -m benchmarks.solver shortlists --data DIR                  their error on CLINC150
 python -m benchmarks.solver bits --data DIR                        16 workers against one
+python -m benchmarks.solver versions --data DIR --baseline CHECKOUT
 
-Each writes its table to benchmarks/results/.
+Each writes its table to benchmarks/results/, except the last, which only prints it.
 """
 
 import argparse
@@ -15,6 +17,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask
@@ -22,22 +26,30 @@ import numpy as np
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 
-from benchmarks.datasets import draw_labels, load, shifted_mnist
+from benchmarks.datasets import draw_labels, load
+from benchmarks.graphs import generated
 from benchmarks.report import print_table, results, spread
 from benchmarks.scale import peak_bytes
 from emsl_dist import EMS1L, LGC, AutoLabeller, build_graph
+from emsl_dist.runtime.cluster import embedded_cluster
+from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.steps import solve
+from emsl_dist.steps.refit import Refitter
 
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-# Run by either version, so it uses only what the first release had.
-_FIT = """
-import os, sys, time, numpy as np
-from emsl_dist import EMS1L, Graph, build_graph
-y, truth, store = np.load("y.npy"), np.load("truth.npy"), sys.argv[1]
-graph = Graph.open(store) if os.path.exists(store) else build_graph("x.npy", store)
-EMS1L().fit(np.load("x.npy", "r")[:2000], truth[:2000])
-start = time.perf_counter()
-labels = EMS1L().fit(graph, y).transduction_
-print(time.perf_counter() - start, 100 * np.mean(labels != truth))
+_JOBS = ("wordnet:0.01", "mnist:5")  # a set, and its labels as for `draw_labels`
+# Either version runs this. It builds and fits each time that it reads the name of some labels.
+_BUILD_AND_FIT = """
+import sys, time, numpy as np
+from emsl_dist import AutoLabeller, build_graph
+X, truth = np.load("x.npy"), np.load("truth.npy")
+for line in sys.stdin:
+    y, start = np.load(line.strip()), (time.perf_counter(), time.process_time())
+    graph = build_graph(X[: len(y)], sys.argv[1], overwrite=True)
+    labels = AutoLabeller().fit(graph, y).transduction_
+    seconds = time.perf_counter() - start[0], time.process_time() - start[1]
+    print(*seconds, 100 * np.mean((labels != truth[: len(y)])[y < 0]), flush=True)
 """
 
 
@@ -88,23 +100,95 @@ def step(args: argparse.Namespace, folder: Path) -> None:
     )
 
 
-def fit(args: argparse.Namespace, folder: Path) -> None:
-    np.save(folder / "truth.npy", truth := shifted_mnist(args.data, folder / "x.npy"))
+def _generated(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    parts = [generated(min(100_000, n_rows - at), at // 100_000) for at in range(0, n_rows, 100_000)]
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
-    def run(checkout: Path, store: str) -> list[float]:
+
+def _jobs(args: argparse.Namespace) -> Iterator[tuple[str, float, np.ndarray, np.ndarray]]:
+    for job in args.jobs:
+        name, amount = job.split(":")
+        data = _generated(args.rows) if name == "generated" else load(name, args.data)
+        yield name, float(amount), *data
+
+
+def versions(args: argparse.Namespace, folder: Path) -> None:
+    def start(checkout: Path, store: str) -> subprocess.Popen:
         environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-        command = [sys.executable, "-c", _FIT, store]
-        printed = subprocess.check_output(command, cwd=folder, env=environment)
-        return list(map(float, printed.split()))
+        command, pipe = [sys.executable, "-P", "-c", _BUILD_AND_FIT, store], subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=environment, text=True)
+
+    def turn(y: np.ndarray, *processes: subprocess.Popen) -> Iterator[list[float]]:
+        np.save(folder / "y.npy", y)
+        for process in processes:
+            print("y.npy", file=process.stdin, flush=True)
+            yield list(map(float, process.stdout.readline().split()))
 
     rows = []
-    for seed in range(3):
-        np.save(folder / "y.npy", draw_labels(truth, 5, seed))
-        ours, theirs = run(Path(__file__).parents[1], "ours"), run(args.baseline, "theirs")
-        rows.append([seed, *(f"{x:.2f}" for x in (*ours, *theirs, theirs[0] / ours[0]))])
-    print("`EMS1L.fit` with 50 labels on 1,120,000 rows of shifted MNIST, which is augmented data.")
-    print("Each version runs on threads, and on the graph that it built.\n")
-    print_table(["Draw", "Seconds", "Error (%)", "Baseline's seconds", "Its error", "Ratio"], rows)
+    for name, amount, X, truth in _jobs(args):
+        np.save(folder / "x.npy", X)
+        np.save(folder / "truth.npy", truth)
+        every = slice(25_000 if name == "generated" else None)  # other sets may be sorted by class
+        warm_up = draw_labels(truth[every], amount, 0)
+        with start(Path(__file__).parents[1], "ours") as a, start(args.baseline, "theirs") as b:
+            list(turn(warm_up, a, b))  # which compiles
+            draws = (draw_labels(truth, amount, seed) for seed in range(args.pairs))
+            ours, theirs = np.array([list(turn(y, a, b)) for y in draws]).transpose(1, 2, 0)
+        ratios = theirs[:2] / ours[:2]
+        errors = (f"{version[2].mean():.2f}" for version in (ours, theirs))
+        rows.append([name, amount, *map(spread, (ours[0], theirs[0], *ratios)), *errors])
+    print(f"The build and the default fit on threads, in {args.pairs} alternating pairs.\n")
+    times = "Seconds", "The baseline's", "Times as fast", "By processor time"
+    print_table(["Set", "Labels", *times, "Mean error (%)", "The baseline's"], rows)
+
+
+def workers(args: argparse.Namespace, folder: Path) -> None:
+    X, truth = _generated(args.rows)
+    seeds = Seeds.from_codes(draw_labels(truth, 0.001, 0), 10)
+
+    def seconds(n_workers: int) -> float:
+        start = time.perf_counter()
+        with dask.config.set({"emsl.max-workers": n_workers}):
+            with solve.fit(graph.store, seeds, AutoSettings(), client):
+                return time.perf_counter() - start
+
+    with embedded_cluster(2, threads_per_worker=1) as client:
+        graph = build_graph(X, folder / "g")
+        seconds(2)  # which compiles
+        one, two = np.array([[seconds(1), seconds(2)] for _ in range(args.pairs)]).T
+    print(f"The default fit, with its loading, on {args.rows:,} generated rows with 0.1 % labelled.")
+    print(f"Each worker has one thread. Medians and ranges of {args.pairs} alternating pairs.\n")
+    print_table(["One worker (s)", "Two (s)", "Ratio"], [list(map(spread, (one, two, one / two)))])
+
+
+def refit(args: argparse.Namespace, folder: Path) -> None:
+    def timed(refitter: Refitter, y: np.ndarray) -> list[float]:
+        start = time.perf_counter(), time.process_time()
+        (labels,) = refitter.fit(Seeds.from_codes(y, int(truth.max()) + 1)).read("label")
+        seconds = time.perf_counter() - start[0], time.process_time() - start[1]
+        return [*seconds, 100 * np.mean((labels != truth)[y < 0])]
+
+    def pair(amount: float, seed: int) -> list[list[float]]:
+        y = draw_labels(truth, amount, seed)
+        with Refitter(graph.store) as series, Refitter(graph.store) as fresh:
+            timed(series, y)
+            new = np.random.default_rng(seed).choice(np.flatnonzero(y < 0), 50, replace=False)
+            y[new] = truth[new]
+            return [timed(series, y), timed(fresh, y)]
+
+    rows = []
+    for name, amount, X, truth in _jobs(args):
+        graph = build_graph(X, folder / name, overwrite=True)
+        seeds = range(args.first_seed, args.first_seed + args.pairs)
+        warm, cold = np.array([pair(amount, seed) for seed in seeds]).transpose(1, 2, 0)
+        n_labels = np.sum(draw_labels(truth, amount, 0) >= 0)
+        errors = (f"{fits[2].mean():.2f}" for fits in (warm, cold))
+        times = map(spread, (warm[0], cold[0], *(warm[:2] / cold[:2])))
+        rows.append([name, f"{len(X):,}", f"{n_labels:,}", *times, *errors])
+    print("A refit after 50 more labels drawn at random, beside a cold fit of the same labels, on")
+    print(f"threads. Medians and ranges of {args.pairs} draws; the errors are means.\n")
+    times = "Refit (s)", "Cold (s)", "Share", "Of processor time"
+    print_table(["Set", "Rows", "Labels before", *times, "Refit's error (%)", "Cold fit's"], rows)
 
 
 def classes(args: argparse.Namespace, folder: Path) -> None:
@@ -167,13 +251,18 @@ def bits(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (step, fit, classes, shortlists, bits)}
+    cases = {case.__name__: case for case in (step, workers, refit, classes, shortlists, bits, versions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--baseline", type=Path)
+    parser.add_argument("--jobs", nargs="+", default=_JOBS, help="SET:LABELS; SET may be generated")
+    parser.add_argument("--rows", type=int, default=400_000, help="of the generated set")
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=10, help="of the refit's draws")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, results(f"solver-{args.case}"):
+    kept = nullcontext() if args.case == "versions" else results(f"solver-{args.case}")
+    with tempfile.TemporaryDirectory() as folder, kept:
         cases[args.case](args, Path(folder))
 
 

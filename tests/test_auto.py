@@ -27,6 +27,7 @@ from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking import stack
 from emsl_dist.solvers.stacking.folds import N_FOLDS, Folds
 from emsl_dist.store.checkpoint import Checkpoint
+from tests.test_checkpoints import cut_off
 
 NO_COPIES = (np.empty(0, int), np.empty(0, int))
 
@@ -61,7 +62,7 @@ def test_it_follows_the_features_where_the_graph_is_blind(faint, graph, model):
     flow = EMS1L().fit(graph, y)
     assert error(model.transduction_, truth, y) < error(peer.predict(X), truth, y) + 0.01
     assert error(model.transduction_, truth, y) < error(flow.transduction_, truth, y) / 2
-    assert max(model.trust_, key=model.trust_.get) != "flow"
+    assert max(model.trust_, key=model.trust_.get) != "flow" and model.n_iter_ == 0
     assert np.mean(model.predict(new) != new_truth) < error(model.transduction_, truth, y) + 0.03
 
 
@@ -70,7 +71,7 @@ def test_it_follows_the_flow_where_classes_are_clusters(digits):
     model = AutoLabeller().fit(X, y)
     flow = EMS1L().fit(model.graph_, y)
     assert error(model.transduction_, truth, y) < error(flow.transduction_, truth, y) + 0.005
-    assert max(model.trust_, key=model.trust_.get) == "flow"
+    assert max(model.trust_, key=model.trust_.get) == "flow" and model.n_iter_ == flow.n_iter_
     assert "from 50 held-out labels: flow" in model.report_.note
 
 
@@ -144,6 +145,15 @@ def test_a_fit_resumes_between_folds(faint, graph, model, tmp_path, monkeypatch)
         resumed = AutoLabeller().fit(graph, faint[2], checkpoint=tmp_path / "saves")
     assert saved == [("folds", 3), ("folds", 4), ("folds", 5)]
     np.testing.assert_array_equal(resumed.label_distributions_, model.label_distributions_)
+
+
+def test_a_fit_resumes_in_the_flow_after_its_folds(digits, tmp_path, monkeypatch):
+    graph, y = build_graph(digits[0], n_blocks=2), digits[2]
+    expected = AutoLabeller().fit(graph, y).label_distributions_
+    cut_off(AutoLabeller(), graph, y, tmp_path / "saves", "flow")
+    monkeypatch.delattr(stack.Stack, "_hold_out")
+    resumed = AutoLabeller().fit(graph, y, checkpoint=tmp_path / "saves")
+    np.testing.assert_array_equal(resumed.label_distributions_, expected)
 
 
 def test_the_commands_and_a_pickle_give_the_estimators_answers(faint, graph, model, tmp_path):

@@ -28,7 +28,7 @@ def cut_off(model, graph, y, saves, stage):
 
     def commit_then_stop(checkpoint, save, saved_stage, state):
         commit(checkpoint, save, saved_stage, state)
-        if saved_stage == stage and (stage != "flow" or state["history"]):
+        if saved_stage == stage and (stage != "flow" or state.get("report", state)["history"]):
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, dask.config.set({"emsl.checkpoint-share": 1e9}):

@@ -12,7 +12,7 @@ from emsl_dist.store.commit import ConflictError
 from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import ZARR_ARRAY, foreign_files, remove_own
-from emsl_dist.store.solution import Solution, delete_solution, solution_names
+from emsl_dist.store.solution import Solution, solution_names
 from tests.test_commit import W, draft
 from tests.test_store import X, contents, fail
 
@@ -50,7 +50,6 @@ def test_a_persons_files_outlast_all_that_happens_to_a_store(tmp_path, monkeypat
     mine |= plant(root / graph.store.data.name)
     draft(graph.store, 2).commit()
     assert graph.append(X[60:65], keep=0).verify() == []
-    delete_solution(graph.store, "a")
     assert Graph.from_scipy(W, root, overwrite=True).verify() == []
     remove_store(Location.of(root))
     assert contents(root) == mine
@@ -109,20 +108,6 @@ def test_of_two_saves_at_once_the_first_to_commit_stays_whole(tmp_path):
     save(checkpoint, late)
     assert checkpoint.latest()["save"] == first and checkpoint.read_block(first, 0)
     assert checkpoint.folder.names() == ["checkpoint.json", f"state-{first}"]
-
-
-def test_a_deleted_solution_is_gone_and_an_earlier_fit_cannot_bring_it_back(tmp_path):
-    store = Graph.from_scipy(W, tmp_path, 1).store
-    slow = draft(store, 0)
-    draft(store, 1).commit()
-    delete_solution(store, "a")
-    with pytest.raises(ConflictError):
-        slow.commit()
-    assert solution_names(store) == [] and not list(tmp_path.glob("*/scores-*"))
-    with pytest.raises(StoreError, match="no solution"):
-        Solution.open(store, "a")
-    draft(store, 2).commit()
-    assert solution_names(store) == ["a"] and Graph(store).verify() == []
 
 
 def test_a_solution_opens_on_its_own_graph_as_it_grows_and_on_no_other(tmp_path):

@@ -30,17 +30,47 @@ Foreign = tuple[np.ndarray, np.ndarray]  # the user's rows that a block reads, a
 
 
 class Team:
+    """One member's blocks of a graph, and its links to the members that hold the others.
+
+    A program keeps its arrays in `BlockArray` handles, and fills them with functions of a `Block`.
+    `each` and `map` stay within the member. Every other method waits for other members, so all of
+    them must call it at the same point.
+
+    Parameters
+    ----------
+    store : GraphStore
+        The graph.
+    seat : Seat
+        This member's rank and threads, and the member that holds each block.
+    links : Links
+        The connections to the other members.
+    allocator : Allocator
+        Where the blocks' arrays get their memory.
+
+    Attributes
+    ----------
+    blocks : list of Block
+        This member's, once `load` has read them.
+    n_rows : int
+        Of the whole graph.
+    most_rows : int
+        Of the fullest member. All know it, so they can choose alike how much to hold at once.
+    rank, peers : int and list of int
+        The numbers of this member and of the others.
+    results : dict of BlockArray
+        What the driver and later programs may read.
+    """
+
     def __init__(self, store: GraphStore, seat: Seat, links: Links, allocator: Allocator) -> None:
         self.store = store
         self.n_rows = store.n_rows
         self.rank = seat.rank
         self.owners = np.asarray(seat.owners)  # the member that holds each block
         self.peers = [rank for rank in range(max(seat.owners) + 1) if rank != seat.rank]
-        # All members know this, so they can choose alike how much to hold at once.
         self.most_rows = int(np.bincount(self.owners, [b.n_rows for b in store.blocks]).max())
         self.post = Post(links, self.rank, len(self.peers) + 1)
         self.blocks: list[Block] = []
-        self.results: dict[str, BlockArray] = {}  # what the driver and later programs may read
+        self.results: dict[str, BlockArray] = {}
         self.on_progress: Callable[[str, int, int | None], None] = lambda *_: None
         self.is_attended: Callable[[], bool] = lambda: True  # whether the driver is still there
         self._kept: dict[Callable[..., Any], Any] = {}
@@ -65,7 +95,7 @@ class Team:
         self.each(lambda block: block.join(slots_of(block.halo_rows)))
 
     def halo_of(self, foreign: Callable[[Block], Foreign]) -> Halo:
-        """The halo of any graph on these blocks."""
+        """Return the halo of any graph on these blocks, from the rows that each block reads."""
 
         def keys(block: Block) -> np.ndarray:
             """Return holder × n_rows + row, which sorts by holder."""
@@ -90,18 +120,18 @@ class Team:
             self._pool.shutdown(wait=False)
 
     def each(self, function: Callable[[Block], T]) -> list[T]:
-        """Apply a function to this member's blocks, on all its threads."""
+        """Return the function's result for each of this member's blocks, using all its threads."""
         with self.post.timed("compute"):
             return self._map(partial(_visit, function), self.blocks)
 
     def map(self, values: Values) -> BlockArray:
-        """Keep an array on each block."""
+        """Return a handle to a copy of the array that `values` gives for each block."""
         array = BlockArray()
         self.each(lambda block: array.__setitem__(block, values(block)))
         return array
 
     def shared(self, n_columns: int, values: Values | None = None) -> SharedField:
-        """Zeros or, already exchanged, these values, where neighbours can read them."""
+        """Return a (nodes, columns) field that neighbours read: zeros, or `values` exchanged."""
         field = SharedField(n_columns, self.halo)
         if values:
             self.each(lambda block: field.__setitem__(block, values(block)))
@@ -109,7 +139,7 @@ class Team:
         return field
 
     def with_halo(self, array: BlockArray) -> Values:
-        """A snapshot that gives each block's part followed by its halo, as in `Block.adjacency`."""
+        """Return a function that gives a block's part and then its halo, as in `Block.adjacency`."""
         like = array[self.blocks[0]]
         table = self.halo.table(like.shape[1:], like.dtype)
         self.each(lambda block: table.__setitem__(block.slots, array[block]))
@@ -138,7 +168,7 @@ class Team:
         receive()
 
     def sum(self, function: Callable[[Block], Any]) -> Any:
-        """Add over all blocks, in an order that makes the rounding the same on any workers."""
+        """Return the sum of a number or an array over all blocks, rounded alike on any workers."""
         lock, tree = threading.Lock(), TreeSum(len(self.owners))
 
         def add(block: Block) -> None:
@@ -150,13 +180,13 @@ class Team:
         return self.post.combine(tree, TreeSum.merge).total
 
     def gather(self, function: Callable[[Block], T]) -> list[T]:
-        """The function's small result for every block of the graph, in block order."""
+        """Return the function's small result for every block of the graph, in block order."""
         own = dict(zip((block.index for block in self.blocks), self.each(function), strict=True))
         results = self.post.combine(own, operator.or_)
         return [results[index] for index in range(len(self.owners))]
 
     def share(self, value: T) -> list[T]:
-        """Every member's value, in rank order."""
+        """Return every member's value, in rank order."""
         values = self.post.combine({self.rank: value}, operator.or_)
         return [values[rank] for rank in sorted(values)]
 
@@ -177,13 +207,13 @@ class Team:
         return inboxes
 
     def kept(self, kind: Callable[["Team"], T]) -> T:
-        """`kind(team)`, which is made once and then serves all programs on these blocks."""
+        """Return `kind(team)`, which is made once and then serves all programs on these blocks."""
         if kind not in self._kept:
             self._kept[kind] = kind(self)
         return self._kept[kind]
 
     def reused(self, kind: Callable[["Team"], T]) -> T:
-        """Like `kept`, but only for as long as something else refers to it."""
+        """Return `kind(team)`, which is made anew unless something still refers to the last one."""
         found = self._in_use.get(kind)
         if not all(self.share(found is not None)):  # members collect their garbage at other times
             found = self._in_use[kind] = kind(self)

@@ -101,21 +101,6 @@ def overheads(client: Client, scratch: Location) -> Overheads:
     return Overheads(one, max(many - one, 0) / MOST_WORKERS, max(opening, 0), program)
 
 
-def scoring_rate(graph: Graph, n_classes: int, client: Client | None, n_candidates: int) -> float:
-    """MEGU candidates a second, the median of three. The labels are arbitrary: time is the aim."""
-    rng = np.random.default_rng(0)
-    y = np.full(graph.n_samples, -1)
-    y[rng.choice(len(y), n_classes, replace=False)] = np.arange(n_classes)
-    seconds = []
-    with ActiveLearner(graph, y, client=client) as learner:
-        learner.score_rows([0])
-        for _ in range(3):
-            start = time.perf_counter()
-            learner.score_rows(rng.integers(len(y), size=n_candidates))
-            seconds.append(time.perf_counter() - start)
-    return n_candidates / float(np.median(seconds))
-
-
 def _nothing(_: object) -> None:
     pass
 

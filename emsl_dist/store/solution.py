@@ -38,24 +38,7 @@ def _saved_in(pointer: Pointer) -> dict[str, Any]:
 
 def solution_names(store: GraphStore) -> list[str]:
     matches = (re.fullmatch(r"solution-(\w[\w.-]*)\.json", entry) for entry in store.data.names())
-    names = [match[1] for match in matches if match]
-    return [name for name in names if "deleted" not in _saved_in(_pointer(store, name))]
-
-
-def delete_solution(store: GraphStore, name: str) -> None:
-    """Delete a solution, if there is one. Raises ConflictError if another writer came first.
-
-    Its pointer stays and goes on counting, so a fit that began earlier cannot commit.
-    """
-    pointer = _pointer(store, name)
-    if pointer.seen is None:
-        return
-    saved = _saved_in(pointer)
-    if "deleted" not in saved:
-        generation = saved.get("generation", 0) + 1
-        marker = {"deleted": True, "generation": generation, "commits": saved.get("commits", [])}
-        pointer.advance(json.dumps(marker).encode(), generation)
-    _sweep(store.data, name)
+    return [match[1] for match in matches if match]
 
 
 @dataclass(frozen=True)
@@ -131,7 +114,7 @@ class Solution:
     @classmethod
     def open(cls, store: GraphStore, name: str) -> Self:
         pointer = _pointer(store, name)
-        if pointer.seen is None or "deleted" in _saved_in(pointer):
+        if pointer.seen is None:
             raise StoreError(
                 f"{store.root} holds no solution named {name!r}. Run `emsl propagate` on it first."
             )

@@ -1,7 +1,5 @@
 """The stored features on the blocks, in the space of the linear models."""
 
-from functools import cached_property
-
 import numpy as np
 
 from emsl_dist.runtime.block import Block
@@ -17,6 +15,7 @@ _SAMPLED_VALUES = 2**19
 class LinearFeatures:
     def __init__(self, team: Team) -> None:
         self.team = team
+        self._moments: np.ndarray | None = None
         self.rows = rows = team.map(Block.features)
         gains = agreed(team, lambda: _gains(team))
         n_features = rows[team.blocks[0]].shape[1]
@@ -28,10 +27,12 @@ class LinearFeatures:
         self.space = space = agreed(team, lambda: Space.fit(sample, gains))
         team.each(lambda block: rows.__setitem__(block, space.transform(rows[block])))
 
-    @cached_property
     def moments(self) -> np.ndarray:
-        """XᵀX over all the rows. All members must ask for it at the same point."""
-        return self.team.sum(lambda block: second_moments(self.rows[block]))
+        """Return XᵀX over all the rows."""
+        # Not a cached_property, whose lock members in one process would share and wait on for ever.
+        if self._moments is None:
+            self._moments = self.team.sum(lambda block: second_moments(self.rows[block]))
+        return self._moments
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         """The features of some of the user's rows, on every member."""

@@ -23,7 +23,7 @@ class SelfTaught(Source):
     def __init__(self, features: LinearFeatures, first: Source, second: Source) -> None:
         self.inputs = first.name, second.name
         self.rows = features.rows
-        self._moments = features.moments
+        self._moments = features.moments()
 
     def predict(self, training: Training, inputs: Sequence[BlockArray]) -> BlockArray:
         first, second = inputs
