@@ -101,7 +101,9 @@ def step(args: argparse.Namespace, folder: Path) -> None:
 
 
 def _generated(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    parts = [generated(min(100_000, n_rows - at), at // 100_000) for at in range(0, n_rows, 100_000)]
+    parts = [
+        generated(min(100_000, n_rows - at), at // 100_000) for at in range(0, n_rows, 100_000)
+    ]
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -116,7 +118,9 @@ def versions(args: argparse.Namespace, folder: Path) -> None:
     def start(checkout: Path, store: str) -> subprocess.Popen:
         environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
         command, pipe = [sys.executable, "-P", "-c", _BUILD_AND_FIT, store], subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, cwd=folder, env=environment, text=True)
+        return subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, cwd=folder, env=environment, text=True
+        )
 
     def turn(y: np.ndarray, *processes: subprocess.Popen) -> Iterator[list[float]]:
         np.save(folder / "y.npy", y)
@@ -156,7 +160,9 @@ def workers(args: argparse.Namespace, folder: Path) -> None:
         graph = build_graph(X, folder / "g")
         seconds(2)  # which compiles
         one, two = np.array([[seconds(1), seconds(2)] for _ in range(args.pairs)]).T
-    print(f"The default fit, with its loading, on {args.rows:,} generated rows with 0.1 % labelled.")
+    print(
+        f"The default fit, with its loading, on {args.rows:,} generated rows with 0.1 % labelled."
+    )
     print(f"Each worker has one thread. Medians and ranges of {args.pairs} alternating pairs.\n")
     print_table(["One worker (s)", "Two (s)", "Ratio"], [list(map(spread, (one, two, one / two)))])
 
@@ -251,7 +257,9 @@ def bits(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (step, workers, refit, classes, shortlists, bits, versions)}
+    cases = {
+        case.__name__: case for case in (step, workers, refit, classes, shortlists, bits, versions)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path)

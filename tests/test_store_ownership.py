@@ -8,11 +8,10 @@ import zarr
 from emsl_dist import Graph, StoreError, build_graph
 from emsl_dist.graph import stages
 from emsl_dist.store.checkpoint import Checkpoint
-from emsl_dist.store.commit import ConflictError
 from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import ZARR_ARRAY, foreign_files, remove_own
-from emsl_dist.store.solution import Solution, solution_names
+from emsl_dist.store.solution import Solution
 from tests.test_commit import W, draft
 from tests.test_store import X, contents, fail
 

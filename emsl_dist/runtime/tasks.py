@@ -1,6 +1,7 @@
 """Run independent tasks on a cluster or on threads, and yield their results in order."""
 
 import math
+import operator
 import time
 import uuid
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, TypeVar
 
 import dask
@@ -24,6 +25,7 @@ from emsl_dist.runtime.roster import POLL_SECONDS, Roster, count_threads, silenc
 
 T = TypeVar("T")
 _TASKS_PER_THREAD = 3
+_FETCHED_AT_ONCE = 16
 _REVIEW_SECONDS = 2.0
 
 
@@ -116,6 +118,7 @@ class _ClusterTasks:
         self.n_tasks = n_tasks
         self.roster = Roster(client)
         self.running: deque[tuple[tuple[Any, ...], Future]] = deque()
+        self.fetched: dict[Any, Any] = {}  # by key
         self.usable: set[str] = set()
         self.allowed: list[str] | None = None
         self.paused_since: dict[str, float] = {}
@@ -130,8 +133,10 @@ class _ClusterTasks:
                     if time.monotonic() - reviewed > _REVIEW_SECONDS:
                         self._review_workers()
                         reviewed = time.monotonic()
-                    for args in islice(waiting, max(0, self.window - len(self.running))):
-                        self.running.append((args, self._submit(args)))
+                    # Refilling a third of the window at a time lets the tasks travel together.
+                    if len(self.running) <= self.window - self.window // _TASKS_PER_THREAD:
+                        batch = list(islice(waiting, self.window - len(self.running)))
+                        self.running.extend(zip(batch, self._submit(batch), strict=True))
                     result = self._next_result()
                     if n_left == 1:
                         self.roster.answering()
@@ -141,15 +146,23 @@ class _ClusterTasks:
                 for _, future in self.running:
                     future.release()
 
-    def _submit(self, args: tuple[Any, ...]) -> Future:
-        key = f"{getattr(self.function, '__name__', 'emsl').strip('_')}-{uuid.uuid4().hex}"
+    def _submit(self, batch: list[tuple[Any, ...]]) -> list[Future]:
+        name = getattr(self.function, "__name__", "emsl").strip("_")
+        keys = [f"{name}-{uuid.uuid4().hex}" for _ in batch]
         # `partial` hides the arguments from Dask, which would search them for keys and futures.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-            if _is_lazy(args):
-                task = dask.delayed(partial(_call, self.function, args[1:]), name=key)
-                return self.client.compute(task(args[0], dask_key_name=key), workers=self.allowed)
-            call = partial(_call, self.function, args)
-            return self.client.submit(call, key=key, workers=self.allowed)
+            if not batch:
+                return []
+            if not any(map(_is_lazy, batch)):
+                calls = [partial(_call, self.function, args) for args in batch]
+                return self.client.map(operator.call, calls, key=keys, workers=self.allowed)
+            tasks = [
+                dask.delayed(partial(_call, self.function, args[1:]), name=key)(
+                    *args[:1], dask_key_name=key
+                )
+                for key, args in zip(keys, batch, strict=True)
+            ]
+            return self.client.compute(tasks, workers=self.allowed)
 
     def _review_workers(self) -> None:
         live, now = self.roster.wait_for_any(for_tasks=True), time.monotonic()
@@ -171,7 +184,7 @@ class _ClusterTasks:
         if dropped and (was_restricted or dropped & set(listed)):
             for position, (args, future) in enumerate(list(self.running)):
                 future.release()
-                self.running[position] = args, self._submit(args)
+                self.running[position] = args, self._submit([args])[0]
 
     def _note_departures(self) -> None:
         if self.n_tasks >= len(self.usable):  # or the worker may have had nothing to do with us
@@ -186,7 +199,8 @@ class _ClusterTasks:
                 if not future.done():
                     wait(future, POLL_SECONDS)
                 fetch_limit *= 1.5  # a slow fetch is tried again with more time
-                result = future.result(fetch_limit)
+                if future.key not in self.fetched:
+                    self._fetch(future, fetch_limit)
             except TimeoutError:
                 if future.status == "error":
                     raise
@@ -201,4 +215,15 @@ class _ClusterTasks:
                 raise ClusterError(f"The cluster cancelled the job: {error}") from error
             else:
                 self.running.popleft()
-                return result
+                return self.fetched.pop(future.key)
+
+    def _fetch(self, first: Future, seconds: float) -> None:
+        """Fetch a result, with those after it that are ready: each trip takes milliseconds."""
+        finished = takewhile(lambda task: task[1].status == "finished", self.running)
+        futures = [future for _, future in islice(finished, _FETCHED_AT_ONCE)]
+        if len(futures) < 2:
+            self.fetched[first.key] = first.result(seconds)
+            return
+        gather = partial(self.client.gather, futures, asynchronous=True)
+        results = self.client.sync(gather, callback_timeout=seconds)
+        self.fetched = {future.key: result for future, result in zip(futures, results, strict=True)}

@@ -12,7 +12,6 @@ import numpy as np
 from dask.system import CPU_COUNT
 from distributed import Client, Worker
 
-from emsl_dist.estimators.learner import ActiveLearner
 from emsl_dist.graph.build import GraphSettings, build_store
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.source import Source

@@ -25,6 +25,7 @@ from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.shortlist.nearest import find_shortlist
 from emsl_dist.solvers.shortlist.sizes import calibrate_listed, sample_size
 from emsl_dist.solvers.sizes import Calibration, calibrate
+from emsl_dist.solvers.two_classes import refine_border
 
 _SAMPLED_ROWS = 20_000
 _TOL, _REFIT_TOL, _MAX_ITER = 1e-3, 2e-2, 1000
@@ -66,6 +67,8 @@ def find_start(
 
     if shares is None and np.all(cost_of_cut(natural) <= cost_of_cut(chosen) * [_CLEAR_GAP, 1]):
         chosen = natural  # it follows a gap in the graph that the pooled sizes have left
+    if shares is None and seeds.n_classes == 2:
+        chosen = refine_border(team, potentials, reached, sample, seeds.counts, chosen)
     scores = team.map(lambda block: chosen.apply(potentials[block]) * reached[block][:, None])
     return Start(scores, chosen.shares, converged, potentials)
 

@@ -40,7 +40,7 @@ class ClassNames(Source):
         mean = team.sum(lambda block: self.rows[block].sum(axis=0, dtype=float)) / team.n_rows
 
         def standardised() -> Linear:
-            directions = _in_space(team, features.space, _centred(vectors, self.is_named))
+            directions = in_space(team, features.space, _centred(vectors, self.is_named))
             covariance = self._moments / team.n_rows - np.outer(mean, mean)
             variances = ((covariance @ directions) * directions).sum(axis=0)
             directions /= np.sqrt(np.maximum(variances, 1e-30))
@@ -97,7 +97,7 @@ def _centred(vectors: np.ndarray, is_named: np.ndarray) -> np.ndarray:
     return (vectors - vectors[is_named].mean(axis=0)) * is_named[:, None]
 
 
-def _in_space(team: Team, space: Space, vectors: np.ndarray) -> np.ndarray:
+def in_space(team: Team, space: Space, vectors: np.ndarray) -> np.ndarray:
     """Return (features, classes) directions whose products with the rows follow those of `vectors`.
 
     A name is a direction and no point: a text may lie far from all the pictures that it describes.
