@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 MOST_FEATURES = 256
 _INVERSE_PENALTY = 30.0  # scikit-learn's C, for rows of length 1
 _LONGEST_ROW = 4.0
+_INDICATOR_SIZE = 0.25  # its greatest variance, where that of a standardised column is 1
 
 
 class Space(NamedTuple):
@@ -24,14 +25,20 @@ class Space(NamedTuple):
     def fit(cls, sample: np.ndarray, gains: np.ndarray | None) -> Self:
         """Principal components lose the `gains` that the search gave them, and rows get length 1.
 
-        A table's own columns are standardised, and only its outliers are shortened.
+        A table's own columns are standardised, but for its indicators, and only its outliers are
+        shortened.
         """
         sample = sample.astype(np.float64)
         if gains is None:
             bulk = np.clip(sample, *np.quantile(sample, [0.001, 0.999], axis=0))
             offset, spread = bulk.mean(axis=0), bulk.std(axis=0)
             spread = np.where(spread > 0, spread, sample.std(axis=0))
-            gains, shortest = spread * np.sqrt(np.count_nonzero(spread)), _LONGEST_ROW
+            # Standardised, a rare category would be as good as free of the penalty.
+            low, high = sample.min(axis=0), sample.max(axis=0)
+            is_indicator = ((sample == low) | (sample == high)).all(axis=0)
+            unit = np.where(is_indicator, high - low, spread)
+            size = np.where(is_indicator, _INDICATOR_SIZE, 1)[unit > 0].sum()
+            gains, shortest = unit * np.sqrt(size), _LONGEST_ROW
         else:
             offset, shortest = np.zeros(len(gains)), 0.0
         scale = np.divide(1, gains, out=np.zeros(len(gains)), where=gains > 0)

@@ -192,10 +192,19 @@ def sample_rows(tables: Iterable[pa.Table], n_columns: int | None = None) -> pa.
         texts = [text_of(cells) for cells in table.filter(has_chance).columns]
         kept = [pa.concat_tables([*kept, pa.table(texts, table.column_names)])]
         kept, lots = [kept[0].take(winners)] if texts else kept, lots[winners]
-    return kept[0] if kept else pa.table({})
+    if not kept:
+        return pa.table({})
+    pairs = zip(kept[0].columns, table.schema.types, strict=True)
+    columns = [cells.dictionary_encode() if is_nominal(kind) else cells for cells, kind in pairs]
+    return pa.table(columns, table.column_names)
 
 
-def fit_code(name: str, cells: Cells) -> tuple[Code, np.ndarray] | None:
+def is_nominal(kind: pa.DataType) -> bool:
+    """Return whether a column's type says that it holds categories, even if they are numbers."""
+    return pa.types.is_dictionary(kind) and not kind.ordered
+
+
+def fit_code(name: str, cells: pa.ChunkedArray) -> tuple[Code, np.ndarray] | None:
     """Return how to encode a sample of a column, and the count of each of its categories.
 
     Returns None if the column cannot tell rows apart, or tells every row from every other.
@@ -208,7 +217,8 @@ def fit_code(name: str, cells: Cells) -> tuple[Code, np.ndarray] | None:
     words = pc.count_distinct(filled.filter(np.isnan(numbers))).as_py()
     numbers = numbers[~np.isnan(numbers)]
     has_many = len(np.unique(numbers)) > _FEW_VALUES and words <= _FEW_VALUES
-    if not words or (has_many and 2 * len(numbers) > len(filled)):
+    is_numbers = not words or (has_many and 2 * len(numbers) > len(filled))
+    if is_numbers and not is_nominal(cells.type):
         bulk = np.clip(numbers, *np.quantile(numbers, [0.01, 0.99]))
         spread, marks_gaps = bulk.std() or numbers.std(), _has_gaps(len(numbers), len(text))
         code = Numbers(name, float(np.median(numbers)), float(spread or 1), marks_gaps)

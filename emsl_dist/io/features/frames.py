@@ -97,7 +97,9 @@ def _cells(
 
 def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
     if isinstance(dtype, pd.CategoricalDtype):
-        dtype = dtype.categories.dtype
+        held = _content(head, at, dtype.categories.dtype)
+        is_nominal = not dtype.ordered and len(dtype.categories) > 2
+        return replace(held, is_text=True, is_doubtful=True) if held and is_nominal else held
     if dtype.kind == "c":
         raise InputError(f"Complex data not supported: {NAME} must hold real numbers.")
     if dtype.kind in "biuf":

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emsl_dist.io.features.dates import date_format
-from emsl_dist.io.features.encoder import Cells, text_of
+from emsl_dist.io.features.encoder import Cells, is_nominal, text_of
 from emsl_dist.io.numbers import NUMBER
 
 # Numbers with a sign of currency or per cent, or with thousands separators.
@@ -16,7 +16,7 @@ _MOST_CODES = 30  # whole numbers with more values than this are measurements
 _FRACTION = r"[.,]\d*[1-9]"
 
 
-def holds_numbers(cells: Cells) -> bool:
+def holds_numbers(cells: pa.ChunkedArray) -> bool:
     """Return whether a column of mostly numbers is meant to hold nothing else.
 
     Then a word or two in it are mistakes, which the readers name. Words that recur, as in `3+` or
@@ -24,7 +24,7 @@ def holds_numbers(cells: Cells) -> bool:
     """
     filled = _filled(cells)
     words = filled.filter(pc.invert(pc.match_substring_regex(filled, f"{NUMBER}|{_DECORATED}")))
-    return len(words) < _LEAST_WORDS and len(filled) > 0
+    return len(words) < _LEAST_WORDS and len(filled) > 0 and not is_nominal(cells.type)
 
 
 def may_be_labels(cells: Cells) -> bool:
