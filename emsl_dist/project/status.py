@@ -1,13 +1,14 @@
 """Where a project's job stands, and what to do next."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from emsl_dist.graph.edges.counts import EdgeCounts
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
+from emsl_dist.project.estimate import estimate
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hints import layers_of, names_in
 from emsl_dist.project.logged_fit import staleness
@@ -139,11 +140,13 @@ def _describe_answers(report: Status, rows: Rows, answers: Answers) -> str | Non
 def _describe_fit(report: Status, rows: Rows, answers: Answers) -> str | None:
     fit, reason = answers.fit, staleness(rows, answers)
     report.figures["fit"] = fit and {"time": fit.time, "is_current": not reason, **fit.details}
-    report.lines["fit"] = "none yet"
+    report.figures["estimate"], report.lines["fit"] = None, "none yet"
     if fit:
         state = f"stale, as {reason}" if reason else "current"
         method, n_labels = fit.details["options"]["method"], fit.details["n_labels"]
         report.lines["fit"] = f"{state}; {method} on {n_labels:,} labels, at {fit.time}"
+        accuracy = estimate(rows, answers)
+        report.figures["estimate"], report.lines["estimate"] = asdict(accuracy), accuracy.sentence
     return reason and f"Label the rest: `emsl propagate {rows.folder.name} -o predictions.csv`."
 
 
