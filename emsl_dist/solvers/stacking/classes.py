@@ -8,9 +8,14 @@ from emsl_dist.solvers.stacking.folds import Folds, LeftOut
 from emsl_dist.solvers.stacking.trust import Blend, fit_trust
 
 _TRUST_STIFFNESS, _OFFSET_STIFFNESS = 4.0, 10.0
+_TABLE_TRUST = 0.4, 0.6  # of the linear model and of the trees, given many labels
+_HALFWAY_LABELS, _ADDED_STIFFNESS = 5, 40.0
+_CLEAR_LEAD = 3.0  # in log-likelihood, about what a looser prior gains by chance
 
 
 class ClassLikelihood:
+    stiffness = _TRUST_STIFFNESS  # of the prior on each source's trust
+
     def __init__(self, labels: Folds) -> None:
         self.labels = labels
 
@@ -39,8 +44,42 @@ class ClassLikelihood:
             return -weights @ logs[own], errors * weights[:, None]
 
         offset = np.zeros(self.labels.seeds.n_classes)
-        stiffness = Blend(np.full_like(prior_trust, _TRUST_STIFFNESS), offset + _OFFSET_STIFFNESS)
+        stiffness = Blend(np.full_like(prior_trust, self.stiffness), offset + _OFFSET_STIFFNESS)
         return fit_trust(evidence, loss, Blend(prior_trust, offset), stiffness)
+
+
+class TableLikelihood(ClassLikelihood):
+    """For a table, where a second prior competes: one that trusts the trees and the linear model.
+
+    Distance is all there is while labels are few, but in most tables it is a poor guide. So the
+    second prior moves away from the usual one, and stiffens, as each class gains labels.
+    """
+
+    def __init__(self, labels: Folds, linear_at: int, trees_at: int) -> None:
+        super().__init__(labels)
+        self._favoured = [linear_at, trees_at]
+        further = max(len(labels.rows) / labels.seeds.n_classes - 1, 0)
+        self._share = further / (further + _HALFWAY_LABELS)
+        self._stiffer = ClassLikelihood(labels)
+        self._stiffer.stiffness += _ADDED_STIFFNESS * self._share**2
+
+    def weigh(
+        self, evidence: np.ndarray, values: np.ndarray, weights: np.ndarray, prior_trust: np.ndarray
+    ) -> Blend:
+        """Return the blend under the second prior, unless the labels clearly prefer the usual."""
+        table_prior = (1 - self._share) * prior_trust
+        table_prior[self._favoured] += self._share * np.array(_TABLE_TRUST)
+        usual = super().weigh(evidence, values, weights, prior_trust)
+        tabular = self._stiffer.weigh(evidence, values, weights, table_prior)
+
+        def cost(blend: Blend, prior: np.ndarray, stiffness: float) -> float:
+            logs = log_softmax(evidence @ blend.trust + blend.offset, axis=1)
+            pull = stiffness * np.sum((blend.trust - prior) ** 2) / 2
+            return pull - weights @ logs[np.arange(len(values)), values]
+
+        lead = cost(tabular, table_prior, self._stiffer.stiffness)
+        lead -= cost(usual, prior_trust, self.stiffness)
+        return usual if lead > _CLEAR_LEAD * self._share else tabular
 
 
 def can_weigh(classes: np.ndarray, judged: np.ndarray) -> bool:
