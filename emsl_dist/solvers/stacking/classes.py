@@ -9,8 +9,8 @@ from emsl_dist.solvers.stacking.trust import Blend, fit_trust
 
 _TRUST_STIFFNESS, _OFFSET_STIFFNESS = 4.0, 10.0
 _TABLE_TRUST = 0.4, 0.6  # of the linear model and of the trees, given many labels
-_HALFWAY_LABELS, _ADDED_STIFFNESS = 5, 40.0
-_CLEAR_LEAD = 3.0  # in log-likelihood, about what a looser prior gains by chance
+_HALFWAY_LABELS, _ADDED_STIFFNESS = 12, 40.0
+_CLEAR_LEAD = 2.0  # in log-likelihood, about what a looser prior gains by chance
 
 
 class ClassLikelihood:
@@ -59,7 +59,7 @@ class TableLikelihood(ClassLikelihood):
         super().__init__(labels)
         self._favoured = [linear_at, trees_at]
         further = max(len(labels.rows) / labels.seeds.n_classes - 1, 0)
-        self._share = further / (further + _HALFWAY_LABELS)
+        self._share = further**2 / (further**2 + _HALFWAY_LABELS**2)
         self._stiffer = ClassLikelihood(labels)
         self._stiffer.stiffness += _ADDED_STIFFNESS * self._share**2
 

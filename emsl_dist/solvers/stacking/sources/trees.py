@@ -22,8 +22,10 @@ from emsl_dist.solvers.stacking.source import BatchSource, Training
 from emsl_dist.solvers.stacking.sources.logistic import capped_by_class
 
 Rows = Callable[[Block], np.ndarray]
+Screen = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_TREES_PER_FOLD, _MANY_ROWS = 20, 2**17  # beyond so many rows, half as many trees
+# The trees of a fold. With few labels they count for little, and with many rows they cost most.
+_FEWEST_TREES, _MOST_TREES, _LABELS_PER_TREE, _MANY_ROWS = 5, 20, 6, 2**17
 _FITTED_LABELS, _MOST_CLASSES = 30_000, 128
 _MOST_DRAWS, _DRAWN_VALUES = 5000, 2**17  # of one tree: its rows, and its rows × classes
 _LEAST_LEAF_OF_FINDINGS, _TRUST_OF_FINDINGS = 3, 0.3
@@ -32,13 +34,23 @@ _ROWS_AT_ONCE = 4096
 
 
 class Trees(BatchSource):
-    """`rows` gives a block's (nodes, columns) features. No other source can build on this one."""
+    """`rows` gives a block's (nodes, columns) features. No other source can build on this one.
+
+    `screen` takes a fold's features and labels, and returns a mask of the features to split on.
+    """
 
     is_stateless = True
 
     def __init__(
-        self, team: Team, labels: Folds, rows: Rows, name: str = "trees", prior_trust: float = 0.0
+        self,
+        team: Team,
+        labels: Folds,
+        rows: Rows,
+        name: str = "trees",
+        prior_trust: float = 0.0,
+        screen: Screen | None = None,
     ) -> None:
+        self.screen = screen
         self.name, self.prior_trust, self.labels, self.rows = name, prior_trust, labels, rows
         self._labelled = team.map(lambda block: rows(block)[block.locate(labels.rows)[1]])
         if labels.seeds.multilabel:
@@ -47,7 +59,8 @@ class Trees(BatchSource):
         else:
             self._positions, self._weights = capped_by_class(labels, _FITTED_LABELS)
         self._features = look_up(team, labels, self._labelled, self._positions)
-        self._n_trees = _TREES_PER_FOLD // (1 + (team.n_rows > _MANY_ROWS))
+        most = _MOST_TREES // 2 if team.n_rows > _MANY_ROWS else _MOST_TREES
+        self._n_trees = int(np.clip(len(labels.rows) // _LABELS_PER_TREE, _FEWEST_TREES, most))
         self._forests: dict[LeftOut, _Forest] = {}
 
     @staticmethod
@@ -72,7 +85,10 @@ class Trees(BatchSource):
     def _grow(self, left_out: LeftOut) -> "_Forest":
         kept = self.labels.taught(left_out)[self._positions]
         seeds = self.labels.seeds.subset(self._positions[kept])
-        return _Forest(self._features[kept], seeds, self._weights[kept], self._n_trees, left_out)
+        features = self._features[kept]
+        if self.screen:  # a constant feature is never split on
+            features = features * self.screen(features, seeds.values)
+        return _Forest(features, seeds, self._weights[kept], self._n_trees, left_out)
 
     def _table(self, training: Training, forests: list["_Forest"], block: Block) -> np.ndarray:
         """Within a fold, only the labels that were left out are predicted."""
@@ -98,7 +114,12 @@ class _Forest:
     """It predicts the chances of classes, or how far those of findings are from the prevalence."""
 
     def __init__(
-        self, features: np.ndarray, seeds: Seeds, weights: np.ndarray, n_trees: int, left_out: LeftOut
+        self,
+        features: np.ndarray,
+        seeds: Seeds,
+        weights: np.ndarray,
+        n_trees: int,
+        left_out: LeftOut,
     ) -> None:
         import sklearn  # a second to import
         from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -117,7 +138,7 @@ class _Forest:
         n_draws = min(len(targets), _MOST_DRAWS, _DRAWN_VALUES // seeds.n_classes)
         rng = np.random.RandomState([0, *left_out])
         features = np.ascontiguousarray(features, np.float32)
-        # On few labels, RandomForestClassifier's checks take longer than its trees.
+        # On few labels, scikit-learn's checks take longer than the trees.
         with sklearn.config_context(skip_parameter_validation=True):
             for _ in range(n_trees if n_draws else 0):
                 uses = np.bincount(rng.randint(len(targets), size=n_draws), minlength=len(targets))
