@@ -23,6 +23,7 @@ _SEARCHED_SPARSE_COMPONENTS = 100
 _MOST_SPARSE_COLUMNS = 2**17
 _MOST_COMPONENT_VALUES = 2**24
 _DENSE_VALUES = 2**23
+_MOST_EXACT_COLUMNS = 1200  # whose covariance is quicker to decompose than a randomized SVD
 
 
 def _unused() -> np.ndarray:
@@ -201,7 +202,7 @@ def _fit_dense(
     if n_components == "auto":
         total = rows.var(axis=0, ddof=1, dtype=np.float64).sum()
         wanted = int(np.clip(np.searchsorted(np.cumsum(variances), 0.99 * total) + 1, 32, wanted))
-    components = (_evened(axes, variances) if auto else axes).astype(np.float32)
+    components = np.ascontiguousarray(_evened(axes, variances) if auto else axes, np.float32)
     n_searched = min(wanted, len(variances))
     return Reduction(
         take_root, metric == "cosine", offset, scale, components, n_searched, auto, knees=knees
@@ -315,13 +316,19 @@ def _column_scale(rows: np.ndarray, spans: np.ndarray, n_encoded: int) -> np.nda
 
 
 def _principal_axes(rows: np.ndarray, n_axes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (columns, axes) directions of centred rows, and the variance along each."""
+    n_axes = min(n_axes, *rows.shape)
+    if rows.shape[1] <= _MOST_EXACT_COLUMNS:
+        variances, axes = np.linalg.eigh((rows.T @ rows).astype(np.float64) / max(len(rows) - 1, 1))
+        return axes[:, : -n_axes - 1 : -1], np.maximum(variances[: -n_axes - 1 : -1], 0)
+
     import dask  # which an exported model does without
     import dask.array as da
     from dask_ml.decomposition import PCA  # slow to import, and narrow data has no use for it
 
     # "auto" is randomized on a large sample. Two power iterations settle the searched
     # components, because several times as many are computed.
-    pca = PCA(min(n_axes, *rows.shape), svd_solver="auto", iterated_power=2, random_state=seed)
+    pca = PCA(n_axes, svd_solver="auto", iterated_power=2, random_state=seed)
     with dask.config.set(scheduler="synchronous"), np.errstate(divide="ignore", invalid="ignore"):
         pca.fit(da.from_array(rows, chunks=-1, name=False))
     return pca.components_.T, np.nan_to_num(pca.explained_variance_.astype(np.float64))
