@@ -17,33 +17,68 @@ from emsl_dist.steps.solve import Fit, normalised_prior
 class AutoLabeller(GraphClassifier):
     """Semi-supervised classifier that stacks graph and linear models.
 
-    They are the EMS-1L flow, short walks on a wider graph, and linear models of the features.
-    Their weights are chosen by cross-validation on the given labels.
-    This is what `emsl run` does by default. docs/method.md gives the model.
+    The models are the EMS-1L flow, short walks on a wider graph, linear models of the features
+    and, for a table, a random forest. Their weights are chosen by cross-validation on the given
+    labels. This is what `emsl run` does by default. docs/method.md gives the model.
 
     Parameters
     ----------
-    client : by default the current Dask client, or else threads.
-    random_state : seed for the graph, if `fit` is given features.
-    class_prior : the classes' sizes or shares, or the findings' prevalence, as a mapping or in the
-        order of `classes_`. By default they are estimated.
-    sensitivity : for a multi-label y, the share of each finding's cases that its threshold should
-        find. By default the thresholds aim at the best F1.
-    reject_novel : give no label to rows and new samples that seem to belong to no labelled class.
-    n_neighbors, metric, store : for the graph, as for `EMS1L`.
+    client : distributed.Client, optional
+        Where to run. By default it is the current Dask client, or else threads.
+    random_state : int or None, default=0
+        The seed of the graph's build, if `fit` is given features.
+    class_prior : mapping or array-like of shape (n_classes,), optional
+        The classes' sizes or shares, or the findings' prevalence. By default they are estimated.
+    sensitivity : float, optional
+        For a multi-label `y`, the share of each finding's cases that its threshold should find. By
+        default the thresholds aim at the best F1.
+    reject_novel : bool, default=False
+        Give no label to rows and new samples that seem to belong to no labelled class.
+    n_neighbors : int, default=10
+        The neighbours of each sample in the graph, if `fit` is given features.
+    metric : {"auto", "euclidean", "cosine"}, default="auto"
+        The distance by which those neighbours are found.
+    store : path or URL, optional
+        Where to build that graph, so that the features never enter this process. A graph of the
+        same features there is used again, and any other is refused.
 
     Attributes
     ----------
-    transduction_ : each row's class; -1 if it has no path to a label, or is rejected.
-    label_distributions_ : each row's calibrated probabilities, in the order of `classes_`.
-    shortlist_ : with many classes, the same as a sparse matrix of each row's best 32; else None.
-    estimated_accuracy_ : on the unlabelled rows; NaN if too few labels can be held out.
-    label_doubt_ : for each row, the held-out chance that its label is wrong; NaN if it has none.
-    novelty_ : for each row, higher where it more likely belongs to no labelled class.
-    trust_ : the weight of each source of evidence.
-    hints_ : for each hint, a dict with its `name`, `coverage`, `accuracy` and `trust`.
-    thresholds_ : for a multi-label y, the probability above which each finding is present.
-    graph_ : the graph.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, sorted.
+    transduction_ : ndarray of shape (n_samples,)
+        Each sample's class, or -1 if it has no path to a label or is rejected. For a multi-label
+        `y`, it has the shape of `y`.
+    label_distributions_ : ndarray of shape (n_samples, n_classes)
+        Each sample's calibrated probabilities, in the order of `classes_`.
+    shortlist_ : sparse array of shape (n_samples, n_classes), or None
+        With many classes, the probabilities of each sample's best 32.
+    estimated_accuracy_ : float
+        The expected accuracy on the unlabelled rows. It takes the labels to be right and drawn at
+        random. It is NaN if too few can be held out, or if they do not look like a random sample.
+    label_doubt_ : ndarray of shape (n_samples,)
+        The out-of-fold chance that each sample's label is wrong, or NaN if it has none.
+    novelty_ : ndarray of shape (n_samples,)
+        Higher where a sample more likely belongs to no labelled class.
+    trust_ : dict
+        The weight of each model, by name.
+    hints_ : list of dict
+        Each hint's `name`, `coverage`, `accuracy` and `trust`.
+    thresholds_ : ndarray of shape (n_classes,), or None
+        For a multi-label `y`, the probability above which each finding is present.
+    graph_ : Graph
+        The graph that was fitted.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from emsl_dist import AutoLabeller
+    >>> X, truth = load_digits(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[100:] = -1
+    >>> model = AutoLabeller().fit(X, y)
+    >>> bool((model.transduction_ == truth).mean() > 0.9)
+    True
     """
 
     def __init__(
@@ -80,10 +115,26 @@ class AutoLabeller(GraphClassifier):
 
         Parameters
         ----------
-        X, y, groups, checkpoint : as for `EMS1L.fit`. With hints, y may be all -1.
-        hints : guesses by rules and models, under their names. Each has a class for every row, with
-            -1 to abstain, or a row of probabilities in the order of `classes_`, with NaN to
-            abstain. A data frame's columns name their classes. The labels set each one's trust.
+        X : Graph, array-like of shape (n_samples, n_features), data frame or path
+            A graph, or anything that `build_graph` takes.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            A class for each row, and -1 where it is unknown. For several labels a row, a matrix of
+            1, 0 and -1 with a column for each. If the samples have ids, a Series or data frame that
+            is indexed by id is matched by it, and may leave out the unlabelled rows.
+        groups : array-like of shape (n_samples,), optional
+            What each row belongs to, such as a patient. A group's labels are held out together.
+        checkpoint : path or URL, optional
+            A folder that the workers can reach. A fit that is cut off resumes from it.
+        hints : mapping from str to array-like, optional
+            Guesses by rules and models, under their names. Each has a class for every row, with -1
+            to abstain, or a row of probabilities in the order of `classes_`, with NaN to abstain. A
+            data frame's columns name their classes. The labels set each one's trust. With hints,
+            `y` may be all -1.
+
+        Returns
+        -------
+        self
+            The fitted estimator. `transduction_` has the labels.
         """
         with claim(resolve_client(self.client)):
             return self._fit(X, y, groups, checkpoint, hints)

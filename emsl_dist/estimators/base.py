@@ -163,13 +163,22 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
 
         Parameters
         ----------
-        X : a Graph, or anything that `build_graph` takes.
-        y : a class for each row, -1 where it is unknown; or, for several labels a row, a matrix
-            of 1, 0 and -1 with a column for each. If the samples have ids, a Series or data frame
-            that is indexed by id is matched by it, and may leave out the unlabelled rows.
-        groups : what each row belongs to, such as a patient. EMS1L and LGC use it only for a
-            multi-label y.
-        checkpoint : a folder that the workers can reach. A fit that is cut off resumes from it.
+        X : Graph, array-like of shape (n_samples, n_features), data frame or path
+            A graph, or anything that `build_graph` takes.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            A class for each row, and -1 where it is unknown. For several labels a row, a matrix of
+            1, 0 and -1 with a column for each. If the samples have ids, a Series or data frame that
+            is indexed by id is matched by it, and may leave out the unlabelled rows.
+        groups : array-like of shape (n_samples,), optional
+            What each row belongs to, such as a patient. EMS1L and LGC use it only for a
+            multi-label `y`.
+        checkpoint : path or URL, optional
+            A folder that the workers can reach. A fit that is cut off resumes from it.
+
+        Returns
+        -------
+        self
+            The fitted estimator. `transduction_` has the labels.
         """
         with claim(resolve_client(self.client)):  # workers must outlast a build in this process
             return self._fit(X, y, groups, checkpoint)
@@ -218,15 +227,36 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return new samples' probabilities, of shape (samples, classes).
+        """Estimate the probabilities of new samples.
 
         They are the weighted mean of the nearest rows' `label_distributions_`, which `AutoLabeller`
         corrects by the sample's own features. A copy of rows of the graph gets theirs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), data frame or path
+            New samples, with the same features as those of the graph.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each of `classes_`.
         """
         return np.concatenate([chunk.probabilities() for chunk in self._predict(X)])
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return new samples' classes or findings, with -1 where they are unknown or rejected."""
+        """Label new samples.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), data frame or path
+            New samples, with the same features as those of the graph.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Each sample's class, or its row of findings. -1 stands for unknown or rejected.
+        """
         codes = np.concatenate([chunk.labels for chunk in self._predict(X)])
         return decode(self.classes_, codes)
 
@@ -240,7 +270,22 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         return predict(self.graph_.store, fitted, self._open_new(X)[0], self.client)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label. With several, all known ones must match."""
+        """Measure the accuracy on new samples.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), data frame or path
+            New samples, with the same features as those of the graph.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            Their labels, as for `fit`. Rows with none are left out.
+        sample_weight : array-like of shape (n_samples,), optional
+            The weight of each sample.
+
+        Returns
+        -------
+        float
+            The share that is right. With several labels a row, all the known ones must match.
+        """
         predicted = self.predict(X)
         ids = self._open_new(X)[1] if is_indexed(y) else None
         classes, codes = encode(aligned(y, ids, len(predicted), X), len(predicted))

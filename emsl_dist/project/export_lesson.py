@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from emsl_dist.graph.reduction import Reduction
@@ -15,6 +16,7 @@ from emsl_dist.portable.teaching import Lesson
 from emsl_dist.prediction import StoredFit
 from emsl_dist.prediction.fitted import RowResults
 from emsl_dist.project.views import ProjectView
+from emsl_dist.solvers.stacking.sources.side_columns import telling_columns
 from emsl_dist.solvers.views import WORDS
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
@@ -59,7 +61,7 @@ def lesson_of(
     labels, is_known = _labels(results)
     if results.novelty is not None and "novelty_threshold" in solution.model:
         is_known &= results.novelty <= solution.model["novelty_threshold"]
-    sides, (words, columns) = _fit_sides(views, rows, len(solution.classes))
+    sides, (words, columns) = _fit_sides(views, rows, labels, len(solution.classes))
     lesson = Lesson(
         features=np.ascontiguousarray(store.read_rows("features", rows)[:, :n_kept]),
         scores=sp.csr_array(results.scores),
@@ -75,7 +77,7 @@ def lesson_of(
 
 
 def _fit_sides(
-    views: Sequence[ProjectView], rows: np.ndarray, n_classes: int
+    views: Sequence[ProjectView], rows: np.ndarray, labels: np.ndarray, n_classes: int
 ) -> tuple[Sides, SideRows]:
     sides, encoded = Sides(), SideRows.none(len(rows))
     for view in views:
@@ -89,11 +91,22 @@ def _fit_sides(
                 encoded = encoded._replace(words=vocabulary.rows(terms))
         else:
             cells = view.cells(rows)
-            encoder = Encoder.fit([cells])
+            encoder = _of_telling_columns(cells, labels)
             if encoder.width:
                 sides = sides._replace(encoder=encoder)
                 encoded = encoded._replace(columns=encoder.transform(cells))
     return sides, encoded
+
+
+def _of_telling_columns(cells: pa.Table, labels: np.ndarray) -> Encoder:
+    """A model should not ask for a column that has nothing to do with the fit's labels."""
+    encoder = Encoder.fit([cells])
+    if not encoder.width:
+        return encoder
+    widths = [code.width for code in encoder.codes]
+    owners, features = np.repeat(np.arange(len(widths)), widths), encoder.transform(cells)
+    kept = np.unique(owners[telling_columns(owners, features, labels)])
+    return Encoder(tuple(encoder.codes[at] for at in kept))
 
 
 def _some_of_each_class(solution: Solution, order: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ from emsl_dist.store.location import Location, Scratch
 from emsl_dist.store.ownership import remove_own
 
 _FOLDER = "views"
-_ENCODING = 1  # raise it when a view's rows change, and the kept ones are made again
+_ENCODING = 2  # raise it when a view's rows change, and the kept ones are made again
 _CHUNK_ROWS, _SAMPLED_ROWS = 2**14, 4000
 _SAMPLED_TERMS, _VOCABULARY = 2**22, 2**17
 
@@ -48,7 +48,7 @@ class ProjectView:
     key: str
 
     def __call__(self, team: Team) -> WordRows | ColumnRows | None:
-        held: dict[str, BlockArray] = {name: BlockArray() for name in ("indices", "indptr", "rows")}
+        held = {name: BlockArray() for name in ("indices", "indptr", "lengths", "rows")}
         shared: dict[str, np.ndarray] = {}
 
         def hold(block: Block, arrays: Arrays) -> None:
@@ -76,7 +76,7 @@ class ProjectView:
         if not len(shared["by_feature"]):
             return None
         if self.name == WORDS:
-            return WordRows(held["indices"], held["indptr"], shared["by_feature"])
+            return WordRows(held["indices"], held["indptr"], held["lengths"], shared["by_feature"])
         return ColumnRows(held["rows"], shared["by_feature"])
 
     def cells(self, rows: np.ndarray) -> pa.Table:
@@ -95,7 +95,8 @@ class ProjectView:
 
         def encoded(block: Block) -> Arrays:
             marks = vocabulary.marks(terms.of(block))
-            arrays = {"indices": marks.indices, "indptr": marks.indptr}
+            lengths = np.sqrt(np.maximum(marks @ np.square(vocabulary.weights), 1))
+            arrays = {"indices": marks.indices, "indptr": marks.indptr, "lengths": lengths}
             return arrays | {"by_feature": vocabulary.weights}
 
         return encoded

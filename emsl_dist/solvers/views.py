@@ -20,6 +20,7 @@ class WordRows(NamedTuple):
 
     indices: BlockArray
     indptr: BlockArray
+    lengths: BlockArray  # of each node's weights, and 1 if it has no term
     weights: np.ndarray  # of each term of the vocabulary
 
     def marks(self, block: Block, nodes: slice = slice(None)) -> sp.csr_array:

@@ -29,9 +29,10 @@ class HintedClasses:
     """`base` is the fit of the labels alone, with a column for each of the classes `known`."""
 
     def __init__(
-        self, team: Team, seeds: Seeds, known: np.ndarray, base: Outcome | None, in_buckets: bool
+        self, advisers: Advisers, seeds: Seeds, known: np.ndarray, base: Outcome | None
     ) -> None:
         assert seeds.hints
+        self.advisers, team, in_buckets = advisers, advisers.team, advisers.in_buckets
         self.team, self.seeds, self.known, self.base = team, seeds, known, base
         self.hints, self.in_buckets, self.n_classes = seeds.hints, in_buckets, seeds.n_classes
         self.is_known = np.isin(np.arange(self.n_classes), known)
@@ -77,10 +78,9 @@ class HintedClasses:
 
     def _consult(self) -> None:
         team, hints, witness, verdicts = self.team, self.hints, self._witness, self.verdicts
-        advisers = Advisers(team, self.n_classes, self.in_buckets)
         may_reject = self.is_known.all() or len(self.seeds.rows) >= _FEWEST_TO_REJECT
         if hints.class_vectors is not None:
-            opinion = advisers.names(hints.class_vectors)
+            opinion = self.advisers.once(Advisers.names, hints.class_vectors)
             on_sample, on_labels = (
                 _as_votes(opinion.scores, team, rows) for rows in (self._sample, self.seeds.rows)
             )
@@ -96,7 +96,7 @@ class HintedClasses:
             self._screen(witness)
         voters = hints.only(verdicts.is_kept())
         if len(voters.guesses.rows):
-            opinion, follows_graph = advisers.hints(voters)
+            opinion, follows_graph = self.advisers.once(Advisers.hints, voters)
             if follows_graph or self.base or not self.opinions:
                 self.opinions.append(opinion)
                 self.voters = voters

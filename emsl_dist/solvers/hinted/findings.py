@@ -35,25 +35,25 @@ _EDGE = 1e-4
 
 
 def classify_findings(
-    team: Team, seeds: Seeds, base: Outcome | None, sensitivity: float | None
+    advisers: Advisers, seeds: Seeds, base: Outcome | None, sensitivity: float | None
 ) -> Outcome:
     """`base` is the fit of the labels alone, if they decide any finding.
 
     A finding that no label marks present is given by the hints or, if none names it, by its name.
     """
     assert seeds.hints
-    verdicts, advisers = Verdicts(team, seeds), Advisers(team, seeds.n_classes, False)
+    team, verdicts = advisers.team, Verdicts(advisers.team, seeds)
     report = replace(base.report) if base else Report("auto")
     if base and seeds.hints.names:
         verdicts.reject(_leaks(team, seeds, base), screening.LEAKED)
     hints = seeds.hints.only(verdicts.is_kept())
     opinions: dict[str, tuple[BlockArray, np.ndarray]] = {}
     if hints.class_vectors is not None:
-        opinions[NAMES] = _by_names(advisers, hints.class_vectors)
+        opinions[NAMES] = advisers.once(_by_names, hints.class_vectors)
         likely = np.nonzero(take_rows(team, opinions[NAMES][0], seeds.rows) > 0)
         verdicts.judge_names(Guesses.of(likely[0], 0, likely[1]))
     if len(hints.guesses.rows):
-        opinions[CleanedHints.name] = _by_hints(advisers, hints)
+        opinions[CleanedHints.name] = advisers.once(_by_hints, hints)
     is_open = undecided_findings(seeds) | ((seeds.counts == 0) & (len(seeds.rows) < 50))
     is_guessed = is_open & np.any([knows for _, knows in opinions.values()], axis=0)
     trust = dict.fromkeys(opinions, 1.0)

@@ -1,7 +1,9 @@
 """What names and hints say of every row before any label is seen."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,12 +17,13 @@ from emsl_dist.solvers.hints import Hints
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.buckets import deal_buckets
 from emsl_dist.solvers.shortlist.resolve import as_distributions, as_sparse
-from emsl_dist.solvers.stacking.features import LinearFeatures
+from emsl_dist.solvers.stacking.features import LinearFeatures, weighed_wide_graph
 from emsl_dist.solvers.stacking.folds import Folds
 from emsl_dist.solvers.stacking.source import Source, Training
 from emsl_dist.solvers.stacking.sources.hints import CleanedHints
 from emsl_dist.solvers.stacking.sources.names import ClassNames
 
+T = TypeVar("T")
 TILE_VALUES = 2**21  # the most scores that are dense at once
 _ANCHORS = 10  # rows of each class, from which its shortlists grow
 _LEAST_RELIABLE = 0.05
@@ -59,21 +62,37 @@ class Opinion:
 
 
 class Advisers:
-    """Runs the sources that need no label."""
+    """Runs the sources that need no label. In a series of fits, each runs only once."""
 
-    def __init__(self, team: Team, n_classes: int, in_buckets: bool) -> None:
+    def __init__(self, team: Team, n_classes: int, in_buckets: bool, is_series: bool) -> None:
         self.team, self.n_classes, self.in_buckets = team, n_classes, in_buckets
+        self._latest = team.kept(_no_opinions) if is_series else _no_opinions(team)
+        self._features: LinearFeatures | None = None
+        self._wide: WideGraph | None = None
 
-    @cached_property
+    # Not `cached_property`, whose one lock would stop members that share a process.
+    @property
     def features(self) -> LinearFeatures | None:
-        return LinearFeatures(self.team) if self.team.store.has("features") else None
+        if self._features is None and self.team.store.has("features"):
+            self._features = self.team.reused(LinearFeatures)
+        return self._features
 
-    @cached_property
+    @property
     def wide(self) -> WideGraph:
-        wide = WideGraph(self.team)
-        if self.features:
-            wide.reweigh(self.features.rows)
-        return wide
+        if self._wide is None:
+            self._wide = self.team.reused(weighed_wide_graph)
+        return self._wide
+
+    def once(self, ask: Callable[["Advisers", Any], T], given: Hints | np.ndarray) -> T:
+        """Return `ask(self, given)`, which is kept until it is asked of other hints or names."""
+        digest = (
+            given.digest() if isinstance(given, Hints) else hashlib.sha256(given.tobytes()).digest()
+        )
+        key = digest, self.n_classes, self.in_buckets
+        if self._latest.get(ask, [None])[0] != key:
+            self._latest.pop(ask, None)
+            self._latest[ask] = key, ask(self, given)
+        return cast(T, self._latest[ask][1])
 
     def names(self, vectors: np.ndarray) -> Opinion:
         assert self.features
@@ -106,6 +125,10 @@ class Advisers:
         training = Training(team, Folds(seeds, team.store.read_copies()), ())
         scores = Scores(source.predict(training, []), training.columns.shortlist, self.n_classes)
         return Opinion(source.name, source.prior_trust, scores, knows)
+
+
+def _no_opinions(team: Team) -> dict[object, tuple[object, object]]:
+    return {}
 
 
 def typical_rows(

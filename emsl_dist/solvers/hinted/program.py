@@ -8,9 +8,10 @@ import numpy as np
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.auto.program import AutoSettings, add_novelty
+from emsl_dist.solvers.auto.settings import RefitSettings
 from emsl_dist.solvers.hinted.classes import HintedClasses
 from emsl_dist.solvers.hinted.findings import classify_findings
-from emsl_dist.solvers.hinted.opinions import typical_rows
+from emsl_dist.solvers.hinted.opinions import Advisers, typical_rows
 from emsl_dist.solvers.multilabel.support import undecided_findings
 from emsl_dist.solvers.outcome import Outcome
 from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
@@ -27,9 +28,10 @@ def classify(
     """There may be no labels, and classes that have none."""
     labels = replace(seeds, hints=None)
     plain = replace(settings, score_novelty=False, reject_novel=False)
+    advisers = Advisers(team, seeds.n_classes, in_buckets, isinstance(settings, RefitSettings))
     if seeds.multilabel:
         base = None if undecided_findings(labels).all() else solve(labels, plain, False)
-        outcome = classify_findings(team, seeds, base, settings.sensitivity)
+        outcome = classify_findings(advisers, seeds, base, settings.sensitivity)
     else:
         known, values = np.unique(seeds.values, return_inverse=True)
         base, prior = None, settings.class_prior
@@ -38,7 +40,7 @@ def classify(
             given = replace(labels, values=values.astype(np.int32), n_classes=len(known))
             plain = replace(plain, class_prior=prior if len(known) == seeds.n_classes else shares)
             base = solve(given, plain, in_buckets and len(known) > 2 * N_BUCKETS)
-        outcome = HintedClasses(team, seeds, known, base, in_buckets).classify(prior)
+        outcome = HintedClasses(advisers, seeds, known, base).classify(prior)
     if settings.score_novelty or settings.reject_novel:
         add_novelty(team, _with_stand_ins(team, labels, outcome), settings, outcome)
     return outcome

@@ -1,5 +1,6 @@
 """Which sources each kind of job consults, and what of them a fit keeps for new samples."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from emsl_dist.solvers.consensus import agreed
 from emsl_dist.solvers.lgc import LGCSettings
 from emsl_dist.solvers.linear import Linear
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.stacking.classes import ClassLikelihood
+from emsl_dist.solvers.stacking.classes import ClassLikelihood, TableLikelihood
 from emsl_dist.solvers.stacking.features import LinearFeatures, weighed_wide_graph
 from emsl_dist.solvers.stacking.findings import FindingLikelihood
 from emsl_dist.solvers.stacking.folds import Folds, look_up
@@ -24,12 +25,13 @@ from emsl_dist.solvers.stacking.sources.logistic import Logistic
 from emsl_dist.solvers.stacking.sources.near_labels import NearLabels
 from emsl_dist.solvers.stacking.sources.ridge import Ridge
 from emsl_dist.solvers.stacking.sources.self_taught import SelfTaught
-from emsl_dist.solvers.stacking.sources.side_columns import ColumnLogistic
+from emsl_dist.solvers.stacking.sources.side_columns import ColumnLogistic, telling_columns
 from emsl_dist.solvers.stacking.sources.spread import Spread
+from emsl_dist.solvers.stacking.sources.trees import Trees, table_trees
 from emsl_dist.solvers.stacking.sources.words import WordBayes, WordRidge
 from emsl_dist.solvers.stacking.stack import Stack, Stacked
 from emsl_dist.solvers.stacking.trust import Blend
-from emsl_dist.solvers.views import ColumnRows, WordRows
+from emsl_dist.solvers.views import COLUMNS, ColumnRows, WordRows
 
 _LOGISTIC_VALUES = 2**21  # labels × classes, which each step of a logistic regression goes through
 _OWN_SHARE = 0.3  # of a spread source's trust, which counts as coming from the row's own features
@@ -83,6 +85,10 @@ class ClassStack(_StackOfViews):
             taught = SelfTaught(self._features, sources[0], best)
             sources += [linear, best, taught, Spread(taught, wide, power=1, alpha=0.6, hops=4)]
             self._linear = linear, taught
+        likelihood = ClassLikelihood(labels)
+        if trees := table_trees(team, labels):
+            likelihood = TableLikelihood(labels, sources.index(linear), len(sources))
+            sources.append(trees)
         if seeds.groups is not None:
             sources.append(GroupMean(best, seeds.groups))
         teachers = [source for source in sources if isinstance(source, Spread)] or sources[:1]
@@ -91,7 +97,7 @@ class ClassStack(_StackOfViews):
             for view in seeds.views
         }
         sources += [source for own in self.by_view.values() for source in own]
-        super().__init__(team, labels, ClassLikelihood(labels), sources)
+        super().__init__(team, labels, likelihood, sources)
 
     def model_for_new_samples(self, blend: Blend) -> dict[str, np.ndarray]:
         """Return the linear models of all the labels, and the trust of a row's own features.
@@ -119,6 +125,8 @@ class FindingStack(_StackOfViews):
             best = sources[-1]  # its mean over the group takes most of its trust
             sources.append(GroupMean(best, seeds.groups, 0.7 * best.prior_trust))
             best.prior_trust *= 0.3
+        if trees := table_trees(team, labels):
+            sources.append(trees)
         self.by_view = {
             view.name: _finding_sources(team, labels, team.kept(view)) for view in seeds.views
         }
@@ -147,10 +155,19 @@ def _class_sources(
     if isinstance(rows, WordRows):
         ridge = WordRidge(team, labels, rows)
         return [ridge, WordBayes(rows, [ridge, *teachers])]
-    return [ColumnLogistic(team, labels, rows)] if rows else []
+    return [ColumnLogistic(team, labels, rows), *_side_trees(team, labels, rows)] if rows else []
 
 
 def _finding_sources(team: Team, labels: Folds, rows: WordRows | ColumnRows | None) -> list[Source]:
     if isinstance(rows, WordRows):
         return [WordRidge(team, labels, rows)]
-    return []
+    if rows is None:
+        return []
+    return [Ridge(team, labels, rows.rows, COLUMNS, 0.1), *_side_trees(team, labels, rows)]
+
+
+def _side_trees(team: Team, labels: Folds, view: ColumnRows) -> list[Source]:
+    if not Trees.suit(labels.seeds):
+        return []
+    screen = partial(telling_columns, view.owners)
+    return [Trees(team, labels, view.rows.__getitem__, f"trees on {COLUMNS}", screen=screen)]

@@ -23,7 +23,7 @@ class Logistic(BatchSource):
 
     def __init__(self, labels: Folds, features: LinearFeatures) -> None:
         self.rows = features.rows
-        self._positions, self._weights = _capped_by_class(labels, _FITTED_LABELS)
+        self._positions, self._weights = capped_by_class(labels, _FITTED_LABELS)
         self._features = features.at(labels.rows[self._positions])
         self._classes = labels.seeds.own_classes[self._positions]
 
@@ -44,7 +44,7 @@ class Logistic(BatchSource):
         return fit_logistic(*data, training.seeds.n_own_classes)
 
 
-def _capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:
+def capped_by_class(labels: Folds, most: int) -> tuple[np.ndarray, np.ndarray]:
     """About `most` labels, taking all of the rare classes', and weights that restore the rest."""
     counts = labels.seeds.unfolded().counts
     ascending = np.sort(counts)

@@ -19,7 +19,7 @@ from emsl_dist.solvers.stacking.source import Source, Training
 from emsl_dist.solvers.views import COLUMNS, ColumnRows
 
 _FITTED_LABELS, _LOGISTIC_VALUES = 30_000, 2**21
-_FALSE_DISCOVERIES = 0.05
+_FALSE_DISCOVERIES, _SCREENED_FINDINGS = 0.05, 30
 _SCALE, _SHRINKAGE = np.float32(0.4), 1.0
 
 
@@ -27,7 +27,8 @@ class ColumnLogistic(Source):
     """Logistic regression or, where that would cost more than all else, Fisher's discriminant."""
 
     name = COLUMNS
-    prior_trust = 0.2
+    prior_trust = 0.0  # many a column is of no use
+    is_stateless = True
 
     def __init__(self, team: Team, labels: Folds, view: ColumnRows) -> None:
         self.view, self._positions = view, labels.sample(_FITTED_LABELS)
@@ -40,24 +41,16 @@ class ColumnLogistic(Source):
         team.each(lambda block: np.copyto(table[block], softmax(table[block])))
         return table
 
-    def telling(self, training: Training) -> np.ndarray:
-        """Return a mask of the features whose columns tell the classes of these labels apart."""
-        is_taught = training.taught[self._positions]
-        classes = training.labels.seeds.own_classes[self._positions[is_taught]]
-        return telling_columns(self._features[is_taught], self.view.owners, classes)
-
     def _fit(self, training: Training) -> Linear:
         labels, n_classes = training.labels, training.seeds.n_own_classes
-        is_taught, is_telling = training.taught[self._positions], self.telling(training)
+        is_taught = training.taught[self._positions]
+        positions, features = self._positions[is_taught], self._features[is_taught]
+        classes, weights = labels.seeds.own_classes[positions], labels.weights[positions]
+        is_telling = telling_columns(self.view.owners, features, classes)
         coefficients = np.zeros((len(is_telling), n_classes), np.float32)
         if not is_telling.any():
             return Linear(coefficients, np.zeros(n_classes, np.float32))
-        positions, rows = (
-            self._positions[is_taught],
-            _SCALE * self._features[is_taught][:, is_telling],
-        )
-        classes, weights = labels.seeds.own_classes[positions], labels.weights[positions]
-        counts = np.bincount(classes, minlength=n_classes)
+        rows, counts = _SCALE * features[:, is_telling], np.bincount(classes, minlength=n_classes)
         if len(rows) * n_classes <= _LOGISTIC_VALUES:
             model = fit_logistic(rows, classes, weights, n_classes)
             # The other sources already know how large the classes are.
@@ -70,12 +63,27 @@ class ColumnLogistic(Source):
         return Linear(coefficients, intercept)
 
 
-def telling_columns(features: np.ndarray, owners: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def telling_columns(owners: np.ndarray, features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return a mask of the features of the columns whose mean or spread differs between classes.
 
-    It is a χ² test of each column's variance between the classes, with Benjamini and Hochberg's
-    correction for the number of columns.
+    `labels` are class codes, or a matrix of findings of which the commonest are examined. The tests
+    have Benjamini and Hochberg's correction for their number.
     """
+    if labels.ndim == 2:
+        commonest = np.argsort(-(labels == 1).sum(axis=0), kind="stable")[:_SCREENED_FINDINGS]
+        targets = labels.T[commonest]
+    else:
+        targets = labels[None]
+    chances = np.array([_p_values(owners, features[y >= 0], y[y >= 0]) for y in targets])
+    ranked = np.sort(chances, axis=None)
+    passes = ranked <= _FALSE_DISCOVERIES * np.arange(1, len(ranked) + 1) / len(ranked)
+    return (chances.min(axis=0) <= ranked[passes].max(initial=-1))[owners]
+
+
+def _p_values(owners: np.ndarray, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return each column's, by a χ² test of its features' variance between the classes."""
+    if not len(classes):
+        return np.ones(owners.max() + 1)
     classes = np.unique(classes, return_inverse=True)[1]
     counts = np.bincount(classes)
     is_number = ((features != 0) & (features != 1)).any(axis=0)
@@ -87,10 +95,7 @@ def telling_columns(features: np.ndarray, owners: np.ndarray, classes: np.ndarra
     varies = variances > 1e-12
     statistics = np.bincount(of, varies * between / np.maximum(variances, 1e-12))
     freedom = np.bincount(of, varies) * (len(counts) - 1)
-    chances = chdtrc(np.maximum(freedom, 1), statistics)
-    ranked = np.sort(chances)
-    passes = ranked <= _FALSE_DISCOVERIES * np.arange(1, len(ranked) + 1) / len(ranked)
-    return (chances <= ranked[passes].max(initial=-1))[owners]
+    return chdtrc(np.maximum(freedom, 1), statistics)
 
 
 def _members(classes: np.ndarray, n_classes: int) -> sp.csr_array:

@@ -5,8 +5,10 @@ With shortlists both work on the buckets of classes, so their cost does not grow
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
@@ -33,6 +35,7 @@ class WordRidge(Source):
 
     name = WORDS
     prior_trust = 0.1
+    is_stateless = True
 
     def __init__(self, team: Team, labels: Folds, words: WordRows) -> None:
         self.words = words
@@ -69,6 +72,7 @@ class WordBayes(Source):
 
     name = f"self-taught {WORDS}"
     prior_trust = 0.25
+    is_stateless = True
 
     def __init__(self, words: WordRows, teachers: Sequence[Source]) -> None:
         self.words, self.inputs = words, tuple(source.name for source in teachers)
@@ -83,28 +87,30 @@ class WordBayes(Source):
                 together *= other[block] + floor
             return winners(together, seeds, block)
 
-        def entries(block: Block, columns: slice) -> Iterator[tuple[np.ndarray, ...]]:
-            """Yield the nodes, terms and columns of the rows that are guessed in these columns."""
+        def cells(block: Block, columns: slice) -> Iterator[tuple[np.ndarray, sp.csr_array, Any]]:
+            """Yield the nodes that are guessed in these columns, their terms, and for each of those
+            its place in a flat table of terms by columns."""
             for tile, marks in words.tiles(block):
-                nodes = tile.start + np.repeat(np.arange(marks.shape[0]), np.diff(marks.indptr))
-                codes = guesses[block][nodes] - columns.start
-                is_inside = (codes >= 0) & (codes < columns.stop - columns.start)
-                yield nodes[is_inside], marks.indices[is_inside], codes[is_inside]
+                codes = guesses[block][tile] - np.int32(columns.start)
+                nodes = np.flatnonzero((codes >= 0) & (codes < columns.stop - columns.start))
+                marks = marks if len(nodes) == len(codes) else marks[nodes]
+                places = marks.indices * np.intp(columns.stop - columns.start)
+                places += np.repeat(codes[nodes], np.diff(marks.indptr))
+                yield tile.start + nodes, marks, places
 
         def count(columns: slice, block: Block) -> np.ndarray:
             counts = np.zeros((len(words.weights), columns.stop - columns.start), np.float32)
-            for _, terms, codes in entries(block, columns):
-                np.add.at(counts.ravel(), terms * counts.shape[1] + codes, np.float32(1))
+            for _, _, places in cells(block, columns):
+                np.add.at(counts.ravel(), places, np.float32(1))
             return counts
 
         def leave_out(counts: np.ndarray, columns: slice, block: Block) -> None:
-            own = np.zeros(block.n_rows)
-            for nodes, terms, codes in entries(block, columns):
-                rate = rates[columns][codes]
-                gain = np.log1p(rate / (1 + rate * (counts[terms, codes] - 1)))
-                own += np.bincount(nodes, gain * words.weights[terms], block.n_rows)
-            nodes = np.flatnonzero(own)
-            table[block][nodes, guesses[block][nodes]] -= (own / _lengths(words, block))[nodes]
+            """Take log(1 + rate · count) down to log(1 + rate · (count − 1)) in a row's class."""
+            for nodes, marks, places in cells(block, columns):
+                codes = guesses[block][nodes]
+                smoothing = np.repeat(1 / rates[codes], np.diff(marks.indptr))
+                marks.data = np.log1p(1 / (counts.take(places) - 1 + smoothing))
+                table[block][nodes, codes] -= marks @ words.weights / words.lengths[block][nodes]
 
         guesses, table = team.map(guess), _empty_table(training)
         sizes = team.sum(lambda b: np.bincount(guesses[b], minlength=seeds.n_classes))
@@ -121,14 +127,10 @@ def _score(
     words: WordRows, coefficients: np.ndarray, table: BlockArray, columns: slice, block: Block
 ) -> None:
     """Write the products of the block's rows, at length 1, with (terms, columns) coefficients."""
-    weighted, lengths = coefficients * words.weights[:, None], _lengths(words, block)
+    coefficients = coefficients * words.weights[:, None]
     for nodes, marks in words.tiles(block):
-        table[block][nodes, columns] = marks @ weighted / lengths[nodes, None]
-
-
-def _lengths(words: WordRows, block: Block) -> np.ndarray:
-    squares = [marks @ np.square(words.weights) for _, marks in words.tiles(block)]
-    return np.sqrt(np.maximum(np.concatenate(squares), 1))
+        lengths = words.lengths[block][nodes, None]
+        np.divide(marks @ coefficients, lengths, out=table[block][nodes, columns])
 
 
 def _as_probabilities(training: Training, table: BlockArray) -> BlockArray:
