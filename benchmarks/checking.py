@@ -1,4 +1,4 @@
-"""How well `emsl review`, `audit` and `certify` tell the truth that they are not given.
+"""How well `emsl review` tells the truth that it is not given.
 
     python -m benchmarks.checking --data DIR --xray features.zarr > benchmarks/results/checking.md
 
@@ -24,8 +24,6 @@ from benchmarks.report import print_table
 from benchmarks.steps import Steps, add_cache_option, open_steps
 from benchmarks.watch import watch
 from emsl_dist import AutoLabeller
-from emsl_dist.checking.evaluation.audit import draw_audit
-from emsl_dist.checking.evaluation.guarantee import certify
 from emsl_dist.checking.review import review, review_fit
 from emsl_dist.io.features import read_features
 from emsl_dist.io.labels import read_labels
@@ -40,8 +38,6 @@ from emsl_dist.steps.solve import fit
 SETS = ("banking77", "clinc150", "cifar10", "mnist")
 WITH_STRAYS = "clinc150 with out-of-scope rows"
 FIRST_SEED = 100  # the constants were chosen on draws below this
-N_AUDITS, AUDIT_ROWS = 1000, 500
-PRECISIONS, XRAY_PRECISION = (0.9, 0.95), 0.5
 
 
 class Benchmark:
@@ -97,34 +93,11 @@ class Benchmark:
             for count in 500, len(truth) // 10:
                 found = self.draws(f"estimate-{name}-{count}", _estimate, graph, truth, count)
                 true, miss, covered, warned = found.T
-                means = f"{true.mean():.1f}", f"{miss.mean():+.1f}", f"{np.abs(miss).mean():.1f}"
+                means = f"{true.mean():.1f}", *(f"{np.nanmean(m):.1f}" for m in (miss, abs(miss)))
                 counts = (f"{each.sum():.0f} of {len(each)}" for each in (covered, warned))
                 rows.append([name, f"{count:,}", *means, *counts])
         header = ["Set", "Labels", "True accuracy", "Mean miss", "Mean absolute miss"]
         print_table([*header, "Interval covers", "Warned of as not random"], rows)
-
-    def audit(self) -> None:
-        """1,000 audits of 500 rows of one fit. The oracle knows the truth of every row, and takes
-        the lowest threshold that has the precision. An X-ray is right if all its findings are."""
-        rows = []
-
-        def add(name: str, amount: float, precision: float, *answers: object) -> None:
-            found = self.steps(f"audit-{name}-{amount}-{precision}", _audits, precision, *answers)
-            ratio = f"{found[3] / found[4]:.2f}" if found[4] else "-"
-            rows.append([name, _amount(amount), precision, *_percents(found), ratio])
-
-        for name in self.args.sets:
-            _, truth, graph = self.load(name)
-            for amount in 5, 0.1:
-                answers = self.steps(f"answers-{name}-{amount}", _answers, graph, truth, amount)
-                for precision in PRECISIONS:
-                    add(name, amount, precision, *answers)
-        if self.args.xray:
-            *answers, patients = self.steps("answers-xray", _xray_answers, *self.xrays[1:])
-            add("X-rays, rows", 0.2, XRAY_PRECISION, *answers)
-            add("X-rays, whole patients", 0.2, XRAY_PRECISION, *answers, patients)
-        header = ["Set", "Labels", "Precision", "Accuracy", "Interval covers", "Precision holds"]
-        print_table([*header, "Accepted", "Oracle", "Ratio"], rows)
 
     @functools.cached_property
     def xrays(self):
@@ -226,27 +199,14 @@ def _estimate(graph, truth: np.ndarray, count: int, seed: int) -> list[float]:
         figures = review_fit(result, seeds, classes, curve=False, novelty=False)
         predicted = np.append(classes, -1)[result.read("label")[0]]
     true, guess = np.delete(predicted == truth, given).mean(), figures.estimate
+    if guess.value is None:  # the labels were taken for chosen ones
+        return [100 * true, np.nan, False, True]
     covers = guess.low <= true <= guess.high
     return [100 * true, 100 * (guess.value - true), covers, not figures.looks_random]
 
 
-def _answers(graph, truth: np.ndarray, amount: float) -> list[np.ndarray]:
-    """For the unlabelled rows: the confidence, and whether the label is right."""
-    y = datasets.draw_labels(truth, amount, FIRST_SEED)
-    model = AutoLabeller().fit(graph, y)
-    return [model.label_distributions_.max(axis=1)[y < 0], (model.transduction_ == truth)[y < 0]]
-
-
 def _fifth_of(patients: np.ndarray, seed: int) -> np.ndarray:
     return xray.draw(patients, np.ones(len(patients), bool), 0.2, seed)
-
-
-def _xray_answers(truth: np.ndarray, patients: np.ndarray, graph) -> list[np.ndarray]:
-    given = _fifth_of(patients, FIRST_SEED)
-    model = AutoLabeller().fit(graph, np.where(given[:, None], truth, -1), patients)
-    scores, present = model.label_distributions_[~given], model.transduction_[~given]
-    confidence = np.where(present == 1, scores, 1 - scores).min(axis=1)
-    return [confidence, (present == truth[~given]).all(axis=1), patients[~given]]
 
 
 def _macro_f1(truth: np.ndarray, present: np.ndarray) -> float:
@@ -305,29 +265,6 @@ def _withhold(graph, truth: np.ndarray, amount: float, seed: int) -> list[float]
     ]
 
 
-def _audits(
-    precision: float, confidence: np.ndarray, correct: np.ndarray, groups: np.ndarray | None = None
-) -> list[float]:
-    correct, order = correct.astype(bool), np.argsort(-confidence)
-    is_cut = np.append(np.diff(confidence[order]) < 0, True)
-    is_enough = np.cumsum(correct[order]) >= precision * np.arange(1, len(order) + 1)
-    oracle = (np.flatnonzero(is_cut & is_enough).max(initial=-1) + 1) / len(order)
-    found = []
-    for seed in range(N_AUDITS):
-        if groups is None:
-            rows, patients = np.random.default_rng(seed).choice(len(order), AUDIT_ROWS, False), None
-        else:
-            rows = draw_audit(range(len(order)), AUDIT_ROWS, seed, groups)
-            patients = groups[rows]
-        result = certify(confidence, rows, correct[rows], precision, patients, planned=len(rows))
-        holds = (
-            result.threshold is None or correct[confidence >= result.threshold].mean() >= precision
-        )
-        covers = result.accuracy.low <= correct.mean() <= result.accuracy.high
-        found.append([covers, holds, result.share_accepted])
-    return [correct.mean(), *np.mean(found, axis=0), oracle]
-
-
 def _tuned_logistic(
     X: np.ndarray, truth: np.ndarray, given: np.ndarray, patients: np.ndarray
 ) -> np.ndarray:
@@ -360,7 +297,6 @@ PARTS = {
     "doubt": "Doubtful labels",
     "novelty": "Rows of no labelled class",
     "estimate": "The estimated accuracy",
-    "audit": "Audits",
     "findings": "Several labels a sample",
     "time": "Time",
     "memory": "Memory",
@@ -384,7 +320,7 @@ def main() -> None:
         benchmark = Benchmark(args, steps)
         for part in args.parts or PARTS:
             run = getattr(benchmark, part)
-            draws = "" if part in ("audit", "time", "memory") else f" {args.draws} draws."
+            draws = "" if part in ("time", "memory") else f" {args.draws} draws."
             print(f"## {PARTS[part]}\n\n{' '.join(run.__doc__.split())}{draws}\n")
             run()
 
