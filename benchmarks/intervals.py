@@ -117,8 +117,8 @@ def _run(
 def rare(args: argparse.Namespace) -> None:
     """One class of each set is thinned to 0.5 % of the rows, and a fit is given 5 labels of every
     class. Each audit of that fit draws 300 rows by strata. "Pooled" is the exact interval that 300
-    rows drawn alike give. The bounds are medians. The second table is of as many pooled audits, at a
-    precision of 0.9. Its oracle knows every row's truth, and takes the lowest threshold that holds."""
+    rows drawn alike give. The bounds are medians. The second table is of pooled audits, at a
+    precision of 0.9. Its oracle knows the truth, and takes the lowest threshold that holds."""
     rows, of_all = [], []
     for name in args.sets:
         X, truth = datasets.load(name, args.data)

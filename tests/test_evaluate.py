@@ -1,11 +1,13 @@
 """`emsl evaluate`, against scikit-learn's metrics."""
 
 import json
+import shutil
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import sync_playwright
 from scipy.stats import norm
 from sklearn import metrics as oracle
 
@@ -17,6 +19,7 @@ from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import write_predictions
 
 N = 400
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 
 
 @pytest.fixture(autouse=True)
@@ -182,7 +185,7 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.text, self.sources = set(), [], []
-        self.feed(html)
+        self.feed(html.replace("<wbr>", ""))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -213,3 +216,26 @@ def test_the_report_is_whole_and_keeps_text_as_text(evaluate, tmp_path):
     assert not page.tags & {"script", "iframe", "link"}
     kinds = [source.partition(";")[0] for source in page.sources]
     assert kinds == ["data:image/svg+xml"] * 3 + ["data:image/jpeg"] * 36
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
+def test_a_report_of_twenty_named_classes_names_their_confusion_and_fits_the_screen(
+    evaluate, tmp_path
+):
+    classes = [f"a_long_name_for_the_class_number_{code}" for code in range(20)]
+    truth = np.arange(N) % 20
+    predicted = np.where(truth == 3, 7, truth)
+    write_table("p.csv", {"id": range(N), "label": np.array(classes)[predicted]})
+    write_table("truth.csv", {"id": range(N), "label": np.array(classes)[truth]})
+    found = evaluate("--none-given", "--bootstrap", "0", "--report", "r.html")
+    assert found["baseline_error"] == pytest.approx(0.95)
+    assert "95 % are right" in found["summary"][0]
+    assert f"{classes[3]} is taken for {classes[7]} (20 times)" in found["summary"][1]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu"]
+        ).new_page()
+        page.goto((tmp_path / "r.html").as_uri())
+        assert page.locator(".matrix").bounding_box()["width"] < 1000
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import asdict
 
 import numpy as np
@@ -11,9 +12,11 @@ from distributed import Client
 from sklearn.metrics import roc_auc_score
 
 from emsl_dist import AutoLabeller, Graph, InputError, build_graph
+from emsl_dist.checking.review.held_out import Judgement, trace_curve
 from emsl_dist.cli.main import main
 from emsl_dist.io.output import write_table
 from emsl_dist.review import review
+from emsl_dist.solvers.outcome import HeldOut
 from tests.test_evaluate import Page
 
 
@@ -77,7 +80,7 @@ def test_chosen_labels_are_noticed(digits, graph, kind):
         "one class": np.r_[at_random(len(truth), 60), at_random(np.flatnonzero(truth == 3), 60)],
     }[kind]
     found = review(graph, only(truth, rows), curve=False, novelty=False)
-    assert not found.looks_random
+    assert not found.looks_random and found.estimate.value is None and found.headline() == {}
     clause = {"central": "more central", "together": "close together", "one class": "other shares"}
     assert any(clause[kind] in warning for warning in found.warnings)
 
@@ -87,6 +90,36 @@ def test_one_label_a_class_tells_nothing(digits, graph):
     assert found.estimate.value is found.more_labels_pay is None
     assert found.doubtful == found.curve == found.novel_groups == []
     assert "Too few labels" in found.warnings[0]
+
+
+def test_no_curve_is_drawn_where_there_is_no_estimate(digits, graph):
+    found = review(graph, only(digits[1], range(13)), novelty=False)
+    assert found.estimate.value is None and found.curve == []
+    assert "too few labels" in found.summary[0]
+
+
+@pytest.mark.parametrize(("n_gained", "pays"), [(6, None), (12, True)])
+def test_labels_are_said_to_pay_only_if_the_stated_range_agrees(n_gained, pays):
+    def judgement(is_right):
+        zeros = np.zeros(100, int)
+        chances = np.eye(2)[1 - is_right]
+        return Judgement(HeldOut(np.arange(100), zeros, chances, zeros == 0, zeros + 1), None)
+
+    before, after = np.arange(100) >= n_gained, np.arange(100) < 99
+    fits = [(50, judgement(before * 1)), (100, judgement(after * 1))]
+    _, verdict, advice = trace_curve(fits)
+    gain, reach = map(float, re.search(r"by (\S+) ± (\S+)", advice).groups())
+    assert gain > reach * 1.64 / 1.96 and (gain > reach) == bool(pays) and verdict is pays
+
+
+def test_one_patients_rows_are_no_new_class(digits, graph):
+    truth = digits[1]
+    y = only(truth, at_random(np.flatnonzero(truth != 6), 100))
+    (group, *_) = review(graph, y, curve=False).novel_groups
+    assert np.mean(truth[group.members] == 6) > 0.95 and len(group.members) == min(group.size, 200)
+    patients = np.where(truth == 6, -1, np.arange(len(truth)))
+    groups = review(graph, y, groups=patients, curve=False).novel_groups
+    assert all(6 not in truth[each.rows] for each in groups)
 
 
 def test_the_page_shows_flipped_labels_and_a_withheld_class(
@@ -114,7 +147,12 @@ def test_the_page_shows_flipped_labels_and_a_withheld_class(
     assert set(truth[largest["rows"]]) == {6} and 150 < largest["size"] < 200
 
     page = Page((tmp_path / "r.html").read_text("utf-8"))
-    assert set(page.text) >= {"Reliability", "Learning curve", names[0], f"<b>sample {rows[0]}</b>"}
+    assert set(page.text) >= {
+        found["summary"][0],
+        "Learning curve",
+        names[0],
+        f"<b>sample {rows[0]}</b>",
+    }
     assert not page.tags & {"script", "link"} and all(s.startswith("data:") for s in page.sources)
     (table,) = (source for source in page.sources if source.startswith("data:text/csv"))
     assert base64.b64decode(table.partition(",")[2]) == (tmp_path / "doubtful.csv").read_bytes()

@@ -16,7 +16,7 @@ import numpy as np
 from emsl_dist.checking.evaluation.intervals import Estimate
 
 # The strata's shares of the answers. The last band is vast, and alone bounds what was missed.
-_SHARES = np.array([0.25, 0.2, 0.15, 0.15, 0.25])
+_SHARES = np.array([0.25, 0.12, 0.13, 0.12, 0.38])
 _NARROWEST_BAND = 20
 _N_DRAWS = 20_000
 

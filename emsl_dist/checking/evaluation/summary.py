@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from emsl_dist.checking.evaluation.comparison import Mistake
+from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.metrics import Metrics
 from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
@@ -15,7 +16,7 @@ _WEAK_F1, _WEAK_AUC = 0.8, 0.75
 def percent(share: float | None) -> str:
     """Return a share in whole percent. Only 0 and 1 read as none and as all."""
     assert share is not None
-    digits = 1 if 0 < min(share, 1 - share) < 0.005 else 0
+    digits = 1 if 0 < min(share / 3, 1 - share) < 0.01 else 0
     return f"{min(100 * share, 99.9) if share < 1 else 100:.{digits}f} %"
 
 
@@ -23,6 +24,17 @@ def listed(items: Sequence[str], most: int = NAMED) -> str:
     """Return the first few items as in a sentence, such as "a, b, c and 4 more"."""
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most + 1 else items
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def ranking_says(mean: Estimate, aucs: Sequence[Estimate]) -> str:
+    """Return the predicate of a sentence on a mean AUC, with the findings that it covers."""
+    n_ranked = sum(auc.value is not None for auc in aucs)
+    which = "the findings" if n_ranked == len(aucs) else f"{n_ranked} of the {len(aucs)} findings"
+    interval = "" if mean.low is None else f" (95 % interval {mean.low:.2f} to {mean.high:.2f})"
+    text = f"ranks {which} with a mean AUC of {mean.value:.2f}{interval}, where a guess has 0.5."
+    if mean.low is not None and mean.low <= 0.5:
+        text += " That is not clearly better than a guess."
+    return text + " The others have too few cases to be judged." * (n_ranked < len(aucs))
 
 
 def summarise(metrics: Metrics, confusions: Sequence[Mistake]) -> list[str]:
@@ -35,12 +47,14 @@ def summarise(metrics: Metrics, confusions: Sequence[Mistake]) -> list[str]:
         ranked = sorted((c.f1.value or 0, c.name) for c in present)
         weak = [f"{name} (F1 {f1:.2f})" for f1, name in ranked if f1 < _WEAK_F1]
     noun = "finding" if metrics.multilabel else "class"
-    weakness = f"The weakest: {listed(weak)}." if weak else f"No {noun} stands out as weak."
+    weakness = (
+        f"The result is weakest for {listed(weak)}." if weak else f"No {noun} stands out as weak."
+    )
     if pairs := list(map(str, confusions[:NAMED])):
         weakness += f" Most often, {listed(pairs)}."
     step = "`emsl audit` and `emsl certify` accept the surest predictions, with a guarantee."
     if weak:
-        step = f"Next, give more labels for the weakest, with `emsl suggest --find`. {step}"
+        step = f"Next, label more of the weakest: `emsl suggest --find` looks for them. {step}"
     how_good = _of_findings(metrics) if metrics.multilabel else _of_classes(metrics)
     return [how_good, weakness, step]
 
@@ -59,10 +73,8 @@ def _of_classes(metrics: Metrics) -> str:
 def _of_findings(metrics: Metrics) -> str:
     error, baseline, sentences = metrics.error.value, metrics.baseline_error, []
     if metrics.mean_auc.value is not None:
-        sentences.append(
-            f"The findings are ranked with a mean AUC of {metrics.mean_auc.value:.2f}, where a "
-            "guess has 0.5 and a perfect ranking 1."
-        )
+        aucs = [each.auc for each in metrics.classes]
+        sentences.append(f"The fit {ranking_says(metrics.mean_auc, aucs)}")
     if error is not None and baseline is not None:
         sentences.append(
             f"Of the decisions on single findings, {percent(error)} are wrong. Always answering "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from emsl_dist.checking.evaluation.intervals import Estimate
-from emsl_dist.checking.evaluation.summary import NAMED, listed, percent
+from emsl_dist.checking.evaluation.summary import NAMED, listed, percent, ranking_says
 from emsl_dist.checking.review.figures import RANDOM_QUESTIONS, ClassReview, Review
 
 _FEWEST_JUDGED = 3
@@ -42,13 +42,7 @@ def _how_good(review: Review) -> str:
         basis = "If the labels are right and were drawn at random, the"
         if review.basis == RANDOM_QUESTIONS:
             basis = f"By your answers to {review.n_random:,} questions asked at random, the"
-        interval = (
-            "" if found.low is None else f" (95 % interval {found.low:.2f} to {found.high:.2f})"
-        )
-        return (
-            f"{basis} findings are ranked with a mean AUC of about {found.value:.2f}{interval}, "
-            "where a guess has 0.5 and a perfect ranking 1."
-        )
+        return f"{basis} fit {ranking_says(found, [each.estimate for each in review.classes])}"
     if review.basis == RANDOM_QUESTIONS:
         return random_questions_say(found, review.n_random, review.n_skipped, False)
     return (
@@ -67,7 +61,7 @@ def _weak_classes(review: Review) -> str:
     sentences = []
     if weak:
         names = listed([f"{c.name} ({c.n_found:,} of {c.n_judged:,})" for c in weak])
-        sentences.append(f"Held-out labels are found least often for {names}.")
+        sentences.append(f"The fit finds fewest of the held-out labels of {names}.")
     elif judged:
         sentences.append("No class stands out as weak among those with a few labels.")
     pairs = list(map(str, review.confusions[:NAMED]))
@@ -81,7 +75,7 @@ def _weak_findings(findings: Sequence[ClassReview]) -> str:
     weak = [f"{name} (AUC {auc:.2f})" for auc, name in ranked if auc < _WEAK_AUC]
     if weak:
         return f"The ranking is weak for {listed(weak)}."
-    return "No finding stands out as weak among those that can be judged." if ranked else ""
+    return "No finding stands out as weak." if len(ranked) == len(findings) else ""
 
 
 def _next_steps(review: Review) -> str:
