@@ -48,7 +48,9 @@ def admit_block(
     """
     new = arrivals.nodes.read(plan.node)
     old, known = _rows_near(new["cell"], block, store, scales, plan)
-    new = settle_copies(block, np.concatenate([old, new]), known, scales, plan)
+    # NumPy joins records field by field, which is slower than joining their bytes.
+    nodes = np.concatenate([old.view(np.uint8), new.view(np.uint8)]).view(plan.node)
+    new = nodes[settle_copies(block, nodes, known, scales, plan)]
     guests, is_probed = np.zeros(len(new), plan.guest), np.zeros(len(scales.pools) + 1, bool)
     guests["key"], guests["features"] = key_of(new["row"], block), new["features"]
     if plan.n_probes == EVERY_CELL:

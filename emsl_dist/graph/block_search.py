@@ -9,22 +9,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from emsl_dist.graph.descent import descend
-from emsl_dist.graph.plan import Plan, key_of, read_cells, records_of, row_and_block
+from emsl_dist.graph.plan import Plan, key_of, read_cells, row_and_block
 from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.search import ByCell, Neighbours, Search
-from emsl_dist.kernels.nearest import squared_distances
-from emsl_dist.store.shuffle import Inbox, send
+from emsl_dist.kernels.nearest import copy_rows, squared_distances
+from emsl_dist.store.shuffle import Inbox, send_sorted, sorted_slots
 
 _PROBES_AT_ONCE = 2**23
+_FIRST_PROBES = 8
 _LEAST_ROWS_PER_CANDIDATE = 4  # for NN-descent
 _Fetched = tuple[np.ndarray, np.ndarray, ByCell]
 
 
-def write_leaders(block: int, nodes: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-    """Returns their cells, and the piece of the block's file that holds each."""
-    cells, places = np.unique(nodes["cell"], return_inverse=True)
-    leaders = records_of(plan.leader, nodes["features"], key_of(nodes["row"], block))
-    return cells, send(plan.scratch / "leaders", block, leaders, places, len(cells))
+def write_leaders(
+    block: int, nodes: np.ndarray, leaders: np.ndarray, plan: Plan
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write the nodes at `leaders`. Returns their cells, and the file's piece that holds each."""
+    cells, places = np.unique(nodes["cell"][leaders], return_inverse=True)
+    keys = key_of(nodes["row"][leaders], block)
+    records, slots = np.empty(len(leaders), plan.leader), sorted_slots(places, len(cells))
+    copy_rows(nodes["features"], leaders, records["features"], slots)
+    records["key"][slots] = keys
+    return cells, send_sorted(plan.scratch / "leaders", block, records, np.bincount(places))
 
 
 def search_sample(cells: np.ndarray, pieces: np.ndarray, plan: Plan) -> Neighbours:
@@ -63,6 +69,12 @@ def search_leaders(block: int, plan: Plan) -> tuple[np.ndarray, Neighbours]:
                 at_home = ByCell.of(homes[slab], len(all_cells))
                 search.offer_by_cell(points, keys, members, at_home, index["cells"][is_own])
                 probes[probes == homes[slab, None]] = -1
+                search.prepare_for_many_cells()
+                # The nearest few cells hold most neighbours, and set tight limits for the others.
+                nearest = probes[:, :_FIRST_PROBES]
+                askers = ByCell.of(nearest, len(all_cells))
+                search.offer_by_cell(points, keys, members, askers, index["cells"][is_own])
+                nearest[np.isin(nearest, index["cells"][is_own], kind="table")] = -1
             askers = ByCell.of(probes, len(all_cells))
             wanted = np.flatnonzero(askers.sizes[cells])
             for some, fetched in _fetch_by_block(pieces[wanted], plan):

@@ -141,13 +141,19 @@ class Build(Pipeline):
             )
 
     def run(self, ids: np.ndarray | None) -> GraphStore:
-        settings = self.settings
-        model = self.once("reduce", self._reduce, self._read())
-        n_blocks = int(model.pop("n_blocks"))
+        settings, source, capacity = self.settings, self.source, self.capacity()
+        self.share_out(source, capacity.threads)
+        sample = self._read()
+        # From here on the chunks follow the blocks, so that any workers can resume the build.
+        n_blocks = int(self.once("blocks", self._count_blocks, capacity)["n_blocks"])
+        self.seconds.pop("blocks", None)
+        self.share_out(source, n_blocks)
+        model = self.once("reduce", self._reduce, sample, n_blocks)
+        del sample
         self.warn_of_wild_rows(model.pop("wild_rows"), ids)
         reduction = Reduction.from_arrays(model)
         rough, share = model.pop("rough_centres"), model.pop("sampled_share").item()
-        model |= self.once("cells", self._fit_cells, rough, share)
+        model |= self.once("cells", self._fit_cells, rough, share, n_blocks)
         cells = Cells.of(model)
         model |= self.once("partition", self._partition, len(cells), n_blocks)
         plan = Plan(
@@ -206,21 +212,27 @@ class Build(Pipeline):
             *self.map_source("Reading", chunk_stages.sample_chunk, tasks), strict=True
         )
         key = hashlib.sha256(
-            repr((__version__, FORMAT_VERSION, self.writer.fingerprint, checksums)).encode()
+            repr(
+                (__version__, FORMAT_VERSION, self.writer.fingerprint, sum(checksums) % 2**64)
+            ).encode()
         ).hexdigest()
         self.scratch = self.writer.use_scratch(key)
         self.seconds["reduce"] = time.perf_counter() - start
         return sp.vstack(samples, "csr") if source.is_sparse else np.concatenate(samples)
 
-    def _reduce(self, sample: Any) -> Arrays:
+    def _count_blocks(self, capacity: partition.Capacity) -> Arrays:
         source, settings = self.source, self.settings
         n_kept = source.n_columns if settings.n_components is None else KEPT_COMPONENTS
         n_blocks = settings.n_blocks or partition.choose_n_blocks(
             source.n_rows,
             max(self.k, LEAST_CANDIDATES // 2),
             4 * min(n_kept, source.n_columns),
-            self.capacity(),
+            capacity,
         )
+        return {"n_blocks": np.array(n_blocks)}
+
+    def _reduce(self, sample: Any, n_blocks: int) -> Arrays:
+        source, settings = self.source, self.settings
         reduction = fit_reduction(
             sample, settings.metric, settings.n_components, settings.random_state, source.n_encoded
         )
@@ -241,16 +253,16 @@ class Build(Pipeline):
         return reduction.to_arrays() | {
             "rough_centres": fit_centres(sample, n_rough, settings.random_state),
             "sampled_share": np.array(is_grouped * SAMPLES_PER_CELL * n_cells / n_distinct),
-            "n_blocks": np.array(n_blocks),
             "wild_rows": noticed["wild_rows"],
         }
 
-    def _fit_cells(self, rough: np.ndarray, share: float) -> Arrays:
+    def _fit_cells(self, rough: np.ndarray, share: float, n_blocks: int) -> Arrays:
         """Fit each rough cell's own cells, to a share of its rows. With no share, keep them."""
         groups, seed = [rough], int(self.settings.random_state)
         if share:
             chunks = range(len(self.source.bounds) - 1)
-            tasks = [(index, share, rough, seed, self.scratch) for index in chunks]
+            n_tasks = min(len(rough), n_blocks)
+            tasks = [(index, share, rough, n_tasks, seed, self.scratch) for index in chunks]
             sent = np.stack(list(self.map("Sampling", chunk_stages.send_samples, tasks)))
             fits = [(box, rough.shape[1], seed) for box in inboxes(self.scratch / "samples", sent)]
             groups = [g for some in self.map("Cells", chunk_stages.fit_groups, fits) for g in some]

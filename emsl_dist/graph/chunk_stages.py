@@ -3,30 +3,28 @@
 All are deterministic and write whole files, so running one twice does no harm.
 """
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from emsl_dist.graph.cells import SAMPLES_PER_CELL, fit_centres
-from emsl_dist.graph.copies import distinct, lots, row_digests, sketch
+from emsl_dist.graph.copies import distinct, lots, row_digests, sketch, sum_of_rows
 from emsl_dist.graph.partition import LINKED_CELLS, Assignment, cell_links
 from emsl_dist.graph.plan import Plan, read_cells, records_of
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import nearest
 from emsl_dist.graph.source import finite_rows, table_of
 from emsl_dist.store.location import Location
-from emsl_dist.store.shuffle import Inbox, send
-
-GROUPS_PER_TASK = 16
+from emsl_dist.store.shuffle import Inbox, send, send_sorted, sorted_slots
 
 
 def sample_chunk(
     chunk: Any, first_row: int, picks: np.ndarray, name: str, checksum: bool
 ) -> tuple[Any, int]:
+    """Check a chunk. Returns the picked rows, and a checksum that adds up over any chunks."""
     rows = finite_rows(chunk, first_row, name)
-    return rows[picks], zlib.crc32(row_digests(rows).data) if checksum else 0
+    return rows[picks], sum_of_rows(row_digests(rows), first_row) if checksum else 0
 
 
 def reduce_chunk(
@@ -47,7 +45,7 @@ def reduce_chunk(
 
 
 def send_samples(
-    index: int, share: float, groups: np.ndarray, seed: int, scratch: Location
+    index: int, share: float, groups: np.ndarray, n_tasks: int, seed: int, scratch: Location
 ) -> np.ndarray:
     """Send a share of the distinct rows to the task that fits the cells of their group."""
     reduced = (scratch / f"searched/{index}").read_arrays()
@@ -56,8 +54,7 @@ def send_samples(
     features = reduced["features"][picks]
     homes = nearest(features, groups, 1).keys[:, 0]
     samples = records_of(_sample(groups.shape[1]), homes, reduced["digests"][picks], features)
-    n_tasks = -(-len(groups) // GROUPS_PER_TASK)
-    return send(scratch / "samples", index, samples, homes // GROUPS_PER_TASK, n_tasks)
+    return send(scratch / "samples", index, samples, homes * n_tasks // len(groups), n_tasks)
 
 
 def fit_groups(inbox: Inbox, n_searched: int, seed: int) -> list[np.ndarray]:
@@ -86,24 +83,22 @@ def route_chunks(
     chunks: Sequence[int], first_row: int, block_of_cell: np.ndarray, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
     """Send each row of some consecutive chunks to its block."""
-    nodes, rests = [], []
-    for index in chunks:
+    cells = [(plan.scratch / f"cells/{index}").read_arrays()["cells"] for index in chunks]
+    homes = block_of_cell[np.concatenate(cells)]
+    all_slots, done = sorted_slots(homes, plan.n_blocks), 0
+    nodes, rests = np.empty(len(homes), plan.node), np.empty(len(homes), plan.rest)
+    nodes["row"][all_slots] = rests["row"][all_slots] = first_row + np.arange(len(homes))
+    for index, own in zip(chunks, cells, strict=True):
+        slots, done = all_slots[done : done + len(own)], done + len(own)
         reduced = (plan.scratch / f"searched/{index}").read_arrays()
-        rest = (plan.scratch / f"rest/{index}").read_arrays()["features"]
-        cells = (plan.scratch / f"cells/{index}").read_arrays()["cells"]
-        rows, first_row = first_row + np.arange(len(cells)), first_row + len(cells)
-        nodes.append(records_of(plan.node, rows, reduced["digests"], cells, reduced["features"]))
-        rests.append(records_of(plan.rest, rows, rest))
-    homes = block_of_cell[np.concatenate([some["cell"] for some in nodes])]
+        nodes["digest"][slots], nodes["cell"][slots] = reduced["digests"], own
+        nodes["features"][slots] = reduced["features"]
+        rests["features"][slots] = (plan.scratch / f"rest/{index}").read_arrays()["features"]
+    counts = np.bincount(homes, minlength=plan.n_blocks)
     return (
-        plan.send("nodes", chunks[0], _joined(nodes), homes),
-        plan.send("rests", chunks[0], _joined(rests), homes),
+        send_sorted(plan.scratch / "nodes", chunks[0], nodes, counts),
+        send_sorted(plan.scratch / "rests", chunks[0], rests, counts),
     )
-
-
-def _joined(records: list[np.ndarray]) -> np.ndarray:
-    """numpy joins records field by field, which is slower than joining their bytes."""
-    return np.concatenate([some.view(np.uint8) for some in records]).view(records[0].dtype)
 
 
 def _sample(n_searched: int) -> np.dtype:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from emsl_dist.graph.cells import Cells
-from emsl_dist.kernels.near_copies import lead_groups
+from emsl_dist.kernels.near_copies import digest_rows, lead_groups
 from emsl_dist.kernels.nearest import sorted_distinct
 
 _VALUES_IN_CACHE = 2**15
@@ -29,7 +29,8 @@ def row_digests(rows: Any) -> np.ndarray:
     salts, step = _salts(np.arange(rows.shape[1])), max(1, _VALUES_IN_CACHE // rows.shape[1])
     digests = np.empty(len(rows), np.uint64)
     for start in range(0, len(rows), step):
-        digests[start : start + step] = _scrambled(rows[start : start + step], salts).sum(axis=1)
+        some = np.array(rows[start : start + step], np.float64, order="C")
+        digests[start : start + step] = digest_rows(some, salts)
     return digests
 
 
@@ -65,6 +66,11 @@ def lots(digests: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) for each row, to sample by. Copies agree, in whichever chunks they lie."""
     mixed = _salts(digests + np.uint64(seed))
     return (mixed >> np.uint64(11)) / 2.0**53
+
+
+def sum_of_rows(digests: np.ndarray, first_row: int) -> int:
+    """Return a checksum of some consecutive rows that depends on their places. Add it mod 2⁶⁴."""
+    return int(_salts(digests ^ _salts(first_row + np.arange(len(digests)))).sum(dtype=np.uint64))
 
 
 def sketch(digests: np.ndarray) -> np.ndarray:
@@ -116,7 +122,8 @@ def find_sets(
     # Rows that differ can still be reduced to one point, such as texts with no known word.
     leaders = positions.copy()
     wanted = np.flatnonzero(is_wanted)
-    leaders[wanted] = wanted[first_equal(row_digests(features[wanted]))]
+    searched = features if is_wanted.all() else features[wanted]
+    leaders[wanted] = wanted[first_equal(row_digests(searched))]
     leaders = leaders[originals]
     leaders[:n_known] = known
     leaders = _roots(leaders)

@@ -22,6 +22,7 @@ from emsl_dist.store.packing import pack
 from emsl_dist.store.shuffle import Inbox, inboxes
 
 _VALUES_PER_SENDER = 2**23
+_LEAST_CHUNK_ROWS = 4096
 Arrays = dict[str, np.ndarray]
 logger = logging.getLogger("emsl_dist")
 
@@ -49,6 +50,11 @@ class Pipeline:
         with suppress(ConflictError):
             Pointer(marker, None).advance(pack(result).tobytes(), 0)
         return marker.read_arrays()
+
+    def share_out(self, source: Source, n_tasks: int) -> None:
+        """Cut the source into a multiple of so many chunks, as far as each is worth a task."""
+        n_chunks = -(-(len(source.bounds) - 1) // n_tasks) * n_tasks
+        self.source = source.in_chunks(min(n_chunks, source.n_rows // _LEAST_CHUNK_ROWS))
 
     def capacity(self) -> partition.Capacity:
         return partition.Capacity.of(self.client)
@@ -119,9 +125,8 @@ class Pipeline:
         def stage() -> Arrays:
             # Reduced chunks can be small, and each sender costs every block a read.
             starts = self.source.bounds[:-1]
-            step = max(
-                1, _VALUES_PER_SENDER // (plan.n_kept * int(np.diff(self.source.bounds).max()))
-            )
+            step = _VALUES_PER_SENDER // (plan.n_kept * int(np.diff(self.source.bounds).max()))
+            step = max(1, min(step, len(starts) // plan.n_blocks))
             tasks = [
                 (range(len(starts))[i : i + step], first_row + starts[i], block_of_cell, plan)
                 for i in range(0, len(starts), step)

@@ -5,10 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emsl_dist.kernels.bounds import Room, tilings
+from emsl_dist.kernels.bounds import Room, Rounded, round_all, tilings
 from emsl_dist.kernels.nearest import group_rows, merge_lists, positions_in
 from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells, unpack_lists
 from emsl_dist.kernels.simd import aligned_zeros, count_token
+
+_JUDGED_QUERIES = 256
+_MOST_SPREAD = 2  # from a query to the mean of all, over that to the end of its list; both squared
 
 
 class Neighbours(NamedTuple):
@@ -75,7 +78,26 @@ class Search:
         self._tiling = tilings()[0]
         self._room = Room.of(queries.shape[1], self._tiling)
         self._hits = Hits.of(self._room)
+        self._ready = Rounded.of(0, self._room)
         self._met_keys = [np.array([-1])]
+
+    def prepare_for_many_cells(self) -> None:
+        """Round the queries once for all cells, if the lists so far show that this will pay.
+
+        In many dimensions a row lies hardly farther from the mean of all than from its neighbours.
+        Bounds about that mean are then nearly as tight as those about each cell. Either way the
+        result is exact.
+        """
+        queries, limits = self._asking.queries, self._asking.limits
+        some = slice(None, None, len(queries) // _JUDGED_QUERIES + 1)
+        if not len(queries):
+            return
+        origin = queries[some].mean(axis=0)
+        spreads = np.square(queries[some] - origin).sum(axis=1)
+        if np.mean((spreads < _MOST_SPREAD * limits[some]) & (limits[some] < np.inf)) > 0.8:
+            self._room.origin.ravel()[: len(origin)] = origin
+            self._ready = Rounded.of(len(queries), self._room)
+            round_all(queries, np.arange(len(queries), dtype=np.int32), self._room, self._ready)
 
     def offer(self, points: np.ndarray, keys: np.ndarray) -> None:
         """Offer every point to every query."""
@@ -104,6 +126,7 @@ class Search:
             self.k,
             self._room,
             self._hits,
+            self._ready,
         )
         self._met_keys.append(keys[is_met])
 

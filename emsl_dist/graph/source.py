@@ -1,5 +1,6 @@
 """Features in any accepted form, seen as chunks of rows."""
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -72,6 +73,21 @@ class Source:
         """Each chunk, still lazy if the features are, with its first row."""
         for start, stop in zip(self.bounds[:-1], self.bounds[1:], strict=True):
             yield self.array[start:stop], start
+
+    def in_chunks(self, n_chunks: int) -> "Source":
+        """Return these features in about so many even chunks, unless they have more already.
+
+        A lazy array's own chunks are not cut for this, as they would be read twice.
+        """
+        if n_chunks < len(self.bounds) - 1:
+            return self
+        bounds = np.arange(n_chunks + 1) * self.n_rows // n_chunks
+        if self.is_lazy:
+            allowed = np.union1d(np.cumsum(self.array.chunks[0]), self.bounds)
+            bounds = allowed[np.searchsorted((allowed[1:] + allowed[:-1]) / 2, bounds)]
+        source = copy.copy(self)
+        source.bounds = np.unique(bounds).tolist()
+        return source
 
     def computed(self, client: Any) -> "Source":
         """In memory. A lazy array may be made of futures, which threads cannot read."""

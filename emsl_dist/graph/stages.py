@@ -11,7 +11,7 @@ from emsl_dist.graph.copies import Scales, earlier_members, find_sets, lots
 from emsl_dist.graph.plan import CHOICE, Arrivals, Plan, key_of, records_of, row_and_block
 from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.weights import edge_weights, radii
-from emsl_dist.kernels.nearest import positions_in, squared_distances
+from emsl_dist.kernels.nearest import positions_in, sorted_distinct, squared_distances
 from emsl_dist.store.graph_store import BlockSummary, StoreWriter
 from emsl_dist.store.shuffle import Inbox
 
@@ -19,8 +19,9 @@ from emsl_dist.store.shuffle import Inbox
 def settle_copies(
     block: int, nodes: np.ndarray, known: np.ndarray, scales: Scales, plan: Plan
 ) -> np.ndarray:
-    """Note the sets among a block's nodes, and return the leaders among those not `known`."""
-    rows, features = nodes["row"], nodes["features"].copy()
+    """Note the sets among a block's nodes, and return the positions of the leaders not `known`."""
+    rows = nodes["row"]
+    features = nodes["features"]
     originals, leaders = find_sets(features, nodes["digest"], nodes["cell"], known, scales)
     fresh = np.arange(len(known), len(rows))
     followers = fresh[leaders[fresh] != fresh]
@@ -28,20 +29,27 @@ def settle_copies(
     (plan.scratch / f"copies/{block}").write_arrays(
         {
             "copies": rows[np.column_stack([followers, originals[followers], leaders[followers]])],
-            "distances": squared_distances(features[followers], features, members),
+            "distances": _distances(features, followers, members),
             "keys": key_of(rows[members], block),
         }
     )
-    return nodes.take(fresh[leaders[fresh] == fresh])
+    return fresh[leaders[fresh] == fresh]
+
+
+def _distances(features: np.ndarray, followers: np.ndarray, members: np.ndarray) -> np.ndarray:
+    listed = sorted_distinct(members[members >= 0])
+    places = positions_in(listed, members.ravel()).reshape(members.shape).astype(np.intp)
+    return squared_distances(features[followers], features[listed], places)
 
 
 def admit_block(
     block: int, arrivals: Arrivals, n_drawn: int, scales: Scales, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Set the copies aside. Returns the leaders' cells, where each lies, and a draw of leaders."""
-    nodes = settle_copies(block, arrivals.nodes.read(plan.node), np.empty(0, int), scales, plan)
-    drawn = np.argsort(lots(nodes["digest"], plan.seed + 1))[:n_drawn]
-    return *write_leaders(block, nodes, plan), nodes[drawn]
+    nodes = arrivals.nodes.read(plan.node)
+    leaders = settle_copies(block, nodes, np.empty(0, int), scales, plan)
+    drawn = leaders[np.argsort(lots(nodes["digest"][leaders], plan.seed + 1))[:n_drawn]]
+    return *write_leaders(block, nodes, leaders, plan), nodes[drawn]
 
 
 def search_block(block: int, sampled: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
@@ -129,5 +137,5 @@ def write_block(
         block,
         adjacency,
         copies=(plan.scratch / f"copies/{block}").read_arrays()["copies"],
-        **{name: values.take(order, axis=0) for name, values in columns.items()},
+        **{name: values[order] for name, values in columns.items()},
     )

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from emsl_dist.kernels.compiling import inner
+from emsl_dist.kernels.compiling import compiled, inner
 from emsl_dist.kernels.rounding import LANES, PIECE, put
 from emsl_dist.kernels.simd import (
     Vector,
@@ -28,7 +28,7 @@ from emsl_dist.kernels.simd import (
 )
 from emsl_dist.kernels.words import FEATURES, in_every_lane, sum_products, vector_at
 
-MOST_PACKED = 512  # points at a time
+MOST_PACKED = 1024  # points at a time
 _ROUNDED_AT_ONCE = 8
 _AVERAGED = 16  # points, for a cell's origin
 _STEP, LOWER, MARGIN, _SCALE, _TOTAL = range(5)  # rows of `Room.batch`
@@ -95,6 +95,18 @@ class Room(NamedTuple):
         )
 
 
+class Rounded(NamedTuple):
+    """Queries that were rounded once, about one origin for all cells. With no rows, none were."""
+
+    words: np.ndarray
+    values: np.ndarray  # the first three of `Room.batch`
+
+    @classmethod
+    def of(cls, n_queries: int, room: Room) -> Self:
+        words = aligned_zeros((n_queries, room.words.shape[1]), np.int32)
+        return cls(words, np.empty((n_queries, _SCALE), np.float32))
+
+
 @intrinsic
 def _fold(_: Any, table: Any, first: Any, by_maximum: Any) -> Any:
     """Lane i becomes the sum, or the maximum, of row `first` + i, for 8 rows of 16 values.
@@ -156,16 +168,45 @@ def round_rows(table: np.ndarray, rows: np.ndarray, n_axes: int, room: Room, zer
     store(room.batch, LOWER, _fold(partial, _SQUARES, False) * steps * steps - margins)
 
 
+@compiled(_nrt=False)
+def round_all(queries: np.ndarray, rows: np.ndarray, room: Room, ready: Rounded) -> None:
+    """Round all `rows` of the queries about the room's present origin."""
+    for first in range(0, len(rows), _ROUNDED_AT_ONCE):
+        some = rows[first : first + _ROUNDED_AT_ONCE]
+        round_rows(queries, some, queries.shape[1], room, room.rounding[3])
+        for i in range(len(some)):
+            for word in range(room.words.shape[1]):
+                ready.words[some[i], word] = room.words[i, word]
+            for value in range(ready.values.shape[1]):
+                ready.values[some[i], value] = room.batch[value, i]
+
+
 @inner
-def pack(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> np.float32:
-    """Lay out up to `MOST_PACKED` points. Returns their greatest margin."""
-    width, widest, batch = room.panels.shape[2], np.float32(0), room.batch
+def take_rounded(ready: Rounded, rows: np.ndarray, room: Room) -> None:
+    """Fill the `terms` and the `batch` as `round_rows` would."""
+    for i in range(len(rows)):
+        source, target = ready.words[np.uint32(rows[i])], room.words[i]
+        for word in range(len(source)):
+            target[word] = source[word]
+        for value in range(_SCALE):
+            room.batch[value, i] = ready.values[np.uint32(rows[i]), value]
+
+
+@inner
+def move_origin(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> None:
+    """Put the origin amid some points."""
     sample = members[:: len(members) // _AVERAGED + 1]
     for piece in range(len(room.origin)):
         total = zeros(LANES)
         for member in sample:
             total += values_from(points[member], piece * PIECE, n_axes)
         store(room.origin, piece, total / len(sample))
+
+
+@inner
+def pack(points: np.ndarray, members: np.ndarray, n_axes: int, room: Room) -> np.float32:
+    """Lay out up to `MOST_PACKED` points. Returns their greatest margin."""
+    width, widest, batch = room.panels.shape[2], np.float32(0), room.batch
     for first in range(0, len(members), _ROUNDED_AT_ONCE):
         some = members[first : first + _ROUNDED_AT_ONCE]
         round_rows(points, some, n_axes, room, np.float32(0))

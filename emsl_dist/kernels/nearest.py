@@ -120,6 +120,15 @@ def group_rows(codes: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray
     return rows, starts
 
 
+@kernel
+def copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, slots: np.ndarray) -> None:
+    """`target[slots] = source[rows]`, with no copy in between."""
+    for i in range(len(rows)):
+        values, place = source[rows[i]], target[slots[i]]
+        for column in range(len(values)):
+            place[column] = values[column]
+
+
 def sorted_distinct(values: np.ndarray) -> np.ndarray:
     """`np.unique`, which takes many times as long."""
     values, is_first = np.sort(values), np.ones(len(values), bool)

@@ -18,9 +18,12 @@ from emsl_dist.kernels.bounds import (
     MARGIN,
     MOST_PACKED,
     Room,
+    Rounded,
+    move_origin,
     multiply,
     pack,
     round_rows,
+    take_rounded,
 )
 from emsl_dist.kernels.compiling import compiled, inner
 from emsl_dist.kernels.nearest import squared_distance
@@ -80,15 +83,18 @@ class Hits(NamedTuple):
 
 @intrinsic
 def _fetch(_: Any, table: Any, row: Any) -> Any:
-    """Start to bring the first 256 bytes of a row into the cache."""
+    """Start to bring a row into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array = context.make_array(table)(context, builder, args[0])
         number = context.cast(builder, args[1], row, types.intp)
-        offset = builder.mul(number, builder.extract_value(array.strides, 0))
-        start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
-        for line in range(4):
-            fetch_line(builder, builder.gep(start, [_INT(CACHE_LINE * line)]))
+        length = builder.extract_value(array.strides, 0)
+        first_byte = builder.bitcast(array.data, cgutils.voidptr_t)
+        start = builder.gep(first_byte, [builder.mul(number, length)])
+        with cgutils.for_range_slice(
+            builder, length.type(0), length, length.type(CACHE_LINE)
+        ) as at:
+            fetch_line(builder, builder.gep(start, [at[0]]))
 
     return types.none(table, row), generate
 
@@ -183,6 +189,7 @@ def search_cells(
     k: int,
     room: Room,
     hits: Hits,
+    ready: Rounded,
 ) -> None:
     """Offer each cell's points to the lists of its askers. No pair may be offered twice.
 
@@ -196,12 +203,21 @@ def search_cells(
         for first in range(spans[cell, 0], spans[cell, 1] if stop > start else 0, MOST_PACKED):
             some = members[first : min(first + MOST_PACKED, spans[cell, 1])]
             n_panels, n_noted = (len(some) + width - 1) // width, np.int64(0)
+            if not len(ready.words):
+                move_origin(points, some, queries.shape[1], room)
             widest = pack(points, some, queries.shape[1], room)
             for at in range(start, stop, size):
                 these = askers[at : min(at + size, stop)]
-                round_rows(queries, these, queries.shape[1], room, room.rounding[3])
-                for later in range(at + size, min(at + 2 * size, stop)):
-                    _fetch(queries, askers[later])
+                coming = askers[min(at + size, stop) : min(at + 2 * size, stop)]
+                if len(ready.words):
+                    take_rounded(ready, these, room)
+                    for later in coming:
+                        _fetch(ready.words, later)
+                        _fetch(ready.values, later)
+                else:
+                    round_rows(queries, these, queries.shape[1], room, room.rounding[3])
+                    for later in coming:
+                        _fetch(queries, later)
                 for panel in range(n_panels):
                     multiply(room, panel, batch, lanes)
                 for i in range(len(these)):
@@ -213,6 +229,8 @@ def search_cells(
                         bound = _bound_of_nearest(lanes, bounds, k + (own_ids[query] >= 0))
                         limit = min(limit, bound + np.float32(2) * (room.batch[MARGIN, i] + widest))
                         end, _ = _note(lanes, bounds, limit, query, hits.noted, n_noted)
+                    if end > n_noted and len(ready.words):
+                        _fetch(queries, query)
                     n_noted = end
                 if n_noted >= _NOTED_AT_ONCE or at + size >= stop:
                     _settle(hits, n_noted, Offered(points, ids, some, is_met), asking, k)

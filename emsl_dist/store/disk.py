@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -83,10 +83,18 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def sync_all(folder: Path) -> None:
-    """Sync a folder with all that it holds. Threads let the disk take many files in one go."""
+def sync_all(folder: Path, done: Collection[Path] = ()) -> None:
+    """Sync a folder with all that it holds, but for what lies in the folders that are `done`.
+
+    Threads let the disk take many files in one go.
+    """
+    paths = [folder.parent]
+    for name, folders, files in os.walk(folder):
+        parent = Path(name)
+        paths += parent, *(parent / file for file in files)
+        folders[:] = [inner for inner in folders if parent / inner not in done]
     with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
-        list(pool.map(sync, [*folder.rglob("*"), folder, folder.parent]))
+        list(pool.map(sync, paths))
 
 
 @contextmanager

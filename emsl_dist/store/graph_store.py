@@ -679,7 +679,10 @@ class StoreWriter:
         }
         metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}})
         remove_drafts(self.data)
-        self.data.sync()
+        # The tasks have synced their shards, which would take the driver long one by one.
+        self.data.sync(
+            done=[f"{name}/c" for name in (*manifest["blocks"][0]["receipts"], _PATCHES)]
+        )
         self._may_be_committed = True
         try:
             self.pointer.advance(metadata.encode(), self.generation)

@@ -7,7 +7,7 @@ import re
 import tempfile
 import threading
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -118,10 +118,24 @@ class Location:
             with suppress(OSError):
                 os.rmdir(self.url)
 
-    def sync(self) -> None:
-        """Make all that a folder holds outlast a power cut, as files that zarr wrote do not."""
+    def sync(self, done: Iterable[str] = ()) -> None:
+        """Make all that a folder holds outlast a power cut, as files that zarr wrote do not.
+
+        The folders within it that are `done` are left out.
+        """
         if self.is_local:
-            disk.sync_all(Path(self.url))
+            disk.sync_all(Path(self.url), {Path(self.url, name) for name in done})
+
+    def write_within(self, folder: "Location", content: memoryview) -> None:
+        """Write a file that two tasks may write at once, and sync every name from `folder` on."""
+        if not self.is_local:
+            self.write(content)
+            return
+        file = Path(self.url)
+        disk.make_folder(file.parent, synced=False)
+        self.write(content, clear_drafts=False)
+        for parent in file.relative_to(folder.url).parents[1:]:
+            disk.sync(Path(folder.url, parent))
 
     def read(self) -> bytes:
         if self.is_local:

@@ -44,10 +44,11 @@ def remove_own(folder: Location, patterns: Iterable[str]) -> None:
     """
     paths, files = [pattern.split("/") for pattern in patterns], folder.filesystem
     own = [entry for entry in _entries(folder) if _is_own(entry, paths)]
+    delete = os.remove if folder.is_local else files.rm_file
 
     def remove(path: str) -> None:
         with suppress(FileNotFoundError):
-            files.rm_file(path)
+            delete(path)
 
     doomed = [entry.path for entry in own if entry.kind == "file"]
     if files.async_impl:  # an object store, whose folders go with their last object
@@ -72,11 +73,14 @@ def remove_drafts(folder: Location) -> None:
 def _entries(folder: Location) -> list[_Entry]:
     root = folder.path
     if folder.is_local:
-        kinds = {}
-        for parent, folders, files in os.walk(root):
-            for kind, names in ("directory", folders), ("file", files):
-                for path in (f"{parent}/{name}" for name in names):
-                    kinds[path] = "link" if os.path.islink(path) else kind
+        kinds, unread = {}, [root]
+        while unread:
+            with suppress(OSError), os.scandir(unread.pop()) as entries:
+                for entry in entries:
+                    kind = "directory" if entry.is_dir(follow_symlinks=False) else "file"
+                    kinds[entry.path] = "link" if entry.is_symlink() else kind
+                    if kind == "directory":
+                        unread.append(entry.path)
     else:
         files = folder.filesystem
         found = files.find(root, withdirs=not files.async_impl, detail=True)
@@ -84,7 +88,8 @@ def _entries(folder: Location) -> list[_Entry]:
     return [
         _Entry(path, path[len(root) + 1 :].replace(os.sep, "/").split("/"), kind)
         for path, kind in kinds.items()
-        if path.startswith(f"{root}/") and not path.endswith("/")  # S3's console makes such objects
+        if path.startswith((f"{root}/", root + os.sep))
+        and not path.endswith("/")  # S3's console makes such objects
     ]
 
 

@@ -18,6 +18,7 @@ _NO_CHUNK = 2**64 - 1
 class Shard(NamedTuple):
     """Chunks of little-endian values and then their index, each followed by its CRC-32C."""
 
+    array: Location
     file: Location
     dtype: np.dtype
     chunk_shape: tuple[int, ...]
@@ -32,7 +33,7 @@ class Shard(NamedTuple):
         chunk = metadata["codecs"][0]["configuration"]["chunk_shape"][1:]
         dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
         file = array / f"c/{part}{'/0' * len(chunk)}"
-        return cls(file, dtype, tuple(chunk), metadata["shape"][1] // chunk[0])
+        return cls(array, file, dtype, tuple(chunk), metadata["shape"][1] // chunk[0])
 
     def write(self, values: np.ndarray) -> None:
         length, *row_shape = self.chunk_shape
@@ -46,7 +47,7 @@ class Shard(NamedTuple):
         for number in range(n_used):
             _fill(content[number * step :][:step], values[number * length :][:length])
         _fill(content[n_used * step :], index)
-        self.file.write(content.data, clear_drafts=False)  # a task may be running twice
+        self.file.write_within(self.array / "c", content.data)
 
     def read(self, n_rows: int, checks_chunks: bool) -> np.ndarray:
         """Raises ValueError if the file is damaged."""

@@ -49,15 +49,32 @@ def send(
     folder: Location, sender: int, records: np.ndarray, receivers: np.ndarray, n_receivers: int
 ) -> np.ndarray:
     """Write one sender's records, of whole 32-bit words, by receiver. Returns each one's piece."""
-    order = np.argsort(receivers.astype(np.min_scalar_type(n_receivers)), kind="stable")
-    content = records.take(order).view(np.uint8)
+    counts = np.bincount(receivers, minlength=n_receivers)
+    return send_sorted(folder, sender, records.take(_order(receivers, n_receivers)), counts)
+
+
+def sorted_slots(receivers: np.ndarray, n_receivers: int) -> np.ndarray:
+    """Return where `send` would put each record. Filling them in there spares a copy."""
+    slots = np.empty(len(receivers), np.intp)
+    slots[_order(receivers, n_receivers)] = np.arange(len(receivers))
+    return slots
+
+
+def send_sorted(
+    folder: Location, sender: int, records: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """`send` for records that are in order, with `counts` of them for each receiver."""
+    content = records.view(np.uint8)
     (folder / str(sender)).write(content.data)
-    sizes = np.bincount(receivers, minlength=n_receivers) * records.dtype.itemsize
+    sizes = counts.astype(np.int64) * records.dtype.itemsize
     stops = np.cumsum(sizes)
-    pieces = zip((stops - sizes).tolist(), stops.tolist(), strict=True)
-    return np.array([(sender, a, b, word_sum(content[a:b])) for a, b in pieces], np.int64).reshape(
-        -1, 4
-    )
+    starts, sums = stops - sizes, np.zeros(len(sizes), np.uint32)
+    sums[sizes > 0] = np.add.reduceat(content.view("<u4"), starts[sizes > 0] // 4, dtype=np.uint32)
+    return np.column_stack([np.full(len(sizes), sender), starts, stops, sums])
+
+
+def _order(receivers: np.ndarray, n_receivers: int) -> np.ndarray:
+    return np.argsort(receivers.astype(np.min_scalar_type(n_receivers)), kind="stable")
 
 
 def inboxes(folder: Location, sent: np.ndarray) -> list[Inbox]:
