@@ -134,6 +134,13 @@ def test_new_copies_join_the_sets_of_old_and_new_rows():
     )
 
 
+def test_new_copies_take_no_place_in_the_lists_of_other_blocks():
+    graph = begun(n_blocks=4).append(np.vstack([X[200:], X[200:203].repeat(35, axis=0)]))
+    nearest = ((X[:, None] - X) ** 2).sum(axis=2).argsort()[:, 1:31]
+    np.testing.assert_array_equal(by_row(graph.store, "candidate_rows")[:300], nearest)
+    assert_sound(graph.to_scipy())
+
+
 @pytest.mark.parametrize("old_ids", [IDS[:128], IDS[:150], None])
 def test_ids_run_on_across_their_parts(old_ids, monkeypatch):
     monkeypatch.setattr(graph_store, "IDS_PER_PART", 64)

@@ -144,6 +144,7 @@ class _Append(Pipeline):
         key = hashlib.sha256(f"{FORMAT_VERSION} {fingerprint}".encode()).hexdigest()
         self.scratch = writer.use_scratch(key)
         with writer.attempt():
+            self.share_out(self.source, len(self.store.blocks))
             self.once("cells", lambda: asdict(self.cells))
             noticed = self.once("reduce", self._reduce)
             self.warn_of_wild_rows(noticed["wild_rows"], ids)
@@ -210,8 +211,8 @@ class _Append(Pipeline):
     def _grow(self, plan: Plan, writer: StoreWriter) -> list[BlockSummary]:
         store = self.store
         arrivals = self.route(self.model["block_of_cell"], plan, store.n_rows)
-        admitted = self.once("guests", self._admit, arrivals, plan)
-        searched = self.once("search", self._search, admitted, plan)
+        invited = self.once("guests", self._invite, plan)
+        searched = self.once("search", self._search, arrivals, invited, plan)
         shortlists = inboxes(self.scratch / "shortlists", searched["sent"])
         choices = self.shuffle(
             "merge", "choices", append_stages.merge_block, shortlists, store, plan
@@ -245,25 +246,34 @@ class _Append(Pipeline):
                 blocks[b] = block
         return blocks
 
-    def _admit(self, arrivals: list[Arrivals], plan: Plan) -> Arrays:
-        """Return where each block's guests lie, and which blocks they visit."""
-        scales, homes = Scales.of(self.cells), self.model["block_of_cell"]
-        tasks = [(*arrived, self.store, scales, plan) for arrived in enumerate(arrivals)]
+    def _invite(self, plan: Plan) -> Arrays:
+        """Return the pieces of the guests, by chunk and block, and the blocks that they visit."""
+        starts, homes = self.source.bounds[:-1], self.model["block_of_cell"]
+        tasks = [(i, self.store.n_rows + start, homes, plan) for i, start in enumerate(starts)]
         pieces, visits = [], np.zeros((plan.n_blocks, plan.n_blocks), bool)
-        for piece, is_probed in self.map("Neighbours: copies", append_stages.admit_block, tasks):
-            visits[len(pieces), homes[is_probed]] = True
-            pieces.append(piece)
+        for own, marks in self.map("Neighbours: cells", append_stages.invite_chunk, tasks):
+            pieces.append(own)
+            visits |= marks
         return {"pieces": np.stack(pieces), "visits": visits}
 
-    def _search(self, admitted: Arrays, plan: Plan) -> Arrays:
-        tasks = [
-            (block, admitted["pieces"][senders], len(self.cells), self.store, plan)
-            for block, senders in enumerate(admitted["visits"].T)
-        ]
-        results = self.map("Neighbours: search", append_stages.search_block, tasks)
-        sent, dirty = zip(*results, strict=True)
+    def _search(self, arrivals: list[Arrivals], invited: Arrays, plan: Plan) -> Arrays:
+        def search(blocks: list[int], followers: np.ndarray) -> dict[int, append_stages.Searched]:
+            guests = (invited["pieces"][:, invited["visits"][:, b]].reshape(-1, 4) for b in blocks)
+            tasks = [
+                (block, arrivals[block], pieces, followers, scales, self.store, plan)
+                for block, pieces in zip(blocks, guests, strict=True)
+            ]
+            results = self.map("Neighbours: search", append_stages.search_block, tasks)
+            return dict(zip(blocks, results, strict=True))
+
+        scales = Scales.of(self.cells)
+        results = search(list(range(plan.n_blocks)), np.empty(0, np.int32))
+        followers = np.concatenate([result.followers for result in results.values()])
+        misled = [b for b, result in results.items() if np.isin(result.gained, followers).any()]
+        if misled:
+            results |= search(misled, followers)
         return {
-            "sent": np.stack(sent),
-            "dirty": np.concatenate(dirty),
+            "sent": np.stack([result.sent for result in results.values()]),
+            "dirty": np.concatenate([result.dirty for result in results.values()]),
             "n_rows": np.array(self.n_rows),
         }

@@ -5,7 +5,7 @@ is *dirty* if it is new or its first k candidates change. Only their edges are w
 """
 
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,10 +20,10 @@ from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import ByCell, Neighbours, Search
 from emsl_dist.graph.source import finite_rows
 from emsl_dist.graph.stages import arrived_columns, choices_of, settle_copies, settle_lists
-from emsl_dist.kernels.nearest import positions_in, sorted_distinct
-from emsl_dist.store.graph_store import BlockSummary, GraphStore, StoreWriter
+from emsl_dist.kernels.nearest import lists_with_any, positions_in, sorted_distinct
+from emsl_dist.store.graph_store import BlockSummary, Candidates, GraphStore, StoreWriter
 from emsl_dist.store.patch import Patch
-from emsl_dist.store.shuffle import Inbox, send
+from emsl_dist.store.shuffle import Inbox
 
 _GUEST_BYTES_AT_ONCE = 2**24
 
@@ -39,85 +39,81 @@ def check_chunk(
     return zlib.crc32(row_digests(rows).data), Unseen.among(rows, reduction, n_built).counts()
 
 
-def admit_block(
-    block: int, arrivals: Arrivals, store: GraphStore, scales: Scales, plan: Plan
+def invite_chunk(
+    index: int, first_row: int, block_of_cell: np.ndarray, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Find the copies among the new rows, and write the new leaders as guests.
+    """Write a chunk's rows as guests, with the cells that they probe, by their own block.
 
-    Returns the piece of the file that holds them, and a flag for each cell that they probe.
+    Returns each block's piece of the file, and a table that marks the blocks that its guests visit.
     """
-    new = arrivals.nodes.read(plan.node)
-    old, known = _rows_near(new["cell"], block, store, scales, plan)
-    # NumPy joins records field by field, which is slower than joining their bytes.
-    nodes = np.concatenate([old.view(np.uint8), new.view(np.uint8)]).view(plan.node)
-    new = nodes[settle_copies(block, nodes, known, scales, plan)]
-    guests, is_probed = np.zeros(len(new), plan.guest), np.zeros(len(scales.pools) + 1, bool)
-    guests["key"], guests["features"] = key_of(new["row"], block), new["features"]
+    features = (plan.scratch / f"searched/{index}").read_arrays()["features"]
+    cells = (plan.scratch / f"cells/{index}").read_arrays()["cells"]
+    homes, guests = block_of_cell[cells], np.zeros(len(cells), plan.guest)
+    guests["key"], guests["features"] = key_of(first_row + np.arange(len(cells)), homes), features
+    visits = np.zeros((plan.n_blocks, plan.n_blocks), bool)
     if plan.n_probes == EVERY_CELL:
-        is_probed[:] = len(new) > 0
-    elif len(new):
-        guests["cell"] = new["cell"]
-        guests["probes"] = read_cells(plan.scratch).probes(new["features"], plan.n_probes)
-        is_probed[guests["probes"]] = True  # the last place takes the gaps
-    piece = send(plan.scratch / "guests", block, guests, np.zeros(len(guests), int), 1)[0]
-    return piece, is_probed[:-1]
+        visits[homes] = True
+    else:
+        guests["probes"] = probes = read_cells(plan.scratch).probes(features, plan.n_probes)
+        visits[homes[:, None], block_of_cell[np.where(probes < 0, cells[:, None], probes)]] = True
+        visits[homes, homes] = True
+    return plan.send("guests", index, guests, homes), visits
 
 
-def _rows_near(
-    wanted: np.ndarray, block: int, store: GraphStore, scales: Scales, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the old nodes that a row of the `wanted` cells may copy, and each one's leader."""
-    if not len(wanted):
-        return np.empty(0, plan.node), np.empty(0, int)
-    rows, copies, cells = (store.read(name, block) for name in ("rows", "copies", "cells"))
-    leaders = np.arange(len(rows))
-    if len(copies):
-        leaders[positions_in(rows, copies[:, 0])] = positions_in(rows, copies[:, 2])
-    is_near = np.zeros(len(rows), bool)
-    is_near[leaders[np.isin(scales.pools, scales.pools[wanted])[cells]]] = True
-    near = np.flatnonzero(is_near[leaders])
-    near = near[np.argsort(rows[near])]
-    features = store.read("features", block)[near, : plan.n_searched]
-    old = records_of(
-        plan.node, rows[near], store.read("digests", block)[near], cells[near], features
-    )
-    return old, np.searchsorted(rows[near], rows[leaders[near]])
+class Searched(NamedTuple):
+    sent: np.ndarray  # the pieces of the block's shortlists
+    dirty: np.ndarray  # its old rows whose first k candidates change
+    followers: np.ndarray  # its new rows that are copies
+    gained: np.ndarray  # the new rows that enter its old rows' lists
 
 
 def search_block(
-    block: int, pieces: np.ndarray, n_cells: int, store: GraphStore, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """Compare the block's leaders with the guests in some pieces of the guests' files.
+    block: int,
+    arrivals: Arrivals,
+    pieces: np.ndarray,
+    followers: np.ndarray,
+    scales: Scales,
+    store: GraphStore,
+    plan: Plan,
+) -> Searched:
+    """Find the copies among the block's new rows, and compare its leaders with its guests.
 
-    Returns the pieces of the shortlists that it sends, and the block's dirty old rows.
+    Doing both in one task reads the features once. But other blocks find their copies meanwhile,
+    so the task must be run again, with those `followers`, if one of them was `gained`.
     """
+    sender = block + plan.n_blocks * bool(len(followers))  # a second run keeps the first's file
+    nothing = np.empty(0, np.int32)
     if not len(pieces):
-        nothing = np.empty(0, np.int32)
-        return plan.send("shortlists", block, np.empty(0, plan.shortlist), nothing), nothing
-    rows, cells = store.read("rows", block), store.read("cells", block)
-    if plan.n_probes == EVERY_CELL:
-        cells[:], n_cells = 0, 1
-    cells[np.isin(rows, store.read("copies", block)[:, 0])] = -1
+        settle_copies(block, np.empty(0, plan.node), nothing, scales, plan)
+        sent = plan.send("shortlists", sender, np.empty(0, plan.shortlist), nothing)
+        return Searched(sent, nothing, nothing, nothing)
+    rows, cells, copies = (store.read(name, block) for name in ("rows", "cells", "copies"))
     features = np.ascontiguousarray(store.read("features", block)[:, : plan.n_searched])
+    stored = rows, store.read("digests", block), cells, features
+    arrived = arrivals.nodes.read(plan.node)
+    leaders = arrived[_admit(block, arrived, stored, copies, scales, plan)]
+    own_followers = np.setdiff1d(arrived["row"], leaders["row"], assume_unique=True)
+    followers, n_cells = np.concatenate([followers, own_followers]), len(scales.pools)
+
+    if plan.n_probes == EVERY_CELL:
+        cells[:], leaders["cell"], n_cells = 0, 0, 1
+    cells[positions_in(rows, copies[:, 0])] = -1
     kth, last = store.read("candidate_distances", block)[:, [plan.k - 1, -1]].T.copy()
     gaining, hosts = Search(features, plan.n_candidates, limits=last), ByCell.of(cells, n_cells)
-    own = Inbox(plan.scratch / "guests", pieces[pieces[:, 0] == block]).read(plan.guest)
-    old = features, key_of(rows, block), hosts
-    new = own["features"].copy(), own["key"].copy(), ByCell.of(own["cell"], n_cells)
-    is_held = np.append(hosts.sizes + new[2].sizes > 0, False)
+    new_hosts = ByCell.of(leaders["cell"], n_cells)
+    is_held = np.append(hosts.sizes + new_hosts.sizes > 0, False)  # the last place takes the gaps
 
     shortlists, homes = [], []
-    turns = np.cumsum(pieces[:, 2]) // _GUEST_BYTES_AT_ONCE
+    turns = np.cumsum(pieces[:, 2] - pieces[:, 1]) // _GUEST_BYTES_AT_ONCE
     for some in np.split(pieces, np.flatnonzero(np.diff(turns)) + 1):
         guests = Inbox(plan.scratch / "guests", some).read(plan.guest)
-        guests = guests.take(np.flatnonzero(is_held[guests["probes"]].any(axis=1)))
+        is_leader = positions_in(followers, guests["key"] >> 32) < 0
+        guests = guests.take(np.flatnonzero(is_leader & is_held[guests["probes"]].any(axis=1)))
         points, keys = guests["features"].copy(), guests["key"].copy()
-        search, visits = (
-            Search(points, plan.n_candidates, keys),
-            ByCell.of(guests["probes"], n_cells),
-        )
-        search.offer_by_cell(*old, visits)
-        search.offer_by_cell(*new, visits)
+        search = Search(points, plan.n_candidates, keys)
+        visits = ByCell.of(guests["probes"], n_cells)
+        search.offer_by_cell(features, key_of(rows, block), hosts, visits)
+        search.offer_by_cell(leaders["features"], key_of(leaders["row"], block), new_hosts, visits)
         gaining.offer_by_cell(points, keys, visits, hosts)
         answered = search.answered()
         owners, blocks = row_and_block(keys[answered])
@@ -127,22 +123,56 @@ def search_block(
     gains = gaining.found(answered)
     shortlists.append(records_of(plan.shortlist, rows[answered], *gains))
     homes.append(np.full(len(answered), block))
-    sent = plan.send("shortlists", block, np.concatenate(shortlists), np.concatenate(homes))
-    return sent, rows[answered[gains.distances[:, 0] < kth[answered]]]
+    return Searched(
+        plan.send("shortlists", sender, _joined(shortlists), np.concatenate(homes)),
+        rows[answered[gains.distances[:, 0] < kth[answered]]],
+        own_followers,
+        sorted_distinct(gains.keys[gains.keys >= 0] >> 32),
+    )
+
+
+def _admit(
+    block: int,
+    new: np.ndarray,
+    stored: tuple[np.ndarray, ...],
+    copies: np.ndarray,
+    scales: Scales,
+    plan: Plan,
+) -> np.ndarray:
+    """Note which new nodes are copies, and return the positions of the others.
+
+    `stored` has the fields of `plan.node` for the block's old nodes.
+    """
+    rows, _, cells, _ = stored
+    leaders = np.arange(len(rows))
+    if len(copies):
+        leaders[positions_in(rows, copies[:, 0])] = positions_in(rows, copies[:, 2])
+    is_near = np.zeros(len(rows), bool)
+    is_near[leaders[np.isin(scales.pools, scales.pools[new["cell"]])[cells]]] = True
+    near = np.flatnonzero(is_near[leaders])
+    near = near[np.argsort(rows[near])]
+    old = records_of(plan.node, *(values[near] for values in stored))
+    known = np.searchsorted(rows[near], rows[leaders[near]])
+    return settle_copies(block, _joined([old, new]), known, scales, plan) - len(old)
 
 
 def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.ndarray:
     """Settle the lists that change, and announce each choice that has a dirty end."""
     rows, radius = store.read("rows", block), store.read("radii", block)
-    stored, shortlists = store.read_candidates(block), inbox.read(plan.shortlist)
-    leaders = (plan.scratch / f"copies/{block}").read_arrays()["copies"][:, 2]
-    old = np.flatnonzero(positions_in(np.concatenate([shortlists["row"], leaders]), rows) >= 0)
-    keys = key_of(stored.rows[old], stored.blocks[old])
-    before = records_of(plan.shortlist, rows[old], stored.distances[old], keys)
-    offers = np.concatenate([before, shortlists])
-    owners, places = np.unique(offers["row"], return_inverse=True)
-    merged = Neighbours.none(len(owners), plan.n_candidates)
-    merged.merge(places, offers["distances"], offers["keys"])
+    copies = (plan.scratch / f"copies/{block}").read_arrays()["copies"]
+    shortlists, is_dirty = inbox.read(plan.shortlist), _dirty(store, plan)
+    shortlists = shortlists[positions_in(copies[:, 0], shortlists["row"]) < 0]
+    if len(shortlists) or len(copies) or is_dirty[store.read("halo_rows", block)].any():
+        stored = store.read_candidates(block)
+    else:
+        stored = Candidates(*(np.empty((0, plan.n_candidates), t) for t in ("i4", "f4", "i4")))
+
+    owners = sorted_distinct(np.concatenate([shortlists["row"], copies[:, 2]]))
+    nodes, merged = positions_in(rows, owners), Neighbours.none(len(owners), plan.n_candidates)
+    old = nodes[nodes >= 0]  # which come first, as the rows are sorted
+    merged.distances[: len(old)], merged.keys[: len(old)] = _lists_of(stored, old)
+    places = positions_in(owners, shortlists["row"]).astype(np.intp)
+    merged.merge(places, shortlists["distances"], shortlists["keys"])
     changed, found, new_radius = settle_lists(block, owners, merged, plan)
     lists = {"rows": changed, "radii": new_radius, **found._asdict()}
     (plan.settled / f"lists/{block}").write_arrays(lists)
@@ -153,15 +183,23 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     radii = np.concatenate([radius[is_same], new_radius])
     (plan.settled / f"radii/{block}").write_arrays({"rows": everyone, "radii": radii})
 
-    is_dirty = _dirty(store, plan)
     made = is_dirty[changed, None] | is_dirty[found.keys[:, : plan.k] >> 32]
     ours = choices_of(block, changed, found, new_radius, made & (found.keys[:, : plan.k] >= 0))
-    made = is_dirty.take(stored.rows[:, : plan.k])
-    who = sorted_distinct(np.flatnonzero(made) // plan.k)
+    who = lists_with_any(stored.rows, plan.k, is_dirty)
     who = who[is_same[who]]
-    same = Neighbours(stored.distances[who], key_of(stored.rows[who], stored.blocks[who]))
-    theirs = choices_of(block, rows[who], same, radius[who], made[who])
+    made = is_dirty[stored.rows[who, : plan.k]]
+    theirs = choices_of(block, rows[who], _lists_of(stored, who, plan.k), radius[who], made)
     return plan.send("choices", block, *map(np.concatenate, zip(ours, theirs, strict=True)))
+
+
+def _lists_of(stored: Candidates, nodes: np.ndarray, length: int | None = None) -> Neighbours:
+    rows, distances, blocks = (table[nodes, :length] for table in stored)
+    return Neighbours(distances, key_of(rows, blocks))
+
+
+def _joined(records: list[np.ndarray]) -> np.ndarray:
+    """NumPy joins records field by field, which is slower than joining their bytes."""
+    return np.concatenate([some.view(np.uint8) for some in records]).view(records[0].dtype)
 
 
 def patch_block(

@@ -2,6 +2,8 @@
 
 It holds the GIL while it imports, compiles and searches, so in a worker it would stop the
 heartbeats and look frozen. The helper serves one search at a time, and ends with its input.
+No process pool can take its place: Dask's workers are daemons, which multiprocessing allows no
+children, and a process for each search would spend ten seconds on the import.
 """
 
 import logging

@@ -62,7 +62,7 @@ class Plan:
     def guest(self) -> np.dtype:
         """A new row, with the cells that it probes. An exact search has one cell, 0."""
         probes = "probes", "i4", (max(self.n_probes, 1),)
-        return np.dtype([("key", "i8"), ("cell", "i4"), probes, self.leader.descr[0]])
+        return np.dtype([("key", "i8"), probes, self.leader.descr[0]])
 
     @property
     def shortlist(self) -> np.dtype:

@@ -8,7 +8,7 @@ import numpy as np
 from emsl_dist.kernels.bounds import Room, Rounded, round_all, tilings
 from emsl_dist.kernels.nearest import group_rows, merge_lists, positions_in
 from emsl_dist.kernels.probing import PIECE, Asking, Hits, Offered, search_cells, unpack_lists
-from emsl_dist.kernels.simd import aligned_zeros, count_token
+from emsl_dist.kernels.simd import count_token
 
 _JUDGED_QUERIES = 256
 _MOST_SPREAD = 2  # from a query to the mean of all, over that to the end of its list; both squared
@@ -72,7 +72,9 @@ class Search:
         self.k = k
         own_ids = np.full(len(queries), -1 if own_keys is None else own_keys >> 32, np.int32)
         limits = np.full(len(queries), np.inf if limits is None else limits, np.float32)
-        lists = aligned_zeros((len(queries), -(-k // PIECE) * PIECE), np.int64)
+        width = -(-k // PIECE) * PIECE
+        room = np.empty(len(queries) * width + PIECE, np.int64)  # a piece is one cache line
+        lists = room[-room.ctypes.data // 8 % PIECE :][: len(queries) * width].reshape(-1, width)
         lists[:] = limits.view(np.int32)[:, None].astype(np.int64) << 32
         self._asking = Asking(_plain(queries, np.float32), own_ids, lists, limits)
         self._tiling = tilings()[0]

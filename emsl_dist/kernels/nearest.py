@@ -129,6 +129,19 @@ def copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, slots: n
             place[column] = values[column]
 
 
+@kernel
+def lists_with_any(lists: np.ndarray, k: int, is_marked: np.ndarray) -> np.ndarray:
+    """Return the lists that have a marked row among their first k. A gap reads the last mark."""
+    found, n_found = np.empty(len(lists) + 1, np.intp), 0
+    for i in range(len(lists)):
+        has_one = False
+        for place in range(k):
+            has_one |= is_marked[lists[i, place]]
+        found[n_found] = i
+        n_found += has_one
+    return found[:n_found]
+
+
 def sorted_distinct(values: np.ndarray) -> np.ndarray:
     """`np.unique`, which takes many times as long."""
     values, is_first = np.sort(values), np.ones(len(values), bool)

@@ -20,7 +20,7 @@ _LOST_DATA = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
-def replacing(path: Path, synced: bool = True, clear_drafts: bool = True) -> Iterator[IO[bytes]]:
+def replacing(path: Path, clear_drafts: bool = True) -> Iterator[IO[bytes]]:
     """Yield a hidden draft, which takes the file's place if the block ends without an error.
 
     A link is followed and permissions are kept. With `clear_drafts`, the drafts of this file that
@@ -30,15 +30,14 @@ def replacing(path: Path, synced: bool = True, clear_drafts: bool = True) -> Ite
     # A digest keeps the draft's name short, however long the file's is.
     prefix = f".emsl-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
     draft = target.with_name(f"{prefix}{uuid.uuid4().hex}.partial")
-    make_folder(target.parent, synced)
+    make_folder(target.parent)
     try:
         with open(draft, "wb") as file:
             mode = (target if target.exists() else draft).stat().st_mode
             _set_mode(draft, mode | stat.S_IWUSR)
             yield file
         try:
-            if synced:
-                sync(draft)
+            sync(draft)
             _set_mode(draft, mode)
             draft.replace(target)
         except FileNotFoundError as error:
@@ -46,12 +45,24 @@ def replacing(path: Path, synced: bool = True, clear_drafts: bool = True) -> Ite
             raise OSError(message) from error
     finally:
         draft.unlink(missing_ok=True)
-    if synced:
-        sync(target.parent)
+    sync(target.parent)
     if clear_drafts:
         for leftover in target.parent.glob(f"{prefix}*.partial"):
             with suppress(OSError):
                 leftover.unlink()
+
+
+def replace_unsynced(path: str, content: bytes | memoryview) -> None:
+    """`replacing` for the many small scratch files, at a third of the cost: no link is followed."""
+    draft = f"{path}.{uuid.uuid4().hex}.partial"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        with open(draft, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
 
 
 def _set_mode(file: Path, mode: int) -> None:

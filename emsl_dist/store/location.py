@@ -154,7 +154,9 @@ class Location:
     def write(self, content: bytes | memoryview, clear_drafts: bool = True) -> None:
         """Replace the file whole or not at all."""
         traffic.count(content)
-        if self.is_local:
+        if self.is_local and not self._is_kept:
+            disk.replace_unsynced(self.url, content)
+        elif self.is_local:
             with self.replacing(clear_drafts) as file:
                 file.write(content)
         else:
@@ -177,8 +179,7 @@ class Location:
         `disk.replacing` says how, on a disk. An object store shows only complete uploads.
         """
         if self.is_local:
-            is_kept = self._is_kept
-            with disk.replacing(Path(self.url), is_kept, is_kept and clear_drafts) as file:
+            with disk.replacing(Path(self.url), clear_drafts=clear_drafts) as file:
                 yield file
             return
         with tempfile.TemporaryDirectory() as folder:
