@@ -3,14 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from scipy.special import entr
 
-from emsl_dist import EMS1L, LGC, ActiveLearner, Graph, InputError, build_graph
+from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, Graph, InputError, build_graph
 from tests.oracles import dense_propagator, new_sample_weights, random_graph
 
-STRATEGIES = ["megu", "risk", "entropy", "bvsb", "random"]
-PAPER = {"alpha": 0.99, "hops": None, "prior": 0}
+STRATEGIES = ["auto", "megu", "risk", "entropy", "bvsb", "random"]
+PAPER = {"alpha": 0.99, "hops": None, "prior": 0, "class_balance": False}
 
 
 @pytest.fixture(scope="module")
@@ -47,15 +46,15 @@ def refit_gain(T, Y, pseudo_counts, entry, loss):
 
 @pytest.mark.parametrize(("strategy", "loss"), [("megu", entropy), ("risk", risk)])
 @pytest.mark.parametrize(
-    "form", [PAPER, {"guidance": 0}, {"exploration": 0}, {}], ids=lambda form: "-".join(form)
+    "form", [PAPER, {"guidance": 0}, {"predictor": "lgc"}, {}], ids=lambda form: "-".join(form)
 )
 def test_scores_equal_a_refit_for_each_candidate_and_class(small, strategy, loss, form):
     W, graph, y = small
     Y = (y[:, None] == np.arange(3)).astype(float)
     T = dense_propagator(W, form.get("alpha", 0.5), form.get("hops", 4))
-    far = dense_propagator(W, 0.99) @ Y
-    guide = normalised((far / far.sum(axis=0)) ** form.get("guidance", 5))
-    pseudo_counts = form.get("prior", 2) / 60 * 3 * guide  # few labels, and no row is remote
+    chances = (LGC if "predictor" in form else AutoLabeller)().fit(graph, y).label_distributions_
+    guide = normalised(chances.astype(float) ** form.get("guidance", 5))
+    pseudo_counts = form.get("prior", 2) / 60 * (0.8 * 3 * guide + 0.2)
     rows = np.flatnonzero(y == -1)
     expected = [refit_gain(T, Y, pseudo_counts, np.eye(60)[row], loss) for row in rows]
 
@@ -64,22 +63,34 @@ def test_scores_equal_a_refit_for_each_candidate_and_class(small, strategy, loss
     assert learner.query(1) == rows[np.argmax(expected)]
 
 
-@pytest.mark.parametrize(("n_labels", "everywhere"), [(20, 0), (75, 0.5), (110, 1)])
-def test_exploration_reaches_remote_rows_first_and_then_all(n_labels, everywhere):
-    n = 200  # a path, whose labels are all at one end
-    W = sp.diags_array([np.ones(n - 1)] * 2, offsets=[1, -1], format="csr")
-    y = np.where(np.arange(n) < n_labels, np.arange(n) >= 10, -1)
-    Y, T = (y[:, None] == np.arange(2)).astype(float), dense_propagator(W, 0.5, 4)
-    far = dense_propagator(W, 0.99) @ Y
-    far /= far.sum(axis=0)
-    reach = far.sum(axis=1, keepdims=True)
-    even = 0.2 * np.maximum(1 - 8 * reach / reach.mean(), everywhere)
-    pseudo_counts = 2 / n * (2 * (1 - even) * normalised(far**5) + even)
-    rows = n_labels + np.arange(0, 30, 3)
-    expected = [refit_gain(T, Y, pseudo_counts, np.eye(n)[row], entropy) for row in rows]
+def test_the_papers_form_needs_no_strategy_or_predictor_to_be_named(small):
+    _, graph, y = small
+    named = ActiveLearner(graph, y, "megu", predictor="lgc", **PAPER)
+    assert ActiveLearner(graph, y, **PAPER).query(5).tolist() == named.query(5).tolist()
 
-    learner = ActiveLearner(Graph.from_scipy(W, n_blocks=3), y)
-    np.testing.assert_allclose(learner.score_rows(rows), expected, rtol=0.01, atol=1e-3)
+
+@pytest.mark.parametrize("predictor", [None, EMS1L(), LGC(alpha=0.5)], ids=repr)
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_guesses_are_the_predictors_own(predictor, multilabel):
+    X = np.random.default_rng(0).normal(size=(130, 3))
+    truth = (X[:, :2] > 0).astype(int) if multilabel else X.argmax(axis=1)
+    graph = build_graph(X[:120], n_blocks=2)
+    y = np.full_like(truth[:120], -1)
+    y[:6] = truth[:6]
+    learner = ActiveLearner(graph, y, predictor=predictor)
+    learner.teach(rows := learner.query(9), truth[rows])
+    fitted = (predictor or AutoLabeller()).fit(graph, learner.y_)
+    np.testing.assert_array_equal(learner.transduction_, fitted.transduction_)
+    np.testing.assert_allclose(learner.guess([3, 77])[1], fitted.label_distributions_[[3, 77]])
+    np.testing.assert_array_equal(learner.predict(X[120:]), fitted.predict(X[120:]))
+
+
+@pytest.mark.parametrize(
+    "options", [{"predictor": "svm"}, {"predictor": "auto", "class_balance": 0}]
+)
+def test_a_predictor_that_cannot_be_meant_is_refused(small, options):
+    with pytest.raises(InputError, match="predictor"):
+        ActiveLearner(small[1], **options)
 
 
 def test_multilabel_scores_add_up_the_findings(small):
@@ -101,7 +112,7 @@ def test_multilabel_scores_add_up_the_findings(small):
 def test_pointwise_baselines_follow_the_predictor(small):
     _, graph, y = small
     rows = np.flatnonzero(y == -1)
-    odds = np.sort(LGC().fit(graph, y).label_distributions_[rows])
+    odds = np.sort(AutoLabeller().fit(graph, y).label_distributions_[rows])
     scores = {name: ActiveLearner(graph, y, name).score_rows(rows) for name in ("entropy", "bvsb")}
     np.testing.assert_allclose(scores["entropy"], entr(odds).sum(axis=1) / np.log(2), rtol=1e-4)
     np.testing.assert_allclose(scores["bvsb"], 1 - odds[:, -1] + odds[:, -2], rtol=1e-4)
@@ -109,7 +120,7 @@ def test_pointwise_baselines_follow_the_predictor(small):
 
 def test_updates_corrections_and_withdrawals_equal_a_refit(small):
     _, graph, y = small
-    learner = ActiveLearner(graph, np.where(y < 0, -1, 10 * y + 10))
+    learner = ActiveLearner(graph, np.where(y < 0, -1, 10 * y + 10), predictor="lgc")
     learner.query(3)
     learner.teach([5, 9], [20, 15])  # 15 is new, and sorts between known classes
     learner.teach(0, 30)
@@ -120,7 +131,7 @@ def test_updates_corrections_and_withdrawals_equal_a_refit(small):
     np.testing.assert_allclose(learner.label_distributions_, refit.label_distributions_, atol=1e-4)
     np.testing.assert_array_equal(learner.transduction_, refit.transduction_)
     rows = np.arange(60)
-    fresh = ActiveLearner(graph, learner.y_).score_rows(rows)
+    fresh = ActiveLearner(graph, learner.y_, predictor="lgc").score_rows(rows)
     np.testing.assert_allclose(learner.score_rows(rows), fresh, rtol=1e-3, atol=1e-4)
 
 
@@ -144,10 +155,18 @@ def test_a_sample_from_outside_acts_through_its_weighted_neighbours():
     np.testing.assert_allclose(learner.label_distributions_, before, atol=1e-4)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES[:4])
+def test_a_class_known_only_from_outside_reaches_the_default_predictor():
+    X = np.random.default_rng(0).normal(size=(91, 2)) + 20 * (np.arange(91) % 3)[:, None]
+    learner = ActiveLearner(X[:90], np.r_[-1, 1, 2, [-1] * 87])
+    handle = learner.teach_new(X[90:], [7])
+    assert learner.transduction_.tolist() == [7, 1, 2] * 30 and (learner.y_[::3] == -1).all()
+    assert 7 not in learner.withdraw(handle).transduction_
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES[:5])
 def test_a_batch_is_spread_out(digits, digits_graph, strategy):
     W = digits_graph.to_scipy()
-    learner = ActiveLearner(digits_graph, digits[2], strategy, n_candidates=None)
+    learner = ActiveLearner(digits_graph, digits[2], strategy, None, predictor="lgc")
     unlabelled = np.flatnonzero(digits[2] == -1)
     scores = learner.score_rows(unlabelled)
     batch, leaders = learner.query(12), unlabelled[np.argsort(-scores)[:12]]
@@ -156,12 +175,12 @@ def test_a_batch_is_spread_out(digits, digits_graph, strategy):
     np.testing.assert_array_equal(learner.score_rows(unlabelled), scores)
 
 
-def test_from_no_labels_megu_finds_the_classes_and_learns(digits, digits_graph):
+def test_from_no_labels_it_finds_the_classes_and_learns(digits, digits_graph):
     names = np.array(list("abcdefghij"))[digits[1]]
     learner = ActiveLearner(digits_graph)
     assert set(learner.transduction_) == {-1}
-    for _ in range(6):
-        rows = learner.query(5)
+    for _ in range(3):
+        rows = learner.query(10)
         learner.teach(rows, names[rows])
     assert "".join(learner.classes_) == "abcdefghij"
     assert np.mean(learner.transduction_ == names) > 0.92
@@ -235,7 +254,7 @@ def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client
         return psutil.Process().memory_info().rss
 
     sizes = []
-    with ActiveLearner(digits_graph, digits[2], n_candidates=50, predictor_alpha=0.3) as learner:
+    with ActiveLearner(digits_graph, digits[2], "megu", 50, predictor_alpha=0.3) as learner:
         for n_rounds in (20, 100):
             for _ in range(n_rounds):
                 learner.teach(rows := learner.query(1), digits[1][rows])
@@ -244,7 +263,7 @@ def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client
 
 
 def test_threads_that_share_a_learner_get_the_scores_of_one_alone(digits, digits_graph):
-    learner, rows = ActiveLearner(digits_graph, digits[2]), np.arange(200)
+    learner, rows = ActiveLearner(digits_graph, digits[2], predictor="lgc"), np.arange(200)
     expected = learner.score_rows(rows)
     with ThreadPoolExecutor(3) as threads:
         batches = [threads.submit(learner.query, 10) for _ in range(2)]
@@ -253,14 +272,5 @@ def test_threads_that_share_a_learner_get_the_scores_of_one_alone(digits, digits
         assert all(len(set(batch.result())) == 10 for batch in batches)
         list(threads.map(learner.teach, range(12), digits[1][:12]))
     np.testing.assert_array_equal(learner.y_[:12], digits[1][:12])
-    fresh = ActiveLearner(digits_graph, learner.y_).score_rows(rows)
+    fresh = ActiveLearner(digits_graph, learner.y_, predictor="lgc").score_rows(rows)
     np.testing.assert_allclose(learner.score_rows(rows), fresh, rtol=1e-3, atol=1e-3)
-
-
-def test_a_learner_pickled_before_exploration_existed_keeps_its_formula(small):
-    state = ActiveLearner(small[1], small[2], n_candidates=1000).__getstate__()
-    del state["_lock"], state["_copies"], vars(state["_model"])["exploration"]
-    old = ActiveLearner.__new__(ActiveLearner)
-    old.__setstate__(pickle.loads(pickle.dumps(state)))
-    same = ActiveLearner(small[1], small[2], exploration=0)
-    np.testing.assert_array_equal(old.query(6), same.query(6))

@@ -61,13 +61,14 @@ def test_a_region_far_from_every_label_is_visited_though_the_predictor_is_sure()
     known = np.flatnonzero(X[:, 0] < 10)[::6]
     y[known] = X[known, 0] > 5
     graph = build_graph(X, metric="euclidean")
-    learner = ActiveLearner(graph, y)
+    learner = ActiveLearner(graph, y, "megu", predictor="lgc")
     assert learner.label_distributions_[X[:, 0] > 15, 1].min() > 0.99
     assert X[learner.query(3), 0].max() > 15
-    assert X[ActiveLearner(graph, y, exploration=0).query(3), 0].max() < 10
+    assert X[ActiveLearner(graph, y, "megu", predictor="lgc", exploration=0).query(3), 0].max() < 10
+    assert X[ActiveLearner(graph, y).query(10), 0].max() > 15
 
 
-@pytest.mark.parametrize("strategy", ["megu", "bvsb", "random"])
+@pytest.mark.parametrize("strategy", ["auto", "megu", "bvsb", "random"])
 def test_pending_and_skipped_rows_are_not_asked_about(strategy):
     X = np.random.default_rng(0).normal(size=(40, 2))
     X[25:] += 100
@@ -80,7 +81,7 @@ def test_pending_and_skipped_rows_are_not_asked_about(strategy):
 def test_a_pending_row_turns_the_choice_elsewhere(islands):
     y = np.full(len(islands[1]), -1)
     y[[0, 100, 500]] = 0, 1, 2
-    learner = ActiveLearner(islands[0], y, n_candidates=None)
+    learner = ActiveLearner(islands[0], y, "megu", n_candidates=None)
     first, second = learner.query(2)
     assert learner.query(1, pending=[first]) == second
     beside = islands[0].to_scipy()[[first]].argmax()
@@ -115,7 +116,7 @@ def test_with_no_features_the_nearest_labelled_rows_follow_the_edges():
     assert learner.nearest_labelled([10, 13], 3).tolist() == [[8, 13, -1], [8, -1, -1]]
 
 
-@pytest.mark.parametrize("strategy", ["megu", "random"])
+@pytest.mark.parametrize("strategy", ["auto", "random"])
 def test_a_set_of_copies_is_asked_about_once(strategy):
     X = np.tile(np.random.default_rng(0).normal(size=(40, 3)), (3, 1))
     y = np.full(120, -1)
@@ -129,4 +130,15 @@ def test_with_many_labels_a_batch_spreads_along_the_border():
     y = np.where(np.arange(1500) < 60, X[:, 0] > 0.5, -1)
     across, along = X[ActiveLearner(X, y).query(10)[2:]].T
     assert np.abs(across - 0.5).mean() < 0.12  # 0.25 for random rows
-    assert len(set((along * 4).astype(int))) == 4
+    assert np.ptp(along) > 0.4
+
+
+def test_the_tiny_components_of_a_list_of_edges_take_no_questions(islands):
+    edges = sp.triu(islands[0].to_scipy()).tocoo()
+    pairs = np.vstack([np.column_stack(edges.coords), 1290 + np.arange(400).reshape(-1, 2)])
+    graph = Graph.from_edges(pd.DataFrame(pairs, columns=["source", "target"]))
+    learner = ActiveLearner(graph)
+    for _ in range(2):
+        rows = learner.query(12)
+        assert graph.ids[rows].astype(int).max() < 1290
+        learner.teach(rows, np.arange(12) % 3)

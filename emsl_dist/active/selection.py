@@ -1,83 +1,98 @@
 """Choose samples that are informative together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from emsl_dist.active.cover import cover
-from emsl_dist.active.model import Model
+from emsl_dist.active.model import Known, Model
 from emsl_dist.active.propagator import Impulses
-from emsl_dist.active.strategies import LOOKING_AHEAD, Belief, at, closeness, worth
+from emsl_dist.active.strategies import LOOKING_AHEAD, Belief, at, doubt, worth
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import components, reached_from
+from emsl_dist.solvers.consensus import take_rows
 
 _RESCORED_AT_ONCE = 32
-_BORDER_POWER = 3
+_DOUBTFUL_SHARE = 1 / 3
+_SPARE_CENTRES = 20  # beyond the rows asked for, so that MEGU has a choice
 _CANDIDATES_PER_COMPONENT = 100
 
 
 class Query(NamedTuple):
     n: int
     pool: np.ndarray  # the candidates, in random order
-    n_scored: int  # how many of them the strategy scores; the cover chooses among all
+    n_scored: int  # how many of them the strategy scores; k-means chooses among all
     n_covering: int  # how many of the n cover the data
-    n_bordering: int  # and how many the borders between classes
-    labelled: np.ndarray  # the rows that labels enter at
     pending: np.ndarray  # rows whose labels are on their way
     skipped: np.ndarray
     seed: int
 
 
-def select(team: Team, model: Model, strategy: str, request: Query) -> np.ndarray:
-    """Rows to label: one in each component with no label, largest first, then those that cover the
-    data, then the best of the pool, then those that cover the borders between classes.
+def select(team: Team, model: Model, known: Known, strategy: str, request: Query) -> np.ndarray:
+    """Return the rows to label: one in each component with no label, largest first, then those
+    that cover the data, and then the strategy's best.
 
     Each pick is given its likeliest label for the time being, which lowers its neighbours' worth.
     """
-    n, known = request.n, np.append(request.labelled, request.pending)
+    n, served = request.n, np.append(known.sources.rows, request.pending)
     picks: list[int] = []
-    belief = Belief(team, model)
+    belief = Belief(team, model, known)
 
-    def pick(row: int) -> None:
-        picks.append(int(row))
-        if len(picks) < n:
-            belief.assume_label(row)
-        if n > 1:
-            team.report("Choosing", len(picks), n)
+    def pick(rows: Iterable[int]) -> None:
+        for row in rows:
+            picks.append(int(row))
+            if len(picks) < n:
+                belief.assume_label(row)
+            if n > 1:
+                team.report("Choosing", len(picks), n)
 
     def unpicked(rows: np.ndarray) -> np.ndarray:
         return rows[~np.isin(rows, picks)]
 
-    def pick_cover(count: int, power: int) -> None:
-        if count > 0:
-            sample = unpicked(request.pool)
-            weights = closeness(team, model, Impulses.at(sample)) if power else np.ones(len(sample))
-            weights = (weights**power + 1e-9).astype(np.float32)
-            fixed = np.unique(np.append(known, np.array(picks, int)))
-            for row in cover(team, sample, weights, fixed, count, request.seed):
-                pick(row)
+    def centres(sample: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+        fixed = np.unique(np.append(served, np.array(picks, int)))
+        return cover(team, sample, weights.astype(np.float32), fixed, count, request.seed)
 
     for row in request.pending:
         belief.assume_label(row)
-    unreached = _unreached_components(team, known, request.skipped, n)
-    if not len(known) and len(unreached) < request.n_covering:
+    unreached = _unreached_components(team, served, request.skipped, n)
+    pool = _within_reach(team, request.pool, np.concatenate([served, *unreached]), n)
+    if not len(served) and len(unreached) < request.n_covering:
         unreached = unreached[1:]  # the cover places the largest one's rows better
-    for members in unreached:
-        pick(members[worth(belief, "megu", Impulses.at(members)).argmax()])
-    pick_cover(request.n_covering - len(picks), power=0)
-    pool = unpicked(request.pool[: request.n_scored])
-    for row in _best(belief, strategy, pool, n - request.n_bordering - len(picks)):
-        pick(row)
-    pick_cover(n - len(picks), _BORDER_POWER)
+    pick(rows[worth(belief, "megu", Impulses.at(rows)).argmax()] for rows in unreached)
+    if len(picks) < request.n_covering:
+        sample = unpicked(pool)
+        pick(centres(sample, np.ones(len(sample)), request.n_covering - len(picks)))
+    n_left = n - len(picks)
+    if n_left and strategy == "auto":
+        sample = unpicked(pool)
+        count = min(n_left + _SPARE_CENTRES, len(sample))
+        # The centres lie apart, so one's label hardly changes what another's is worth.
+        spread = centres(*_most_doubtful(belief, sample, count), count)
+        gains = worth(belief, "megu", Impulses.at(spread))
+        picks += spread[np.argsort(-gains, kind="stable")[:n_left]].tolist()
+    elif n_left:
+        pick(_best(belief, strategy, unpicked(pool[: request.n_scored]), n_left))
     return np.array(picks)
+
+
+def _within_reach(team: Team, pool: np.ndarray, rows: np.ndarray, fewest: int) -> np.ndarray:
+    """Return the pool's members that have a path to one of `rows`, unless they are too few."""
+    is_reached = take_rows(team, reached_from(team, rows), pool)
+    return pool[is_reached] if is_reached.sum() >= fewest else pool
+
+
+def _most_doubtful(belief: Belief, rows: np.ndarray, fewest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows whose two best classes are closest, and their doubt as weights."""
+    weights = doubt(belief, rows)
+    kept = np.argsort(-weights, kind="stable")[: max(int(_DOUBTFUL_SHARE * len(rows)), fewest)]
+    return rows[kept], weights[kept] + 1e-9
 
 
 def _best(belief: Belief, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
     """The n best of the pool, each judged by the belief as it is when its turn comes."""
-    if n <= 0:
-        return
     scores = worth(belief, strategy, Impulses.at(pool))
     mass = _mass(belief, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
     is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
@@ -106,7 +121,11 @@ def _mass(belief: Belief, rows: np.ndarray) -> np.ndarray:
 def _unreached_components(
     team: Team, known: np.ndarray, skipped: np.ndarray, most: int
 ) -> list[np.ndarray]:
-    """Some rows to ask about in each of the largest components that no label reaches."""
+    """Some rows to ask about in each of the largest components that no label reaches.
+
+    A list of edges often has hundreds of tiny components. There, one must have as many rows as a
+    label stands for on average.
+    """
     component, reached = components(team), reached_from(team, known)
 
     def open_nodes(block: Block) -> np.ndarray:
@@ -123,6 +142,8 @@ def _unreached_components(
     names, positions = np.unique(found, return_inverse=True)
     sizes = np.bincount(positions, counts)
     largest = np.argsort(-sizes, kind="stable")[:most]
+    if "edges" in (team.store.manifest["settings"] or {}):
+        largest = largest[sizes[largest] >= team.n_rows / (len(known) + most + 1)]
 
     def members(name: int) -> np.ndarray:
         def some(block: Block) -> np.ndarray:

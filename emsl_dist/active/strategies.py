@@ -1,19 +1,20 @@
 """How much a candidate's label is worth. Higher is better."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import entr
 
-from emsl_dist.active.model import Model, Nodes, distributions, predictor, weigh_evidence
+from emsl_dist.active.model import Known, Model, Nodes, distributions, predicted, weigh_evidence
 from emsl_dist.active.propagator import Impulses
 from emsl_dist.runtime.arrays import Field
 from emsl_dist.runtime.backend import expected_gains
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
-STRATEGIES = ("megu", "risk", "entropy", "bvsb", "random")
-LOOKING_AHEAD = ("megu", "risk")
+STRATEGIES = ("auto", "megu", "risk", "entropy", "bvsb", "random")
+LOOKING_AHEAD = ("auto", "megu", "risk")
 _FIRST_BATCH = 64
 _ENTRIES_PER_BATCH = 2**22
 
@@ -21,9 +22,9 @@ _ENTRIES_PER_BATCH = 2**22
 class Belief:
     """The evidence that selection works on, and its normalised form."""
 
-    def __init__(self, team: Team, model: Model) -> None:
-        self.team, self.model = team, model
-        self.evidence = weigh_evidence(team, model)
+    def __init__(self, team: Team, model: Model, known: Known) -> None:
+        self.team, self.model, self.known = team, model, known
+        self.evidence = weigh_evidence(team, model, known)
         n_columns = self.evidence[team.blocks[0]][0].size
         self.shares, self.inverse_mass = Field(n_columns), Field(n_columns)
         team.each(lambda block: self._normalise(block, slice(None)))
@@ -56,18 +57,33 @@ class Belief:
         self.shares[block][nodes] = evidence.reshape(inverse.shape) * inverse
 
 
-def score(team: Team, model: Model, strategy: str, candidates: Impulses) -> np.ndarray:
-    return worth(Belief(team, model), strategy, candidates)
+def score(
+    team: Team, model: Model, known: Known, strategy: str, candidates: Impulses
+) -> np.ndarray:
+    """The program that returns `worth`."""
+    return worth(Belief(team, model, known), strategy, candidates)
 
 
 def worth(belief: Belief, strategy: str, candidates: Impulses) -> np.ndarray:
     if strategy in LOOKING_AHEAD:
         return _expected_gain(belief, candidates, use_risk=strategy == "risk")
-    team, predicted = belief.team, predictor(belief.team, belief.model)
-    odds = distributions(at(team, candidates, lambda b, nodes: distributions(predicted(b, nodes))))
+    team = belief.team
+    chances = distributions(at(team, candidates, partial(predicted, team, belief.known)))
     if strategy == "entropy":
-        return entr(odds).sum(axis=(1, 2)) / np.log(2)
-    second, best = np.moveaxis(np.sort(odds, axis=2)[:, :, -2:], 2, 0)
+        return entr(chances).sum(axis=(1, 2)) / np.log(2)
+    return _closeness(chances)
+
+
+def doubt(belief: Belief, rows: np.ndarray) -> np.ndarray:
+    """Return 1 minus the gap between each row's two best answers, summed over any findings."""
+    team, known = belief.team, belief.known
+    return at(
+        team, Impulses.at(rows), lambda b, nodes: _closeness(predicted(team, known, b, nodes))
+    )
+
+
+def _closeness(chances: np.ndarray) -> np.ndarray:
+    second, best = np.moveaxis(np.sort(chances, axis=2)[:, :, -2:], 2, 0)
     return (1 - (best - second)).sum(axis=1)
 
 
@@ -84,17 +100,6 @@ def at(
     result = np.zeros((candidates.n_columns, *parts.shape[1:]))
     np.add.at(result, columns, parts)
     return result
-
-
-def closeness(team: Team, model: Model, candidates: Impulses) -> np.ndarray:
-    """The predictor's second best score over its best: 1 on the border of two classes."""
-    predicted = predictor(team, model)
-
-    def ratio(block: Block, nodes: np.ndarray) -> np.ndarray:
-        second, best = np.sort(distributions(predicted(block, nodes))[:, 0])[:, -2:].T
-        return second / best
-
-    return at(team, candidates, ratio)
 
 
 def _expected_gain(belief: Belief, candidates: Impulses, use_risk: bool) -> np.ndarray:

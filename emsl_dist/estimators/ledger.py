@@ -1,11 +1,11 @@
-"""The labels that an active learner has been taught, as the matrix Y and its changes."""
+"""The labels that an active learner has been taught."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from emsl_dist.active.model import table_shape
+from emsl_dist.active.model import Known, entries_of, table_shape
 from emsl_dist.active.propagator import Impulses
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.targets import (
@@ -54,10 +54,6 @@ class Ledger:
         return Seeds(self.rows[inside], self.values[inside], len(self.classes))
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return table_shape(self.seeds)
-
-    @property
     def n_samples(self) -> int:
         return self.n_rows + (len(self.outside.rows) if self.outside else 0)
 
@@ -89,14 +85,10 @@ class Ledger:
         rows = np.concatenate([self.rows[kept], rows[known]])
         return replace(self, classes=classes, rows=rows, values=values)
 
-    def sources(self, among: np.ndarray | None = None) -> Impulses:
-        """Y, or some samples' part of it. A sample from outside enters at its neighbours."""
-        chosen = slice(None) if among is None else np.isin(self.rows, among)
-        rows, values = self.rows[chosen], self.values[chosen]
-        columns = values
-        if values.ndim == 2:
-            who, finding = np.nonzero(values != UNLABELLED)
-            rows, columns = rows[who], 2 * finding + values[who, finding]
+    @property
+    def known(self) -> Known:
+        """Y. A sample from outside enters at its neighbours."""
+        rows, columns = entries_of(self.rows, self.values)
         inside = rows < self.n_rows
         parts = [(rows[inside], columns[inside], np.ones(inside.sum()))]
         if self.outside:
@@ -104,24 +96,21 @@ class Ledger:
             repeated = np.repeat(columns[~inside], neighbours.shape[1])
             parts.append((neighbours.ravel(), repeated, weights.ravel()))
         rows, columns, weights = map(np.concatenate, zip(*parts, strict=True))
-        return Impulses(rows, columns, weights, int(np.prod(self.shape)))
+        n_columns = int(np.prod(table_shape(self.seeds)))
+        return Known(Impulses(rows, columns, weights, n_columns), self.values.ndim == 2)
 
-    def change_from(self, earlier: Self, rows: np.ndarray) -> tuple[np.ndarray, Impulses]:
-        """Each column's earlier number, or -1, and ΔY, given the rows whose labels differ."""
-        kept = np.arange(np.prod(self.shape))
-        if self.values.ndim == 1:
-            numbers = {name: column for column, name in enumerate(earlier.classes.tolist())}
-            kept[:] = -1
-            kept[: len(self.classes)] = [numbers.get(name, -1) for name in self.classes.tolist()]
-        # The column of a class that lost its last label is dropped whole.
-        renumbered = np.full(np.prod(earlier.shape), -1)
-        renumbered[kept[kept >= 0]] = np.flatnonzero(kept >= 0)
-        added, removed = self.sources(rows), earlier.sources(rows)
-        columns = renumbered[removed.columns]
-        stays = columns >= 0
-        return kept, Impulses(
-            np.concatenate([added.rows, removed.rows[stays]]),
-            np.concatenate([added.columns, columns[stays]]),
-            np.concatenate([added.weights, -removed.weights[stays]]),
-            added.n_columns,
-        )
+    def seeds_for_fit(self) -> Seeds:
+        """Return the seeds in the order of their rows, as a classifier makes them from y.
+
+        A classifier takes only rows of the graph, so a sample from outside gives its label to its
+        nearest neighbour that has none.
+        """
+        rows = self.rows.copy()
+        for at in np.flatnonzero(rows >= self.n_rows):
+            assert self.outside
+            neighbours, weights = (array[rows[at] - self.n_rows] for array in self.outside)
+            weights = weights * ~np.isin(neighbours, rows)
+            if weights.any():
+                rows[at] = neighbours[weights.argmax()]
+        order = np.argsort(rows)[: np.count_nonzero(rows < self.n_rows)]
+        return Seeds(rows[order], self.values[order], len(self.classes))
