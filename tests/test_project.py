@@ -42,7 +42,8 @@ def test_the_shell_goes_from_init_to_a_certified_table_as_the_separate_commands_
     for ours, theirs in ("ours", "theirs"), ("ask", "ask-theirs"), ("audit", "audit-theirs"):
         ours, theirs = (pd.read_csv(f"{name}.csv", dtype=str) for name in (ours, theirs))
         assert list(ours) == [*theirs, *data]
-        pd.testing.assert_frame_equal(ours[list(theirs)], theirs)
+        if "guess" not in ours:  # only a project mixes in random questions
+            pd.testing.assert_frame_equal(ours[list(theirs)], theirs)
         assert ours["a"].tolist() == data["a"][ours["id"]].tolist()
         assert ours["note"].tolist() == ("'" + data["note"][ours["id"]]).tolist()
     for audit in "audit.csv", "audit-theirs.csv":
@@ -71,7 +72,7 @@ def test_python_does_the_same_with_frames(tmp_path):
     asked = project.suggest(9)
     assert list(asked)[:4] == ["id", "guess", "confidence", "label"] and asked["label"].isna().all()
     assert project.add_labels(asked.assign(label=truth[asked["id"]].to_numpy()), "first").n_new == 9
-    assert project.labels()["how"].value_counts().to_dict() == {"suggested": 9, "given": 6}
+    assert project.labels()["how"].value_counts().to_dict() == {"suggested": 8, "given": 6, "random": 1}
 
     predicted = project.predictions()
     assert np.mean(predicted["label"].str.lower() == truth.to_numpy()) > 0.98

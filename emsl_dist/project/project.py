@@ -21,14 +21,13 @@ from emsl_dist.io.records import check_predictions_output
 from emsl_dist.portable.drift import Drift
 from emsl_dist.project import building, importing, logged_audit, logged_review
 from emsl_dist.project.answer_tables import history_columns, label_columns
-from emsl_dist.project.answers import GIVEN, RANDOM, SUGGESTED, answer_entry
+from emsl_dist.project.answers import GIVEN, answer_entry
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.estimate import Accuracy, announce, estimate
 from emsl_dist.project.evaluate import Evaluation, evaluate
 from emsl_dist.project.export import export
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Folder, Rows
-from emsl_dist.project.guesses import hinted_guesses
 from emsl_dist.project.hints import ImportedHints, classes_in, import_hints, layers_of
 from emsl_dist.project.layout import TableLayout
 from emsl_dist.project.logged_fit import current_fit
@@ -41,9 +40,8 @@ from emsl_dist.project.status import Status, status
 from emsl_dist.project.suggest import (
     Asking,
     Tasks,
+    ask_project,
     check_questions_output,
-    choose,
-    with_guesses,
     write_questions,
 )
 from emsl_dist.project.versions import current_rows
@@ -330,13 +328,36 @@ class Project:
             else label_columns(current_rows(folder), self.connect),
         )
 
-    def suggest(self, n: int = 20, **asking: Any) -> pd.DataFrame:
-        """Return the n samples to label next: `id`, `guess`, `confidence` and an empty `label`.
+    def suggest(
+        self, n: int = 20, find: str | None = None, like: str | None = None, **asking: Any
+    ) -> pd.DataFrame:
+        """Return the samples to label next. One in ten is drawn at random, except in a search.
 
-        `strategy`, `candidates` and `seed` are as for `emsl suggest`.
+        Parameters
+        ----------
+        n : int, default=20
+            How many samples to ask about.
+        find : str, optional
+            A class. Ask about the samples that are likeliest to be of it, going by its examples
+            and its description.
+        like : str, optional
+            A text. Ask about the samples nearest to it in meaning. With `find`, it describes
+            that class.
+        **asking : dict
+            `strategy`, `candidates` and `seed`, as for `emsl suggest`.
+
+        Returns
+        -------
+        DataFrame of n rows
+            `id`, `guess`, `confidence`, an empty `label`, and the data's columns. `attrs["note"]`
+            is empty until further asking is unlikely to find more of the class.
         """
+        wanted = Asking(n, find=find, like=like, **asking)
         with self._turn() as rows:
-            return _frame([self._questions(rows, Asking(n, **asking))])
+            columns, note = ask_project(rows, wanted, self.connect)
+        frame = _frame([columns])
+        frame.attrs["note"] = note
+        return frame
 
     def write_suggestions(
         self,
@@ -365,10 +386,8 @@ class Project:
         output = os.fspath(output)
         check_questions_output(output, [], bool(classes or image_url))
         with self._turn() as rows:
-            columns, known = (
-                self._questions(rows, Asking(n, **asking)),
-                self.folder.answers(),
-            )
+            columns, _ = ask_project(rows, Asking(n, **asking), self.connect)
+            known = self.folder.answers()
             hinted = classes_in(layers_of(self.folder))
             tasks = Tasks([*known.classes, *hinted, *classes], image_url, text_finder(rows))
             write_questions(output, columns, known.multilabel, tasks)
@@ -726,19 +745,6 @@ class Project:
         if len(texts) == 1 and os.path.exists(str(texts.iloc[0])):
             return texts.iloc[0]
         return texts.to_frame(embedder.text_columns[0])
-
-    def _questions(self, rows: Rows, asking: Asking) -> dict[str, Any]:
-        answers = self.folder.answers()
-        labels = answers.labels(rows.ids, rows.count)
-        # Until a finding is named, an answer of none makes no label.
-        answered = () if len(labels.classes) else answers.current
-        skipped = (sample for sample, _ in answers.skipped)
-        closed = rows.rows_of([*answers.drawn, *skipped, *answered])
-        chosen, columns = choose(rows.store, labels, asking, self.connect, closed[closed >= 0])
-        columns = with_guesses(columns, hinted_guesses(rows, answers, self.connect, chosen))
-        how = RANDOM if asking.strategy == "random" else SUGGESTED
-        logged_review.note_questions(rows, columns["id"].to_pylist(), how)
-        return rows.with_columns(columns, chosen)
 
     def _draw(
         self,

@@ -11,22 +11,22 @@ import pyarrow as pa
 from emsl_dist.active.candidates import enough_candidates
 from emsl_dist.active.strategies import STRATEGIES
 from emsl_dist.errors import InputError
-from emsl_dist.estimators.learner import ActiveLearner
-from emsl_dist.graph.graph import Graph
 from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import check_output
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_studio import setup_path, write_tasks
-from emsl_dist.io.labels import Labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import label_text
 from emsl_dist.limits import MAX_ROWS, check_choice, check_count
+from emsl_dist.project.adviser import Adviser, Questions
+from emsl_dist.project.answers import QUESTIONS, RANDOM, SEARCHED, SUGGESTED
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.guesses import Guessed
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.log import Entry
+from emsl_dist.project.logged_review import note_questions
+from emsl_dist.project.questions import ProjectAdviser
 from emsl_dist.project.review import text_finder
-from emsl_dist.solvers.outcome import confidence
-from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.steps.labels import options_for_store
+from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 
 logger = logging.getLogger("emsl_dist")
@@ -34,17 +34,42 @@ logger = logging.getLogger("emsl_dist")
 
 @dataclass(frozen=True)
 class Asking:
-    """How to choose. `candidates` are scored: None for all, and "auto" for 50 for each question."""
+    """How to choose. `candidates` are scored: None for all, and "auto" for 50 for each question.
+
+    With a class to `find`, or a text that the samples should be `like`, it is a search.
+    """
 
     n: int = 20
-    strategy: str = "megu"
+    strategy: str = "auto"
     candidates: int | str | None = "auto"
     seed: int = 0
+    find: str | None = None
+    like: str | None = None
 
     def __post_init__(self) -> None:
         check_count("n", self.n, most=MAX_ROWS)
         check_choice("strategy", self.strategy, STRATEGIES)
         check_count("seed", self.seed, 0)
+        if self.candidates not in ("auto", None):
+            check_count('candidates, if not "auto" or None,', self.candidates, most=MAX_ROWS)
+        if not isinstance(self.like, str | None):
+            raise InputError(f"like must be a text; got {self.like!r}.")
+        is_search = self.find is not None or self.like is not None
+        if is_search and (self.strategy, self.candidates) != ("auto", "auto"):
+            raise InputError(
+                "--find and --like rank every sample. Drop --strategy and --candidates."
+            )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of an `Adviser` for one batch."""
+        n_scored = enough_candidates(self.n, 5000) if self.candidates == "auto" else self.candidates
+        return {
+            "seed": self.seed,
+            "strategy": self.strategy,
+            "candidates": n_scored,
+            "refit": False,
+        }
 
 
 @dataclass(frozen=True)
@@ -56,41 +81,41 @@ class Tasks:
     find_texts: Callable[[Sequence[str]], Mapping[str, str]] | None = None
 
 
-def choose(
-    store: GraphStore, labels: Labels, asking: Asking, connect: Connect, skip: Any = ()
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """Return the rows to ask about, best first, and the columns of their table."""
-    if labels.multilabel and not len(labels.classes):
-        labels = Labels.among(np.arange(0), np.arange(0, dtype=np.int32), store.n_rows, [])
-    seeds = Seeds(labels.rows, labels.values, len(labels.classes))
-    # The same labels give the same suggestions, and more labels draw other candidates.
-    seed = asking.seed + int(np.count_nonzero(labels.values != -1))
-    n_scored = asking.candidates
-    if n_scored == "auto":
-        n_scored = enough_candidates(asking.n, 5000)
-    with (
-        connect() as client,
-        ActiveLearner(Graph(store), seeds, asking.strategy, n_scored, client, seed) as learner,
-    ):
-        rows = learner.query(asking.n, skip=skip)
-        guesses, scores = learner.guess(rows)
-    sure = confidence(scores, labels.multilabel) if scores.shape[1] else np.zeros(len(rows))
-    ids = StoredIds.of(store)
+def ask_project(rows: Rows, asking: Asking, connect: Connect) -> tuple[dict[str, Any], str]:
+    """Return the columns of a project's next questions, and any advice. The log notes them."""
+    with connect() as client, ProjectAdviser(rows, client, **asking.options) as adviser:
+        questions, columns = _ask(adviser, asking)
+        ids = columns["id"].to_pylist()
+        if asking.find is not None:
+            name = adviser.spelling(str(asking.find), is_described=True)
+            rows.folder.log.append(Entry(QUESTIONS, label=name, how=SEARCHED, details={"ids": ids}))
+        elif asking.like is not None:
+            note_questions(rows, ids, SEARCHED)
+        else:
+            drawn = [name for name, how in zip(ids, questions.how, strict=True) if how == RANDOM]
+            note_questions(rows, ids, SUGGESTED, drawn)
+    return rows.with_columns(columns, questions.rows), questions.note
+
+
+def _ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, dict[str, Any]]:
+    """Return the questions, and the columns of their table."""
+    if asking.find is not None:
+        questions = adviser.find(str(asking.find), asking.n, skip, asking.like)
+    elif asking.like is not None:
+        questions = adviser.like(asking.like, asking.n, skip)
+    else:
+        questions = adviser.next(asking.n, skip=skip)
+    if questions.note:
+        logger.warning("%s", questions.note)
+    rows, ids = questions.rows, StoredIds.of(adviser.store)
+    guessed = adviser.guesses(rows)
     names = [str(name) for name in (rows if ids is None else ids[rows]).tolist()]
-    return rows, {
+    return questions, {
         "id": pa.array(names, pa.string()),
-        "guess": label_text(labels.classes.tolist(), guesses.astype(np.int64)),
-        "confidence": sure.round(3),
+        "guess": label_text(guessed.classes, guessed.labels.astype(np.int64)),
+        "confidence": guessed.confidence.round(3),
         "label": pa.nulls(len(rows), pa.string()),
     }
-
-
-def with_guesses(columns: dict[str, Any], guessed: Guessed | None) -> dict[str, Any]:
-    """Return a table of questions with these guesses, if any, in place of the learner's."""
-    if guessed is None:
-        return columns
-    guesses = label_text(guessed.classes, guessed.labels.astype(np.int64))
-    return columns | {"guess": guesses, "confidence": guessed.confidence.round(3)}
 
 
 def check_questions_output(output: str, inputs: Sequence[str], has_task_options: bool) -> None:
@@ -140,13 +165,15 @@ def suggest(
     find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
     reading = replace(reading, keep_labels=[*reading.keep_labels, *tasks.classes])
     reading = options_for_store(reading, store)
-    labels = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, reading)
+    labels, seeds = read_seeds(list(label_paths), StoredIds.of(store), store.n_rows, reading)
     answered = labels.rows
     if label_paths and labels.multilabel and not len(labels.classes):
         # With no finding so far, only the class "No Finding" shows which rows are labelled.
         as_classes = replace(reading, multilabel=False, earlier=())
         answered = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, as_classes).rows
-    _, columns = choose(store, labels, asking, connect, np.setdiff1d(answered, labels.rows))
+    with connect() as client, Adviser(store, client, **asking.options) as adviser:
+        adviser.learn(labels, seeds.groups)
+        _, columns = _ask(adviser, asking, answered)
     tasks = Tasks([*labels.classes.tolist(), *tasks.classes], tasks.image_url, find_texts)
     write_questions(output, columns, labels.multilabel, tasks)
 
