@@ -16,6 +16,7 @@ from emsl_dist.io.findings import Findings
 from emsl_dist.project import logged_review
 from emsl_dist.project.answers import DOUBTED, SUGGESTED, answer_entry
 from emsl_dist.project.estimate import estimate, history
+from emsl_dist.project.log import Log
 from emsl_dist.project.random_questions import random_answers
 from tests.project_data import answers, emsl, table
 
@@ -106,7 +107,7 @@ def test_a_blank_counts_as_a_skip_only_above_the_last_answer_to_its_table(job):
     ids = truth.index.tolist()
 
     def said():
-        return random_answers(project.rows(), project.folder.answers())
+        return random_answers(project.folder.log, project.folder.answers())
 
     ask(project, ids[:10], [ids[1], ids[3], ids[7]])
     project.add_labels(answers(truth, [ids[0], ids[1], ids[4]]))
@@ -161,5 +162,20 @@ def test_separate_files_and_estimators_state_nothing_from_chosen_labels(
 
     assert stated() == pytest.approx(model.estimated_accuracy_)
     assert stated(guess=0, confidence=0.5) is None
+
+    # The page keeps its log beside the table, where `review` finds the confirmations.
+    def doubted():
+        emsl("review g.zarr l.csv --json")
+        return [each["id"] for each in json.loads(capsys.readouterr().out)["doubtful"]]
+
+    kept, edited, *rest = doubted()
+    (tmp_path / "l.csv.annotate").mkdir()
+    log = Log(tmp_path / "l.csv.annotate" / "log.sqlite")
+    log.create()
+    log.append(
+        answer_entry(kept, str(codes[int(kept)]), None, DOUBTED),
+        answer_entry(edited, "other", None, DOUBTED),
+    )
+    assert doubted() == [edited, *rest]
     emsl("propagate g.zarr l.csv -o out.csv")
     assert "%" not in caplog.text

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from emsl_dist.checking.evaluation.strata import StratifiedDraw
 from emsl_dist.project.answers import RANDOM, SKIP, Answers
-from emsl_dist.project.folder import Folder
-from emsl_dist.project.log import Entry
+from emsl_dist.project.log import Entry, Log
 
 STRATIFIED = "stratified"  # how the questions of one class's audit were chosen
 
@@ -65,10 +64,10 @@ class Draws:
         return {sample for key, ids in self.lists().items() if key != name for sample in ids}
 
 
-def random_skips(folder: Folder, answers: Answers) -> dict[str, int]:
+def random_skips(log: Log, answers: Answers) -> dict[str, int]:
     """Return the samples that were skipped as random questions, each with its entry's number."""
-    with folder.log.reading() as log:
-        numbers = {str(e.sample): e.number for e in log.entries(SKIP) if e.how == RANDOM}
+    with log.reading() as view:
+        numbers = {str(e.sample): e.number for e in view.entries(SKIP) if e.how == RANDOM}
     return {sample: at for sample, at in numbers.items() if (sample, RANDOM) in answers.skipped}
 
 

@@ -112,7 +112,7 @@ def _noted(folder: Folder) -> dict[str, dict[str, Any]]:
 
 
 def _questions(fit: Fit, answers: Answers, facts: dict[str, Any]) -> list[Trial]:
-    rows, said = fit.rows, random_answers(fit.rows, answers)
+    rows, said = fit.rows, random_answers(fit.rows.folder.log, answers)
     held = [trial for sample, trial in facts["random"].items() if sample in said]
     later = sorted(said.keys() - set(facts["seen"]))
     if not later:

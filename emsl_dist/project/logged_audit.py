@@ -300,7 +300,7 @@ def _said(fit: Fit, answers: Answers, ids: list[str], n_rows: int) -> Labels:
 
 def _done(fit: Fit, answers: Answers) -> set[str]:
     """Return the samples that have an answer, or were skipped since this fit."""
-    skips = random_skips(fit.rows.folder, answers).items()
+    skips = random_skips(fit.rows.folder.log, answers).items()
     return {*answers.current, *(sample for sample, number in skips if number > fit.entry.number)}
 
 

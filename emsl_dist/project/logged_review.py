@@ -11,13 +11,14 @@ from emsl_dist.checking.review import Review
 from emsl_dist.checking.review.assembly import finished
 from emsl_dist.checking.review.doubts import doubtful_columns
 from emsl_dist.io.output import write_table
-from emsl_dist.project.answers import AUDIT, DOUBTED, QUESTIONS, RANDOM, REVIEW, Answers
+from emsl_dist.project.answers import AUDIT, DOUBTED, QUESTIONS, RANDOM, REVIEW
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.fit import FitOptions
 from emsl_dist.project.folder import Rows
+from emsl_dist.project.giveaways import with_giveaways
 from emsl_dist.project.log import Entry
 from emsl_dist.project.logged_fit import fit_key, inputs_of, staleness
-from emsl_dist.project.random_questions import provenance_of
+from emsl_dist.project.random_questions import confirmed, provenance_of
 from emsl_dist.project.review import review
 from emsl_dist.version import __version__
 
@@ -39,19 +40,10 @@ def current_review(rows: Rows, connect: Connect) -> Review:
         labels, seeds = inputs_of(rows, answers, labels)
         with connect() as client:
             figures = review(rows.store, labels, seeds, client, "The project", provenance)
+        figures = with_giveaways(figures, rows, labels)
         details = {"made_from": made_from, "figures": asdict(figures)}
         rows.folder.log.append(Entry(REVIEW, details=details))
     return finished(figures, rows.rows_of(list(confirmed(answers))).tolist())
-
-
-def confirmed(answers: Answers) -> set[str]:
-    """Return the samples whose label a person gave after a doubt, with no other answer since."""
-    return {
-        sample
-        for sample, votes in answers.votes.items()
-        if any(vote.how == DOUBTED for vote in votes.values())
-        and len({vote.label for vote in votes.values()}) == 1
-    }
 
 
 def write_doubtful(rows: Rows, figures: Review, output: str) -> None:

@@ -34,7 +34,7 @@ from emsl_dist.project.answers import (
 )
 from emsl_dist.project.audit_entries import Draws, n_asked, random_skips
 from emsl_dist.project.folder import Rows
-from emsl_dist.project.log import Entry
+from emsl_dist.project.log import Entry, Log
 from emsl_dist.solvers.outcome import Report
 
 TRIALS = "trials"  # a kind of entry
@@ -44,7 +44,7 @@ _FEW_CHOSEN = 0.02  # of the labels; so few move the held-out accuracy by under 
 
 def provenance_of(rows: Rows, answers: Answers) -> Provenance:
     """Return what the log knows of how the labels came about."""
-    said = random_answers(rows, answers)
+    said = random_answers(rows.folder.log, answers)
     places = rows.rows_of(list(said)).tolist()
     with rows.folder.log.reading() as log:
         # A chosen sample stays so, however it is answered again.
@@ -58,17 +58,28 @@ def provenance_of(rows: Rows, answers: Answers) -> Provenance:
     )
 
 
-def random_answers(rows: Rows, answers: Answers) -> dict[str, Label | None]:
+def confirmed(answers: Answers) -> set[str]:
+    """Return the samples whose label a person gave after a doubt, with no other answer since."""
+    return {
+        sample
+        for sample, votes in answers.votes.items()
+        if sample in answers.current
+        and any(vote.how == DOUBTED for vote in votes.values())
+        and len({vote.label for vote in votes.values()}) == 1
+    }
+
+
+def random_answers(log: Log, answers: Answers) -> dict[str, Label | None]:
     """Return the answer to each question that was asked at random, or None if it was passed over.
 
     A list of questions counts down to the last one that was answered. Whoever answers only the
     easy ones has then skipped the others, and whoever stops early has not.
     """
-    with rows.folder.log.reading() as log:
-        tables, audits = list(log.entries(QUESTIONS)), list(log.entries(AUDIT))
-        on_page = [str(entry.sample) for entry in log.entries(ANSWER) if entry.how == RANDOM]
-        fits = [entry.number for entry in log.entries(FIT)]
-    skips = random_skips(rows.folder, answers)
+    with log.reading() as view:
+        tables, audits = list(view.entries(QUESTIONS)), list(view.entries(AUDIT))
+        on_page = [str(entry.sample) for entry in view.entries(ANSWER) if entry.how == RANDOM]
+        fits = [entry.number for entry in view.entries(FIT)]
+    skips = random_skips(log, answers)
     in_audits = {sample for entry in audits for sample in entry.details["ids"]}
     asked = [sample for sample in on_page if sample in answers.votes] + list(skips)
     asked = [sample for sample in asked if sample not in in_audits]

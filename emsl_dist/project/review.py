@@ -14,6 +14,7 @@ from emsl_dist.checking.review import Provenance, Review, review_fit
 from emsl_dist.checking.review.annotators import describe_annotators, unsettled_rows
 from emsl_dist.checking.review.assembly import finished, ids_of
 from emsl_dist.checking.review.doubts import doubtful_columns
+from emsl_dist.checking.review.views import giveaway_lines, view_lines
 from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike, atomic_output, check_output, locate
@@ -92,7 +93,7 @@ def review_files(
     find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
     reading = options_for_store(reading, store)
     labels, seeds = read_seeds(label_paths, StoredIds.of(store), store.n_rows, reading)
-    provenance = provenance_of_files(label_paths)
+    provenance = provenance_of_files(label_paths, store, labels)
     with connect() as client:
         figures = review(store, labels, seeds, client, ", ".join(label_paths), provenance)
     if doubtful:
@@ -163,6 +164,7 @@ def review_lines(figures: Review) -> list[str]:
         *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
         *filter(None, [figures.advice]),
     ]
+    lines += view_lines(figures.views, figures.measure) + giveaway_lines(figures.giveaways)
     lines += _annotator_lines(figures) + _hint_lines(figures)
     if figures.doubtful:
         lines += ["", f"{len(figures.doubtful):,} doubtful labels; first:"]

@@ -34,6 +34,7 @@ from emsl_dist.checking.review.provenance import (
     try_on_unseen,
 )
 from emsl_dist.checking.review.summary import summarise
+from emsl_dist.checking.review.views import ViewReview
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
 from emsl_dist.estimators.targets import with_gaps
@@ -180,6 +181,7 @@ def review_fit(
         doubtful=doubtful,
         n_novel=n_novel,
         hints=[HintReview(**hint) for hint in report.hints],
+        views=[ViewReview(**view) for view in report.views],
         novel_groups=groups,
     )
     review = replace(review, warnings=_warnings(result, review, signs))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from emsl_dist.checking.evaluation.comparison import Mistake
 from emsl_dist.checking.evaluation.intervals import Estimate
+from emsl_dist.checking.review.views import Giveaway, ViewReview
 
 ACCURACY, MEAN_AUC = "accuracy", "mean AUC"
 # What an estimate rests on.
@@ -162,6 +163,8 @@ class Review:
         The number of rows that are clearly unlike every class, and the groups far from any label.
     annotators, unsettled, hints : list
         Each annotator's accuracy, the rows that need another opinion, and each hint's figures.
+    views, giveaways : list
+        What a project's words and side columns add, and the columns that give the label away.
 
     Examples
     --------
@@ -198,6 +201,8 @@ class Review:
     n_random: int = 0
     n_skipped: int = 0
     confusions: list[Mistake] = field(default_factory=list)
+    views: list[ViewReview] = field(default_factory=list)
+    giveaways: list[Giveaway] = field(default_factory=list)
     summary: list[str] = field(default_factory=list)
 
     @property

@@ -13,7 +13,10 @@ _WEAK_SHARE, _WEAK_AUC = 0.8, 0.75
 def summarise(review: Review) -> list[str]:
     """Return the sentences. The first is on the accuracy, and the last on the next step."""
     weak = _weak_findings(review.classes) if review.multilabel else _weak_classes(review)
-    return list(filter(None, [_how_good(review), weak, _next_steps(review)]))
+    how_good = _how_good(review)
+    if review.giveaways:
+        how_good += " A column seems to give the label away, so new samples may fare far worse."
+    return list(filter(None, [how_good, weak, _next_steps(review)]))
 
 
 def random_questions_say(found: Estimate, n_random: int, n_open: int, multilabel: bool) -> str:
