@@ -29,7 +29,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--doubtful",
         metavar="TABLE",
-        help="write the doubtful labels, to correct and import, or pass back with --later-wins",
+        help="write the doubtful labels; correct them, delete the rows that you have not checked, "
+        "and import the table or pass it back with --later-wins",
     )
     parser.add_argument(
         "--images", nargs="+", metavar="IMAGES", help="the samples' images, to show on the page"
