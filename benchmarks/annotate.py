@@ -1,10 +1,12 @@
-"""A simulated annotator at the labelling page's own routes: its waits, and its result.
+"""A simulated person at the labelling page's own routes: the waits, and what a grid saves.
 
-python -m benchmarks.annotate --data DIR > benchmarks/results/annotate.md
+python -m benchmarks.annotate latency --data DIR
+python -m benchmarks.annotate presses --data DIR
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,18 +14,28 @@ import time
 import urllib.request
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.datasets import load, shifted_mnist
-from benchmarks.first_labels import FIRST_SEED, error
-from benchmarks.report import print_table
-from benchmarks.steps import Steps, add_cache_option, open_steps
-from emsl_dist import ActiveLearner, Graph
+from benchmarks.report import print_table, results
+from benchmarks.steps import add_cache_option, open_steps
+from emsl_dist import Project
+from emsl_dist.annotate.desk import Desk
+from emsl_dist.annotate.job import Job
+from emsl_dist.annotate.planner import Planner
+from emsl_dist.annotate.reviewer import Reviewer
+from emsl_dist.annotate.routes import Routes
+from emsl_dist.annotate.samples import Samples
+from emsl_dist.project.questions import ProjectAdviser
 
-BUDGETS = {"usps": 60, "banking77": 400}
+N_TILES, N_COLUMNS = 48, 8
+N_SINGLE = 800
+GROWTH = 1.25  # of the labels from one fit to the next; the page itself fits more often
 
 
 class Tab:
@@ -31,135 +43,244 @@ class Tab:
 
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def __init__(self, address: str, queue: str = "next") -> None:
+    def __init__(self, address: str, queue: str = "next", **fields: object) -> None:
         self.root, self.query = address.split("?")
-        self.fields = {"tab": uuid.uuid4().hex, "queue": queue}
-        self.view = {"question": None, "is_done": False}
+        self.fields = {"tab": uuid.uuid4().hex, "queue": queue, **fields}
+        self.view: dict = {}
+        self.state: dict = {}
 
     def fetch(self, path: str, body: bytes | None = None) -> bytes:
         with self.opener.open(f"{self.root}{path}?{self.query}", body) as response:
             return response.read()
 
+    def send(self, route: str, request: dict) -> dict:
+        return json.loads(self.fetch(f"api/{route}", json.dumps(request).encode()))
+
     def call(self, route: str, **fields: object) -> dict:
-        reply = json.loads(self.fetch(f"api/{route}", json.dumps(self.fields | fields).encode()))
+        step = f"{self.fields['tab']}:{uuid.uuid4().hex}"
+        reply = self.send(route, self.fields | {"step": step} | fields)
+        self.state = reply["state"]
         if "question" in reply:
             self.view = reply
         return reply
 
     def question(self) -> dict | None:
-        while not (self.view["question"] or self.view["is_done"]):
-            self.call("question")
+        """Return the question, once there is one; or None if the queue has ended."""
+        while not self.view.get("question") and self.call("question").get("is_coming"):
+            pass
         return self.view["question"]
 
-    def answer(self, *present: str, **fields: object) -> None:
-        self.call("answer", row=self.question()["row"], present=present, **fields)
+    def save(self, **said: object) -> None:
+        question = self.question()
+        item = {name: question[name] for name in ("row", "version", "seen")} | said
+        self.call("save", ask=True, how=question["how"], items=[item])
+
+    def answer(self, *present: str, unknown: tuple[str, ...] = ()) -> None:
+        self.save(label={"present": list(present), "unknown": list(unknown)})
+
+    def confirm(self, grid: dict, is_right: list[bool]) -> None:
+        """Confirm some of a grid's tiles, and untick the others."""
+        items = [
+            {
+                "row": tile["row"],
+                "version": "",
+                "label": {"present": [grid["name"]]},
+                "skip": not ok,
+            }
+            for tile, ok in zip(grid["tiles"], is_right, strict=True)
+        ]
+        self.call("save", how="grid", items=items)
 
 
-@contextmanager
-def page(store: Path, *options: object) -> Iterator[Tab]:
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = map(str, ["annotate", store, Path(folder, "labels.csv"), *options])
-        command = [sys.executable, "-m", "emsl_dist", *arguments]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                yield Tab(server.stdout.readline().strip())
-            finally:
-                server.terminate()
-
-
-def latency(args: argparse.Namespace, steps: Steps) -> None:
-    """Shifted MNIST, which is augmented data, from no labels at one answer a second. A wait lasts
-    from sending an answer to having the next sample's picture, which is not fetched ahead."""
-    name = f"shifted-{args.rows}"
-    features, pictures = (steps.folder / f"{name}-{part}.npy" for part in ("features", "pictures"))
-
-    def prepare() -> np.ndarray:
+def latency(args: argparse.Namespace, folder: Path) -> None:
+    """Shifted MNIST, which is augmented data, as pictures in a project with 200 labels. The person
+    answers twice a second and opens a grid after every tenth answer, so fits run all the time, and
+    reviews too. A wait lasts from the request to having the next picture, or all 48 thumbnails over
+    six connections as in a browser. The client fetches nothing ahead, and drawing is not counted.
+    """
+    built, truth_file = folder / f"shifted-{args.rows}.emsl", folder / f"truth-{args.rows}.npy"
+    if not truth_file.exists():
+        features, pictures = folder / "features.npy", folder / f"pictures-{args.rows}.npy"
         truth = shifted_mnist(args.data, features, args.rows)
-        steps.graph(name, lambda: features)
         np.save(pictures, np.load(features, "r").astype(np.uint8).reshape(-1, 28, 28))
         features.unlink()
-        return truth
-
-    truth, table = steps(name, prepare), []
-    for workers in args.workers:
-        options = ["--images", pictures, *["--workers", workers] * bool(workers)]
-        key = f"{name}-{workers}-{args.answers}"
-        *waits, n_reviewed = steps(key, _waits, steps.store(name), options, truth, args.answers)
-        figures = [f"{wait:.0f} ms" for wait in np.percentile(waits, [50, 95, 100])]
-        table.append(
-            [f"{len(truth):,}", workers or "threads", len(waits), *figures, int(n_reviewed)]
-        )
-    header = ["Rows", "Workers", "Answers", "Median", "95th percentile", "Longest"]
-    print_table([*header, "Labels in the last estimate"], table)
-
-
-def _waits(store: Path, options: list, truth: np.ndarray, n_answers: int) -> list[float]:
-    """Each wait in milliseconds, and last the number of labels that the latest estimate had."""
-    waits = []
-    with page(store, *options) as tab:
+        Project.create(built, pictures, model="pixels").add_labels(dict(enumerate(truth[:200])))
+        np.save(truth_file, truth)
+    truth, singles, grids, is_fitting = np.load(truth_file), [], [], []
+    with _copy(built) as path, _served(path) as tab, ThreadPoolExecutor(6) as connections:
         tab.question()
-        for number in range(n_answers):
+        for number in range(args.answers):
             start = time.perf_counter()
             tab.answer(str(truth[tab.question()["row"]]))
             tab.fetch(f"image/{tab.question()['row']}")
-            waits.append(1000 * (time.perf_counter() - start))
-            if number % 2:
-                tab.call("progress")
-            time.sleep(max(start + 1 - time.perf_counter(), 0))
-        return [*waits, tab.call("progress")["n_reviewed"]]
+            singles.append(time.perf_counter() - start)
+            if number % 10 == 9:
+                opened = time.perf_counter()
+                grid = tab.call("grid", n=N_TILES, name=str(number // 10 % 10))
+                list(connections.map(tab.fetch, (f"thumbnail/{t['row']}" for t in grid["tiles"])))
+                grids.append(time.perf_counter() - opened)
+                is_fitting.append(grid["fit"]["n_since"] > 1)
+                assert len(grid["tiles"]) == N_TILES
+            time.sleep(max(start + 0.5 - time.perf_counter(), 0))
+    table = [
+        [
+            name,
+            len(waits),
+            *(f"{1000 * wait:.0f} ms" for wait in np.percentile(waits, [50, 95, 100])),
+        ]
+        for name, waits in [("The next sample", singles), (f"A grid of {N_TILES}", grids)]
+    ]
+    print_table([f"{args.rows:,} samples", "Times", "Median", "95th percentile", "Longest"], table)
+    print(f"The fit was behind the answers at {sum(is_fitting)} of the {len(grids)} grids.")
 
 
-def accuracy(args: argparse.Namespace, steps: Steps) -> None:
-    """The error of the default method in percent, after starting from no labels. The annotator
-    answers at once, which makes the page plan furthest ahead."""
+@contextmanager
+def _copy(project: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield shutil.copytree(project, Path(folder, project.name))
+
+
+@contextmanager
+def _served(project: Path) -> Iterator[Tab]:
+    command = [sys.executable, "-m", "emsl_dist", "annotate", str(project)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield Tab(server.stdout.readline().strip())
+        finally:
+            server.terminate()
+
+
+class Person(Tab):
+    """Never errs, and knows every class's key. It calls the routes with no server between.
+
+    `presses` counts a click on a tile as one. `keys` counts the arrows that reach it instead.
+    """
+
+    def __init__(self, project: Project, truth: np.ndarray, seed: int) -> None:
+        super().__init__("?")
+        self.project, self.truth = project, truth
+        job = Job(project, Samples.of_project(project.rows()))
+        job.offer(sorted(set(truth)))
+        self.desk, self.adviser = Desk(job), ProjectAdviser(job.rows, None, seed)
+        self.planner = Planner(self.desk, self.adviser, seed)
+        self.routes = Routes(self.desk, self.adviser, self.planner, Reviewer(self.desk))
+        self.presses = self.keys = 0
+        self.planner.fit()
+
+    @property
+    def n_labels(self) -> int:
+        return self.desk.job.journal.n_labels
+
+    def send(self, route: str, request: dict) -> dict:
+        return self.routes.call(route, request)
+
+    def answer_one(self) -> None:
+        self._refit()
+        self.planner.top_up()
+        question = self.question()
+        name, likeliest = self.truth[question["row"]], [each for each, _ in question["likeliest"]]
+        by_key = len(self.desk.job.classes.keys[name])
+        by_arrows = likeliest.index(name) if name in likeliest else by_key
+        self._press(1 + min(by_key, by_arrows))
+        self.answer(name)
+
+    def answer_grid(self) -> None:
+        self._refit()
+        grid = self.call("grid", n=N_TILES)
+        is_right = np.array([self.truth[tile["row"]] == grid["name"] for tile in grid["tiles"]])
+        # One press unticks all from a tile on. That is worth it where half of those are wrong.
+        gains = np.cumsum(np.where(is_right, -1, 1)[::-1])[::-1]
+        cut = int(gains.argmax()) if gains.max() > 1 else len(is_right)
+        targets = [*np.flatnonzero(~is_right[:cut]), *[cut] * (cut < len(is_right))]
+        steps = np.diff([0, *targets])
+        rows, columns = np.divmod(steps, N_COLUMNS)
+        self._press(1 + len(targets))
+        self.keys += int(np.minimum(rows + columns, rows + 1 + N_COLUMNS - columns).sum())
+        self.confirm(grid, (is_right & (np.arange(len(is_right)) < cut)).tolist())
+
+    def error(self) -> float:
+        """Return the percentage of wrong rows in the project's table of predictions."""
+        return 100 * float((self.project.predictions()["label"] != self.truth).mean())
+
+    def _press(self, count: int) -> None:
+        self.presses += count
+        self.keys += count
+
+    def _refit(self) -> None:
+        if self.n_labels >= max(
+            GROWTH * self.desk.guesses.n_labels, self.desk.guesses.n_labels + 10
+        ):
+            self.planner.fit()
+
+
+def presses(args: argparse.Namespace, folder: Path) -> None:
+    """A simulated person who never errs answers 800 single questions: Enter for a right guess, else
+    arrows or the class's key first. A second one works in grids of 48 until a third of those
+    presses is spent, unticking the wrong tiles and relabelling none. Banking77's project has its
+    class names; on CIFAR-10 the second person first answers 30 single questions, which count. The
+    error is that of the whole table of predictions, in which answered rows are right. An untick is
+    one click; the last column counts the arrow keys that it takes with no mouse."""
     table = []
     for name in args.sets:
-        X, truth = load(name, args.data)
-        graph, budget, errors = steps.graph(name, lambda X=X: X), BUDGETS[name], []
-        for seed in range(FIRST_SEED, FIRST_SEED + args.draws):
-            for loop, where in (page_loop, steps.store(name)), (plain_loop, graph):
-                key = f"{loop.__name__}-{name}-{budget}-{seed}"
-                rows = steps(key, loop, where, truth, budget, seed)
-                errors.append(steps(f"{key}-error", error, graph, truth, rows))
-        errors = np.reshape(errors, (-1, 2))
-        cells = (f"{each.mean():.1f} ({', '.join(f'{e:.1f}' for e in each)})" for each in errors.T)
-        table.append([name, budget, *cells])
-    print_table(["Set", "Labels", "Through the page (each draw)", "`query(1)` and `teach`"], table)
+        built, truth = _project(name, args.data, folder)
+        for seed in range(args.draws):
+            cells = []
+            for uses_grids in False, True:
+                with _copy(built) as path:
+                    person = Person(Project.open(path), truth, seed)
+                    with person.adviser:
+                        if uses_grids:
+                            _work_in_grids(person, cells[1] // 3, 30 * (name == "cifar10"))
+                        while not uses_grids and person.n_labels < N_SINGLE:
+                            person.answer_one()
+                    cells += [person.n_labels, person.presses, f"{person.error():.2f} %"]
+            table.append([name, seed, *cells, person.keys])
+            print(table[-1], file=sys.stderr)
+    arms = [
+        f"{arm}: {part}" for arm in ("Single", "Grid") for part in ("labels", "presses", "error")
+    ]
+    print_table(["Set", "Seed", *arms, "Grid: keys with no mouse"], table)
 
 
-def page_loop(store: Path, truth: np.ndarray, budget: int, seed: int) -> list[int]:
-    rows = []
-    with page(store, "--seed", seed) as tab:
-        while len(rows) < budget:
-            rows.append(tab.question()["row"])
-            tab.answer(f"class {truth[rows[-1]]}")
-    return rows
+def _work_in_grids(person: Person, budget: int, n_single: int) -> None:
+    """A grid that would overrun the budget is taken back, and its presses with it."""
+    for _ in range(n_single):
+        person.answer_one()
+    while person.presses <= budget:
+        spent = person.presses, person.keys
+        person.answer_grid()
+    person.call("undo", step=person.state["undo"]["step"], undone=True)
+    person.presses, person.keys = spent
 
 
-def plain_loop(graph: Graph, truth: np.ndarray, budget: int, seed: int) -> np.ndarray:
-    with ActiveLearner(graph, random_state=seed) as learner:
-        for _ in range(budget):
-            learner.teach(row := learner.query(1), truth[row])
-        return np.flatnonzero(learner.y_ != -1)
+def _project(name: str, data: Path, folder: Path) -> tuple[Path, np.ndarray]:
+    path = folder / f"{name}.emsl"
+    if name == "banking77":
+        texts = data / "banking77.csv.gz"
+        truth = pd.read_csv(texts)["label"].to_numpy(object)
+        Project.create(path, texts, label_column="none", classes=sorted(set(truth)))
+    else:
+        features, codes = load(name, data)
+        truth = codes.astype(str).astype(object)
+        Project.create(path, features)
+    return path, truth
 
 
 def main() -> None:
-    parts = {"latency": latency, "accuracy": accuracy}
+    parts = {"latency": latency, "presses": presses}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rows", type=int, default=112_120)
-    parser.add_argument("--answers", type=int, default=100)
-    parser.add_argument("--workers", type=int, nargs="*", default=[0], help="0 is threads")
-    parser.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--answers", type=int, default=120)
+    parser.add_argument("--sets", nargs="+", default=["cifar10", "banking77"])
+    parser.add_argument("--draws", type=int, default=1)
     add_cache_option(parser)
     args = parser.parse_args()
-    print("# The labelling page\n\nWritten by `python -m benchmarks.annotate --data DIR`.\n")
-    with open_steps(args.cache) as steps:
-        for name in args.parts:
-            print(f"## {name.title()}\n\n{' '.join(parts[name].__doc__.split())}\n")
-            parts[name](args, steps)
+    name = "annotate" if args.part == "latency" else "annotate-grid"
+    with open_steps(args.cache) as steps, results(name):
+        print(" ".join(parts[args.part].__doc__.split()), end="\n\n")
+        parts[args.part](args, steps.folder)
 
 
 if __name__ == "__main__":

@@ -1,150 +1,454 @@
-"""The labelling page in Chromium."""
+"""The labelling page in Chromium: no answer is lost or wrong, and no figure untrue."""
 
-import shutil
-import subprocess
-import sys
+# ruff: noqa: F811
+
+import http.server
+import io
+import json
+import threading
+import urllib.error
+import urllib.request
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from PIL import Image
+from playwright.sync_api import expect
 
+from benchmarks.annotate import Tab
 from emsl_dist import build_graph
-from emsl_dist.cli.annotate import running
-from emsl_dist.cli.main import build_parser
+from emsl_dist.cli.main import main
+from emsl_dist.io.labels import read_labels
+from tests.browser_tools import AXE, browser, needs_chromium, visit  # noqa: F401
+from tests.page_tools import (  # noqa: F401
+    BY_ID,
+    N_ROWS,
+    TRUTH,
+    await_fit,
+    built,
+    features,
+    finish,
+    labels,
+    labels_of,
+    lines_of,
+    project,
+    serve,
+    store,
+    write_labels,
+)
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
+pytestmark = needs_chromium
 MARKUP = "<script>document.title='run'</script><img src=x onerror=\"document.title='run'\">"
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("page"), np.random.default_rng(0)
-    build_graph(rng.normal(size=(80, 3)), store=folder / "graph.zarr")
-    np.save(folder / "images.npy", rng.integers(256, size=(80, 8, 8), dtype=np.uint8))
-    pd.DataFrame({"text": [f"{row} {MARKUP}" for row in range(80)]}).to_csv(
-        folder / "texts.csv", index=False
-    )
-    return folder
+TABLET = {"viewport": {"width": 1024, "height": 768}, "has_touch": True, "is_mobile": True}
+PHONE = TABLET | {"viewport": {"width": 375, "height": 667}}
+FINDINGS = [f"Finding {letter}" for letter in "ABCDEFGHIJKLMN"]
 
 
 @pytest.fixture
-def open_tab(browser):
-    errors, context = [], browser.new_context()
-    context.set_default_timeout(60_000)
-    context.on("weberror", lambda error: errors.append(error.error))
+def texts(tmp_path):
+    said = [f"{TRUTH[row]} number {row} {MARKUP}" for row in range(N_ROWS)]
+    pd.DataFrame({"text": said, "channel": "by post"}).to_csv(tmp_path / "texts.csv", index=False)
+    return "--texts", tmp_path / "texts.csv"
 
-    def open_tab(address):
-        page = context.new_page()
-        page.goto(address)
-        return page
 
-    yield open_tab
-    context.close()
-    assert not errors
+@pytest.fixture
+def images(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(N_ROWS, 8, 8), dtype=np.uint8)
+    np.save(tmp_path / "images.npy", pixels)
+    return "--images", tmp_path / "images.npy"
+
+
+def picture_of(person):
+    source = person.editor.locator(".frame img").evaluate("image => image.src")
+    return np.asarray(Image.open(io.BytesIO(Tab.opener.open(source).read())))
+
+
+def test_typing_is_never_taken_for_something_else(store, labels, texts, visit):
+    with serve(store, labels, *texts, "--classes", "not urgent", "card_arrival", "3d") as address:
+        ada, given = visit(address), {}
+        expect(ada.editor.locator(".text")).to_contain_text(f"number {ada.shown()} {MARKUP}")
+        expect(ada.editor.locator(".context")).to_have_text("channelby post")
+
+        ada.keyboard.type("urgent\n")
+        expect(ada.accept).to_contain_text("not urgent")
+        assert not lines_of(labels)
+        given[ada.press("Shift+Enter")] = "urgent"
+        given[ada.answer("2fa problem")] = "2fa problem"
+        given[ada.press("x", "Backspace", "2", "Enter")] = "card_arrival"
+        given[ada.answer("3")] = "3d"
+        ada.keyboard.type("card arival")
+        expect(ada.accept).to_contain_text("Do you mean card_arrival?")
+        given[ada.press("Enter", "Enter")] = "card_arrival"
+        given[ada.answer(MARKUP)] = MARKUP
+        assert lines_of(labels) == given
+        assert ada.page.title() == "emsl annotate" and not ada.page.locator("main img").count()
+
+        held = []
+        ada.page.route("**/api/save?*", lambda request: held.append(request), times=1)
+        given[ada.shown()] = "not urgent"
+        ada.keyboard.type("1\n")
+        ada.keyboard.type("next one")
+        expect(ada.status).to_have_text("Saving…")
+        held[0].continue_()
+        ada.shown()
+        expect(ada.typed).to_have_value("next one")
+
+        ada.lose_next_reply()
+        given[ada.press("Enter")] = "next one"
+        expect(ada.status).to_contain_text("Saved next one")
+        assert lines_of(labels) == given
+        assert len(Tab(address).call("history")["items"]) == len(given)
+
+
+def test_looking_changes_nothing_and_history_outlasts_a_restart(store, labels, texts, visit):
+    with serve(store, labels, *texts, "--classes", "ant", "bee") as address:
+        ada = visit(address, "Ada")
+        rows, older = [], labels.read_text()
+        for _ in range(3):
+            rows.append(ada.answer("1"))
+        current, saved = ada.shown(), labels.read_text()
+        assert [ada.press("ArrowLeft") for _ in range(3)] == [current, rows[2], rows[1]]
+        for _ in range(5):
+            ada.keyboard.press("ArrowRight")
+        expect(ada.editor).to_have_attribute("data-row", str(current))
+        assert labels.read_text() == saved and len(Tab(address).call("history")["items"]) == 3
+
+        labels.write_text(older)  # a spreadsheet saves what it had opened
+        expect(ada.alert).to_contain_text("without 3 of the page's answers")
+        assert labels.read_text() == saved
+        labels.write_text(saved.replace("ant", "Ant"))
+        expect(ada.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
+        rows.append(ada.answer("ant"))
+        assert lines_of(labels) == dict.fromkeys(rows, "Ant")
+        ada.press("Shift+ArrowRight")
+    expect(ada.alert).to_contain_text("does not reply")
+
+    with serve(store, labels, *texts, "--classes", "bee"):
+        ada.press("Control+z")
+        ada.press("Control+z")
+        assert ada.shown() == rows[3] and rows[3] not in lines_of(labels)
+        ada.press("Control+Shift+z")
+        ada.page.reload()
+        expect(ada.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
+        ada.go("History")
+        ada.page.get_by_label("Search the history").fill(f"NUMBER {rows[0]}")
+        ada.page.locator(f".entry[data-row='{rows[0]}']").click()
+        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        ada.keyboard.type("2\n")
+        expect(ada.status).to_contain_text("Saved bee")
+        assert lines_of(labels) == dict.fromkeys(rows, "Ant") | {rows[0]: "bee"}
+        ada.page.goto(address.replace("token=", "token=old"))
+        ada.sees("Open the whole address")
+
+
+def test_findings(store, labels, images, visit):
+    with serve(store, labels, *images, "--multilabel", "--classes", *FINDINGS) as address:
+        ada = visit(address, viewport=TABLET["viewport"])
+        ada.shown()
+        for finding in ada.editor.locator(".finding").all():
+            expect(finding).to_be_in_viewport(ratio=1)
+        first = ada.answer("0 14 2? 3")
+        ada.press("Control+z")
+        expect(ada.accept).to_contain_text("Finding C, Finding N, Finding B?")
+        assert ada.press("Enter") == first
+        second = ada.answer("0")
+        third = ada.shown()
+        ada.keyboard.type("0 Gas")
+        ada.accept.dblclick()
+        expect(ada.alert).to_contain_text("Gas is new")
+        unknown = {first: "Finding C|Finding N|Finding B?|Gas?", second: "Gas?", third: "Gas"}
+        assert lines_of(labels) == unknown
+        ada.click("It is absent there")
+        expect(ada.status).to_contain_text("Gas is absent")
+        assert lines_of(labels)[second] == "No Finding"
+
+        ada.typed.focus()
+        held = []
+        ada.page.route("**/image/*", lambda request: held.append(request))
+        ada.press("Enter", "Enter")
+        ada.page.wait_for_timeout(400)
+        ada.keyboard.press("Enter")
+        ada.page.wait_for_timeout(100)
+        assert len(lines_of(labels)) == 4
+        ada.page.unroute_all(behavior="ignoreErrors")
+
+
+@pytest.mark.parametrize(
+    ("before", "added"),
+    [
+        (
+            "Image Index,Finding Labels,Age,Patient ID\n"
+            "00000001_000.png,A|B,50,1\n00000002_000.png,B,61,2\n",
+            "{name}.png,A,,{patient}\n",
+        ),
+        ("id,label\n00000001_000.jpg,A;B\n00000002_000.jpg,C\n", '{name}.jpg,"A;C"\n'),
+        ("id,label\n00000001_000.jpg,A|?\n00000002_000.jpg,C|B\n", "{name}.jpg,A\n"),
+    ],
+)
+def test_a_new_row_is_like_the_files_others(before, added, labels, tmp_path, visit):
+    names = [f"{row:08}_000" for row in range(30)]
+    frame = pd.DataFrame(features(np.arange(30))).add_prefix("x")
+    frame.assign(id=[f"{name}.jpg" for name in names]).to_csv(tmp_path / "x.csv", index=False)
+    assert main(["graph", str(tmp_path / "x.csv"), str(tmp_path / "graph.zarr")]) == 0
+    labels.write_text(before)
+    with serve(tmp_path / "graph.zarr", labels, "--multilabel") as address:
+        row = visit(address).answer("0 A,C" if ";" in added else "0 A")
+    assert labels.read_text() == before + added.format(name=names[row], patient=row)
+    read = read_labels(labels, np.array([f"{name}.jpg" for name in names]), 30, multilabel=True)
+    assert set(read.classes) <= {"A", "B", "C"}
+
+
+def test_the_picture_is_the_embedded_file_at_its_full_depth(labels, tmp_path, visit):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(32_700, 32_830, size=(20, 16, 16)).astype(np.uint16)
+    pixels[:, :4], pixels[:, -4:] = rng.integers(0, 9000, (20, 4, 16)), 65_000
+    for folder, each in ("train", pixels), ("val", 65_535 - pixels[::-1]):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+        for number, picture in enumerate(each):
+            Image.fromarray(picture).save(tmp_path / "data" / folder / f"{number:02}.png")
+    embedded, graph = str(tmp_path / "features.zarr"), tmp_path / "graph.zarr"
+    assert main(["embed", str(tmp_path / "data/train"), "-o", embedded, "--model", "pixels"]) == 0
+    build_graph(embedded, store=graph)
+    (tmp_path / "data" / "bad").mkdir()
+    for number in range(20):
+        (tmp_path / "data" / "bad" / f"{number:02}.png").write_text("damaged")
+    with serve(graph, labels, "--images", tmp_path / "data") as address:
+        ada = visit(address)
+        row = ada.shown()
+        np.testing.assert_array_equal(picture_of(ada), np.rint(pixels[row] / 257))
+        ada.keyboard.type("]" * 24)
+        ada.page.wait_for_function(
+            "() => /contrast=2\\d\\d/.test(document.querySelector('.frame img').src)"
+        )
+        assert len(np.unique(picture_of(ada)[4:-4])) > 40  # 8 bits leave two greys there
+
+
+def test_classes_are_changed_and_changed_back(project, visit):
+    project.add_labels(BY_ID[:9])
+    with serve(project) as address:
+        ada, bo = visit(address, "Ada"), visit(address, "Bo")
+        ada.go("Classes")
+        ada.click("Edit ant")
+        for field, value in {"Name": "emmet", "Key": "e", "Description": "Six legs"}.items():
+            ada.page.locator("main dialog").get_by_label(field).fill(value)
+        ada.click("Save")
+        bo.shown()
+        bo.keyboard.type("e")
+        expect(bo.accept).to_have_text("emmetEnter")
+        expect(bo.editor.locator(".description")).to_have_text("Six legs")
+        ada.click("Edit bee")
+        ada.page.get_by_label("Merge it into").select_option("cow")
+        ada.click("Merge")
+        expect(ada.status).to_contain_text("Merged")
+        ada.click("Edit emmet")
+        ada.click("Remove")
+        expect(ada.status).to_contain_text("Removed")
+        assert list(labels_of(project).values()) == ["cow"] * 6
+        for _ in range(5):
+            ada.keyboard.press("Control+z")
+        expect(ada.page.locator("#undo")).to_be_disabled()
+        expect(ada.page.locator(".classes kbd, .what")).to_have_text(
+            ["1", "ant", "2", "bee", "3", "cow"]
+        )
+        assert labels_of(project) == BY_ID[:9].to_dict()
+
+
+def test_a_grid_and_a_search_save_only_what_is_on_the_screen(project, visit):
+    project.add_labels(given := BY_ID[:9].to_dict())
+    with serve(project) as address:
+        ada = visit(address)
+        ada.go("Grid")
+        rows, name = ada.tiles(), ada.page.locator(".subject option:checked").text_content()
+        ada.page.set_viewport_size({"width": 800, "height": 520})
+        expect(ada.page.locator(".tile").last).to_be_hidden()
+        shown = ada.tiles()
+        assert 3 < len(shown) < len(rows)
+        ada.keyboard.press("Space")
+        ada.keyboard.press("ArrowRight")
+        ada.keyboard.type("yak")
+        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        ada.keyboard.press("Enter")
+        expect(ada.page.locator(".tile.changed")).to_contain_text("yak")
+        ada.keyboard.press("Enter")
+        ada.keyboard.press("Enter")
+        expect(ada.status).to_have_text(f"Saved {len(shown) - 1} answers.")
+        confirmed = {f"s{row}": name for row in shown[2:]} | {f"s{shown[1]}": "yak"}
+        assert labels_of(project) == given | confirmed
+        ada.keyboard.press("Control+z")
+        expect(ada.page.locator(".line")).to_contain_text("Undone")
+        assert ada.tiles() == shown and labels_of(project) == given
+
+        ada.go("Search")
+        ada.keyboard.type("NOTE s14\n")
+        assert ada.tiles()[:2] == [14, 140]
+        ada.keyboard.press("ArrowRight")
+        ada.keyboard.press("Space")
+        ada.keyboard.press("Enter")
+        expect(ada.status).to_have_text("Saved 1 answer.")
+        assert labels_of(project) == given | {"s140": "cow"}
+        ada.click("Like this one")
+        ada.sees("The nearest")
+        assert set(TRUTH[ada.tiles()]) == {"cow"}
+        ada.go("Classes")
+        ada.click("Find bee")
+        assert TRUTH[[ada.answer("bee") for _ in range(2)]].tolist() == ["bee"] * 2
+
+
+def test_a_second_person_answers_blind_and_a_disagreement_is_settled(store, labels, visit):
+    with serve(store, labels) as address:
+        ada = visit(address, "Ada")
+        ada.go("Results")
+        ada.page.get_by_label("second person").select_option("1")
+        ada.go("Label")
+        row = ada.answer("ant")
+        bo = visit(address, "Bo")
+        assert bo.shown() == row and not bo.editor.locator(".vote").count()
+        expect(bo.accept).to_contain_text("Choose a class")
+        bo.answer("bee")
+        assert labels.read_text() == f"id,label,annotator\n{row},ant,Ada\n{row},bee,Bo\n"
+        expect(ada.editor.get_by_role("option")).to_have_count(2)
+        ada.click("Disagreements")
+        expect(ada.editor.locator(".vote")).to_have_text(["Adaant", "Bobee"])
+        ada.answer("bee")
+        ada.sees("Nobody disagrees")
+        assert lines_of(labels) == {row: "bee"}
+
+
+def test_doubts_are_told_truly_and_a_confirmation_holds_for_its_label(project, visit):
+    project.add_labels(BY_ID[:18].to_dict() | {"s0": "cow"})
+    with serve(project) as address:
+        ada = visit(address)
+        ada.click("Doubtful")
+        ada.sees("Not checked yet")
+        ada.click("Check now")
+        assert ada.shown() == 0
+        expect(ada.editor.get_by_role("option", selected=True)).to_contain_text("ant")
+        ada.press("Shift+ArrowRight")
+        ada.sees("Only skipped samples are left")
+        ada.click("Go through the 1 skipped")
+        ada.answer("cow")
+        assert not project.review().doubtful
+        project.add_labels({"s0": "bee"})
+        ada.sees("stale")
+        ada.click("Check again")
+        assert ada.shown() == 0
+
+        project.add_labels({f"s{row}": f"kind {row}" for row in range(18)})
+        assert finish(Tab(address), "review") is None
+        ada.go("Results")
+        expect(ada.page.locator("#estimate .fit")).to_contain_text("on 18 labels. It is current")
+        assert not ada.page.locator(".curve").count()
+
+
+def test_one_audit_leads_to_a_certified_download(store, labels, tmp_path, visit, capsys):
+    write_labels(labels, dict(enumerate(TRUTH[:12])))
+    folder = tmp_path / "labels.csv.annotate"
+    tables = str(folder / "predictions.csv"), str(folder / "audit.csv")
+    with serve(store, labels) as address:
+        ada = visit(address)
+        ada.click("Audit")
+        ada.click("Begin the audit")
+        ada.shown()
+        expect(ada.accept).to_contain_text("Choose a class")
+        ada.sees("138 more answers needed")
+        ada.click("None of these")
+        expect(ada.status).to_contain_text("Skipped")
+        ada.go("Results")
+        tab = Tab(address, "audit")
+        for _ in range(30):
+            tab.answer(TRUTH[tab.question()["row"]])
+        answered = lines_of(tables[1])
+        assert len(answered) == 30 and len(lines_of(labels)) == 12
+        assert main(["audit", tables[0], "-n", "138", "-o", tables[1]]) == 0
+        assert lines_of(tables[1]) == answered
+        assert main(["certify", *tables, "--json"]) == 0
+        figures = json.loads(capsys.readouterr().out)
+        assert tab.call("results")["audit"]["accuracy"]["value"] == figures["accuracy"]["value"] < 1
+
+        ada.page.get_by_label("Accepted rows must be right").select_option("0.8")
+        ada.click("Certify")
+        with ada.page.expect_download() as download:
+            ada.page.get_by_role("link", name="Download the certified table").click()
+        assert pd.read_csv(download.value.path())["accepted"].mean() > 0.8
+        labels.write_text(labels.read_text().replace("0,ant", "0,bee", 1))
+        expect(ada.page.locator("#audit .stale")).to_contain_text("answers have changed")
+        expect(ada.page.locator("#tables .stale")).to_be_visible()
+        ada.click("Write predictions")
+        ada.sees("on 42 labels. It is current")
+        expect(ada.page.locator("#audit")).to_contain_text("Go to the audit")
+        assert lines_of(labels).items() > answered.items()
 
 
 @contextmanager
-def serving(folder, labels, *options):
-    arguments = map(str, ["annotate", folder / "graph.zarr", labels, *options])
-    with running(build_parser().parse_args(arguments)) as address:
-        yield address
+def proxy(address, prefix):
+    """Passes on what lies under a prefix, with the browser's own headers, as JupyterHub's does."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or None
+            headers = {**self.headers, "Host": "hub.invalid", "X-Forwarded-Prefix": prefix}
+            headers["Origin"] = "https://hub.invalid"
+            assert self.path.startswith(prefix)
+            target = address.partition("?")[0] + self.path.removeprefix(prefix)
+            with Tab.opener.open(urllib.request.Request(target, body, headers)) as reply:
+                self.send_response(reply.status)
+                self.send_header("Content-Type", reply.headers["Content-Type"])
+                self.end_headers()
+                self.wfile.write(reply.read())
+
+        do_POST = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}{prefix}?{address.partition('?')[2]}"
+        server.shutdown()
 
 
-def shown(page):
-    expect(page.locator("#skip")).to_be_enabled()
-    return int(page.locator("body").get_attribute("data-row"))
+def test_a_tablet_behind_a_proxy(store, labels, images, visit):
+    with (
+        serve(store, labels, *images, "--classes", "ant") as direct,
+        proxy(direct, "/user/ada/proxy/8000/") as address,
+    ):
+        ada = visit(address, **TABLET)
+        row, frame = ada.shown(), ada.editor.locator(".frame").bounding_box()
+        assert frame["height"] > 450
+        touches = ada.page.context.new_cdp_session(ada.page)
+
+        def move(*paths):
+            for kind, at in ("touchStart", 0), ("touchMove", 1), ("touchMove", 2):
+                points = [{"x": path[at], "y": 400, "id": n} for n, path in enumerate(paths)]
+                touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+        move((300, 250, 200), (360, 410, 460))
+        for _ in range(4):
+            move((50, 300, 640))
+        box = ada.editor.locator(".frame img").bounding_box()
+        assert box["height"] > 2 * frame["height"]
+        left = box["x"] + (box["width"] - box["height"]) / 2  # of the square picture in its box
+        assert left == pytest.approx(frame["x"], abs=2)
+        ada.editor.get_by_role("option").tap()
+        expect(ada.status).to_contain_text("Saved")
+        assert lines_of(labels) == {row: "ant"}
+        ada.page.close()
 
 
-def press(page, *keys, typed=""):
-    """Deal with the sample that is shown, and return its row."""
-    row = shown(page)
-    page.keyboard.type(typed)
-    for key in keys:
-        page.keyboard.press(key)
-    expect(page.locator("body")).not_to_have_attribute("data-row", str(row))
-    return row
-
-
-def lines(path):
-    return pd.read_csv(path, dtype={"label": str}).to_numpy().tolist()
-
-
-def test_label_make_classes_skip_and_undo(folder, open_tab, tmp_path):
-    labels = tmp_path / "labels.csv"
-    with serving(folder, labels, "--texts", folder / "texts.csv") as address:
-        page = open_tab(address)
-        expect(page.locator("#text")).to_have_text(f"{shown(page)} {MARKUP}")
-        expect(page.locator("#accept")).to_be_disabled()
-        given = [
-            [press(page, "Enter", typed="top up"), "top up"],
-            [press(page, "Enter", typed=MARKUP), MARKUP],
-            [press(page, "2"), MARKUP],
-            [press(page, "Enter", typed="UP"), "top up"],
-            [press(page, "ArrowDown", "Enter", typed="top"), "top"],
-        ]
-        assert lines(labels) == given
-        page.reload()
-        press(page, "ArrowLeft")
-        assert shown(page) == given.pop()[0] and lines(labels) == given
-        expect(page.locator("#classes span")).to_have_text(["top up", MARKUP])
-
-        skipped = press(page, "ArrowRight")
-        press(page, "Control+z")
-        assert shown(page) == skipped
-        while shown(page) is not None and page.locator("#accept").is_disabled():
-            press(page, "ArrowRight")  # chosen before the first answer was learnt
-        guess = page.locator("#accept-text").text_content()
-        given.append([press(page, "Enter"), guess])
-        assert lines(labels) == given
-        assert page.title() == "emsl annotate" and not page.locator("body script, b img").count()
-
-
-def test_two_tabs_and_a_kill(folder, open_tab, tmp_path):
-    labels = tmp_path / "labels.csv"
-    command = [sys.executable, "-m", "emsl_dist", "annotate", folder / "graph.zarr", labels]
-    with subprocess.Popen([*command, "--classes", "a", "b"], stdout=subprocess.PIPE) as server:
-        try:
-            address = server.stdout.readline().decode().strip()
-            tabs, given = [open_tab(address), open_tab(address)], []
-            for _ in range(3):
-                assert shown(tabs[0]) != shown(tabs[1])
-                given += [[press(tabs[0], "1"), "a"], [press(tabs[1], "2"), "b"]]
-            press(tabs[0], "ArrowLeft")
-            del given[-2]
-        finally:
-            server.kill()
-    assert lines(labels) == given
-    tabs[0].keyboard.press("1")
-    expect(tabs[0].locator("#status")).to_have_text("Not saved.")
-
-    with serving(folder, labels) as address:
-        page = open_tab(address)
-        expect(page.locator("#tally")).to_contain_text("5 of 80")
-        given.append([press(page, "2"), "b"])
-    assert lines(labels) == given and len(dict(given)) == 6
-
-
-def test_findings_zoom_and_contrast(folder, open_tab, tmp_path):
-    labels = tmp_path / "labels.csv"
-    options = "--multilabel", "--images", folder / "images.npy", "--classes", "Mass", "Edema", "Gas"
-    with serving(folder, labels, *options) as address:
-        page = open_tab(address)
-        picture = page.locator("#picture")
-        expect(picture).to_have_js_property("naturalWidth", 8)
-        width = picture.bounding_box()["width"]
-        page.keyboard.type("++]")
-        assert picture.bounding_box()["width"] == pytest.approx(2 * width)
-        expect(picture).to_have_css("filter", "brightness(1) contrast(1.2)")
-        page.get_by_label("Gas present").click()
-        row = press(page, "Digit1", "Shift+Digit2", "Enter")
-        assert lines(labels) == [[row, "Gas|Mass|Edema?"]]
+@pytest.mark.skipif(not AXE.is_file(), reason="needs axe-core: set EMSL_TEST_AXE")
+@pytest.mark.parametrize(
+    ("device", "kind"), [(PHONE, "texts"), ({"color_scheme": "dark"}, "images")]
+)
+def test_every_screen_fits_and_is_accessible(device, kind, store, labels, visit, request):
+    write_labels(labels, dict(enumerate(np.char.add(TRUTH[:9], "|" * (kind == "images")))))
+    with serve(store, labels, *request.getfixturevalue(kind)) as address:
+        await_fit(Tab(address))
+        ada = visit(address, **device)
+        ada.shown()
+        expect(ada.editor.locator(".neighbours li")).to_have_count(4)
+        assert ada.editor.locator(".stage").bounding_box()["height"] > 150
+        marks = {"Label": ".stage", "Grid": ".tile", "History": ".entry", "Classes": ".what"}
+        for screen, mark in (marks | {"Search": ".nothing", "Results": ".card h2"}).items():
+            ada.go(screen)
+            expect(ada.page.locator(mark).first).to_be_visible()
+            assert not ada.serious_findings()
+            assert ada.page.evaluate("main.scrollWidth <= innerWidth")

@@ -9,8 +9,8 @@ import pytest
 from benchmarks.annotate import Tab
 from emsl_dist import InputError, Project, StoreError
 from emsl_dist.project.evidence import with_hints
+from tests.page_tools import serve
 from tests.project_data import CLASSES, answers, emsl, snapshot, table
-from tests.test_annotate_project import serve
 
 DATA, TRUTH = table(240)
 

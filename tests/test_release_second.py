@@ -16,6 +16,7 @@ from benchmarks.annotate import Tab
 from emsl_dist import Graph, build_graph
 from emsl_dist.cli.annotate import running
 from emsl_dist.cli.main import build_parser, main
+from tests.page_tools import finish
 
 ARCHIVE = Path(__file__).parent / "fixtures" / "second-release.zip"
 with zipfile.ZipFile(ARCHIVE) as archive:
@@ -145,13 +146,13 @@ def test_the_page_goes_on_where_it_was(capsys):
     labels, audit = pd.read_csv("labels.csv"), pd.read_csv(folder / "audit.csv")
     with running(build_parser().parse_args(["annotate", "graph.zarr", "labels.csv"])) as address:
         tab, auditor = Tab(address), Tab(address, "audit")
-        assert tab.call("progress")["n_labels"] == 35
+        assert tab.call("results")["audit"]["n_answers"] == 40 and tab.state["n_labels"] == 35
+        assert finish(auditor, "audit") is None
         assert f"s{auditor.question()['row']}" not in {*labels["id"], *audit["id"]}
         tab.answer("ant")
-        tab.call("skip", row=tab.question()["row"])
+        assert tab.call("history", query="s148")["items"][0]["is_skip"]
     assert pd.read_csv("labels.csv")[:-1].equals(labels)
     assert pd.read_csv(folder / "audit.csv").equals(audit)
-    assert "s148" in json.loads((folder / "passed.json").read_text())["next"]
 
 
 def test_embedded_features_open_and_match_those_of_today():

@@ -1,190 +1,166 @@
-"""Hands out questions to the open tabs and takes their answers. Nothing here waits for a solver."""
+"""Hands out questions to the open tabs, so that no two get the same. Nothing here solves."""
 
-import threading
+import hashlib
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from emsl_dist.annotate.answers import Answer
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, QUEUES, Job, Undo
-from emsl_dist.errors import InputError
+from emsl_dist.annotate.guesses import Guesses
+from emsl_dist.annotate.job import Job
+from emsl_dist.annotate.labels import as_findings
+from emsl_dist.project import answers as logged
 
+QUEUES = NEXT, FIND, DOUBTFUL, NOVEL, DISPUTES, AUDIT = (
+    *("next", "find", "doubtful", "novel", "disputes", "audit"),
+)
+SECOND_SHARE = "second_share"  # in the log's settings of the task
 # A browser wakes a tab in the background about once a minute.
 LEASE_SECONDS = 180
 
 
-class Conflict(InputError):
-    """The tab's view of a sample is out of date."""
-
-
-class Hint(NamedTuple):
-    guess: Answer | None = None
-    likeliest: tuple[str, ...] = ()
-    neighbours: tuple[int, ...] = ()
-
-
 class Lead(NamedTuple):
-    """A row in a queue, and why it is there."""
+    """A row in a queue, and how and why it was chosen."""
 
     row: int
+    how: str
     note: str = ""
-    guess: Answer | None = None
+    given: str | None = None  # of a doubtful label, and the one that is likelier
+    likelier: str | None = None
 
 
-class Question(NamedTuple):
-    queue: str
-    lead: Lead
-    hint: Hint
-    given: Answer | None  # the label that the row had when it was shown
+class Asker(NamedTuple):
+    """A tab and what it asks for. It is shown again what was skipped up to the entry `again`."""
 
-
-class _Step(NamedTuple):
-    question: Question
-    after: Answer | None  # the row's label once the step was taken
-    undo: Undo
-
-
-@dataclass
-class _Tab:
-    question: Question | None = None
-    seen: float = 0.0
-    steps: list[_Step] = field(default_factory=list)
+    tab: str
+    person: str | None = None
+    queue: str = NEXT
+    wanted: str = ""  # the class to find
+    again: int = 0
 
 
 class Desk:
-    """`changed` guards all of it and the job, and is notified of every change."""
+    """The job's lock guards all of it.
+
+    Attributes
+    ----------
+    leads : the rows that the planner and the reviewer have chosen, by queue and wanted class.
+    endings : for a queue that will get no more rows as things stand, a word on why.
+    """
 
     def __init__(self, job: Job) -> None:
-        self.job = job
-        self.changed = threading.Condition()
-        self.leads: dict[str, list[Lead]] = {queue: [] for queue in QUEUES}
-        self.hints: dict[int, Hint] = {}
-        self.is_exhausted = False  # whether the learner has run out of rows
-        self.wants_audit = False  # whether a tab waits for the audit to be extended
-        self.audit_refusal = ""  # why it could not be, until the labels change
+        self.job, self.changed = job, job.changed
+        self.leads: dict[tuple[str, str], list[Lead]] = {}
+        self.endings: dict[tuple[str, str], str] = {}
+        self.guesses = Guesses()
+        self.neighbours: dict[int, list[int]] = {}
         self.is_closed = False
         self.n_served = 0
-        self._tabs: defaultdict[str, _Tab] = defaultdict(_Tab)
+        self._askers: dict[str, Asker] = {}
+        self._questions: dict[str, Lead] = {}
+        self._held: dict[str, tuple[float, set[int]]] = {}
 
-    def question(self, name: str, queue: str, patience: float = 0) -> Question | None:
-        """The tab's question in this queue. It stays the same until it is dealt with."""
-        deadline = time.monotonic() + patience
-        with self.changed:
-            tab = self.touch(name)
-            self.job.refresh()
-            if (held := tab.question) and held.queue == queue:
-                return held
-            tab.question = None
-            while (lead := self._first_ready(queue)) is None:
-                if queue == AUDIT and self._may_extend_audit() and not self.wants_audit:
-                    self.wants_audit = True
-                    self.changed.notify_all()
-                if self.is_closed or not self.is_coming(queue) or time.monotonic() >= deadline:
-                    return None
-                self.changed.wait(deadline - time.monotonic())
-            hint = Hint() if queue == AUDIT else self.hints[lead.row]
-            tab.question = Question(queue, lead, hint, self.job.label_of(queue, lead.row))
-            self.n_served += 1
-            self.changed.notify_all()
-            return tab.question
+    def question(self, asker: Asker) -> tuple[Lead | None, Lead | None]:
+        """Return the tab's question, which stays until it is dealt with, and the one after it."""
+        held = self._questions.pop(asker.tab, None)
+        if held is None or self._askers[asker.tab] != asker:
+            held = None
+        self._askers[asker.tab] = asker
+        taken = self.held(but=asker.tab)
+        if held and (held.row in taken or not self._is_open(held, asker)):
+            held = None
+        others = (lead for lead in self.waiting(asker) if lead.row not in taken)
+        question = held or next(others, None)
+        self.hold(asker.tab, [question.row] if question else [])
+        if question:
+            self._questions[asker.tab] = question
+            self.n_served += question is not held
+        self.changed.notify_all()
+        return question, question and next((x for x in others if x.row != question.row), None)
 
-    def answer(self, name: str, row: int, present: Sequence[str], unknown: Sequence[str]) -> Answer:
-        with self.changed:
-            tab, question = self._asked(name, row)
-            answer = self.job.parse(present, unknown)
-            self._finish(tab, question, self.job.save(question.queue, row, answer))
-            return answer
+    def waiting(self, asker: Asker) -> Iterator[Lead]:
+        """Yield the queue's rows that this person has yet to answer, in their order."""
+        return (lead for lead in self._leads(asker) if self._is_open(lead, asker))
 
-    def skip(self, name: str, row: int) -> None:
-        with self.changed:
-            tab, question = self._asked(name, row)
-            self._finish(tab, question, self.job.skip(question.queue, row))
+    def n_skipped(self, asker: Asker) -> int:
+        """Return how many of the queue's rows are out of it only because they were skipped."""
+        anew = asker._replace(again=self.job.journal.last)
+        return len({*self.waiting(anew)} - {*self.waiting(asker)})
 
-    def undo(self, name: str) -> str:
-        """Take back the tab's last step and ask its question again. Returns that one's queue."""
-        with self.changed:
-            tab = self.touch(name)
-            self.job.refresh()
-            if not tab.steps:
-                raise Conflict("There is nothing to undo.")
-            question, after, undo = tab.steps[-1]
-            queue, row = question.queue, question.lead.row
-            if self.job.label_of(queue, row) != after:
-                tab.steps.pop()
-                raise Conflict("Someone has changed that label since, so it stays.")
-            undo()
-            tab.steps.pop()
-            others = [lead for lead in self.leads[queue] if lead.row != row]
-            self.leads[queue] = [question.lead, *others]
-            tab.question = None
-            if row not in self._held():
-                tab.question = question._replace(given=self.job.label_of(queue, row))
-            self.changed.notify_all()
-            return queue
+    def is_coming(self, asker: Asker) -> bool:
+        """Return whether the planner is about to add to this queue."""
+        return asker.queue in (NEXT, FIND) and (asker.queue, asker.wanted) not in self.endings
 
-    def touch(self, name: str) -> _Tab:
-        """Renew a tab's lease. One that ran out keeps its question unless another tab has it."""
-        with self.changed:
-            tab, now = self._tabs[name], time.monotonic()
-            is_late = now - tab.seen > LEASE_SECONDS
-            if is_late and tab.question and tab.question.lead.row in self._held():
-                tab.question = None
-            tab.seen = now
-            return tab
+    def sought(self) -> set[str]:
+        """Return the classes that open tabs keep asking for."""
+        tabs = (self._askers.get(tab) for tab in self._live_tabs())
+        return {asker.wanted for asker in tabs if asker and asker.queue == FIND}
 
-    def can_undo(self, name: str) -> bool:
-        return bool(self._tabs[name].steps)
+    def hold(self, tab: str, rows: Iterable[int] | None = None) -> None:
+        """Keep these rows for a tab or, with None, those that it has."""
+        rows = self._held.get(tab, (0, ()))[1] if rows is None else rows
+        self._held[tab] = time.monotonic(), set(rows)
+
+    def held(self, but: str = "") -> set[int]:
+        return {row for tab in self._live_tabs() if tab != but for row in self._held[tab][1]}
 
     def close(self) -> None:
         with self.changed:
             self.is_closed = True
             self.changed.notify_all()
 
-    def waiting(self, queue: str) -> Iterator[Lead]:
-        """The queue's rows that still need an answer."""
-        job, answers, reserved = self.job, self.job.answers, self.job.reserved
-        for lead in map(Lead, job.audit_draw) if queue == AUDIT else self.leads[queue]:
-            is_labelled = lead.row in answers or lead.row in job.audited
-            is_barred = lead.row in job.passed[queue] or (queue != AUDIT and lead.row in reserved)
-            if not is_barred and is_labelled == (queue == DOUBTFUL):
-                yield lead
-
-    def is_coming(self, queue: str) -> bool:
-        """Return whether the queue has, or is about to have, a row for another tab."""
-        may_grow = {NEXT: not self.is_exhausted, AUDIT: self._may_extend_audit()}
-        return may_grow.get(queue, False) or any(self.free(queue))
-
-    def free(self, queue: str) -> Iterator[Lead]:
-        """Those of them that no tab is showing."""
-        held = self._held()
-        return (lead for lead in self.waiting(queue) if lead.row not in held)
-
-    def _may_extend_audit(self) -> bool:
-        return self.job.can_extend_audit and not self.audit_refusal
-
-    def _first_ready(self, queue: str) -> Lead | None:
-        return next((x for x in self.free(queue) if queue == AUDIT or x.row in self.hints), None)
-
-    def _held(self) -> set[int]:
+    def _live_tabs(self) -> list[str]:
         oldest = time.monotonic() - LEASE_SECONDS
-        return {t.question.lead.row for t in self._tabs.values() if t.question and t.seen > oldest}
+        return [tab for tab, (seen, _) in self._held.items() if seen > oldest]
 
-    def _asked(self, name: str, row: int) -> tuple[_Tab, Question]:
-        tab = self.touch(name)
-        self.job.refresh()
-        question = tab.question
-        if question is None or question.lead.row != row:
-            raise Conflict("This tab no longer has that question, so the answer was not saved.")
-        if (label := self.job.label_of(question.queue, row)) != question.given:
-            tab.question = None
-            now = "taken its label away" if label is None else f"labelled it {str(label)!r}"
-            raise Conflict(f"Someone else has {now} meanwhile, so this answer was not saved.")
-        return tab, question
+    def _leads(self, asker: Asker) -> Iterator[Lead]:
+        journal, row_of = self.job.journal, self.job.row_of
+        if asker.queue == AUDIT:
+            yield from (Lead(row_of(sample), logged.RANDOM) for sample in journal.drawn)
+        elif asker.queue == DISPUTES:
+            yield from (Lead(row_of(sample), logged.SETTLED) for sample in journal.disputes)
+        elif asker.queue == NEXT and asker.person and journal.task.get(SECOND_SHARE):
+            share, note = journal.task[SECOND_SHARE], "Someone else has answered this one too."
+            for sample, vote in journal.lone.items():
+                is_unchecked = vote.annotator != asker.person and vote.how != logged.SETTLED
+                if is_unchecked and _turn_of(sample) < share:
+                    yield Lead(row_of(sample), logged.SECOND, note)
+        yield from self.leads.get((asker.queue, asker.wanted), ())
+        if asker.queue == NEXT and asker.again:
+            skips = (each[-1] for each in journal.skips.values())
+            yield from (Lead(row_of(str(s.sample)), str(s.how)) for s in skips if s.how in _ASKED)
 
-    def _finish(self, tab: _Tab, question: Question, undo: Undo) -> None:
-        after = self.job.label_of(question.queue, question.lead.row)
-        tab.steps.append(_Step(question, after, undo))
-        tab.question = None
-        self.changed.notify_all()
+    def _is_open(self, lead: Lead, asker: Asker) -> bool:
+        if lead.row < 0:
+            return False
+        journal, sample = self.job.journal, self.job.id_of(lead.row)
+        votes = journal.standing(sample)
+        is_personal = lead.how in (logged.SECOND, logged.SETTLED)
+        since = max(asker.again, journal.fit.number if journal.fit and asker.queue == AUDIT else 0)
+        for skip in journal.skips.get(sample, ()):
+            is_alike = skip.how == lead.how or {skip.how, lead.how} <= _ASKED
+            is_mine = not is_personal or skip.annotator == asker.person
+            if is_alike and is_mine and skip.number > since:
+                return False
+        if asker.queue == DISPUTES:
+            return sample in journal.disputes
+        if (sample in journal.reserved) != (asker.queue == AUDIT):
+            return False
+        if lead.how == logged.SECOND:
+            return sample in journal.lone and votes[0].annotator != asker.person
+        if lead.how == logged.DOUBTED:  # a confirmation holds for as long as its label stands
+            return any(v.label and _same(v.label, lead.given) for v in votes) and not any(
+                vote.how == logged.DOUBTED for vote in votes
+            )
+        return not votes
+
+
+_ASKED = {logged.SUGGESTED, logged.RANDOM, logged.SEARCHED}
+
+
+def _same(cell: str, other: str | None) -> bool:
+    return cell == other or as_findings(cell).present == as_findings(other or "").present
+
+
+def _turn_of(sample: str) -> float:
+    """Return a number from 0 to 1 that depends only on the id, and is as good as random."""
+    return int.from_bytes(hashlib.blake2b(sample.encode(), digest_size=4).digest()) / 2**32

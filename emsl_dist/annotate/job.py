@@ -1,173 +1,168 @@
-"""What the page knows of a labelling job, wherever its answers are kept."""
+"""A project as the page holds it: its log in memory, and the one way to write to that log."""
 
-from abc import ABC, abstractmethod
-from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from distributed import Client
 
-from emsl_dist.annotate.answers import Answer, checked_name
+from emsl_dist.annotate.classes import ClassList
+from emsl_dist.annotate.journal import Journal
+from emsl_dist.annotate.labels import Conflict, Json, as_json
+from emsl_dist.annotate.samples import Samples
 from emsl_dist.errors import InputError
-from emsl_dist.graph.graph import Graph
-from emsl_dist.io.classes import class_key, natural_order
-from emsl_dist.limits import MAX_CLASSES, MAX_FINDINGS
+from emsl_dist.io.classes import class_key
+from emsl_dist.project.answers import Label, rows_of
+from emsl_dist.project.hints import classes_in, layers_in
+from emsl_dist.project.log import Entry, Transaction
+from emsl_dist.project.project import Project
 
-QUEUES = NEXT, DOUBTFUL, NOVEL, AUDIT = "next", "doubtful", "novel", "audit"
-
-Undo = Callable[[], None]
-
-
-class Samples(Protocol):
-    def describe(self, row: int) -> dict[str, Any]:
-        """Return the sample's `row` and `id`, and its `text` or whether it has an `image`."""
-
-    def png(self, row: int, is_small: bool) -> bytes: ...
+logger = logging.getLogger("emsl_dist")
 
 
-class Job(ABC):
-    """The answers in memory. A subclass keeps them on disk, and says how to predict and to audit.
+class Job:
+    """Any number of pages and commands may work on one project.
 
-    One thread at a time may use it. Only `write_predictions`, `hinted_guess` and `extend_audit`,
-    which are slow and change no answer in memory, may run beside that thread.
+    Attributes
+    ----------
+    changed : guards the job and all that the desk holds, and is notified of every change.
+    journal, classes : the log and its classes, as of the last `refresh` or `write`.
+    notice : the latest thing to tell everybody, and its time.
     """
 
-    name: str  # of the place where answers go
-    graph: Graph
-    samples: Samples
-    multilabel: bool
-    case_sensitive: bool
-    groups: np.ndarray | None  # each row's patient or the like
-    passed: dict[str, set[int]]  # for each queue, the rows that were skipped or confirmed in it
-    audit_draw: list[int]  # in the order in which to ask
-    # The labels that the audit checks. With None, it checks those of the page's latest estimate.
-    audit_guesses: Mapping[int, Answer | None] | None = None
-    audit_note = ""  # says so if the audited predictions are stale
+    journal: Journal
+    classes: ClassList
 
-    def __init__(self) -> None:
-        self.n_changes = 0  # of the labels that the solvers see
-        self._spellings: dict[str, str] = {}
-        self._own: dict[int, Answer] = {}
-        self._given: dict[int, Answer] = {}
+    def __init__(self, project: Project, samples: Samples, output: str | None = None) -> None:
+        self.project, self.samples, self.rows = project, samples, project.rows()
+        self.folder, self.log = project.folder.path, project.folder.log
+        self.name = self.folder.name
+        self.output = output or str(self.folder / "predictions.csv")
+        self.changed = threading.Condition()
+        self.notice: tuple[str, float] | None = None
+        self._rows_by_id: dict[str, int] = {}
+        self._people: dict[str, str] = {}
+        with self.log.reading() as log:
+            self._read(log)
 
-    @abstractmethod
+    def offer(self, names: Sequence[str]) -> None:
+        """List these classes before any sample has them, unless they were renamed or removed."""
+
+        def entries() -> list[Entry]:
+            former = self.journal.renamed_since(0)
+            spelled = self.classes.spelled([name for name in names if name not in former])
+            return self.classes.additions(list(spelled.values()), is_offered=True)
+
+        self.write(entries)
+
     def refresh(self) -> None:
         """Take in what other programs have saved."""
+        with self.changed:
+            self._check_rows()
+            with self.log.reading() as log:
+                is_current = log.last_number() == self.journal.last
+            if not is_current:
+                self._commit(list)
 
-    @abstractmethod
-    def save(self, queue: str, row: int, answer: Answer) -> Undo:
-        """Sync the answer to the disk, and return the function that takes it back."""
+    def write(self, make_entries: Callable[[], Sequence[Entry]]) -> None:
+        """Append what `make_entries` returns once the journal is current. It is then on disk."""
+        with self.changed:
+            self.refresh()
+            self._commit(make_entries)
 
-    @abstractmethod
-    def skip(self, queue: str, row: int) -> Undo:
-        """Keep the row out of this queue, and return the function that lets it in again."""
+    def notify(self, text: str) -> None:
+        logger.info("%s", text)
+        self.notice = text, time.time()
 
-    @abstractmethod
-    def write_predictions(self, client: Client | None) -> str:
-        """Fit all the labels, and return what to tell the person."""
+    def wrote_fit(self) -> None:
+        """Called, with the project's turn, once the latest fit or its audit has changed."""
 
-    def hinted_guess(self, row: int) -> Answer | None:
-        """Return what class names and hints say of the row, while labels are few."""
-        return None
+    def row_of(self, sample: str) -> int:
+        """Return the row of a sample that the log names, or -1 if the data no longer has it."""
+        if sample not in self._rows_by_id:
+            self._find([sample])
+        return self._rows_by_id[sample]
 
-    def extend_audit(self) -> None:
-        """Draw more rows, which the next `refresh` takes in."""
-        raise NotImplementedError
+    def id_of(self, row: int) -> str:
+        if not 0 <= row < self.rows.count:
+            raise InputError(f"This job has no row {row}.")
+        sample = self.samples.id_of(row)
+        self._rows_by_id[sample] = row
+        return sample
 
-    @property
-    def answers(self) -> Mapping[int, Answer]:
-        """The labels that a fit sees, which are all but the audit's."""
-        return ChainMap(self._own, self._given)
+    def rows_of(self, samples: Iterable[str]) -> np.ndarray:
+        """Return the rows of those of these samples that the data has."""
+        samples = list(samples)
+        self._find(samples)
+        rows = np.fromiter(map(self._rows_by_id.__getitem__, samples), np.int64, len(samples))
+        return rows[rows >= 0]
 
-    @property
-    def reserved(self) -> Collection[int]:
-        """The rows that no other queue than the audit may ask about."""
-        return self.audited.keys()
+    def person(self, name: str) -> str | None:
+        """Return a person's name as it was first spelled, or None for no name."""
+        name = " ".join(name.split())
+        if len(name) > 100 or not name.isprintable():
+            raise InputError("A person's name has at most 100 characters, all of them printable.")
+        return self._people.setdefault(class_key(name), name) or None
 
-    @property
-    def can_extend_audit(self) -> bool:
-        return False
+    def shown(self, label: Label | None) -> Json | None:
+        """Return a label as the page takes it."""
+        return as_json(label, self.journal.multilabel, self.classes.names)
 
-    @property
-    def classes(self) -> list[str]:
-        """In an order that new classes do not upset. One whose last label is undone goes."""
-        return [name for name in self._spellings.values() if self._uses[name] > 0]
+    def _commit(self, make_entries: Callable[[], Sequence[Entry]]) -> None:
+        is_changed = False
+        try:
+            with self.log.writing() as log:
+                self._catch_up(log)
+                entries = make_entries()
+                is_changed = True
+                log.append(entries)
+                self._catch_up(log)
+                log.append(self.classes.new_keys())
+                self._mirror(log)
+                self._catch_up(log)
+        except BaseException:
+            if is_changed:  # the log has rolled back what the journal has taken in
+                with self.log.reading() as log:
+                    self._read(log)
+            raise
+        self.changed.notify_all()
 
-    def label_of(self, queue: str, row: int) -> Answer | None:
-        return (self.audited if queue == AUDIT else self.answers).get(row)
+    def _check_rows(self) -> None:
+        contents = self.project.folder.manifest().contents
+        if contents is None or contents.graph != self.rows.contents.graph:
+            raise Conflict(
+                "The project's samples have changed. Every answer so far is saved: stop "
+                "`emsl annotate`, and run it again."
+            )
 
-    def parse(self, present: Sequence[str], unknown: Sequence[str]) -> Answer:
-        """Return the answer, in the spellings that are in use."""
-        if not self.multilabel and (len(present) != 1 or unknown):
-            raise InputError("A sample of this job has exactly one class.")
-        known = {self._key(name): name for name in self.classes}
-        most = MAX_FINDINGS if self.multilabel else MAX_CLASSES
+    def _mirror(self, log: Transaction) -> None:
+        """Called before the log commits. A job with a table of labels writes that here."""
 
-        def spelled(name: str) -> str:
-            key = self._key(name)
-            if key not in known:
-                known[key] = checked_name(name, self.multilabel)
-            if len(known) > most:
-                raise InputError(f"This job can have at most {most:,} classes.")
-            return known[key]
+    def _note(self, samples: set[str] | None) -> None:
+        """Called with the samples whose answers have changed, or None if any may have."""
 
-        sure = set(map(spelled, present))
-        return Answer(tuple(sorted(sure)), tuple(sorted(set(map(spelled, unknown)) - sure)))
-
-    def _key(self, name: str) -> str:
-        return class_key(name, self.case_sensitive)
-
-    def _take_all(
-        self,
-        declared: Sequence[str],
-        own: Mapping[int, Answer],
-        audited: Mapping[int, Answer],
-        given: Mapping[int, Answer],
-    ) -> None:
-        """Replace all the answers, and give each class one spelling. `own` overrule `given`."""
-        tables = given, own, audited
-        names = {name for table in tables for each in set(table.values()) for name in each.names}
-        for name in [*declared, *sorted(names, key=natural_order)]:
-            self._spellings.setdefault(self._key(name), name)
-        spelled = {name: self._spellings[self._key(name)] for name in names}
-
-        def respelled(answers: Mapping[int, Answer]) -> dict[int, Answer]:
-            of = {
-                answer: Answer(*(tuple(sorted(spelled[n] for n in part)) for part in answer))
-                for answer in set(answers.values())
-            }
-            return {row: of[answer] for row, answer in answers.items()}
-
-        before = self._given | self._own
-        self._given, self._own, self.audited = map(respelled, tables)
-        self.n_changes += len(
-            {row for row, _ in before.items() ^ (self._given | self._own).items()}
-        )
-        self.n_labels = 0
-        self.counts: Counter[str] = Counter()  # labels, or positives, of each class
-        self._uses = Counter(self._spellings[self._key(name)] for name in declared)
-        for answers, is_label in ((self.answers, True), (self.audited, False)):
-            for answer, times in Counter(answers.values()).items():
-                self._count(answer, times, is_label)
-
-    def _take(self, queue: str, row: int, answer: Answer | None) -> None:
-        """Note one answer, or its withdrawal, once it is on disk."""
-        is_label = queue != AUDIT
-        table = self._own if is_label else self.audited
-        self._count(self.label_of(queue, row), -1, is_label)
-        if answer is None:
-            table.pop(row, None)
-        else:
-            table[row] = answer
-        self._count(self.label_of(queue, row), 1, is_label)
-        self.n_changes += is_label
-
-    def _count(self, answer: Answer | None, times: int, is_label: bool) -> None:
-        if answer is None:
+    def _catch_up(self, log: Transaction) -> None:
+        if log.last_number() == self.journal.last:
             return
-        self.n_labels += times * is_label
-        for name in answer.names:
-            self._spellings[self._key(name)] = name
-            self._uses[name] += times
-            self.counts[name] += times * (is_label and name in answer.present)
+        samples = self.journal.catch_up(log)
+        if samples is None:
+            self._read(log)
+        else:
+            self._find(samples)
+            self.classes = ClassList(self.journal, self._hinted)
+            self._note(samples)
+
+    def _read(self, log: Transaction) -> None:
+        self.journal = Journal(log)
+        self._hinted = classes_in(layers_in(log))
+        self.classes = ClassList(self.journal, self._hinted)
+        self._find([*self.journal.drawn, *filter(None, (e.sample for e in self.journal.trail))])
+        names = dict.fromkeys(entry.annotator for entry in reversed(self.journal.trail))
+        self._people |= {class_key(name): name for name in names if name}
+        self._note(None)
+
+    def _find(self, samples: Iterable[str]) -> None:
+        if new := [sample for sample in dict.fromkeys(samples) if sample not in self._rows_by_id]:
+            rows = rows_of(new, self.samples.ids, self.rows.count)
+            self._rows_by_id.update(zip(new, rows.tolist(), strict=True))

@@ -1,133 +1,165 @@
-"""Keeps a few questions ready, each with its guess and its nearest labelled neighbours."""
+"""Keeps questions and guesses ready, from a fit that it repeats as the answers come in."""
 
-from itertools import islice
+import time
 
 import numpy as np
-from distributed import Client
 
-from emsl_dist.annotate.answers import Answer, answer_of, seeds_of
 from emsl_dist.annotate.background import Background
-from emsl_dist.annotate.desk import Desk, Hint, Lead
-from emsl_dist.annotate.job import DOUBTFUL, NEXT, NOVEL
-from emsl_dist.estimators.learner import ActiveLearner
-from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.annotate.desk import FIND, NEXT, Asker, Desk, Lead
+from emsl_dist.annotate.guesses import Guesses
+from emsl_dist.errors import InputError
+from emsl_dist.project.answers import GRID
+from emsl_dist.project.questions import ProjectAdviser
 
-_FIRST_QUESTIONS = 10  # chosen together, so that they cover the data
-_FEWEST_READY, _MOST_READY = 4, 24
-_NEIGHBOURS = 4
-_LIKELIEST = 10  # one for each digit
+_FEWEST_READY, _MOST_READY = 10, 240
+_N_NEIGHBOURS = 4
+_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS = 2**18, 2**25
+_REST = 0.5  # times as long as the last fit took, so that the page and its commands get the cores
+_USEFUL = NEXT, ""
 
 
 class Planner(Background):
-    """Each round teaches the new answers and tops the queue up. The rows already in it count as
-    pending, so a choice made ahead of their answers does not ask the same thing again.
-    """
+    """The rows in a queue count as pending, so that none like them is chosen before the answer."""
 
-    def __init__(self, desk: Desk, client: Client | None, seed: int) -> None:
+    def __init__(self, desk: Desk, adviser: ProjectAdviser, seed: int) -> None:
         super().__init__(desk)
-        self._client, self._seed = client, seed
-        self._learner: ActiveLearner | None = None
-        self._taught: dict[int, Answer] = {}
-        self._classes: list[str] = []  # by the learner's codes
-        self._multilabel = desk.job.multilabel  # an import into a project may change it
-        self._n_changes = -1
+        self._adviser, self._seed = adviser, seed
+        self._seen: int | None = None  # the last entry that the adviser has read
+        self._taught: set[int] = set()
         self._n_ready = _FEWEST_READY
+        self._rests_until = 0.0
 
     def run(self) -> None:
-        try:
+        with self._adviser:
             super().run()
-        finally:
-            self._forget()
 
     def is_due(self) -> bool:
-        desk = self.desk
-        return (
-            desk.job.n_changes != self._n_changes
-            or (self._n_wanted() > 0 and not desk.is_exhausted)
-            or any(row not in desk.hints for row in self._upcoming())
-        )
+        return self._is_fit_due() or bool(self.short_queues(NEXT))
 
     def work(self) -> None:
-        desk, job = self.desk, self.desk.job
-        with desk.changed:
-            answers, n_changes, n_served = dict(job.answers), job.n_changes, desk.n_served
-            desk.leads[NEXT] = list(desk.waiting(NEXT))
-            pending = [lead.row for lead in desk.leads[NEXT]]
-            skipped = [*job.passed[NEXT], *job.reserved, *answers]
-            n_wanted = self._n_wanted() if answers or pending else _FIRST_QUESTIONS
-            upcoming = self._upcoming()
-        try:
-            learner = self._learn(answers)
-        except BaseException:
-            self._forget()
-            raise
-        rows = learner.query(n_wanted, pending=pending, skip=skipped).tolist()
-        hints = self._hints(learner, [*upcoming, *pending, *rows])
-        for row, hint in hints.items():
-            if guess := job.hinted_guess(row):
-                likeliest = tuple(dict.fromkeys([*guess.present, *hint.likeliest]))[:_LIKELIEST]
-                hints[row] = hint._replace(guess=guess, likeliest=likeliest)
-        with desk.changed:
-            listed = {lead.row for lead in desk.leads[NEXT]}
-            desk.leads[NEXT] += [Lead(row) for row in rows if row not in listed]
-            desk.hints, desk.is_exhausted = hints, len(rows) < n_wanted
-            self._n_changes = n_changes
-            # Enough to last through a round that takes three times as long as this one did.
-            n_used = desk.n_served - n_served
-            self._n_ready = int(np.clip(3 * n_used + 2, self._n_ready - 1, _MOST_READY))
-            self._n_ready = max(self._n_ready, _FEWEST_READY)
-            desk.changed.notify_all()
-
-    def _n_wanted(self) -> int:
-        return max(self._n_ready - len(list(self.desk.free(NEXT))), 0)
-
-    def _upcoming(self) -> list[int]:
-        queues = (islice(self.desk.free(q), self._n_ready) for q in (NEXT, DOUBTFUL, NOVEL))
-        return [lead.row for queue in queues for lead in queue]
-
-    def _learn(self, answers: dict[int, Answer]) -> ActiveLearner:
-        names = {name for answer in set(answers.values()) for name in answer.names}
-        multilabel = self.desk.job.multilabel
-        if multilabel != self._multilabel or (multilabel and names != set(self._classes)):
-            self._forget()  # a finding is a column of every label
-        self._multilabel = multilabel
-        if self._learner is None:
-            self._classes = []
-        self._classes += sorted(names - set(self._classes))
-        if self._learner is None:
-            seeds = seeds_of(answers, self._classes, multilabel)
-            seed = self._seed + len(answers)
-            self._learner = ActiveLearner(
-                self.desk.job.graph, seeds, client=self._client, random_state=seed
-            )
+        with self.desk.changed:
+            is_fit_due = self._is_fit_due()
+        if self._seen is None:
+            self.desk.job.samples.warm()
         else:
-            if withdrawn := [row for row in self._taught if row not in answers]:
-                self._learner.withdraw(withdrawn)
-            if new := {row: a for row, a in answers.items() if self._taught.get(row) != a}:
-                seeds = seeds_of(new, self._classes, multilabel)
-                self._learner.teach(seeds.rows, seeds.values if self._classes else [0] * len(new))
-        self._taught = answers
-        return self._learner
+            self.top_up()  # this is quick, and a fit may take long
+        if is_fit_due:
+            self.fit()
 
-    def _hints(self, learner: ActiveLearner, rows: list[int]) -> dict[int, Hint]:
-        rows = list(dict.fromkeys(rows))
+    def top_up(self, kind: str = NEXT) -> None:
+        """Add to the queues of one kind that are running short, with no new fit."""
+        with self.desk.changed:
+            short = self.short_queues(kind)
+        for queue in short:
+            leads, ending = self._choose(queue, is_anew=False)
+            # A search must not wait for a fit, as the neighbours would.
+            neighbours = self._neighbours([lead.row for lead in leads]) if kind == NEXT else {}
+            with self.desk.changed:
+                self.desk.neighbours |= neighbours
+                self._put(queue, leads, ending, is_anew=False)
+
+    def _is_fit_due(self) -> bool:
+        if self._seen is None:
+            return True
+        is_rested = time.monotonic() >= self._rests_until
+        return is_rested and self.desk.job.journal.n_changes_since(self._seen) > 0
+
+    def _queues(self) -> list[tuple[str, str]]:
+        return [_USEFUL, *((FIND, name) for name in sorted(self.desk.sought()))]
+
+    def short_queues(self, kind: str) -> list[tuple[str, str]]:
+        desk, held = self.desk, self.desk.held()
+        return [
+            queue
+            for queue in self._queues()
+            if queue[0] == kind
+            and queue not in desk.endings
+            and sum(lead.row not in held for lead in self._open(queue)) <= self._n_ready // 2
+        ]
+
+    def _open(self, queue: tuple[str, str]) -> list[Lead]:
+        return list(self.desk.waiting(Asker("", None, *queue)))
+
+    def fit(self) -> None:
+        """Fit the answers so far, and renew the guesses and the queues."""
+        desk, job, started = self.desk, self.desk.job, time.monotonic()
+        with desk.changed:
+            seen, n_labels, n_served = job.journal.last, job.journal.n_labels, desk.n_served
+            answered, queues = list(job.journal.votes), self._queues()
+            n_columns = len(job.classes.names)
+        self._adviser.read_log()
+        self._taught = set(job.rows_of(answered).tolist())
+        n_rows = min(_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS // max(n_columns, 1), job.rows.count)
+        rows = np.random.default_rng(self._seed).permutation(job.rows.count)[:n_rows]
+        chosen = {queue: self._choose(queue, is_anew=True) for queue in queues}
+        asked = [lead.row for leads, _ in chosen.values() for lead in leads]
+        guesses = Guesses.of(self._adviser, np.append(rows, asked).astype(np.int64), seen, n_labels)
+        neighbours = self._neighbours(asked)
+        with desk.changed:
+            desk.guesses, self._seen = guesses, seen
+            desk.neighbours |= neighbours
+            desk.endings.clear()
+            for queue, (leads, ending) in chosen.items():
+                self._put(queue, leads, ending, is_anew=True)
+            # Enough to last through a fit that takes three times as long as this one did.
+            n_ready = max(3 * (desk.n_served - n_served), self._n_ready * 3 // 4)
+            self._n_ready = int(np.clip(n_ready, _FEWEST_READY, _MOST_READY))
+        self._rests_until = time.monotonic() + _REST * (time.monotonic() - started)
+
+    def _choose(self, queue: tuple[str, str], is_anew: bool) -> tuple[list[Lead], str | None]:
+        """Return more leads and, if there are no more after them, a word on that."""
+        desk, job, (kind, wanted) = self.desk, self.desk.job, queue
+        with desk.changed:
+            journal, held = job.journal, desk.held()
+            queued = [lead.row for lead in self._open(queue)]
+            answered = set(job.rows_of(journal.votes).tolist())
+            pending = [*held, *(queued[:1] if is_anew else queued), *(answered - self._taught)]
+            skipped = [sample for sample, how in journal.skipped if how != GRID]
+            closed = [*job.rows_of([*skipped, *journal.drawn]).tolist(), *answered]
+        n_wanted = self._n_ready
+        if kind == NEXT:
+            found = self._adviser.next(n_wanted, pending=sorted(set(pending)), skip=closed)
+        else:
+            try:
+                found = self._adviser.find(wanted, n_wanted, skip=[*pending, *closed])
+            except InputError:
+                return [], f"Nothing tells yet what {wanted} is like. Label one example of it."
+        pairs = zip(found.rows.tolist(), found.how, strict=True)
+        leads = [Lead(row, how, found.note) for row, how in pairs]
+        return leads, found.note if len(leads) < n_wanted else None
+
+    def _put(
+        self, queue: tuple[str, str], leads: list[Lead], ending: str | None, is_anew: bool
+    ) -> None:
+        """A new fit's leads come before the earlier ones, which stay for when those run out."""
+        desk, held = self.desk, self.desk.held()
+        earlier = self._open(queue)
+        # A browser may have fetched the next picture already.
+        n_kept = sum(lead.row in held for lead in earlier) + 1 if is_anew else len(earlier)
+        ordered: dict[int, Lead] = {}
+        for lead in [*earlier[:n_kept], *leads, *earlier[n_kept : n_kept + self._n_ready]]:
+            ordered.setdefault(lead.row, lead)
+        desk.leads[queue] = list(ordered.values())
+        if ending is not None:
+            desk.endings[queue] = ending
+        desk.changed.notify_all()
+
+    def _neighbours(self, rows: list[int]) -> dict[int, list[int]]:
         if not rows or not self._taught:
-            return dict.fromkeys(rows, Hint())
-        guesses, scores = learner.guess(rows)
-        neighbours = learner.nearest_labelled(rows, _NEIGHBOURS)
-        hints = {}
-        for row, guess, odds, near in zip(rows, guesses, scores, neighbours, strict=True):
-            hint = Hint(neighbours=tuple(near[near >= 0].tolist()))
-            if self._classes and np.any(guess != UNLABELLED):
-                best = learner.classes_[np.argsort(-odds, kind="stable")[:_LIKELIEST]]
-                likeliest = tuple(self._classes[code] for code in best)
-                # A finding that cannot be guessed yet starts as absent, for the person to mark.
-                guessed = Answer(answer_of(guess, self._classes).present)
-                hint = hint._replace(guess=guessed, likeliest=likeliest)
-            hints[row] = hint
-        return hints
+            return {}
+        nearest = self._adviser.nearest_labelled(np.array(rows), _N_NEIGHBOURS)
+        return {row: near[near >= 0].tolist() for row, near in zip(rows, nearest, strict=True)}
 
-    def _forget(self) -> None:
-        if self._learner is not None:
-            self._learner.close()
-        self._learner = None
+
+class Finder(Background):
+    """Keeps the questions for a wanted class ready, also while the planner fits."""
+
+    def __init__(self, planner: Planner) -> None:
+        super().__init__(planner.desk)
+        self._planner = planner
+
+    def is_due(self) -> bool:
+        return bool(self._planner.short_queues(FIND))
+
+    def work(self) -> None:
+        self._planner.top_up(FIND)

@@ -1,147 +1,157 @@
-"""The slow work: how good the labels are, the queues that follow from that, and the predictions."""
+"""The slow work that a person asks for: the review, the audit's draw, and the tables."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from datetime import UTC, datetime
 from itertools import chain, zip_longest
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from distributed import Client
-
-from emsl_dist.annotate.answers import Answer, answer_in, answer_of, seeds_of
 from emsl_dist.annotate.background import Background
-from emsl_dist.annotate.desk import Desk, Lead
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NOVEL
-from emsl_dist.checking.evaluation.intervals import share_interval
-from emsl_dist.checking.review import Review, review_fit
+from emsl_dist.annotate.desk import DOUBTFUL, NOVEL, Desk, Lead
+from emsl_dist.annotate.labels import Json
+from emsl_dist.checking.review import Review
 from emsl_dist.errors import InputError
-from emsl_dist.solvers.methods import settings_for
-from emsl_dist.solvers.seeds import UNLABELLED
-from emsl_dist.steps import solve
+from emsl_dist.io.records import check_predictions_output
+from emsl_dist.project import answers as logged
+from emsl_dist.project import logged_audit
+from emsl_dist.project.logged_fit import Fit, current_fit
+from emsl_dist.project.logged_review import current_review
 
+TASKS = "audit", "new audit", "certify", "predictions", "review"  # the most urgent first
 _FEWEST_CHANGES, _SHARE_CHANGED = 20, 0.2  # between reviews that nobody asked for
-_REST = 3  # times as long as the last review took, so that the questions keep the cores
+_REST = 5  # times as long as the last review took, so that the questions keep the cores
 _ASKED_OF_A_GROUP = 2
-_TASKS = "audit", "predictions", "review"  # the most urgent first
-_SHOWN = "measure", "estimate", "curve", "advice", "warnings"
+
+
+class Made(NamedTuple):
+    """Something that came of a fit: when, of how many labels, and the last entry that it saw."""
+
+    time: str
+    n_labels: int
+    seen: int
 
 
 class Reviewer(Background):
-    def __init__(self, desk: Desk, client: Client | None) -> None:
-        super().__init__(desk)
-        self._client = client
-        self._review: dict[str, Any] | None = None  # the part that the page shows
-        self._n_reviewed = 0
-        self._guesses: dict[int, Answer | None] = {}  # of the audit's rows
-        self._n_changes: int | None = None
-        self._state_at_audit = -1, 0  # the changes and the draw's size, at its last extension
-        self._rests_until = 0.0
-        self._wanted: set[str] = set()
-        self._messages = dict.fromkeys(_TASKS, "")
+    """`tables` has the path of each table that it has written, with what is said of it."""
 
-    def request(self, task: str) -> None:
-        """Do a "review" or write the "predictions" as soon as possible."""
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.review: Review | None = None
+        self.tables: dict[str, tuple[str, Made, list[str]]] = {}
+        self._reviewed: Made | None = None
+        self._tried = 0  # the last entry at the time of the last attempt at a review
+        self._rests_until = 0.0
+        self._wanted: dict[str, float] = {}
+        self._problems: dict[str, str] = {}
+
+    def request(self, task: str, precision: float = 0.95) -> None:
         with self.desk.changed:
-            self._wanted.add(task)
+            self._wanted[task] = precision
+            self._problems.pop(task, None)
             self.desk.changed.notify_all()
 
-    def report(self) -> dict[str, Any]:
-        """Return the figures for the page. Call it with the desk's lock held."""
-        job = self.desk.job
-        guesses = self._guesses if job.audit_guesses is None else job.audit_guesses
-        # As in `emsl certify`, a skip is wrong, or skipping the hard rows would raise the figure.
-        asked = job.audited.keys() | (job.passed[AUDIT] & {*job.audit_draw})
-        correct = [_agrees(guesses[row], job.audited.get(row)) for row in asked & guesses.keys()]
+    def state(self) -> Json:
+        """Return what is running, what has failed, and which fit the review is of."""
         return {
-            "review": self._review,
-            "n_reviewed": self._n_reviewed,
-            "audit": asdict(share_interval(np.array(correct))) if correct else None,
-            "n_audited": len(correct) or len(asked),
-            "audit_note": job.audit_note,
             "running": sorted(self._wanted),
-            "messages": dict(self._messages),
+            "problems": dict(self._problems),
+            "reviewed": self._reviewed and self._dated(self._reviewed),
+        }
+
+    def results(self) -> Json:
+        """Return the review's figures and the tables, each with its fit."""
+        shown = "summary", "measure", "estimate", "curve", "warnings", "annotators"
+        review = self.review and asdict(self.review)
+        return {
+            "review": review and {name: review[name] for name in shown},
+            "tables": {
+                kind: {"path": path, "lines": lines, **self._dated(made)}
+                for kind, (path, made, lines) in self.tables.items()
+            },
         }
 
     def is_due(self) -> bool:
-        job = self.desk.job
-        n_changed = job.n_labels if self._n_changes is None else job.n_changes - self._n_changes
-        is_stale = n_changed >= max(_FEWEST_CHANGES, _SHARE_CHANGED * self._n_reviewed)
-        if is_stale and time.monotonic() > self._rests_until:
-            self._wanted.add("review")
-        if self._state_at_audit != (job.n_changes, len(job.audit_draw)):
-            self.desk.audit_refusal = ""
-        if self.desk.wants_audit:
-            self._wanted.add("audit")
+        journal = self.desk.job.journal
+        n_needed = max(_FEWEST_CHANGES, _SHARE_CHANGED * journal.n_labels)
+        is_wanted = journal.n_changes_since(self._tried) >= n_needed
+        if is_wanted and self.desk.guesses.classes and time.monotonic() > self._rests_until:
+            self._wanted.setdefault("review", 0)
         return bool(self._wanted)
 
     def work(self) -> None:
         desk, started = self.desk, time.monotonic()
-        task = next(task for task in _TASKS if task in self._wanted)
-        self._messages[task] = ""
+        task = next(task for task in TASKS if task in self._wanted)
         try:
-            if task == "audit":
-                self._extend_audit()
-            elif task == "predictions":
-                self._messages[task] = desk.job.write_predictions(self._client)
+            if task == "review":
+                self._review()
             else:
-                self._look()
-        except InputError as error:
-            self._messages[task] = str(error)
+                with desk.job.project.folder.turn():
+                    self._run(task, self._wanted[task])
+            self._problems.pop(task, None)
+        except (InputError, OSError) as error:
+            self._problems[task] = str(error)
         finally:
             with desk.changed:
-                self._wanted.discard(task)
-                desk.wants_audit &= task != "audit"
+                del self._wanted[task]
                 self._rests_until = time.monotonic() + _REST * (time.monotonic() - started)
-                desk.job.refresh()
                 desk.changed.notify_all()
 
-    def _extend_audit(self) -> None:
-        job = self.desk.job
-        self._state_at_audit = job.n_changes, len(job.audit_draw)
-        try:
-            job.extend_audit()
-        except InputError as error:
-            self.desk.audit_refusal = str(error)
+    def _dated(self, made: Made) -> Json:
+        return made._asdict() | {"n_since": self.desk.job.journal.n_changes_since(made.seen)}
 
-    def _look(self) -> None:
+    def _run(self, task: str, precision: float) -> None:
+        job = self.desk.job
+        project, rows, lines = job.project, job.project.rows(), []
+        if task == "certify":
+            path = str(job.folder / "certified.csv")
+            lines = project.write_certified(path, None, precision, reuse=True).lines
+        elif task == "predictions":
+            check_predictions_output(job.output)
+            path, fit = job.output, current_fit(rows, None, project.connect)
+            fit.write(path, fit.table())
+        else:
+            if task == "new audit":
+                current_fit(rows, None, project.connect)
+            state = logged_audit.progress(rows, precision)
+            n_more = state and max(state.n_needed - len(state.waiting), 0)
+            logged_audit.extend(rows, project.connect, n_more or None)
+        job.refresh()
+        if task in ("certify", "predictions"):
+            assert job.journal.fit is not None
+            entry = Fit(rows, job.journal.fit).entry
+            made = Made(entry.time, entry.details["n_labels"], entry.details["last_entry"])
+            self.tables[task] = path, made, lines
+        if task != "certify":
+            job.wrote_fit()
+
+    def _review(self) -> None:
         desk, job = self.desk, self.desk.job
         with desk.changed:
-            answers, self._n_changes = dict(job.answers), job.n_changes
-            audit = {*job.audit_draw, *job.audited}
-        classes = sorted({name for answer in set(answers.values()) for name in answer.names})
-        if len(classes) < 2 - job.multilabel:
-            raise InputError(f"Label {'a finding' if job.multilabel else 'two classes'} first.")
-        seeds = replace(seeds_of(answers, classes, job.multilabel), groups=job.groups)
-        audit_rows = np.array(sorted(audit - answers.keys()), np.int64)
-        with solve.fit(job.graph.store, seeds, settings_for("auto", None), self._client) as fit:
-            (codes,) = fit.session.take(("label",), audit_rows)
-            review = review_fit(fit, seeds, classes)
-        guesses = [None if np.all(c == UNLABELLED) else answer_of(c, classes) for c in codes]
-        shown = {name: value for name, value in asdict(review).items() if name in _SHOWN}
+            self._tried = job.journal.last
+            n_classes = sum(count > 0 for count in job.journal.counts.values())
+            if n_classes < 2 - job.journal.multilabel:
+                wanted = "a finding" if job.journal.multilabel else "two classes"
+                raise InputError(f"Label {wanted} first.")
+        review = current_review(job.rows, job.project.connect)
+        now = datetime.now(UTC).isoformat(timespec="seconds")
         with desk.changed:
-            self._review, self._n_reviewed = shown, len(answers)
-            self._guesses = dict(zip(audit_rows.tolist(), guesses, strict=True))
-            desk.leads[DOUBTFUL] = _doubtful(review, job.multilabel)
-            desk.leads[NOVEL] = _novel(review)
+            self.review, self._reviewed = review, Made(now, review.n_labels, self._tried)
+            desk.leads[DOUBTFUL, ""] = _doubtful(review)
+            desk.leads[NOVEL, ""] = _novel(review)
 
 
-def _doubtful(review: Review, multilabel: bool) -> list[Lead]:
+def _doubtful(review: Review) -> list[Lead]:
     note = "The other labels disagree with this one."
-    return [Lead(each.row, note, answer_in(each.likelier, multilabel)) for each in review.doubtful]
+    return [Lead(d.row, logged.DOUBTED, note, d.given, d.likelier) for d in review.doubtful]
 
 
 def _novel(review: Review) -> list[Lead]:
     """The most typical member of every group, and then the next of each."""
     groups = [
         [
-            Lead(row, f"Typical of {group.size:,} samples that are far from every label.")
+            Lead(row, logged.NOVEL, f"Typical of {group.size:,} samples far from every label.")
             for row in group.rows[:_ASKED_OF_A_GROUP]
         ]
         for group in review.novel_groups
     ]
     return [lead for lead in chain.from_iterable(zip_longest(*groups)) if lead]
-
-
-def _agrees(guess: Answer | None, answer: Answer | None) -> bool:
-    """An answer that leaves a finding unknown cannot confirm the guess."""
-    return answer is not None and not answer.unknown and guess == answer

@@ -1,119 +1,311 @@
 """What each of the page's requests does, from JSON to JSON."""
 
+import threading
 from collections.abc import Callable
-from typing import Any
+from dataclasses import asdict
+from itertools import islice
 
-from emsl_dist.annotate.answers import Answer
-from emsl_dist.annotate.desk import Desk, Question
-from emsl_dist.annotate.job import AUDIT, DOUBTFUL, NEXT, NOVEL, QUEUES
+from emsl_dist.annotate import history, saving
+from emsl_dist.annotate.cards import card, question_card
+from emsl_dist.annotate.desk import (
+    AUDIT,
+    DISPUTES,
+    DOUBTFUL,
+    FIND,
+    NEXT,
+    NOVEL,
+    QUEUES,
+    SECOND_SHARE,
+    Asker,
+    Desk,
+)
+from emsl_dist.annotate.grids import Grids
+from emsl_dist.annotate.journal import owner_of
+from emsl_dist.annotate.labels import Conflict, Json, field
 from emsl_dist.annotate.planner import Planner
-from emsl_dist.annotate.reviewer import Reviewer
+from emsl_dist.annotate.reviewer import TASKS, Reviewer
 from emsl_dist.errors import InputError
-from emsl_dist.limits import check_choice
+from emsl_dist.io.output import write_table
+from emsl_dist.limits import check_choice, check_count, check_number
+from emsl_dist.project import logged_audit
+from emsl_dist.project.answer_tables import label_columns
+from emsl_dist.project.answers import ANSWER, SKIP, TASK, label_in
+from emsl_dist.project.log import Entry
+from emsl_dist.project.questions import ProjectAdviser
 
-Json = dict[str, Any]
 _PATIENCE_SECONDS = 1
+_MOST_TILES, _MOST_FOUND, _MOST_EARLIER = 200, 2000, 500
 
 
 class Routes:
-    """Every request names its `tab`, and the `queue` that the tab shows."""
+    """Every request names its `tab` and its `person`, and every reply has the job's `state`.
 
-    def __init__(self, desk: Desk, planner: Planner, reviewer: Reviewer) -> None:
-        self.samples = desk.job.samples
-        self._desk, self._planner, self._reviewer = desk, planner, reviewer
-        self.by_name: dict[str, Callable[[str, str, Json], Json]] = {
+    `annotator` is the name to offer a browser that has none yet.
+    """
+
+    def __init__(
+        self,
+        desk: Desk,
+        adviser: ProjectAdviser,
+        planner: Planner,
+        reviewer: Reviewer,
+        annotator: str | None = None,
+    ) -> None:
+        self.job, self._desk, self._adviser = desk.job, desk, adviser
+        self._planner, self._reviewer, self._annotator = planner, reviewer, annotator
+        self.mark = str(self.job.rows.contents.graph)[:12]  # rows keep their meaning while it does
+        self._auditing = threading.Lock()
+        self._audit: tuple[tuple[int, float], Json | None] | None = None
+        self.by_name: dict[str, Callable[[Asker, Json], Json]] = {
+            "state": lambda *_: {},
             "question": self._question,
-            "answer": self._answer,
-            "skip": self._skip,
+            "sample": self._sample,
+            "save": self._save,
             "undo": self._undo,
-            "progress": self._progress,
+            "class": self._change_class,
+            "changes": self._changes,
+            "grid": self._grid,
+            "search": self._search,
+            "history": self._history,
+            "earlier": self._earlier,
+            "results": self._results,
             "start": self._start,
+            "share": self._share,
         }
 
-    def call(self, name: str, request: object) -> Json:
-        if not isinstance(request, dict):
-            raise InputError("The request must be a JSON object.")
-        check_choice("queue", queue := request.get("queue", NEXT), QUEUES)
-        return self.by_name[name](_field(request, "tab", str), queue, request)
+    def call(self, name: str, request: Json) -> Json:
+        job, queue = self.job, field(request, "queue", str, NEXT)
+        check_choice("queue", queue, QUEUES)
+        if field(request, "job", str, self.mark) != self.mark:
+            raise Conflict("The samples have changed since this page was opened. Reload it.")
+        asker = Asker(
+            field(request, "tab", str),
+            job.person(field(request, "person", str, self._annotator or "")),
+            queue,
+            field(request, "wanted", str, "") if queue == FIND else "",
+            field(request, "again", int, 0),
+        )
+        job.refresh()
+        reply = self.by_name[name](asker, request)
+        with job.changed:
+            self._desk.hold(asker.tab)
+            return reply | {"state": self._state(asker, field(request, "last", int, -1))}
 
-    def _question(self, tab: str, queue: str, _: Json) -> Json:
-        return self._view(tab, queue, _PATIENCE_SECONDS)
+    def download(self, kind: str) -> str:
+        """Return the path of a table to send."""
+        if kind == "labels":
+            path = str(self.job.folder / "downloaded-labels.csv")
+            write_table(path, label_columns(self.job.rows, self.job.project.connect))
+            return path
+        if kind not in self._reviewer.tables:
+            raise InputError("That table has not been made yet.")
+        return self._reviewer.tables[kind][0]
 
-    def _answer(self, tab: str, queue: str, request: Json) -> Json:
-        present, unknown = (_field(request, part, list, []) for part in ("present", "unknown"))
-        if not all(isinstance(name, str) for name in present + unknown):
-            raise InputError("Classes must be text.")
-        saved = self._desk.answer(tab, _field(request, "row", int), present, unknown)
-        return self._view(tab, queue) | {"saved": str(saved)}
+    def _state(self, asker: Asker, last: int) -> Json:
+        """The classes are sent only to a browser that has not seen the log's `last` entry."""
+        job, journal, desk = self.job, self.job.journal, self._desk
+        owner, review = owner_of(asker.person, asker.tab), self._reviewer.review
+        steps = journal.next_to_undo(owner), journal.next_to_redo(owner)
+        undo, redo = (step and history.summary(journal, step) for step in steps)
+        askers = (Asker(asker.tab, asker.person, queue) for queue in (DOUBTFUL, NOVEL, DISPUTES))
+        return self._reviewer.state() | {
+            "job": self.mark,
+            "name": job.name,
+            "annotator": self._annotator,
+            "last": journal.last,
+            "multilabel": journal.multilabel,
+            "case_sensitive": journal.case_sensitive,
+            "has_pictures": job.samples.pictures is not None,
+            "reads_text": job.rows.contents.embedder is not None,
+            "n_samples": job.rows.count,
+            "n_labels": journal.n_labels,
+            "has_audit": journal.audit is not None,
+            "has_guesses": bool(desk.guesses.classes),
+            "second_share": journal.task.get(SECOND_SHARE, 0),
+            "lengths": {each.queue: sum(1 for _ in desk.waiting(each)) for each in askers},
+            "groups": [group.size for group in review.novel_groups] if review else [],
+            "undo": undo,
+            "redo": redo,
+            "notice": job.notice,
+            "failure": self._planner.failure or self._reviewer.failure,
+            **({} if last == journal.last else {"classes": job.classes.as_json()}),
+        }
 
-    def _skip(self, tab: str, queue: str, request: Json) -> Json:
-        self._desk.skip(tab, _field(request, "row", int))
-        return self._view(tab, queue)
-
-    def _undo(self, tab: str, *_: object) -> Json:
-        return self._view(tab, self._desk.undo(tab))
-
-    def _start(self, tab: str, queue: str, request: Json) -> Json:
-        check_choice("task", request.get("task"), ("review", "predictions"))
-        self._reviewer.request(request["task"])
-        return self._progress(tab, queue, request)
-
-    def _progress(self, tab: str, *_: object) -> Json:
-        desk, job = self._desk, self._desk.job
-        with desk.changed:
-            desk.touch(tab)
-            job.refresh()
-            return self._tally() | {
-                **self._reviewer.report(),
-                "lengths": {queue: len(list(desk.waiting(queue))) for queue in (DOUBTFUL, NOVEL)},
-                "failure": self._planner.failure or self._reviewer.failure,
-            }
-
-    def _view(self, tab: str, queue: str, patience: float = 0) -> Json:
+    def _question(self, asker: Asker, _: Json, patience: float = _PATIENCE_SECONDS) -> Json:
         desk = self._desk
         with desk.changed:
-            question = desk.question(tab, queue, patience)
-            upcoming = next(desk.free(queue), None)
-            return self._tally() | {
-                "queue": queue,
-                "question": question and self._describe(question),
-                "upcoming": upcoming and self.samples.describe(upcoming.row),
-                "is_done": not (question or desk.is_coming(queue)),
-                "reason": desk.audit_refusal if queue == AUDIT else "",
-                "can_undo": desk.can_undo(tab),
+            lead, upcoming = desk.question(asker)
+            if lead is None and desk.is_coming(asker) and patience:
+                desk.changed.wait_for(lambda: any(desk.waiting(asker)) or desk.is_closed, patience)
+                lead, upcoming = desk.question(asker)
+            if lead:
+                shown = question_card(desk, lead, asker.queue)
+                return {"question": shown, "upcoming": upcoming and upcoming.row}
+            return {
+                "question": None,
+                "is_coming": desk.is_coming(asker),
+                "n_elsewhere": sum(1 for _ in desk.waiting(asker)),
+                "n_skipped": desk.n_skipped(asker),
+                "ending": desk.endings.get((asker.queue, asker.wanted), ""),
             }
 
-    def _tally(self) -> Json:
-        job = self._desk.job
-        return {
-            "file": job.name,
-            "multilabel": job.multilabel,
-            "case_sensitive": job.case_sensitive,
-            "n_samples": job.graph.n_samples,
-            "n_labels": job.n_labels,
-            "classes": [{"name": name, "count": job.counts[name]} for name in job.classes],
-        }
+    def _sample(self, _: Asker, request: Json) -> Json:
+        with self.job.changed:
+            return {"sample": card(self._desk, field(request, "row", int))}
 
-    def _describe(self, question: Question) -> Json:
-        lead, hint, answers = question.lead, question.hint, self._desk.job.answers
-        return self.samples.describe(lead.row) | {
-            "note": self._desk.job.audit_note if question.queue == AUDIT else lead.note,
-            "given": _plain(question.given),
-            "guess": None if question.queue == AUDIT else _plain(lead.guess or hint.guess),
-            "likeliest": hint.likeliest,
-            "neighbours": [
-                self.samples.describe(row) | {"label": _plain(answers[row])}
-                for row in hint.neighbours
-                if row in answers
-            ],
-        }
+    def _save(self, asker: Asker, request: Json) -> Json:
+        """With `ask`, the reply has the next question."""
+        job, how, items = self.job, field(request, "how", str), field(request, "items", list)
+        saving.take_step(
+            job,
+            field(request, "step", str),
+            asker.person,
+            lambda: saving.answer_entries(job, asker.person, how, items),
+        )
+        return self._question(asker, request, 0) if request.get("ask") else {}
+
+    def _undo(self, asker: Asker, request: Json) -> Json:
+        """The reply has what the step said of its samples, to be edited."""
+        job, name = self.job, field(request, "step", str)
+        with job.changed:
+            saving.undo(job, name, asker.person, field(request, "undone", bool))
+            entries = [e for e in job.journal.steps[name].entries if e.kind in (ANSWER, SKIP)]
+            samples = [
+                card(self._desk, job.row_of(str(entry.sample)), is_brief=len(entries) > 1)
+                | {"how": entry.how, "is_skip": entry.kind == SKIP}
+                | {"draft": job.shown(label_in(job.journal.updated(entry)))}
+                for entry in entries
+                if job.row_of(str(entry.sample)) >= 0
+            ]
+            self._desk.hold(asker.tab, (sample["row"] for sample in samples))
+            return {"samples": samples}
+
+    def _change_class(self, asker: Asker, request: Json) -> Json:
+        change = [field(request, name, str, "") for name in ("action", "name", "value")]
+        step = field(request, "step", str)
+        saving.take_step(self.job, step, asker.person, lambda: self.job.classes.change(*change))
+        return {}
+
+    def _changes(self, *_: object) -> Json:
+        with self.job.changed:
+            return {"changes": history.class_changes(self.job.journal)}
+
+    def _grid(self, asker: Asker, request: Json) -> Json:
+        """A grid is of the class `name`, of a `group` of the review, or else of the next class."""
+        desk, n = self._desk, _count(request, _MOST_TILES)
+        group = field(request, "group", int, -1)
+        if group >= 0:
+            return self._tiles(asker, self._members(group, n), n)
+        with desk.changed:
+            grids = Grids(desk, asker.tab)
+            names = grids.names()
+            name = field(request, "name", str, "") or next(iter(names), "")
+            following = next((other for other in names if other != name), name)
+            reply = self._tiles(asker, grids.choose(name, n), n)
+            if self.job.samples.pictures:
+                self.job.samples.pictures.prepare(grids.choose(following, n))
+            guesses = desk.guesses
+            n_since = self.job.journal.n_changes_since(guesses.seen)
+            fit = {"n_labels": guesses.n_labels, "n_since": n_since}
+            return reply | {"name": name, "names": names, "following": following, "fit": fit}
+
+    def _members(self, group: int, n: int) -> list[int]:
+        review, job = self._reviewer.review, self.job
+        if review is None or group >= len(review.novel_groups):
+            raise Conflict("The groups have changed. Choose one again.")
+        found = review.novel_groups[group]
+        with job.changed:
+            closed = set(job.rows_of([*job.journal.votes, *job.journal.drawn]).tolist())
+            closed |= self._desk.held() - {*found.rows}
+        near = self._adviser.like(found.rows[0], min(found.size, n), skip=sorted(closed)).rows
+        return [row for row in dict.fromkeys([*found.rows, *near.tolist()]) if row not in closed]
+
+    def _search(self, asker: Asker, request: Json) -> Json:
+        """Samples are found `by` the "words" or the "meaning" of a `query`, or "like" a `row`."""
+        job, n, start = self.job, _count(request, _MOST_TILES), field(request, "start", int, 0)
+        by, query = field(request, "by", str), field(request, "query", str, "")
+        check_choice("by", by, ("words", "meaning", "like"))
+        check_count("start", start, 0, _MOST_FOUND)
+        with job.changed:
+            hidden = [*job.journal.drawn, *(job.journal.votes if request.get("unlabelled") else ())]
+            closed = set(job.rows_of(hidden).tolist())
+        if by == "words":
+            rows = [row for row in job.samples.with_words(query) if row not in closed]
+        else:
+            row = field(request, "row", int, 0)
+            job.id_of(row)
+            found = self._adviser.like(
+                row if by == "like" else query, start + n + 1, sorted(closed)
+            )
+            rows = found.rows.tolist()
+        n_found = len(rows) if by == "words" else None
+        is_more = start + n < min(len(rows), _MOST_FOUND)
+        return self._tiles(asker, rows[start:], n) | {"n_found": n_found, "more": is_more}
+
+    def _tiles(self, asker: Asker, rows: list[int], n: int) -> Json:
+        if self.job.samples.pictures:
+            self.job.samples.pictures.prepare(rows[:n])
+        with self.job.changed:
+            self._desk.hold(asker.tab, rows[:n])
+            return {"tiles": [card(self._desk, row, is_brief=True) for row in rows[:n]]}
+
+    def _history(self, asker: Asker, request: Json) -> Json:
+        query, before = field(request, "query", str, ""), field(request, "before", int, 0)
+        owner = owner_of(asker.person, asker.tab) if request.get("mine") else None
+        rows = set(self.job.samples.with_words(query))
+        with self.job.changed:
+            return history.page(self._desk, owner, before, query, rows)
+
+    def _earlier(self, asker: Asker, _: Json) -> Json:
+        """The rows that this person has dealt with, the latest first."""
+        job = self.job
+        with job.changed:
+            entries = history.entries(job.journal, owner_of(asker.person, asker.tab))
+            stand = (e for e in entries if (e.details or {}).get("step") not in job.journal.undone)
+            samples = dict.fromkeys(str(entry.sample) for entry in islice(stand, _MOST_EARLIER))
+            return {"rows": job.rows_of(samples).tolist()}
+
+    def _results(self, asker: Asker, request: Json) -> Json:
+        precision = _precision(request)
+        with self._auditing:  # it reads the audited predictions, so the answers do not wait for it
+            key = self.job.journal.last, precision
+            if self._audit is None or self._audit[0] != key:
+                self._audit = key, self._audit_figures(precision)
+            audit = self._audit[1]
+        with self.job.changed:
+            n_left = sum(1 for _ in self._desk.waiting(Asker(asker.tab, queue=AUDIT)))
+            return self._reviewer.results() | {"audit": audit and audit | {"n_left": n_left}}
+
+    def _audit_figures(self, precision: float) -> Json | None:
+        progress = (
+            logged_audit.progress(self.job.rows, precision) if self.job.journal.audit else None
+        )
+        if progress is None:
+            return None
+        figures = asdict(progress) | {"sentence": progress.sentence}
+        return {name: value for name, value in figures.items() if name != "waiting"}
+
+    def _start(self, _: Asker, request: Json) -> Json:
+        task = field(request, "task", str)
+        check_choice("task", task, TASKS)
+        self._reviewer.request(task, _precision(request))
+        return {}
+
+    def _share(self, asker: Asker, request: Json) -> Json:
+        share = field(request, "share", float)
+        if not 0 <= share <= 1:
+            raise InputError("The share for a second person must be from 0 to 100 %.")
+        self.job.write(lambda: [Entry(TASK, annotator=asker.person, details={SECOND_SHARE: share})])
+        return {}
 
 
-def _plain(answer: Answer | None) -> Json | None:
-    return None if answer is None else answer._asdict()
+def _count(request: Json, most: int) -> int:
+    n = field(request, "n", int)
+    check_count("n", n, most=most)
+    return n
 
 
-def _field(request: Json, name: str, kind: type, default: object = None) -> Any:
-    if type(value := request.get(name, default)) is not kind:
-        raise InputError(f"The request needs {name!r}, as {kind.__name__}.")
-    return value
+def _precision(request: Json) -> float:
+    precision = field(request, "precision", float, 0.95)
+    check_number("precision", precision, 0, 1)
+    return precision

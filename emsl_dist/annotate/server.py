@@ -1,32 +1,35 @@
-"""The web server, which answers only the page that was opened with its token."""
+"""The web server. It gives the job's data only to a browser that has the token."""
 
 import asyncio
 import json
 import secrets
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
+from urllib.parse import urlsplit
 
 from tornado.httpserver import HTTPServer
-from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
-from emsl_dist.annotate.desk import Conflict
+from emsl_dist.annotate.labels import Conflict
 from emsl_dist.annotate.routes import Routes
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, StoreError
+from emsl_dist.io.files import open_input
 
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
-_MOST_REQUEST_BYTES = 2**20
+_PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Prefix")
+_MOST_REQUEST_BYTES = _BYTES_PER_WRITE = 2**20
 _THREADS = 16
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'",
+    "frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -35,23 +38,30 @@ _HEADERS = {
 
 
 class _Guarded(RequestHandler):
+    needs_token = True
+
     def set_default_headers(self) -> None:
         for name, value in _HEADERS.items():
             self.set_header(name, value)
 
     def prepare(self) -> None:
-        # Any port will do, since a tunnel may change it. Another name means DNS rebinding.
-        request = self.request
-        if "Host" not in request.headers or request.host_name not in self.settings["hosts"]:
-            raise HTTPError(403, reason="Unknown host")
-        if request.headers.get("Origin") not in (None, f"http://{request.host}"):
-            raise HTTPError(403, reason="Foreign origin")
+        # Any port will do, since a tunnel may change it. Another name means DNS rebinding, unless
+        # a proxy has passed the request on.
+        request, headers, hosts = self.request, self.request.headers, self.settings["hosts"]
+        is_proxied = any(name in headers for name in _PROXY_HEADERS)
+        if "Host" not in headers or not (request.host_name in hosts or is_proxied):
+            raise HTTPError(403, reason="Unknown host. Name it with --proxy-host")
+        origin = urlsplit(headers.get("Origin", f"//{request.host}"))
+        is_own = origin.netloc in (request.host, headers.get("X-Forwarded-Host"))
+        is_own |= origin.hostname in self.settings["proxies"]
+        if not is_own and headers.get("Sec-Fetch-Site") != "same-origin":
+            raise HTTPError(403, reason="Foreign origin. Name a proxy with --proxy-host")
         token = self.get_query_argument("token", "").encode()
-        if not secrets.compare_digest(token, self.settings["token"].encode()):
-            raise HTTPError(403, reason="Open the address that emsl annotate printed last")
+        if self.needs_token and not secrets.compare_digest(token, self.settings["token"].encode()):
+            raise HTTPError(403, reason="Open the whole address that emsl annotate printed last")
 
     def write_error(self, status_code: int, **_: Any) -> None:
-        self.finish({"error": self._reason})
+        self.finish({"error": f"{self._reason}."})
 
     def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
         if not isinstance(error, HTTPError):
@@ -60,32 +70,79 @@ class _Guarded(RequestHandler):
     def _request_summary(self) -> str:
         return f"{self.request.method} {self.request.path}"  # without the token
 
-    async def in_thread(self, function: Any, *args: Any) -> None:
-        """Reply with the function's result, or with the reason why there is none."""
+    async def in_thread(self, function: Any, *args: Any) -> Any:
+        """Return the function's result, or reply with the reason why there is none."""
         loop = asyncio.get_running_loop()
         try:
-            self.write(await loop.run_in_executor(self.settings["threads"], function, *args))
-        except (InputError, OSError) as error:
+            return await loop.run_in_executor(self.settings["threads"], function, *args)
+        except (InputError, StoreError, OSError) as error:
             bad_input = 409 if isinstance(error, Conflict) else 400
             self.set_status(bad_input if isinstance(error, InputError) else 500)
             self.set_header("Cache-Control", "no-store")
             self.write({"error": str(error)})
+            return None
 
 
-class _Page(_Guarded):
-    def get(self, name: str | None) -> None:
-        name = name or "index.html"
-        if not (file := files(__package__) / "page" / name).is_file():
+class _Code(_Guarded):
+    needs_token = False  # the page's scripts and styles are the same for every job
+
+    def get(self, name: str) -> None:
+        file = files(__package__) / "page" / name
+        if not file.is_file():
             raise HTTPError(404)
         self.set_header("Content-Type", f"{_TYPES[name.split('.')[1]]}; charset=utf-8")
-        self.write(file.read_text("utf-8").replace("{{token}}", self.settings["token"]))
+        self.write(file.read_bytes())
 
 
-class _Image(_Guarded):
+class _Page(_Code):
+    needs_token = True
+
+    def get(self, name: str = "") -> None:
+        if name:  # a proxy's prefix with no slash, from which relative addresses would lead astray
+            self.redirect(f"./{self.request.path.rpartition('/')[2]}/?{self.request.query}")
+        else:
+            super().get("index.html")
+
+    def write_error(self, status_code: int, **_: Any) -> None:
+        title = '<!doctype html><html lang="en"><title>emsl annotate</title>'
+        self.finish(f"{title}<main><h1>This page cannot be shown</h1><p>{self._reason}.</main>")
+
+
+class _Picture(_Guarded):
     async def get(self, size: str, row: str) -> None:
-        self.set_header("Content-Type", "image/png")
         self.set_header("Cache-Control", "private, max-age=600")  # the page fetches ahead
-        await self.in_thread(self.settings["routes"].samples.png, int(row), size == "thumbnail")
+        content = await self.in_thread(self._content, size, int(row))
+        if content is not None:
+            self.set_header("Content-Type", "image/png" if b"PNG" in content[:4] else "image/jpeg")
+            self.write(content)
+
+    def _content(self, size: str, row: int) -> bytes:
+        routes = self.settings["routes"]
+        pictures, mark = routes.job.samples.pictures, self.get_query_argument("job", routes.mark)
+        if pictures is None or row >= routes.job.rows.count or mark != routes.mark:
+            raise InputError("This job has no such image.")
+        if size == "thumbnail":
+            return pictures.thumbnail(row)
+        try:
+            contrast = float(self.get_query_argument("contrast", "1"))
+            level = float(self.get_query_argument("level", "0.5"))
+        except ValueError:
+            raise InputError("The contrast and the level must be numbers.") from None
+        return pictures.png(row, contrast, level)
+
+
+class _Download(_Guarded):
+    async def get(self, kind: str) -> None:
+        path = await self.in_thread(self.settings["routes"].download, kind)
+        if path is None:
+            return
+        name = {"certify": "certified"}.get(kind, kind) + "".join(PurePath(path).suffixes[-1:])
+        self.set_header("Content-Type", "application/octet-stream")
+        self.set_header("Content-Disposition", f'attachment; filename="{name}"')
+        with open_input(path) as stream:
+            while part := stream.read(_BYTES_PER_WRITE):
+                self.write(part)
+                await self.flush()
 
 
 class _Api(_Guarded):
@@ -96,50 +153,35 @@ class _Api(_Guarded):
             request = json.loads(self.request.body)
         except (ValueError, RecursionError):
             raise HTTPError(400, reason="The request is not JSON") from None
-        await self.in_thread(self.settings["routes"].call, name, request)
-
-
-class _Missing(_Guarded):
-    def prepare(self) -> None:
-        super().prepare()
-        raise HTTPError(404)
+        reply = await self.in_thread(self.settings["routes"].call, name, request)
+        if reply is not None:
+            self.write(reply)
 
 
 @contextmanager
-def listen(host: str, port: int) -> Iterator[list[socket.socket]]:
-    """Port 0 is any that is free."""
-    if host in ("", "0.0.0.0", "::"):
-        raise InputError("--host must be the name or address that browsers will use.")
-    try:
-        sockets = bind_sockets(port, host)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port} ({error.strerror or error}). Choose another "
-            "--port or --host."
-        ) from error
-    try:
-        yield sockets
-    finally:
-        for listening in sockets:
-            listening.close()
+def serve(
+    routes: Routes, host: str, sockets: list[socket.socket], token: str, proxies: Sequence[str] = ()
+) -> Iterator[str]:
+    """Serve on a thread of its own, and yield the page's address.
 
-
-@contextmanager
-def serve(routes: Routes, host: str, sockets: list[socket.socket]) -> Iterator[str]:
-    """Serve on a thread of its own. Gives the page's address."""
-    token, name = secrets.token_urlsafe(24), f"[{host}]" if ":" in host else host.lower()
+    The page names everything by relative paths, so a proxy may keep its prefix or strip it.
+    """
+    name = f"[{host}]" if ":" in host else host.lower()
+    proxies = [proxy.lower() for proxy in proxies]
     threads, loop, stop = ThreadPoolExecutor(_THREADS), asyncio.new_event_loop(), asyncio.Event()
     application = Application(
         [
-            (r"/(\w+\.(?:css|js))?", _Page),
-            (r"/(image|thumbnail)/([0-9]{1,10})", _Image),
-            (r"/api/(\w+)", _Api),
+            (r".*/page/(\w+\.(?:css|js))", _Code),
+            (r".*/(image|thumbnail)/([0-9]{1,10})", _Picture),
+            (r".*/download/(labels|predictions|certify)", _Download),
+            (r".*/api/(\w+)", _Api),
+            (r".*/([^/]*)", _Page),
         ],
-        default_handler_class=_Missing,
         log_function=lambda _: None,
         routes=routes,
         token=token,
-        hosts={name, *_LOOPBACK_NAMES},
+        hosts={name, *_LOOPBACK_NAMES, *proxies},
+        proxies=proxies,
         threads=threads,
     )
 
@@ -155,7 +197,8 @@ def serve(routes: Routes, host: str, sockets: list[socket.socket]) -> Iterator[s
             runner.run(run())
 
     address = f"http://{name}:{sockets[0].getsockname()[1]}/?token={token}"
-    (thread := threading.Thread(target=run_loop, daemon=True)).start()
+    thread = threading.Thread(target=run_loop, daemon=True)
+    thread.start()
     try:
         yield address
     finally:

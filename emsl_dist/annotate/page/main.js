@@ -1,108 +1,103 @@
-// The loop: show a question, send what the person did, show the next.
-"use strict";
+// The frame around the screens: moving between them, undo and redo, the keys, and staying current.
 
-const NOTHING_LEFT = {
-  next: "Every sample is labelled, skipped, or open in another tab.",
-  doubtful: "No label is in doubt. This list is renewed with each estimate.",
-  novel: "No group lies far from the labels. This list is renewed with each estimate.",
-  audit: "There is no sample left to audit.",
-};
-let view = { queue: sessionStorage.getItem("queue") ?? "next" };
-let isSending = false;
-let latest = 0; // a reply to any earlier request is out of date
-let retry;
+import { call, change, events, Refusal, state } from "./api.js";
+import { ClassesScreen } from "./classes.js";
+import { byId, count, fill, h, isCharacter } from "./dom.js";
+import { GridScreen } from "./grid.js";
+import { HistoryScreen } from "./history.js";
+import { LabelScreen } from "./label.js";
+import { askPerson, knowPerson } from "./person.js";
+import { keysActAtOnce } from "./picker.js";
+import { ResultsScreen } from "./results.js";
+import { SearchScreen } from "./search.js";
+import { calm, warn } from "./status.js";
 
-const picker = makePicker((answer) => act("answer", answer));
+const POLL_MS = 1000;
+const KINDS = { label: LabelScreen, grid: GridScreen, search: SearchScreen, history: HistoryScreen, classes: ClassesScreen, results: ResultsScreen };
+const screens = {};
+let screen, noticed;
+let undoing = Promise.resolve();
 
-function show(reply) {
-  const isStillWaiting = view.question === null && !reply.question;
-  view = reply;
-  sessionStorage.setItem("queue", view.queue);
-  document.body.dataset.row = view.question?.row ?? "";
-  for (const button of document.querySelectorAll("nav button")) {
-    button.ariaPressed = String(button.dataset.queue === view.queue);
-  }
-  const nothing = view.reason || NOTHING_LEFT[view.queue];
-  viewer.show(view.question, view.is_done ? nothing : "Choosing a sample…");
-  viewer.fetchAhead(view.upcoming);
-  if (!isStillWaiting) picker.show(view);
-  progress.showCounts(view);
-  $("undo").disabled = !view.can_undo;
-  $("skip").disabled = !view.question;
-  if (!view.question) retry = setTimeout(ask, view.is_done ? 2000 : 0, view.queue);
+function go(name, options) {
+  screen = screens[name];
+  history.replaceState(null, "", `#${name}`);
+  document.body.dataset.screen = name;
+  for (const link of byId("screens").children) link.ariaCurrent = link.dataset.name === name ? "page" : null;
+  if (!screen.element.isConnected) fill(byId("main"), screen.element);
+  if (byId("screens").contains(document.activeElement) && ["grid", "label"].includes(name)) document.activeElement.blur();
+  return screen.open(options);
 }
 
-async function ask(queue) {
-  const number = ++latest;
-  clearTimeout(retry);
+/** Presses take turns, since each must know what the one before has left. */
+function undo(isUndone) {
+  undoing = undoing.catch(() => {}).then(async () => {
+    const step = isUndone ? state.undo : state.redo;
+    const reply = step && await change("undo", { step: step.step, undone: isUndone }, `${isUndone ? "Undone" : "Redone"}: ${step.says}.`);
+    if (!reply) return;
+    const { samples } = reply;
+    const isAnswering = screen === screens.label || screen === screens.grid;
+    if (!isUndone || !samples.length || !isAnswering) await screen.open();
+    else if (samples.length > 1 || samples[0].how === "grid") await go("grid", { samples });
+    else await go("label", { sample: samples[0] });
+  });
+}
+
+function onState() {
+  byId("name").textContent = state.name;
+  byId("tally").textContent = `${count(state.n_labels)} of ${count(state.n_samples)} labelled`;
+  for (const [id, word] of [["undo", "Undo"], ["redo", "Redo"]]) {
+    byId(id).disabled = !state[id];
+    byId(id).title = state[id] ? `${word} ${state[id].says}` : "";
+  }
+  if (state.notice && state.notice[1] !== noticed) warn(state.notice[0], "notice");
+  noticed = state.notice?.[1];
+  if (state.failure) warn(`Answers are saved, but the fit has failed: ${state.failure}`, "fit");
+  else calm("fit");
+  screen?.update?.();
+}
+
+function onKey(event) {
+  if (document.querySelector("dialog[open]") || event.defaultPrevented) return;
+  const hasText = event.target.matches("input, textarea") && event.target.value && event.target.type !== "checkbox";
+  const letter = (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase();
+  if (!hasText && (letter === "z" || letter === "y")) undo(letter === "z" && !event.shiftKey);
+  else if (!hasText && event.key === "?" && isCharacter(event)) byId("help-dialog").showModal();
+  else if (!screen?.onKey?.(event)) return;
+  event.preventDefault();
+}
+
+async function poll() {
   try {
-    const reply = await request("question", { queue });
-    showError("question", "");
-    if (number === latest) show(reply);
+    await call("state");
+    calm("refusal");
+    await screen.tick?.();
   } catch (error) {
-    showError("question", error.message);
-    if (number === latest) retry = setTimeout(ask, 2000, queue);
+    if (!(error instanceof Refusal)) reportError(error);
+    warn(error.message, "refusal");
   }
+  setTimeout(poll, POLL_MS);
 }
 
-async function act(route, fields = {}) {
-  if (isSending || (route !== "undo" && !view.question)) return;
-  const question = view.question;
-  isSending = true;
-  latest++;
-  clearTimeout(retry);
-  try {
-    const reply = await request(route, { queue: view.queue, row: question?.row, ...fields });
-    const file = view.queue === "audit" ? "the audit" : reply.file;
-    $("status").textContent =
-      { undo: "Undone.", skip: `Skipped ${question?.id}.` }[route] ??
-      `Saved ${question.id} as ${reply.saved} in ${file}.`;
-    showError("answer", "");
-    show(reply);
-  } catch (error) {
-    $("status").textContent = route === "answer" ? "Not saved." : "";
-    showError("answer", error.message);
-    if (error.status === 409 || !question) await ask(view.queue);
-  } finally {
-    isSending = false;
-  }
-}
-
-function actionOf(event) {
-  const isTyping = event.target === $("search") && $("search").value;
-  if (event.ctrlKey || event.metaKey || event.altKey) {
-    const isUndo = event.key === "z" && !event.altKey && !event.shiftKey && !isTyping;
-    return isUndo ? () => act("undo") : undefined;
-  }
-  // A control that was reached with Tab keeps its own keys.
-  if (event.target.matches("button") && ["Enter", " "].includes(event.key)) return undefined;
-  if (event.target.matches("[type=range]") && event.key.startsWith("Arrow")) return undefined;
-  const steps = { ArrowLeft: () => act("undo"), ArrowRight: () => act("skip") };
-  return (
-    picker.actionOf(event) ??
-    (isTyping ? undefined : steps[event.key]) ??
-    (event.target === $("search") ? undefined : viewer.actionOf(event.key))
-  );
-}
-
-addEventListener("keydown", (event) => {
-  if (event.isComposing) return;
-  const action = actionOf(event);
-  if (action) {
-    event.preventDefault();
-    // A key that is held down must not label samples that nobody has seen.
-    if (!event.repeat || /^(Arrow(Up|Down)|[-+=[\]])$/.test(event.key)) action();
-  } else if (/^\S$/u.test(event.key) && !event.ctrlKey && !event.metaKey) {
-    $("search").focus();
-  }
+addEventListener("unhandledrejection", (event) => {
+  if (!(event.reason instanceof Refusal)) return;
+  event.preventDefault();
+  warn(event.reason.message);
 });
-// After a click, Enter must accept the guess and not press that control again.
-addEventListener("click", (event) => {
-  if (event.detail && document.activeElement !== $("search")) document.activeElement.blur();
-});
-for (const button of document.querySelectorAll("nav button")) {
-  button.addEventListener("click", () => isSending || ask(button.dataset.queue));
+events.addEventListener("state", onState);
+byId("undo").onclick = () => undo(true);
+byId("redo").onclick = () => undo(false);
+byId("person").onclick = () => askPerson().then(() => screen.open());
+byId("help").onclick = () => byId("help-dialog").showModal();
+byId("help-close").onclick = () => byId("help-dialog").close();
+byId("at-once").checked = keysActAtOnce();
+byId("at-once").onchange = (event) => (localStorage["emsl.atOnce"] = event.target.checked);
+
+await call("state");
+await knowPerson();
+for (const [name, Screen] of Object.entries(KINDS)) {
+  screens[name] = new Screen(go);
+  byId("screens").append(h("button", { "data-name": name, onclick: () => go(name) }, screens[name].title));
 }
-$("undo").addEventListener("click", () => act("undo"));
-$("skip").addEventListener("click", () => act("skip"));
-ask(view.queue);
+document.addEventListener("keydown", onKey);
+go(Object.hasOwn(screens, location.hash.slice(1)) ? location.hash.slice(1) : "label");
+setTimeout(poll, POLL_MS);

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from emsl_dist.annotate.exhibits import Exhibits
+from emsl_dist.annotate.files.exhibits import with_images, with_texts
 from emsl_dist.errors import InputError
 
 
@@ -14,8 +14,8 @@ def shown(tmp_path, graph_ids, n_texts, text_ids=None):
         tmp_path / "t.csv", index=False
     )
     ids = graph_ids and np.array(graph_ids).astype(np.dtypes.StringDType())
-    samples = Exhibits(ids, 3, texts=str(tmp_path / "t.csv"))
-    return [samples.describe(row).get("text") for row in range(3)]
+    samples = with_texts(ids, 3, str(tmp_path / "t.csv"), None, None)
+    return [samples.describe(row)["text"] or None for row in range(3)]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_an_array_with_more_images_fits_only_if_those_are_unreadable(tmp_path):
     images = np.full((4, 5, 5), 0.5)
     np.save(tmp_path / "x.npy", images)
     with pytest.raises(InputError, match="row numbers cannot match"):
-        Exhibits(None, 3, [str(tmp_path / "x.npy")])
+        with_images(None, 3, [str(tmp_path / "x.npy")])
     images[3] = np.nan
     np.save(tmp_path / "x.npy", images)
-    assert Exhibits(None, 3, [str(tmp_path / "x.npy")]).describe(2)["image"]
+    assert with_images(None, 3, [str(tmp_path / "x.npy")]).describe(2)["image"]
