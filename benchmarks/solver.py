@@ -152,9 +152,9 @@ def workers(args: argparse.Namespace, folder: Path) -> None:
 
     def seconds(n_workers: int) -> float:
         start = time.perf_counter()
-        with dask.config.set({"emsl.max-workers": n_workers}):
-            with solve.fit(graph.store, seeds, AutoSettings(), client):
-                return time.perf_counter() - start
+        limit = dask.config.set({"emsl.max-workers": n_workers})
+        with limit, solve.fit(graph.store, seeds, AutoSettings(), client):
+            return time.perf_counter() - start
 
     with embedded_cluster(2, threads_per_worker=1) as client:
         graph = build_graph(X, folder / "g")

@@ -22,7 +22,7 @@ from emsl_dist.runtime import host, internals
 from emsl_dist.runtime.claims import Claim, claim
 from emsl_dist.runtime.cluster import local_threads
 from emsl_dist.runtime.internals import MEMORY_LIMIT
-from emsl_dist.runtime.layout import assign_blocks, plan_memory
+from emsl_dist.runtime.layout import assign_blocks, plan_memory, useful_workers
 from emsl_dist.runtime.links import SocketLinks
 from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.preflight import check_workers
@@ -86,7 +86,8 @@ class ClusterExecutor:
     def load(self) -> None:
         workers = self._roster.wait_for_any(len(self._store.blocks))
         self._known, self._began = set(self._roster.listed), time.monotonic()
-        self._seats = assign_blocks(self._store.blocks, [w["nthreads"] for w in workers.values()])
+        threads = [worker["nthreads"] for worker in workers.values()]
+        self._seats = assign_blocks(self._store.blocks, threads, self._n_columns)
         self._claim.workers = self._addresses = list(workers)[: len(self._seats)]
         self._lease = start_on_loop(self._roster.client, self._renew_lease)
         check_workers(self._roster, self._addresses, [self._store.data / "zarr.json"])
@@ -185,6 +186,8 @@ class ClusterExecutor:
 
     def _look_for_newcomers(self) -> None:
         """Start again at twice the threads: even with no checkpoint, at most doubling the time."""
+        if len(self._seats) == useful_workers(self._store.blocks, self._n_columns):
+            return
         n_blocks, live = len(self._store.blocks), self._roster.live()
         now = min(n_blocks, sum(seat.threads for seat in self._seats))
         new = count_threads({a: worker for a, worker in live.items() if a not in self._known})

@@ -1,5 +1,6 @@
 """Share out the blocks among workers, and refuse a job that cannot fit."""
 
+import math
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ _LIST_BYTES = 400
 _FIELDS_PER_NODE = 6
 _SHARED_FIELDS = 2  # in use at once
 _TEMPORARIES_PER_NODE = 6
+_VALUES_PER_PARTNER, _ALWAYS_USEFUL = 1600, 16
 _WORTH_COUNTING = 0.1  # of the limit: a smaller bound on the halo saves reading all the lists
 
 
@@ -33,13 +35,26 @@ class Seat:
     threads: int
 
 
-def assign_blocks(blocks: Sequence[BlockSummary], threads: Sequence[int]) -> list[Seat]:
+def useful_workers(blocks: Sequence[BlockSummary], n_columns: int) -> int:
+    """Return the number of workers beyond which messages would cost more than they save.
+
+    A worker's share of the work falls as 1 / workers, and its messages grow with the workers, so
+    their sum is least at a multiple of the square root of the work.
+    """
+    n_values = sum(block.n_rows for block in blocks) * max(padded_width(n_columns), 16)
+    break_even = math.ceil(math.sqrt(n_values / _VALUES_PER_PARTNER))
+    return min(len(blocks), max(break_even, _ALWAYS_USEFUL))
+
+
+def assign_blocks(
+    blocks: Sequence[BlockSummary], threads: Sequence[int], n_columns: int = 1
+) -> list[Seat]:
     """Give each worker a run of blocks in proportion to its threads. Spare workers get no seat.
 
     Neighbouring blocks have neighbouring numbers, so runs keep most halos within a worker.
     """
     work = np.array([block.n_entries + 8 * block.n_rows for block in blocks], float)
-    threads = threads[: len(blocks)]
+    threads = threads[: useful_workers(blocks, n_columns)]
     middles = (np.cumsum(work) - work / 2) / work.sum()
     workers = np.searchsorted(np.cumsum(threads) / sum(threads), middles)
     if len(np.unique(workers)) < len(threads):

@@ -12,6 +12,7 @@ import numpy as np
 from emsl_dist.runtime.links import Links, Messages
 
 T = TypeVar("T")
+_RADIX = 4  # a round costs more than a small message, so each takes three
 
 
 class Post:
@@ -22,6 +23,7 @@ class Post:
         self.seconds: Counter[str] = Counter()
         self.bytes_sent = self.messages_sent = 0
         self._links = links
+        self._rounds = list(_rounds_of(rank, n_members))
         self._envelope = np.empty(0, np.uint8)
 
     def envelope(self, n_bytes: int) -> np.ndarray:
@@ -49,28 +51,16 @@ class Post:
         return {peer: pickle.loads(reply) for peer, reply in self.swap(sent)().items()}
 
     def combine(self, value: T, merge: Callable[[T, T], T]) -> T:
-        """Merge all members' values, by recursive doubling: about log₂ members messages each.
+        """Return the merger of all members' values, after about log₄ members rounds.
 
-        Partners merge the same pair from opposite sides, so the order must not matter to `merge`.
+        Runs of members that already agree join four at a time. Each member merges in its own
+        order, so the order must not matter to `merge`.
         """
-
-        def trade(peer: int, sent: T | None) -> T:
-            return self.trade({peer: sent})[peer]
-
-        # Only a power of two takes part. Each of the others leaves it to the member before it.
-        n_active = 1 << (self.n_members.bit_length() - 1)
-        n_paired = 2 * (self.n_members - n_active)
-        active = [*range(0, n_paired, 2), *range(n_paired, self.n_members)]
-        if self.rank not in active:
-            trade(self.rank - 1, value)
-            return trade(self.rank - 1, None)
-        if self.rank < n_paired:
-            value = merge(value, trade(self.rank + 1, None))
-        place = active.index(self.rank)
-        for level in range(n_active.bit_length() - 1):
-            value = merge(value, trade(active[place ^ (1 << level)], value))
-        if self.rank < n_paired:
-            trade(self.rank + 1, value)
+        for sources, partners in self._rounds:
+            message = memoryview(pickle.dumps(value, 5))
+            replies = self.swap(dict.fromkeys(partners, message))()
+            for source in sources:
+                value = merge(value, pickle.loads(replies[source]))
         return value
 
     @contextmanager
@@ -78,6 +68,22 @@ class Post:
         start = time.perf_counter()
         yield
         self.seconds[activity] += time.perf_counter() - start  # type: ignore[assignment]
+
+
+def _rounds_of(rank: int, n_members: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield, for each round of `combine`, whose values a member takes, and all it swaps with."""
+    size = 1
+    while size < n_members:
+        first = rank - rank % (size * _RADIX)
+        joined = range(first, min(first + size * _RADIX, n_members))
+        runs = [joined[start : start + size] for start in range(0, len(joined), size)]
+        own = runs.pop((rank - first) // size)
+        # A member reads from its own place in each other run. The last run may be short.
+        sources = [run[own.index(rank) % len(run)] for run in runs]
+        readers = [reader for run in runs for reader in run[own.index(rank) :: len(own)]]
+        if runs:
+            yield sources, sorted({*sources, *readers})
+        size *= _RADIX
 
 
 class TreeSum:

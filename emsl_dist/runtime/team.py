@@ -139,7 +139,7 @@ class Team:
         return field
 
     def with_halo(self, array: BlockArray) -> Values:
-        """Return a function that gives a block's part and then its halo, as in `Block.adjacency`."""
+        """Return a function for a block's part and then its halo, as in `Block.adjacency`."""
         like = array[self.blocks[0]]
         table = self.halo.table(like.shape[1:], like.dtype)
         self.each(lambda block: table.__setitem__(block.slots, array[block]))

@@ -19,9 +19,9 @@ from emsl_dist.solvers.outcome import Outcome, Report, publish
 from emsl_dist.solvers.partitions import winners
 from emsl_dist.solvers.primal_dual import Bounds, PrimalDual
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.solvers.start import find_start
+from emsl_dist.solvers.start import ROUGH_TOL, TOL, find_start
 
-_REFIT_INNER_ITER = 10
+_REFIT_TOL, _REFIT_INNER_ITER = 2e-2, 10
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Cut:
     ) -> None:
         self.team, self.seeds, self.settings = team, seeds, settings
         self.reached = reached_from(team, seeds.rows)
-        self.start = BlockArray()
+        self.start, self.potentials = BlockArray(), BlockArray()
         self.u, self.dual = Field(seeds.n_classes), EdgeField(seeds.n_classes)
         self.report = Report("ems1l")
         self.start_part = 1.0  # of the scores
@@ -92,10 +92,11 @@ class Cut:
         """What a checkpoint of the flow holds."""
         return {"start": self.start, "u": self.u, "dual": self.dual}
 
-    def find_start(self, saver: Saver | None, guess: BlockArray | None = None) -> None:
+    def find_start(self, saver: Saver | None, tol: float = TOL, guess: BlockArray | None = None) -> None:
         prior = self.settings.class_prior
         given = None if prior is None else np.array(prior)
-        start = find_start(self.team, self.seeds, self.reached, given, saver, guess)
+        start = find_start(self.team, self.seeds, self.reached, given, saver, tol, guess)
+        self.potentials = start.potentials
         self.start, self.report.class_prior = start.scores, start.shares.tolist()
         self.report.tell_stop("start", start.converged)
         self.trace = Trace(start.potentials) if self._keeps_trace else None
@@ -109,6 +110,7 @@ class Cut:
             indicator[np.arange(block.n_rows), classes(block)] += 1
             self.u[block] = indicator * (block.degree * self.start[block].any(axis=1))[:, None]
 
+        self.potentials = BlockArray()  # which makes room for the flow
         self.team.each(begin)
         centre(self.team, self.u)
 
@@ -136,7 +138,10 @@ class Cut:
         Nodes whose start is as before keep the class that the flow gave them, so only the borders
         that have moved are left to settle, in one short step.
         """
-        self.find_start(None, trace.potentials if trace else None)
+        if trace:
+            self.find_start(None, _REFIT_TOL, trace.potentials)
+        else:
+            self.find_start(None, ROUGH_TOL if start_part == 1 else TOL)
         if start_part == 1:
             return
         if trace and trace.at_start and trace.at_end and trace.dual:
@@ -155,7 +160,7 @@ class Cut:
 
     def release(self) -> None:
         """Free the arrays."""
-        del self.start, self.u, self.dual
+        del self.potentials, self.start, self.u, self.dual
 
     def publish(self) -> Outcome:
         """Return the outcome of `start` as it stands."""

@@ -28,7 +28,8 @@ from emsl_dist.solvers.sizes import Calibration, calibrate
 from emsl_dist.solvers.two_classes import refine_border
 
 _SAMPLED_ROWS = 20_000
-_TOL, _REFIT_TOL, _MAX_ITER = 1e-3, 2e-2, 1000
+TOL, ROUGH_TOL = 1e-3, 1e-2  # for the flow to start from, and for scores that stand in for it
+_MAX_ITER = 1000
 _PATIENCE = 300  # iterations, after which the graph counts as long
 _CLEAR_GAP = 0.3  # a cut this much cheaper outweighs all other evidence on class sizes
 
@@ -46,10 +47,10 @@ def find_start(
     reached: BlockArray,
     shares: np.ndarray | None,
     saver: Saver | None,
+    tol: float = TOL,
     guess: BlockArray | None = None,
 ) -> Start:
     """`guess` holds the potentials of similar labels, which then only need correcting."""
-    tol = _TOL if guess is None else _REFIT_TOL
     solved = find_potentials(team, seeds, reached, tol, "Starting point", saver, guess)
     potentials, _, converged = solved
     if seeds.buckets is not None:

@@ -20,7 +20,7 @@ from emsl_dist.solvers.stacking.classes import can_weigh
 from emsl_dist.solvers.stacking.folds import N_FOLDS
 from emsl_dist.solvers.stacking.recipes import ClassStack
 from emsl_dist.solvers.stacking.trust import Blend
-from emsl_dist.solvers.start import sample_reached
+from emsl_dist.solvers.start import ROUGH_TOL, TOL, sample_reached
 
 _LEAST_FLOW_SHARE, _PRIOR_LABELS = 0.25, 20
 
@@ -38,29 +38,46 @@ def flow_share(blend: Blend, judged: np.ndarray) -> float:
 
 
 def _fit(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
-    """The folds go first, and tell whether the flow is worth its cost."""
+    odds, doubt, report = _weigh(team, seeds, settings, saver)
+    outcome, memory = _publish(team, seeds, settings, odds, report), Memory.of(team, settings)
+    assert report.held_out
+    report.accuracy = estimate_accuracy(team, seeds, report.held_out, outcome)
+    if memory and memory.weighing:
+        memory.weighing = memory.weighing._replace(report=replace(report, model={}))
+    return replace(outcome, doubt=doubt)
+
+
+def _weigh(
+    team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver
+) -> tuple[BlockArray, BlockArray, Report]:
+    """Return the classes' log-odds, the labels' doubt and the report.
+
+    The folds go first, and tell whether an exact start and the flow are worth their cost.
+    """
+    # The flow balances buckets and not classes, so with buckets its start is the better source.
+    may_flow = seeds.buckets is None
     memory, held, n_done = Memory.of(team, settings), BlockArray(), 0
     cut = Cut(team, seeds, EMS1LSettings(class_prior=settings.class_prior), bool(memory))
     saved = saver.restore("flow", held=held, **cut.arrays)
     is_flowing = saved is not None
-    saved = saved or saver.restore("folds", start=cut.start, held=held)
+    saved = saved or saver.restore("folds", start=cut.start, potentials=cut.potentials, held=held)
     if saved:
         n_done, cut.report = saved["n_done"], Report(**saved["report"])
     else:
-        cut.find_start(saver)
+        cut.find_start(saver, ROUGH_TOL if may_flow else TOL)
 
     def save_folds(n_done: int) -> None:
         state = {"n_done": n_done, "report": vars(cut.report)}
-        saver.offer("folds", state, start=cut.start, held=held)
+        saver.offer("folds", state, start=cut.start, potentials=cut.potentials, held=held)
 
     def save_flow() -> None:
         state = {"n_done": N_FOLDS, "report": vars(cut.report)}
         saver.offer("flow", state, held=held, **cut.arrays)
 
     def run_flow_if_trusted(blend: Blend, judged: np.ndarray) -> None:
-        # The flow balances buckets and not classes, so with buckets its start is the better source.
-        if seeds.buckets is None and flow_share(blend, judged) >= _LEAST_FLOW_SHARE:
+        if may_flow and flow_share(blend, judged) >= _LEAST_FLOW_SHARE:
             if not is_flowing:
+                cut.find_start(None, TOL, cut.potentials)
                 cut.begin_flow()
             cut.flow(save_flow)
             cut.blend()
@@ -78,12 +95,8 @@ def _fit(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outc
     report.tell_trust(stack.trust_by_name(blend), judged & can_weigh(seeds.values, judged))
     if memory:
         memory.stack, memory.trace = stack, cut.trace
-    stack = flow = None  # type: ignore[assignment]  # the result needs their room
-    outcome = _publish(team, seeds, settings, odds, report)
-    report.accuracy = estimate_accuracy(team, seeds, held_out, outcome)
-    if memory:
-        memory.weighing = Weighing(blend, cut.start_part, replace(report, model={}))
-    return replace(outcome, doubt=doubt)
+        memory.weighing = Weighing(blend, cut.start_part, report)
+    return odds, doubt, report
 
 
 def _refit(team: Team, seeds: Seeds, settings: AutoSettings, weighing: Weighing) -> Outcome | None:

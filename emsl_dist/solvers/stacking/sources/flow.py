@@ -14,9 +14,8 @@ from emsl_dist.solvers.consensus import agreed_each
 from emsl_dist.solvers.distributions import factors_for, normalise, sharpness_for, softmax
 from emsl_dist.solvers.stacking.folds import Folds
 from emsl_dist.solvers.stacking.source import BatchSource, Training
-from emsl_dist.solvers.start import find_potentials_together, sample_reached, scores_in_buckets
+from emsl_dist.solvers.start import ROUGH_TOL, find_potentials_together, sample_reached, scores_in_buckets
 
-_FOLD_TOL = 1e-2
 _ROWS_TOGETHER = 2**16  # on a member
 _ROWS_PER_CLASS, _SAMPLED_ROWS = 400, (4000, 20_000)
 
@@ -43,7 +42,7 @@ class Flow(BatchSource):
             return [self.predict(training, ()) for training in trainings]
         seeds = [training.seeds for training in trainings]
         reached = [reached_from(team, some.rows) for some in seeds]
-        potentials = find_potentials_together(team, seeds, reached, _FOLD_TOL)
+        potentials = find_potentials_together(team, seeds, reached, ROUGH_TOL)
         if seeds[0].buckets is not None:
             return list(map(_in_buckets, trainings, potentials, reached))
         size = int(np.clip(_ROWS_PER_CLASS * len(self._sizes), *_SAMPLED_ROWS))
