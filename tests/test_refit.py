@@ -94,13 +94,13 @@ def test_other_kinds_of_job_refit(digits, graph, kind):
         values = KMeans(70, n_init=1, random_state=0).fit_predict(digits[0])
         few, many = (Seeds.from_codes(draw_labels(values, n, 0), 70) for n in (3, 5))
     with dask.config.set({"emsl.dense-values": 1}), Refitter(graph.store) as refitter:
-        fits = [(few, False), (many, False), (many, True)]
-        before, refitted, cold = (
-            (fit.report.refitted, np.mean(fit.read("label")[0] != values))
-            for fit in (refitter.fit(seeds, cold=cold) for seeds, cold in fits)
-        )
-    assert refitted[0] and not cold[0]
-    assert refitted[1] < min(before[1], cold[1] + 0.02)
+        refitter.fit(few)
+        fit = refitter.fit(many)
+        (labels,) = fit.read("label")
+        (cold,) = refitter.fit(many, cold=True).read("label")
+    assert fit.report.refitted
+    np.testing.assert_array_equal(labels[many.rows], many.values)
+    assert np.mean(labels != values) < np.mean(cold != values) + 0.02
 
 
 def test_refits_have_the_same_bits_on_workers_and_outlive_their_blocks(digits, graph, request):

@@ -92,7 +92,9 @@ class Cut:
         """What a checkpoint of the flow holds."""
         return {"start": self.start, "u": self.u, "dual": self.dual}
 
-    def find_start(self, saver: Saver | None, tol: float = TOL, guess: BlockArray | None = None) -> None:
+    def find_start(
+        self, saver: Saver | None, tol: float = TOL, guess: BlockArray | None = None
+    ) -> None:
         prior = self.settings.class_prior
         given = None if prior is None else np.array(prior)
         start = find_start(self.team, self.seeds, self.reached, given, saver, tol, guess)

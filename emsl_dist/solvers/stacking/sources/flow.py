@@ -14,7 +14,12 @@ from emsl_dist.solvers.consensus import agreed_each
 from emsl_dist.solvers.distributions import factors_for, normalise, sharpness_for, softmax
 from emsl_dist.solvers.stacking.folds import Folds
 from emsl_dist.solvers.stacking.source import BatchSource, Training
-from emsl_dist.solvers.start import ROUGH_TOL, find_potentials_together, sample_reached, scores_in_buckets
+from emsl_dist.solvers.start import (
+    ROUGH_TOL,
+    find_potentials_together,
+    sample_reached,
+    scores_in_buckets,
+)
 
 _ROWS_TOGETHER = 2**16  # on a member
 _ROWS_PER_CLASS, _SAMPLED_ROWS = 400, (4000, 20_000)
