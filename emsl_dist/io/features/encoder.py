@@ -58,13 +58,14 @@ class Numbers:
     median: float
     spread: float
     marks_gaps: bool
+    decimal_mark: str = "."
 
     @property
     def width(self) -> int:
         return 1 + self.marks_gaps
 
     def encode(self, text: pa.Array) -> np.ndarray:
-        values = np.arcsinh((_numbers(text) - self.median) / self.spread) / 2
+        values = np.arcsinh((_numbers(text, self.decimal_mark) - self.median) / self.spread) / 2
         return _with_gaps(values[:, None], self.marks_gaps)
 
 
@@ -213,7 +214,8 @@ def fit_code(name: str, cells: pa.ChunkedArray) -> tuple[Code, np.ndarray] | Non
     filled = text.filter(pc.not_equal(text, ""))
     if not len(filled):
         return None
-    no_counts, numbers = np.empty(0), _numbers(filled)
+    no_counts, mark = np.empty(0), _decimal_mark(filled)
+    numbers = _numbers(filled, mark)
     words = pc.count_distinct(filled.filter(np.isnan(numbers))).as_py()
     numbers = numbers[~np.isnan(numbers)]
     has_many = len(np.unique(numbers)) > _FEW_VALUES and words <= _FEW_VALUES
@@ -221,7 +223,7 @@ def fit_code(name: str, cells: pa.ChunkedArray) -> tuple[Code, np.ndarray] | Non
     if is_numbers and not is_nominal(cells.type):
         bulk = np.clip(numbers, *np.quantile(numbers, [0.01, 0.99]))
         spread, marks_gaps = bulk.std() or numbers.std(), _has_gaps(len(numbers), len(text))
-        code = Numbers(name, float(np.median(numbers)), float(spread or 1), marks_gaps)
+        code = Numbers(name, float(np.median(numbers)), float(spread or 1), marks_gaps, mark)
         return (code, no_counts) if spread or marks_gaps else None
     if found := date_format(filled):
         dates = _fit_dates(name, found, to_days(filled, found), len(text))
@@ -290,8 +292,21 @@ def _category(text: pa.Array) -> pa.Array:
     return pc.utf8_normalize(pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1"), "NFKD")
 
 
-def _numbers(text: pa.Array) -> np.ndarray:
-    """NaN for a cell that is no finite number. A comma is a decimal mark."""
+def _decimal_mark(text: pa.Array) -> str:
+    """A comma, if the column has one that cannot part thousands."""
+    is_decimal = pc.match_substring_regex(text, r"^\W*(0,\d+|[\d. ]+,(\d\d?|\d{4,}))\W*$")
+    return "," if pc.any(is_decimal).as_py() else "."
+
+
+def _numbers(text: pa.Array, decimal_mark: str) -> np.ndarray:
+    """NaN for a cell that is no finite number. It may have a sign of currency or per cent."""
+    text = pc.utf8_trim(text, "$€£¥% \u00a0")
+    other, own = ("[.]", ",") if decimal_mark == "," else (",", "[.]")
+    group = rf"(?:{other}|['’ \x{{a0}}\x{{202f}}])"
+    # Where commas are decimal, a lone point is too: 1.234 may come from another program.
+    end = rf"{own}\d+" if decimal_mark == "," else rf"({own}\d+)?"
+    is_grouped = pc.match_substring_regex(text, rf"^[+\-−]?[1-9]\d{{0,2}}({group}\d{{3}})+{end}$")
+    text = pc.if_else(is_grouped, pc.replace_substring_regex(text, group, ""), text)
     text = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
     for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
         text = pc.replace_substring(text, written, plain)
