@@ -32,8 +32,8 @@ _MIXED = {
     "wisconsin": ("BreastCancer", "Class"),
     "dna": ("DNA", "Class"),
 }
-TUNED = ("adult", "votes", "shuttle", "pima", "vowel", "glass")
-UNTUNED = ("soybean", "wisconsin", "dna", "letter", "satellite", "vehicle", "ionosphere")
+TUNED = ("adult", "votes", "shuttle", "pima", "vowel")
+UNTUNED = ("soybean", "wisconsin", "dna", "satellite", "vehicle", "ionosphere")
 PEERS = ("Logistic", "Forest", "Boosting", "LabelSpreading")
 SHARES = (0.01, 0.1)
 

@@ -11,6 +11,7 @@ import pytest
 from emsl_dist import LGC, AutoLabeller, InputError, Predictor, Project, build_graph
 from emsl_dist.cli.main import main
 from emsl_dist.graph.reading import open_source
+from emsl_dist.graph.reduction import fit_reduction
 from emsl_dist.io.features import chunks, text
 from emsl_dist.io.features.encoder import MOST_INDICATORS, Encoder, sample_rows
 
@@ -187,3 +188,13 @@ def test_a_project_uses_every_column_to_the_end(tmp_path):
 
     rebuilt = Project.create(tmp_path / "p", update=True).graph.store.manifest["settings"]
     assert "rome" in rebuilt["reading"]["encoder"][1]["values"]
+
+
+@pytest.mark.parametrize(
+    ("is_unit", "n_rows", "expected"), [(True, 400, 112), (True, 10**5, 50), (False, 400, 50)]
+)
+def test_a_small_embedding_keeps_more_components(is_unit, n_rows, expected):
+    sample = np.random.default_rng(0).normal(size=(400, 300))
+    sample /= np.linalg.norm(sample, axis=1, keepdims=True) if is_unit else 1
+    reduction = fit_reduction(sample, "auto", "auto", 0, n_rows=n_rows)
+    assert reduction.searched_space == f"{expected} principal components of the 300 features"

@@ -10,10 +10,12 @@ import scipy.sparse as sp
 from emsl_dist.errors import InputError
 from emsl_dist.graph.columns import log_knees, take_logs, tame, usual_ranges, wild_cells
 from emsl_dist.graph.copies import distinct, row_digests
+from emsl_dist.limits import MAX_ROWS
 
 METRICS = ("auto", "cosine", "euclidean")
-SEARCHED_COMPONENTS = 50
-NARROW_COLUMNS = 50  # so many are searched as they are
+NARROW_COLUMNS = 50  # so many are searched as they are, and wider data on as many components
+# An embedding gains from more. They cost little until the search is most of a large build's time.
+_EMBEDDING_COMPONENTS, _MOST_ROWS_FOR_MORE = 112, 50_000
 # With categories, so are these: an indicator varies little, and a projection would lose rare ones.
 _MOST_TABLE_COLUMNS = 512
 _ENCODED_SCALE = 0.5  # two categories lie 0.7 apart, where the range of a column of numbers is 1
@@ -130,11 +132,17 @@ class Reduction:
 
 
 def fit_reduction(
-    sample: Any, metric: str, n_components: int | str | None, seed: int, n_encoded: int = 0
+    sample: Any,
+    metric: str,
+    n_components: int | str | None,
+    seed: int,
+    n_encoded: int = 0,
+    n_rows: int = MAX_ROWS,
 ) -> Reduction:
-    """Return the reduction for a sample of rows, whose last `n_encoded` columns an encoder made.
+    """Return the reduction for a sample of `n_rows` rows.
 
-    Copies and wild rows in the sample are left out, so that neither sways the result.
+    The last `n_encoded` columns stand for categories and dates. Copies and wild rows in the sample
+    are left out, so that neither sways the result.
     """
     if len(kept := distinct(row_digests(sample))) in range(2, sample.shape[0]):
         sample = sample[kept]
@@ -144,8 +152,12 @@ def fit_reduction(
         if n_components is not None:
             return _fit_sparse(sample, metric, n_components, seed)
         sample = sample[: _DENSE_VALUES // sample.shape[1]].toarray()
+    is_embedding = sample.shape[1] >= KEPT_COMPONENTS and _is_normalised(sample)
+    most = (
+        _EMBEDDING_COMPONENTS if is_embedding and n_rows <= _MOST_ROWS_FOR_MORE else NARROW_COLUMNS
+    )
     if metric == "cosine":  # which no row's size can sway
-        return _fit_dense(sample, metric, n_components, seed)
+        return _fit_dense(sample, metric, n_components, most, seed, 0)
     n_plain = sample.shape[1] - n_encoded
     medians, reach = np.zeros(sample.shape[1]), np.full(sample.shape[1], np.inf)
     if n_plain:
@@ -158,13 +170,19 @@ def fit_reduction(
         sample = np.delete(sample, rows, axis=0)
     lengths = _unused() if n_encoded else row_lengths(sample)
     extremes = np.array([lengths.min(), lengths.max()]) if lengths.size else _unused()
-    reduction = _fit_dense(sample, metric, n_components, seed, n_encoded)
+    reduction = _fit_dense(sample, metric, n_components, most, seed, n_encoded)
     return replace(reduction, medians=medians, reach=reach, lengths=extremes)
 
 
 def _fit_dense(
-    sample: np.ndarray, metric: str, n_components: int | str | None, seed: int, n_encoded: int = 0
+    sample: np.ndarray,
+    metric: str,
+    n_components: int | str | None,
+    most: int,
+    seed: int,
+    n_encoded: int,
 ) -> Reduction:
+    """`most` limits the components that "auto" searches."""
     n_columns = sample.shape[1]
     auto = metric == "auto"
     # Pixels and counts: the root keeps a few large values from ruling the distance.
@@ -197,7 +215,7 @@ def _fit_dense(
         )
 
     rows = (rows * scale.astype(rows.dtype)).astype(np.float32, copy=False)
-    wanted = SEARCHED_COMPONENTS if isinstance(n_components, str) else n_components
+    wanted = most if isinstance(n_components, str) else n_components
     axes, variances = _principal_axes(rows, max(wanted, KEPT_COMPONENTS), seed)
     if n_components == "auto":
         total = rows.var(axis=0, ddof=1, dtype=np.float64).sum()
