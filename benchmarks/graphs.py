@@ -53,6 +53,16 @@ def compare_times(X: np.ndarray, n_new: int, folder: Path, repeats: int) -> None
     )
 
 
+def in_a_row(X: np.ndarray, n_new: int, store: Path) -> None:
+    """Patches grow with each append, until their blocks are written anew."""
+    batches = np.split(X, len(X) // n_new)
+    seconds = [timed(lambda b=batch: Graph.open(store).append(b))[0] for batch in batches]
+    print(
+        f"{len(batches)} more such appends in a row took {np.mean(seconds):.2f} s each on average, "
+        f"and the slowest {max(seconds):.2f} s."
+    )
+
+
 def generated(n_rows: int, part: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Ten classes on a subspace of 12 dimensions in 48. All parts come from one distribution."""
     shared, rng = np.random.default_rng(0), np.random.default_rng([1, part])
@@ -158,6 +168,7 @@ def main() -> None:
             compare_times(X, round(len(X) * 3 / 103), folder, args.draws)
         elif args.case == "million":
             compare_times(generated(1_001_000)[0], 1000, folder, args.draws)
+            in_a_row(generated(12_000, part=1)[0], 1000, folder / "g")
         elif args.case == "double":
             double(*load("fashion", args.data), folder, args.draws)
         else:

@@ -20,6 +20,25 @@ for _ in range(21):
     time.sleep(0.02)
 print(statistics.median(times))
 """
+_SINK = """
+import socket, sys
+with socket.create_server((sys.argv[1], int(sys.argv[2]))) as server:
+    while True:
+        with server.accept()[0] as peer:
+            while peer.recv(2**20):
+                pass
+"""
+_BANDWIDTH = """
+import socket, sys, time
+with socket.create_connection((sys.argv[1], int(sys.argv[2])), 60) as peer:
+    start, sent = time.perf_counter(), 0
+    while time.perf_counter() < start + 1:
+        sent += peer.send(bytes(2**18))
+    peer.shutdown(socket.SHUT_WR)
+    peer.recv(1)
+print(sent / (time.perf_counter() - start))
+"""
+_SINK_PORT = "9100"
 
 
 class Network(ExitStack):
@@ -55,11 +74,17 @@ class Network(ExitStack):
         """Run a server until the network closes."""
         self.enter_context(_running(_inside(host, *command), self.environment))
 
-    def round_trip(self, host: str, peer: str, port: int) -> float:
-        """The median time of a TCP handshake, in seconds."""
-        return float(
-            self.run(host, sys.executable, "-c", _ROUND_TRIP, self.addresses[peer], str(port))
+    def listen(self, host: str) -> None:
+        """Let other hosts `probe` this one."""
+        self.start(host, sys.executable, "-c", _SINK, self.addresses[host], _SINK_PORT)
+
+    def probe(self, host: str, peer: str) -> tuple[float, float]:
+        """The median seconds of a TCP handshake, and the bytes a second of one connection."""
+        seconds, rate = (
+            float(self.run(host, sys.executable, "-c", script, self.addresses[peer], _SINK_PORT))
+            for script in (_ROUND_TRIP, _BANDWIDTH)
         )
+        return seconds, rate
 
     @contextmanager
     def delayed(self, hosts: Sequence[str], milliseconds: int) -> Iterator[None]:

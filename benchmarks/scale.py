@@ -1,8 +1,10 @@
-"""The cost of a row as graphs grow, and the build beside FAISS. docs/speed.md reports these.
+"""The build and the whole job as rows and workers grow. docs/speed.md and bench.md report these.
 
-python -m benchmarks.scale runs --rows 400000 10000000            `emsl run` on generated rows
-python -m benchmarks.scale faiss                                  400,000 generated rows
-python -m benchmarks.scale faiss --data DIR                       sentence embeddings, all columns
+python -m benchmarks.scale runs --rows 400000 10000000   `emsl run` on generated rows
+python -m benchmarks.scale workers                       two real workers against one
+python -m benchmarks.scale simulated --rows 400000       64 simulated workers against one
+python -m benchmarks.scale faiss                         the build of 400,000 generated rows
+python -m benchmarks.scale faiss --data DIR              and of all columns of WordNet's embeddings
 
 Each writes its tables to benchmarks/results/. `runs` needs Linux, and 2.5 kB of disk a row.
 """
@@ -17,19 +19,27 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zarr
 from distributed import Client, LocalCluster
 from pyarrow import csv
 
 from benchmarks.graphs import generated, listed_recall, true_neighbours
-from benchmarks.report import print_table, results
+from benchmarks.report import print_table, results, spread
 from emsl_dist import Graph, build_graph
 from emsl_dist.graph.recall import TARGET
-from emsl_dist.runtime.cluster import local_threads
+from emsl_dist.runtime.cluster import embedded_cluster, local_threads
+from emsl_dist.scaling.job import generated_features
+from emsl_dist.scaling.measure import measure, overheads
+from emsl_dist.scaling.simulation import MOST_WORKERS
+from emsl_dist.scaling.sweep import simulate
+from emsl_dist.scaling.turns import Network
+from emsl_dist.store.location import Location
 
 PART_ROWS = 100_000
 LABELLED_SHARE = 0.001
@@ -154,27 +164,44 @@ def faiss_indexes(n_rows: int, n_columns: int) -> dict[str, list[str]]:
     }
 
 
-def time_faiss(X: np.ndarray, name: str, settings: list[str]) -> tuple[str, float, float, float]:
-    """The cheapest setting that reaches the target, its recall, and the seconds of both phases.
-
-    Finding the setting is not timed.
-    """
+def new_index(X: np.ndarray, name: str) -> Any:
     import faiss
 
-    index, start = faiss.index_factory(X.shape[1], name), time.perf_counter()
+    index = faiss.index_factory(X.shape[1], name)
     if (inverted := faiss.try_extract_index_ivf(index)) is not None:
         inverted.cp.max_points_per_centroid = 64  # the default trains four times as long
     index.train(X)
     index.add(X)
+    return index
+
+
+def search_all(index: Any, setting: str, X: np.ndarray) -> np.ndarray:
+    import faiss
+
+    faiss.ParameterSpace().set_index_parameters(index, setting)
+    return index.search(X, 11)[1]
+
+
+class Rival(NamedTuple):
+    seconds: float  # to build the index, and to search all rows as judged by one in twenty
+    name: str
+    setting: str
+    recall: float
+
+
+def tuned(X: np.ndarray, name: str, settings: list[str]) -> Rival:
+    """The index with its cheapest setting that reaches the target. Finding that is not timed."""
+    start, index = time.perf_counter(), new_index(X, name)
     built = time.perf_counter() - start
     rows = np.random.default_rng(0).choice(len(X), 1000, replace=False)
     true = true_neighbours(X[rows], rows, [(np.arange(len(X)), X)])
     for setting in settings:
-        faiss.ParameterSpace().set_index_parameters(index, setting)
-        found = index.search(X[rows], 11)[1]
-        if (recall := (true[:, :, None] == found[:, None]).any(axis=2).mean()) >= TARGET:
+        found = search_all(index, setting, X[rows])
+        recall = (true[:, :, None] == found[:, None]).any(axis=2).mean()
+        if recall >= TARGET:
             break
-    return setting, recall, built, seconds_of(lambda: index.search(X, 11))
+    searched = 20 * seconds_of(lambda: search_all(index, setting, X[::20]))
+    return Rival(built + searched, name, setting, recall)
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -183,52 +210,88 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def beside_faiss(data: Path | None, n_rows: int, folder: Path) -> None:
-    if data:
-        X = np.vstack(
-            [np.load(data / f"{name}.features.npy") for name in ("banking77", "clinc150")]
-        )
-        X = X[np.sort(np.unique(X, axis=0, return_index=True)[1])]
-    else:
-        X = generated(n_rows)[0]
+def beside_faiss(data: Path | None, n_rows: int, repeats: int, folder: Path) -> None:
+    """The quickest index that reaches the target, and HNSW, take turns with the build."""
+    X = np.load(data / "wordnet.features.npy")[:n_rows] if data else generated(n_rows)[0]
 
     def build() -> Graph:
         return build_graph(X, folder / "g", metric="euclidean", n_components=None, overwrite=True)
 
-    graph = build()  # which also loads the kernels
-    recall, own, rivals = listed_recall(graph), [], []
-    for name, settings in faiss_indexes(*X.shape).items():
-        own.append(seconds_of(build))
-        rivals.append((name, *time_faiss(X, name, settings)))
-    whole, stages = np.median(own), Graph.open(folder / "g").store.manifest["settings"]["seconds"]
-    with results("scale-faiss-" + ("sentences" if data else "generated")):
-        kind = "distinct sentence embeddings (Banking77 and CLINC150)" if data else "generated rows"
+    def with_faiss(rival: Rival) -> float:
+        return seconds_of(lambda: search_all(new_index(X, rival.name), rival.setting, X))
+
+    recall = listed_recall(build())  # which also loads the kernels
+    rivals = sorted(tuned(X, *index) for index in faiss_indexes(*X.shape).items())
+    best = next((rival for rival in rivals if rival.recall >= TARGET), rivals[0])
+    timed = [rival for rival in rivals if rival == best or rival.name.startswith("HNSW")]
+    own, *theirs = np.array(
+        [[seconds_of(build), *map(with_faiss, timed)] for _ in range(repeats)]
+    ).T
+    rows = [["build_graph", "", f"{recall:.3f}", spread(own), 1]]
+    for rival, seconds in zip(timed, theirs, strict=True):
+        rows.append([*rival[1:3], f"{rival.recall:.3f}", spread(seconds), spread(seconds / own)])
+    for rival in rivals:
+        if rival not in timed:
+            rows.append([*rival[1:3], f"{rival.recall:.3f}", f"about {rival.seconds:.0f}", ""])
+    stages = Graph.open(folder / "g").store.manifest["settings"]["seconds"]
+    with results("scale-faiss-" + ("wordnet" if data else "generated")):
+        kind = "embedded WordNet glosses" if data else "generated rows"
         print(f"{len(X):,} {kind} of {X.shape[1]} columns, on {local_threads()} threads.")
-        print("FAISS finds 10 neighbours in memory. The build finds 30, and stores the graph.\n")
-        print_table(
-            ["", "Setting", "Recall", "Train and add (s)", "Search (s)", "All (s)", "Ratio"],
-            [
-                [
-                    f"build_graph, median of {len(own)}",
-                    "",
-                    f"{recall:.3f}",
-                    "",
-                    "",
-                    f"{whole:.1f}",
-                    1,
-                ],
-                *(
-                    [name, how, f"{r:.3f}", *(f"{s:.1f}" for s in (a, b, a + b, (a + b) / whole))]
-                    for name, how, r, a, b in rivals
-                ),
-            ],
-        )
+        print("FAISS finds 10 neighbours in memory. The build finds 30, and stores the graph.")
+        print(f"Medians of {repeats} turns. An index with no ratio searched a twentieth, once.\n")
+        print_table(["", "Setting", "Recall", "Seconds", "Ratio"], rows)
         print_table(["Stage", *stages], [["Seconds", *(f"{s:.2f}" for s in stages.values())]])
+
+
+def print_pairs(pairs: list[list[dict[str, Any]]]) -> None:
+    """Each pair has a run on one worker, and one on more."""
+    steps = {"Build": ["build"], "Default fit": ["fit"], "Build and fit": ["build", "fit"]}
+    rows, last = [], pairs[0][1]
+    for title, names in (steps | {"MEGU's query": ["query"]}).items():
+        seconds = [[sum(run[f"{name}_seconds"] for name in names) for run in two] for two in pairs]
+        one, more = np.array(seconds).T
+        rows.append([title, spread(one), spread(more), spread(one / more)])
+    print(f"Medians of {len(pairs)} alternating pairs, with 0.1 % of the rows labelled.\n")
+    print_table(["Seconds", "1 worker", f"{last['workers']} workers", "Speed-up"], rows)
+    print(f"The fit sent {last['fit_messages']:,} messages and {last['fit_bytes'] / 1e6:,.0f} MB.")
+
+
+def two_workers(n_rows: int, repeats: int, folder: Path) -> None:
+    data = zarr.create_array(folder / "x", data=generated(n_rows)[0], chunks=(2**13, 48))
+    features, scratch = da.from_zarr(data), Location.of(folder / "g")
+    with embedded_cluster(2, threads_per_worker=1) as client:
+        measure(client, 2, features[:30_000], 10, scratch)  # loads the kernels
+        pairs = [
+            [measure(client, n, features, 10, scratch) for n in (1, 2)] for _ in range(repeats)
+        ]
+    with results("scale-workers"):
+        print(f"Measured on {n_rows:,} generated rows of 48 columns, with one thread a worker.")
+        print(f"The workers share {local_threads()} cores with the driver and the scheduler.")
+        print_pairs(pairs)
+
+
+def simulated(n_rows: int, repeats: int, folder: Path) -> None:
+    features, scratch, network = generated_features(n_rows), Location.of(folder / "g"), Network()
+    with embedded_cluster(2, threads_per_worker=1) as client:
+        costs = overheads(client, scratch)
+    simulate(2, features[:25_000], 10, network, costs, scratch)  # loads the kernels
+    pairs = [
+        [simulate(n, features, 10, network, costs, scratch) for n in (1, MOST_WORKERS)]
+        for _ in range(repeats)
+    ]
+    with results(f"scale-simulated-{n_rows}"):
+        print(
+            f"A SIMULATION of the job of `emsl bench` on {n_rows:,} generated rows of 128 columns."
+        )
+        print(f"The network is assumed: {network}.")
+        named = (f"{1e3 * seconds:.1f} ms a {name}" for name, seconds in vars(costs).items())
+        print(f"Dask's own costs were measured on two workers: {', '.join(named)}.")
+        print_pairs(pairs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=("runs", "faiss"))
+    parser.add_argument("case", choices=("runs", "workers", "simulated", "faiss"))
     parser.add_argument("--rows", type=int, nargs="+", default=[400_000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--method", default="auto")
@@ -237,8 +300,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if args.case == "runs":
             runs(args.rows, args.repeats, args.method, Path(folder))
+        elif args.case == "faiss":
+            beside_faiss(args.data, args.rows[0], args.repeats, Path(folder))
         else:
-            beside_faiss(args.data, args.rows[0], Path(folder))
+            compare = two_workers if args.case == "workers" else simulated
+            compare(args.rows[0], args.repeats, Path(folder))
 
 
 if __name__ == "__main__":

@@ -269,11 +269,13 @@ class Build(Pipeline):
         return {"centres": np.concatenate(groups), "group_sizes": np.array(list(map(len, groups)))}
 
     def _partition(self, n_cells: int, n_blocks: int) -> Arrays:
-        links, sizes = sp.csr_array((n_cells, n_cells), dtype=int), np.zeros(n_cells, int)
-        reach = 0.0
+        pieces, sizes, reach = [], np.zeros(n_cells, int), 0.0
         for chunk in self.assign(partition.linking_share(self.source.n_rows, n_cells), np.inf):
-            links, sizes = links + chunk.links, sizes + chunk.sizes
+            pieces.append(chunk.links)
+            sizes += chunk.sizes
             reach += chunk.reach * chunk.sizes.sum() / self.source.n_rows
+        homes, others, counts = np.hstack(pieces)
+        links = sp.csr_array((counts, (homes, others)), (n_cells, n_cells), dtype=int)
         # A centre lies nearer to the m rows that it is the mean of than to new ones.
         m = max(self.source.n_rows / n_cells, 1.01)
         reach *= ((m + 1) / (m - 1)) ** 2

@@ -33,7 +33,7 @@ _PLANNED_CLASSES = 32
 class Assignment(NamedTuple):
     """How a chunk's rows fell into the cells."""
 
-    links: sp.csr_array
+    links: np.ndarray  # from `cell_links`
     sizes: np.ndarray
     reach: float  # the squared distance from their centres within which 95 % of the rows lie
     n_beyond: int  # rows beyond the reach that was given
@@ -83,12 +83,17 @@ def linking_share(n_rows: int, n_cells: int) -> float:
     return max(_LINKING_ROWS, _LINKING_ROWS_PER_CELL * n_cells) / n_rows
 
 
-def cell_links(cells: np.ndarray, n_cells: int) -> sp.csr_array:
-    """Counts of samples by nearest cell (row) and next nearest cells (column), the nearer more."""
+def cell_links(cells: np.ndarray, n_cells: int) -> np.ndarray:
+    """Return three rows: samples' nearest cells, their next nearest, and each pair's count.
+
+    A nearer cell counts more.
+    """
     homes, others = np.broadcast_arrays(cells[:, :1], cells[:, 1:])
     closeness = np.broadcast_to(np.arange(others.shape[1], 0, -1) ** 2, others.shape)
     known = others >= 0
-    return sp.csr_array((closeness[known], (homes[known], others[known])), (n_cells, n_cells))
+    ends = homes[known], others[known]
+    links = sp.csr_array((closeness[known], ends), (n_cells, n_cells)).tocoo()
+    return np.array([links.row, links.col, links.data], np.int32)
 
 
 def cut(links: sp.csr_array, sizes: np.ndarray, n_blocks: int, seed: int) -> np.ndarray:

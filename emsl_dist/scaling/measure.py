@@ -83,11 +83,11 @@ def overheads(client: Client, scratch: Location) -> Overheads:
         with Session(store, 2, client) as session:
             session.run(_nothing)
 
+    n_tasks = MOST_WORKERS
     with hushed():
-        one, many = (
-            median(lambda n=n: list(run_tasks(_nothing, [(0,)] * n, client)))  # type: ignore[misc]
-            for n in (1, 1 + MOST_WORKERS)
-        )
+        one = median(lambda: list(run_tasks(_nothing, [(0,)], client)))
+        # With many workers, all the tasks of a stage are submitted together.
+        many = median(lambda: client.gather(client.map(_nothing, range(n_tasks), pure=False)))
         try:
             source = Source(generated_features(2000)[:, :4])
             store = build_store(source, scratch.url, GraphSettings(), client)
@@ -97,7 +97,7 @@ def overheads(client: Client, scratch: Location) -> Overheads:
             opening = median(run_in_session) - program
         finally:
             remove_store(scratch)
-    return Overheads(one, max(many - one, 0) / MOST_WORKERS, max(opening, 0), program)
+    return Overheads(one, max(many - one, 0) / (n_tasks - 1), max(opening, 0), program)
 
 
 def _nothing(_: object) -> None:

@@ -4,6 +4,7 @@ A build's tasks run one by one, and are then dealt to the workers by what each t
 a team that takes turns. All that the driver does between them counts as serial.
 """
 
+import gc
 import heapq
 import pickle
 import sys
@@ -113,15 +114,24 @@ class SimulatedWorkers(Workers):
 
     def store_seconds(self, since: tuple[int, int]) -> float:
         """Return the network's time for this thread's files. One worker has them on its disk."""
-        if self.n_workers == 1:
+        if self.n_workers == 1 or not self.network.holds_store:
             return 0.0
         n_bytes, n_files = (now - then for now, then in zip(_stored(), since, strict=True))
         return self.seconds_to_send(n_bytes) + n_files * 2 * self.network.delay
 
     @contextmanager
     def playing(self) -> Iterator[None]:
+        """Keep this time out of the driver's.
+
+        A garbage collection would visit all workers' objects, and charge that to one of them.
+        """
         start = time.process_time()
-        yield
+        gc.disable()
+        try:
+            yield
+        finally:
+            gc.enable()
+        gc.collect(0)
         self._playing_seconds += time.process_time() - start
 
 

@@ -25,6 +25,7 @@ class Network:
     bytes_per_second: float = 1.25e9
     delay: float = 1e-4  # seconds, one way
     seconds_per_message: float = 1e-5  # of its sender's time
+    holds_store: bool = True  # or else the store lies on a disk that all workers have
 
     def __str__(self) -> str:
         return (
