@@ -1,6 +1,8 @@
 import threading
 import time
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from emsl_dist import ClusterError, StoreError, build_graph
-from emsl_dist.graph import build, descent, search
+from emsl_dist.graph import build, chunk_stages, descent, pipeline, search
 from emsl_dist.graph import recall as recalls
 from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.search import ByCell, Search, nearest
@@ -73,6 +75,15 @@ def test_rounding_never_hides_a_neighbour(way, n_axes, kind, monkeypatch):
     found, squares = nearest(points[:60], points, 12), cdist(points[:60], points, "sqeuclidean")
     np.testing.assert_allclose(found.distances, np.sort(squares)[:, :12], 1e-5)
     np.testing.assert_allclose(found.distances, np.take_along_axis(squares, found.keys, 1), 1e-5)
+
+    # Nor does rounding the queries once, about their mean, however far off that lies.
+    monkeypatch.setattr(search, "_MOST_SPREAD", np.inf)
+    once, keys = search.Search(points[:60], 12), search.position_keys(700)
+    once.offer(points[:50], keys[:50])
+    once.prepare_for_many_cells()
+    once.offer(points[50:], keys[50:])
+    assert len(once._ready.words) == 60
+    np.testing.assert_array_equal(once.found_ids(), found)
 
 
 @pytest.mark.parametrize("n_cells", [30, 700])
@@ -171,3 +182,21 @@ def test_a_shuffle_delivers_in_order_and_notices_damage(root, tmp_path):
         with pytest.raises(StoreError, match="missing or damaged"):
             whole.read(records.dtype)
     remove_own(folder, [r"\d+"])
+
+
+def test_a_build_resumes_on_other_workers_with_the_chunks_that_it_began_with(tmp_path, monkeypatch):
+    def build(threads, store):
+        with dask.config.set(num_workers=threads):
+            return build_graph(da.from_array(X, (100, 3), name="X"), store, **PLAIN)
+
+    X, senders = noise(4000, 3), []
+    monkeypatch.setattr(pipeline, "_LEAST_CHUNK_ROWS", 100)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            chunk_stages, "route_chunks", lambda chunks, *_: senders.append(chunks) or 1 / 0
+        )
+        build(4, tmp_path / "g")
+    assert senders[0] == range(1)  # of a chunk for each block
+    monkeypatch.setattr(chunk_stages, "reduce_chunk", None)
+    resumed = build(3, tmp_path / "g")
+    assert resumed.n_blocks == 4 and listed_recall(resumed, X) == 1
