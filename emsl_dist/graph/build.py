@@ -234,7 +234,12 @@ class Build(Pipeline):
     def _reduce(self, sample: Any, n_blocks: int) -> Arrays:
         source, settings = self.source, self.settings
         reduction = fit_reduction(
-            sample, settings.metric, settings.n_components, settings.random_state, source.n_encoded
+            sample,
+            settings.metric,
+            settings.n_components,
+            settings.random_state,
+            source.n_encoded,
+            source.n_rows,
         )
 
         n_cells = partition.choose_n_cells(source.n_rows, n_blocks)
