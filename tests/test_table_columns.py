@@ -191,10 +191,10 @@ def test_a_project_uses_every_column_to_the_end(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("is_unit", "n_rows", "expected"), [(True, 400, 112), (True, 10**5, 50), (False, 400, 50)]
+    ("is_unit", "n_rows", "expected"), [(True, 400, 70), (True, 10**5, 50), (False, 400, 50)]
 )
-def test_a_small_embedding_keeps_more_components(is_unit, n_rows, expected):
-    sample = np.random.default_rng(0).normal(size=(400, 300))
+def test_a_wide_embedding_of_few_rows_keeps_more_components(is_unit, n_rows, expected):
+    sample = np.random.default_rng(0).normal(size=(400, 700))
     sample /= np.linalg.norm(sample, axis=1, keepdims=True) if is_unit else 1
     reduction = fit_reduction(sample, "auto", "auto", 0, n_rows=n_rows)
-    assert reduction.searched_space == f"{expected} principal components of the 300 features"
+    assert reduction.searched_space == f"{expected} principal components of the 700 features"

@@ -14,8 +14,8 @@ from emsl_dist.limits import MAX_ROWS
 
 METRICS = ("auto", "cosine", "euclidean")
 NARROW_COLUMNS = 50  # so many are searched as they are, and wider data on as many components
-# An embedding gains from more. They cost little until the search is most of a large build's time.
-_EMBEDDING_COMPONENTS, _MOST_ROWS_FOR_MORE = 112, 50_000
+# A wide embedding gains from more. They cost little until the search is most of a build's time.
+_COLUMNS_PER_COMPONENT, _MOST_COMPONENTS, _MOST_ROWS_FOR_MORE = 10, 112, 50_000
 # With categories, so are these: an indicator varies little, and a projection would lose rare ones.
 _MOST_TABLE_COLUMNS = 512
 _ENCODED_SCALE = 0.5  # two categories lie 0.7 apart, where the range of a column of numbers is 1
@@ -152,10 +152,9 @@ def fit_reduction(
         if n_components is not None:
             return _fit_sparse(sample, metric, n_components, seed)
         sample = sample[: _DENSE_VALUES // sample.shape[1]].toarray()
-    is_embedding = sample.shape[1] >= KEPT_COMPONENTS and _is_normalised(sample)
-    most = (
-        _EMBEDDING_COMPONENTS if is_embedding and n_rows <= _MOST_ROWS_FOR_MORE else NARROW_COLUMNS
-    )
+    most = NARROW_COLUMNS
+    if n_rows <= _MOST_ROWS_FOR_MORE and _is_normalised(sample):
+        most = int(np.clip(sample.shape[1] // _COLUMNS_PER_COMPONENT, most, _MOST_COMPONENTS))
     if metric == "cosine":  # which no row's size can sway
         return _fit_dense(sample, metric, n_components, most, seed, 0)
     n_plain = sample.shape[1] - n_encoded
