@@ -17,8 +17,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
 from benchmarks.datasets import draw_labels
 from benchmarks.report import print_table, results, spread
@@ -49,6 +50,7 @@ class Job:
         self.y = pd.factorize(table["label"].iloc[rows], sort=True)[0]
         self.graph, self._folder = build_graph(self.X), tempfile.TemporaryDirectory()
         self.words = self.view(WORDS, {"text": self.texts})
+        self.drawn_error = functools.cache(self._drawn_error)
 
     def view(self, name: str, cells: dict) -> ProjectView:
         """Return a new view, of which nothing is kept yet."""
@@ -59,17 +61,19 @@ class Job:
     def error(self, labels: np.ndarray, *views: ProjectView) -> float:
         """Return the percentage of the unlabelled rows that are wrong."""
         seeds = replace(Seeds.from_codes(labels, int(self.y.max()) + 1), views=views)
+        seeds = replace(seeds, measures_views=False)  # as in `emsl propagate`
         with fit(self.graph.store, seeds, AutoSettings(), None) as result:
             return 100 * float(np.mean((result.read("label")[0] != self.y)[labels < 0]))
 
-    def peer_error(self, labels: np.ndarray) -> float:
-        """The same for logistic regression on the embedding joined to TF-IDF of words and pairs."""
-        import scipy.sparse as sp
+    def _drawn_error(self, amount: float, seed: int, *views: ProjectView) -> float:
+        return self.error(draw_labels(self.y, amount, seed), *views)
 
+    def peer_error(self, labels: np.ndarray) -> float:
+        """The same for a linear SVM on the embedding joined to TF-IDF of words and pairs."""
         tf_idf = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32)
         tf_idf.fit([self.texts[row] for row in np.flatnonzero(labels >= 0)])
         table = sp.hstack([self.X, tf_idf.transform(self.texts)], format="csr")
-        model = LogisticRegression(C=30, tol=1e-3).fit(table[labels >= 0], labels[labels >= 0])
+        model = LinearSVC(tol=0.01).fit(table[labels >= 0], labels[labels >= 0])
         return 100 * float(np.mean((model.predict(table) != self.y)[labels < 0]))
 
     def noise(self, seed: int) -> dict[str, np.ndarray]:
@@ -97,12 +101,17 @@ def words(jobs: Callable[[str], Job], args: argparse.Namespace) -> None:
     for job in map(jobs, args.sets):
         for amount in args.amounts:
             draws = [draw_labels(job.y, amount, seed) for seed in range(args.draws)]
-            errors = np.array([[job.error(y, job.words), job.error(y)] for y in draws])
+            errors = np.array(
+                [
+                    [job.drawn_error(amount, s, *v) for v in ([job.words], [])]
+                    for s in range(args.draws)
+                ]
+            )
             peer = f"{np.mean([job.peer_error(y) for y in draws]):.1f}" if args.peer else ""
             ratio = f"{errors[:, 0].mean() / errors[:, 1].mean():.3f}"
             rows.append([job.name, _amount(amount), *map(_mean, errors.T), ratio, peer])
     print(f"Error in percent, over {args.draws} draws of labels.\n")
-    print_table(["Set", "Labels", "With words", "Without", "Ratio", "Logistic regression"], rows)
+    print_table(["Set", "Labels", "With words", "Without", "Ratio", "Linear SVM"], rows)
 
 
 def columns(jobs: Callable[[str], Job], args: argparse.Namespace) -> None:
@@ -110,9 +119,10 @@ def columns(jobs: Callable[[str], Job], args: argparse.Namespace) -> None:
     for amount in args.amounts:
         errors = []
         for seed in range(args.draws):
-            labels, noise = draw_labels(job.y, amount, seed), job.noise(seed)
+            noise = job.noise(seed)
             tables = [job.view(COLUMNS, c) for c in (noise, noise | job.department(seed))]
-            errors.append([job.error(labels, job.words, *v) for v in ([], tables[:1], tables[1:])])
+            cases = [], tables[:1], tables[1:]
+            errors.append([job.drawn_error(amount, seed, job.words, *views) for views in cases])
         rows.append([_amount(amount), *(_mean(each, 2) for each in np.transpose(errors))])
     print(f"Error in percent on Banking77, over {args.draws} draws. The columns are generated.\n")
     print_table(["Labels", "No columns", "20 of noise", "Those and a telling one"], rows)

@@ -225,7 +225,7 @@ def _solve(
     labels, seeds = inputs_of(rows, answers, labels, options.method == "auto")
     origin = {"fit": key, "novelty": scores_novelty}
     destination = Destination(_table_of(rows, key), None, SOLUTION, restart, origin)
-    job = Labelling(labels, seeds, rows.ids, options, destination)
+    job = Labelling(labels, replace(seeds, measures_views=False), rows.ids, options, destination)
     if scores_novelty and isinstance(job.settings, AutoSettings) and not labels.multilabel:
         job.settings = replace(job.settings, score_novelty=True)
     try:

@@ -26,6 +26,7 @@ class Seeds:
     classes: np.ndarray | None = None  # of each label
     hints: Hints | None = None  # with these there may be no labels, and classes that have none
     views: tuple[View, ...] = ()  # of the rows, beside the graph's features
+    measures_views: bool = True  # whether the report says what each adds, as a review needs
 
     @classmethod
     def from_codes(cls, y: np.ndarray, n_classes: int, groups: np.ndarray | None = None) -> Self:
@@ -64,13 +65,13 @@ class Seeds:
         return counts.mean() / counts[self.own_classes]
 
     def in_buckets(self, buckets: np.ndarray) -> Self:
-        folded = self.rows, buckets[self.values], N_BUCKETS, self.groups, buckets, self.values
-        return type(self)(*folded, views=self.views)
+        folded = replace(self, values=buckets[self.values], n_classes=N_BUCKETS, hints=None)
+        return replace(folded, buckets=buckets, classes=self.values)
 
     def unfolded(self) -> Self:
         """Undo `in_buckets`."""
-        unfolded = self.rows, self.own_classes, self.n_own_classes, self.groups
-        return type(self)(*unfolded, views=self.views)
+        own = replace(self, values=self.own_classes, n_classes=self.n_own_classes, hints=None)
+        return replace(own, buckets=None, classes=None)
 
     def subset(self, chosen: np.ndarray) -> Self:
         classes = None if self.classes is None else self.classes[chosen]

@@ -35,6 +35,7 @@ from emsl_dist.solvers.views import COLUMNS, ColumnRows, WordRows
 
 _LOGISTIC_VALUES = 2**21  # labels × classes, which each step of a logistic regression goes through
 _OWN_SHARE = 0.3  # of a spread source's trust, which counts as coming from the row's own features
+_SIDE_TREE_CLASSES = 16  # with more, trees on side columns would cost a quarter of the fit
 _JUDGED_VALUES = 2**19  # labels × classes, by which a view's gain is measured
 
 
@@ -45,7 +46,7 @@ class _StackOfViews(Stack):
 
     def view_gains(self, stacked: Stacked) -> list[dict[str, Any]]:
         """Return each view's `name`, `trust`, and held-out `gain` between `low` and `high`."""
-        if not self.by_view:
+        if not (self.by_view and self.labels.seeds.measures_views):
             return []
         labels, blend = self.labels, stacked.blend
         sample = labels.sample(max(_JUDGED_VALUES // labels.seeds.n_classes, 2000))
@@ -167,7 +168,7 @@ def _finding_sources(team: Team, labels: Folds, rows: WordRows | ColumnRows | No
 
 
 def _side_trees(team: Team, labels: Folds, view: ColumnRows) -> list[Source]:
-    if not Trees.suit(labels.seeds):
+    if not Trees.suit(labels.seeds) or labels.seeds.n_classes > _SIDE_TREE_CLASSES:
         return []
     screen = partial(telling_columns, view.owners)
     return [Trees(team, labels, view.rows.__getitem__, f"trees on {COLUMNS}", screen=screen)]

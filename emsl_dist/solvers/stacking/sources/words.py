@@ -27,7 +27,7 @@ _FITTED_TERMS = 2**21  # in all the labelled texts that the regression sees
 _PENALTY, _STEPS = 0.5, 8
 _PSEUDOCOUNT = 0.5
 _SHARPNESS = 0.7  # of that of the other sources
-_CLASSES_AT_ONCE = 64  # which bounds a table of terms by classes
+_VALUES_AT_ONCE = 2**23  # in a table of terms by classes
 
 
 class WordRidge(Source):
@@ -55,7 +55,7 @@ class WordRidge(Source):
             targets -= targets.mean(axis=0)
         dual = agreed(team, partial(dual_ridge, rows, targets, _PENALTY, _STEPS))
         table = _empty_table(training)
-        for columns in _slices(labels.seeds.n_classes):
+        for columns in _slices(words, labels.seeds.n_classes):
             team.each(partial(_score, words, rows.T @ dual[:, columns], table, columns))
         if not labels.seeds.multilabel:
             return _as_probabilities(training, table)
@@ -116,7 +116,7 @@ class WordBayes(Source):
         sizes = team.sum(lambda b: np.bincount(guesses[b], minlength=seeds.n_classes))
         # A term's count in a class, as if all classes were equally large, over the pseudocount.
         rates = (sizes.mean() / np.maximum(sizes, 1) / _PSEUDOCOUNT).astype(np.float32)
-        for columns in _slices(seeds.n_classes):
+        for columns in _slices(words, seeds.n_classes):
             counts = team.sum(partial(count, columns))
             team.each(partial(_score, words, np.log1p(counts * rates[columns]), table, columns))
             team.each(partial(leave_out, counts, columns))
@@ -150,6 +150,6 @@ def _empty_table(training: Training) -> BlockArray:
     return table
 
 
-def _slices(n_classes: int) -> list[slice]:
-    starts = range(0, n_classes, _CLASSES_AT_ONCE)
-    return [slice(start, min(start + _CLASSES_AT_ONCE, n_classes)) for start in starts]
+def _slices(words: WordRows, n_classes: int) -> list[slice]:
+    step = _VALUES_AT_ONCE // len(words.weights)
+    return [slice(start, min(start + step, n_classes)) for start in range(0, n_classes, step)]
