@@ -4,7 +4,6 @@ python -m benchmarks.active --data DIR --plot docs/active.png > benchmarks/resul
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -16,20 +15,21 @@ from benchmarks.datasets import draw_labels, load
 from benchmarks.report import print_table
 from benchmarks.steps import Steps, add_cache_option, open_steps
 from emsl_dist import ActiveLearner
+from emsl_dist.active.strategies import STRATEGIES
 from emsl_dist.graph.induction import attach
 from emsl_dist.graph.source import Source
 
-OURS = {name: {"strategy": name} for name in ("megu", "risk", "bvsb", "entropy", "random")}
-OURS["megu, exploration=0"] = {"exploration": 0}  # with no cover, and no visits to far regions
+OURS = {name: {"strategy": name} for name in STRATEGIES}
+OURS |= {f"{name}, by LGC": {"strategy": name, "predictor": "lgc"} for name in STRATEGIES}
 PEERS = ("GraphLearning uncertainty", "GraphLearning model change")
+SHOWN = ("auto", "megu, by LGC", "random, by LGC")
 LEVELS = (80, 85, 90, 95)
 PAPER = {"usps": (19, 40, "", ""), "mnist": (16, 25, 42, "")}
-MOST_LABELS = 60
 _PROTOCOL = """Each run starts from one label a class, which counts as 10, and asks for one sample
-at a time among 1,000 candidates. Figures are accuracy in percent on the unlabelled rows. A fifth of
-the rows stay outside the graph as new samples. Every strategy has the same graph, first labels and
-predictor. GraphLearning chooses among all rows, by its own Laplace model. The paper's counts come
-from its own graphs, of 4,000 and 70,000 rows."""
+at a time. Figures are the accuracy of the learner's predictor on the unlabelled rows, in percent.
+That is the default method, unless the strategy says LGC. A fifth of the rows stay outside the graph
+as new samples, and take their neighbours' mean. Every strategy has the same graph and first labels.
+The paper's counts come from its own graphs, of 4,000 and 70,000 rows."""
 
 
 class Task:
@@ -53,12 +53,10 @@ class Task:
             100 * np.mean(np.concatenate(scores).argmax(axis=1) == self.new_truth),
         )
 
-    def play(
-        self, strategy: str, seed: int, n_labels: int = MOST_LABELS, **options: object
-    ) -> np.ndarray:
-        """Both accuracies at each count of labels. Every strategy has the same predictor."""
+    def play(self, strategy: str, seed: int, n_labels: int) -> np.ndarray:
+        """Both accuracies at each count of labels."""
         y = draw_labels(self.truth, 1, seed)
-        options |= OURS.get(strategy, OURS["random"])
+        options = OURS.get(strategy, OURS["random"])
         learner = ActiveLearner(self.graph, y, random_state=seed, **options)
         choose = learner.query if strategy in OURS else _peer(self, strategy, y)
         curve = [self.accuracies(learner)]
@@ -97,9 +95,10 @@ def _peer(task: Task, strategy: str, y: np.ndarray) -> Callable[[int], np.ndarra
     return choose
 
 
-def compare(steps: Steps, task: Task, strategies: list[str], draws: int) -> dict[str, np.ndarray]:
+def compare(steps: Steps, task: Task, strategies: list[str], draws: int, n_labels: int) -> dict[str, np.ndarray]:
     def curve(strategy: str, seed: int) -> np.ndarray:
-        return steps(f"{task.name}-{len(task.truth)}-{strategy}-{seed}", task.play, strategy, seed)
+        name = f"{task.name}-{len(task.truth)}-{strategy}-{n_labels}-{seed}"
+        return steps(name, task.play, strategy, seed, n_labels)
 
     curves = {
         strategy: np.mean([curve(strategy, seed) for seed in range(draws)], axis=0)
@@ -107,7 +106,7 @@ def compare(steps: Steps, task: Task, strategies: list[str], draws: int) -> dict
     }
 
     def needed(curve: np.ndarray, level: int) -> object:
-        return 10 + np.argmax(curve >= level) if curve.max() >= level else f"> {MOST_LABELS}"
+        return 10 + np.argmax(curve >= level) if curve.max() >= level else f"> {n_labels}"
 
     print(f"{task.name}: {len(task.truth):,} rows in the graph, mean of {draws} draws\n")
     print_table(
@@ -115,30 +114,17 @@ def compare(steps: Steps, task: Task, strategies: list[str], draws: int) -> dict
             "Strategy",
             *(f"Labels for {level} %" for level in LEVELS),
             "Mean of the curve",
-            "At 30",
-            "At 60",
-            "New, at 30",
+            f"At {n_labels}",
+            f"New, at {n_labels}",
         ],
         [
             [name, *(needed(c[:, 0], level) for level in LEVELS)]
-            + [f"{value:.1f}" for value in (c[:, 0].mean(), c[20, 0], c[-1, 0], c[20, 1])]
+            + [f"{value:.1f}" for value in (c[:, 0].mean(), *c[-1])]
             for name, c in curves.items()
         ]
-        + [["The paper's MEGU", *PAPER[task.name], "", "", "", ""]],
+        + [["The paper's MEGU", *PAPER[task.name], "", "", ""]],
     )
     return curves
-
-
-def vary_candidates(task: Task, draws: int) -> None:
-    task.play("megu", 0, 11)
-    rows = []
-    for m in (100, 500, 1000, None):
-        start = time.perf_counter()
-        final = [task.play("megu", seed, 30, n_candidates=m)[-1, 0] for seed in range(draws)]
-        seconds = (time.perf_counter() - start) / draws / 20
-        rows.append([m or "all", f"{seconds:.3f}", f"{np.mean(final):.1f}"])
-    print(f"{task.name}: {len(task.truth):,} rows in the graph, mean of {draws} draws\n")
-    print_table(["Candidates", "Seconds a round", "Accuracy at 30 labels"], rows)
 
 
 def plot(results: dict[str, dict[str, np.ndarray]], path: Path) -> None:
@@ -165,19 +151,15 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=PAPER, default=list(PAPER))
     parser.add_argument("--rows", type=int, default=25_000, help="the most rows taken from a set")
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--strategies", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
+    parser.add_argument("--strategies", nargs="+", choices=[*OURS, *PEERS], default=SHOWN)
     add_cache_option(parser)
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--candidates", action="store_true", help="vary MEGU's m instead")
+    parser.add_argument("--labels", type=int, default=30, help="where each run ends")
     args = parser.parse_args()
     print(f"# Accuracy against labels\n\nWritten by `python -m benchmarks.active`. {_PROTOCOL}\n")
     with open_steps(args.cache) as steps:
         tasks = (Task(steps, name, args.data, args.rows) for name in args.sets)
-        if args.candidates:
-            for task in tasks:
-                vary_candidates(task, args.draws)
-            return
-        results = {task.name: compare(steps, task, args.strategies, args.draws) for task in tasks}
+        results = {task.name: compare(steps, task, args.strategies, args.draws, args.labels) for task in tasks}
     if args.plot:
         plot(results, args.plot)
 
