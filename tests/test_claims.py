@@ -88,7 +88,7 @@ def test_an_idle_learner_lets_the_workers_go_and_gets_new_ones(digits, graph):
             learner.query(2)
             wait_until(lambda: not client.nthreads(), 30)
             np.testing.assert_array_equal(learner.teach(rows, truth[rows]).query(3), expected)
-            assert learner._session.recoveries == 0
+            assert learner._chooser._session.recoveries == 0
 
 
 def test_an_idle_session_keeps_its_blocks_on_workers_that_stay(graph):

@@ -78,7 +78,7 @@ def test_a_learner_outlives_a_worker(digits, graph, client):
         expected = undisturbed.query(3)
         os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
         np.testing.assert_array_equal(learner.query(3), expected)
-        assert learner._session.recoveries >= 1
+        assert learner._chooser._session.recoveries >= 1
 
 
 @contextmanager
