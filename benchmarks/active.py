@@ -95,7 +95,9 @@ def _peer(task: Task, strategy: str, y: np.ndarray) -> Callable[[int], np.ndarra
     return choose
 
 
-def compare(steps: Steps, task: Task, strategies: list[str], draws: int, n_labels: int) -> dict[str, np.ndarray]:
+def compare(
+    steps: Steps, task: Task, strategies: list[str], draws: int, n_labels: int
+) -> dict[str, np.ndarray]:
     def curve(strategy: str, seed: int) -> np.ndarray:
         name = f"{task.name}-{len(task.truth)}-{strategy}-{n_labels}-{seed}"
         return steps(name, task.play, strategy, seed, n_labels)
@@ -159,7 +161,10 @@ def main() -> None:
     print(f"# Accuracy against labels\n\nWritten by `python -m benchmarks.active`. {_PROTOCOL}\n")
     with open_steps(args.cache) as steps:
         tasks = (Task(steps, name, args.data, args.rows) for name in args.sets)
-        results = {task.name: compare(steps, task, args.strategies, args.draws, args.labels) for task in tasks}
+        results = {
+            task.name: compare(steps, task, args.strategies, args.draws, args.labels)
+            for task in tasks
+        }
     if args.plot:
         plot(results, args.plot)
 

@@ -104,7 +104,9 @@ def compare(steps: Steps, name: str, args: argparse.Namespace) -> Iterator[tuple
     key, seeds = f"{name}-{len(X)}-{batch}", range(FIRST_SEED, FIRST_SEED + args.draws)
     project = Project.create(steps.folder / f"{key}.emsl", X)
     if args.against:
-        other = steps(f"{key}-other-{args.draws}", other_version, args.against, X, truth, batch, seeds)
+        other = steps(
+            f"{key}-other-{args.draws}", other_version, args.against, X, truth, batch, seeds
+        )
     for budget in np.multiply(JUDGED_AFTER, batch):
         errors = []
         for seed in seeds:
@@ -115,7 +117,13 @@ def compare(steps: Steps, name: str, args: argparse.Namespace) -> Iterator[tuple
             } | ({"other": other[seed - FIRST_SEED]} if args.against else {})
             errors.append(
                 [
-                    steps(f"{key}-{way}-{budget}-{seed}-error", error, project.graph, truth, rows[:budget])
+                    steps(
+                        f"{key}-{way}-{budget}-{seed}-error",
+                        error,
+                        project.graph,
+                        truth,
+                        rows[:budget],
+                    )
                     for way, rows in chosen.items()
                 ]
             )
