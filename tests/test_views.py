@@ -188,10 +188,8 @@ def test_a_model_and_a_project_keep_the_gain_for_new_samples(made, project, tmp_
     assert len(predictor.predict(new.assign(channel=["fax", None] * 50, subject=None))) == 100
 
     monkeypatch.setattr(export, "teach", None)  # the project has kept its model
-    copies = tickets(400)[0][:2].assign(id=["same", "other"], channel="mail")
-    by_project = project.predict(pd.concat([copies, new]), top=2)
-    assert by_project["label"].tolist() == ["w", "w", *ours["label"]]
-    assert (by_project["confidence"] == 1).tolist()[:2] == [True, False]
+    by_project = project.predict(new, top=2)
+    assert by_project["label"].tolist() == by_project["top1_class"].tolist() == list(ours["label"])
 
     for wrong in (new.drop(columns="channel"), ["topic00 a b"], np.ones((2, 16))):
         with pytest.raises(InputError, match="'channel'"):
@@ -209,6 +207,7 @@ def test_other_side_columns_make_the_fit_stale_and_embeddings_need_no_text(proje
     new, truth = tickets(100, 1000)
     guesses = predictor.predict(new["subject"] + " " + new["body"])
     assert np.mean((guesses < "y") == (truth < "y")) > 0.8
+    assert project.predict(tickets(400)[0][:4])["confidence"].tolist() == [1] * 4  # as labelled
     features = project.folder.path / "features.zarr"
     emsl(f"predict {tmp_path}/model {features} -o {tmp_path}/out.csv")
     assert len(pd.read_csv(tmp_path / "out.csv")) == 400

@@ -25,7 +25,7 @@ class Predicted(NamedTuple):
 
     labels: np.ndarray  # codes of classes, or 1 and 0 for each finding; -1 is unknown
     scores: np.ndarray | sp.csr_array  # (samples, classes); sparse if the fit has shortlists
-    originals: np.ndarray  # for each sample, a row of the graph that it is a copy of, or -1
+    is_copy: np.ndarray  # whether a sample equals some of the graph's rows, or nearly
 
     def confidence(self) -> np.ndarray:
         """Return the probability of each sample's label, or of its least certain finding."""
@@ -71,9 +71,9 @@ def predict_as_new(store: GraphStore, fitted: Fitted, rows: np.ndarray) -> Predi
     n_folds = np.ceil(len(rows) / (_MOST_HIDDEN_SHARE * fitted.n_rows))
     folds = np.array_split(rows, int(min(n_folds, _MOST_FOLDS, len(rows))))
     parts = [labeller(place_without(store, fold, views, fitted.n_rows)) for fold in folds]
-    labels, scores, originals = zip(*parts, strict=True)
+    labels, scores, is_copy = zip(*parts, strict=True)
     stacked = sp.vstack(scores, "csr") if sp.issparse(scores[0]) else np.concatenate(scores)
-    return Predicted(np.concatenate(labels), stacked, np.concatenate(originals))
+    return Predicted(np.concatenate(labels), stacked, np.concatenate(is_copy))
 
 
 class _Labeller:
@@ -97,9 +97,7 @@ class _Labeller:
             scores[is_unknown] = (placement.weights @ known.scores)[is_unknown]
         if novel is not None:
             labels[novel] = UNLABELLED
-        originals, copies = np.full(len(labels), -1), np.flatnonzero(placement.is_copy)
-        originals[copies] = placement.rows[largest(placement.weights[copies], 1)[0][:, 0]]
-        return Predicted(labels, scores, originals)
+        return Predicted(labels, scores, placement.is_copy)
 
     def _mean(self, name: str, placement: Placement, values: np.ndarray) -> np.ndarray:
         """F_x = Σ w_xi F_i, corrected by the sample's own features unless it is a copy."""

@@ -23,7 +23,6 @@ from emsl_dist.portable.drift import Drift, Tally
 from emsl_dist.portable.folder import read_model
 from emsl_dist.portable.model import Model, Verdicts
 from emsl_dist.portable.samples import check_side_columns
-from emsl_dist.portable.sides import Sides
 from emsl_dist.prediction import Predicted, StoredFit, predict_columns
 from emsl_dist.prediction import predict as predict_by_graph
 from emsl_dist.prediction.labelling import predict_as_new
@@ -126,7 +125,7 @@ def predicting(
 ) -> Iterator[tuple[Batches, Run]]:
     """Yield the table for raw data that is read as the project's was, and the run behind it.
 
-    The graph and the model that `export` would write give the labels, as in `_with_graph`.
+    The labels come from the graph and from the model that `export` would write.
     The caller has the turn. An interrupted embedding is kept, and the same call resumes it.
     """
     paths, _ = saved(data, rows.storage)
@@ -139,16 +138,15 @@ def predicting(
         check_compatible(rows.store, batch.source)
         taught = teach_model(rows, connect_to(client))
         model = replace(taught.model, certificate=_certificate(rows, taught))
-        columns, top = _columns_of(batch, copy), layout.top or 0
-        check_side_columns(model, columns.schema.names, paths[0])
+        check_side_columns(model, _columns_of(batch, copy).schema.names, paths[0])
         order, tallies = column_order(rows.store, batch.source), list[Tally]()
-        judged = list(_judge(model, batch, copy, order, top, client))
+        judged = list(_judge(model, batch, copy, order, layout.top or 0, client))
         placed = predict_by_graph(rows.store, StoredFit(taught.solution), batch.source, client)
 
         def ours() -> Batches:
             wanted = layout.for_ids(batch.ids)
             for own, predicted, span in zip(judged, placed, _spans(batch), strict=True):
-                verdicts = _with_graph(model, own, predicted, rows, (columns, span))
+                verdicts = _with_graph(model, own, predicted)
                 # The usual shares are of the model's labels, so the batch's must be too.
                 tallies.append(model.tally(own)._replace(accepted=model.tally(verdicts).accepted))
                 yield model.columns(verdicts, _ids_at(batch, span), wanted)
@@ -176,24 +174,16 @@ def write_new(output: PathLike, batches: Batches, run: Run, facts: dict[str, Any
     return drift
 
 
-def _with_graph(
-    model: Model,
-    own: Verdicts,
-    predicted: Predicted,
-    rows: Rows,
-    cells: tuple[DataColumns, np.ndarray],
-) -> Verdicts:
-    """Return the model's verdicts with the graph's labels, for the samples that have these `cells`.
+def _with_graph(model: Model, own: Verdicts, predicted: Predicted) -> Verdicts:
+    """Return the model's verdicts, with the graph's labels and scores where those are better.
 
     The graph cannot see a new sample's words or side columns, and has no trees. So a model that has
-    any of those keeps its own label, except for a copy of one of the project's rows.
+    any of those keeps its own label, except for a copy of one of the project's rows. With side
+    columns, an equal text or image does not make a copy.
     """
-    by_graph = (predicted.originals >= 0) | (model.refinement is None)
-    if model.sides.encoder and by_graph.any():
-        side_columns, (columns, places) = Sides(encoder=model.sides.encoder), cells
-        new = sides_of(side_columns, columns, places[by_graph]).columns
-        old = sides_of(side_columns, rows.columns, predicted.originals[by_graph]).columns
-        by_graph[by_graph] = np.isclose(new, old, atol=1e-5).all(axis=1)
+    if model.sides.encoder:
+        return own
+    by_graph = predicted.is_copy | (model.refinement is None)
     best, scores = predicted.best(own.best.shape[1])
     confidence = predicted.confidence().astype(np.float32)
     theirs = Verdicts(predicted.labels, confidence, own.grades, best, scores)
@@ -207,7 +197,7 @@ def _certificate(rows: Rows, taught: Taught) -> dict[str, Any] | None:
     model, audited = taught.model, taught.evidence.rows
     own = judge_own(model, rows, audited)
     predicted = predict_as_new(rows.store, StoredFit(taught.solution), audited)
-    verdicts = _with_graph(model, own, predicted, rows, (rows.columns, audited))
+    verdicts = _with_graph(model, own, predicted)
     return taught.evidence.certificate(verdicts)
 
 

@@ -4,6 +4,7 @@ The workers encode the rows of their own blocks, and keep the result in the proj
 """
 
 import hashlib
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from emsl_dist.store.location import Location, Scratch
 from emsl_dist.store.ownership import remove_own
 
 _FOLDER = "views"
-_ENCODING = 2  # raise it when a view's rows change, and the kept ones are made again
+_ENCODING = 3  # raise it when a view's rows change, and the kept ones are made again
 _CHUNK_ROWS, _SAMPLED_ROWS = 2**14, 4000
 _SAMPLED_TERMS, _VOCABULARY = 2**22, 2**17
 
@@ -48,6 +49,11 @@ class ProjectView:
     key: str
 
     def __call__(self, team: Team) -> WordRows | ColumnRows | None:
+        """Return the view's rows on the team's blocks, from the kept files if all are sound.
+
+        A block's file has its nodes' arrays, and `by_feature`: the terms' weights or the owners of
+        the encoded columns.
+        """
         held = {name: BlockArray() for name in ("indices", "indptr", "lengths", "rows")}
         shared: dict[str, np.ndarray] = {}
 
@@ -58,13 +64,15 @@ class ProjectView:
 
         def is_missing(block: Block) -> int:
             try:
-                hold(block, self._file(block).read_arrays())
+                arrays = self._file(block).read_arrays()
             except StoreError:
                 return 1
-            return 0
+            hold(block, arrays)
+            # The same rows are cut into other blocks if their graph is built on another cluster.
+            return int(arrays["block"] != zlib.crc32(block.rows.data))
 
         def make(block: Block) -> None:
-            arrays = encoded(block)
+            arrays = {**encoded(block), "block": np.array(zlib.crc32(block.rows.data))}
             hold(block, arrays)
             with suppress(OSError):  # the file only saves time
                 self._file(block).write_arrays(arrays)
@@ -87,10 +95,8 @@ class ProjectView:
         terms = _Encoded(team, self, lambda cells: terms_of(joined_texts(cells.columns)))
         rate = _SAMPLED_TERMS / max(team.sum(terms.n_entries), 1)
         sample = team.gather(lambda block: terms.of(block)[is_sampled(block, rate)])
-        hashes, n_texts = (
-            np.concatenate([s.indices for s in sample]),
-            sum(s.shape[0] for s in sample),
-        )
+        hashes = np.concatenate([part.indices for part in sample])
+        n_texts = sum(part.shape[0] for part in sample)
         vocabulary = agreed(team, lambda: Vocabulary.fit(hashes, n_texts, 2, _VOCABULARY))
 
         def encoded(block: Block) -> Arrays:
@@ -102,9 +108,8 @@ class ProjectView:
         return encoded
 
     def _columns(self, team: Team) -> Callable[[Block], Arrays]:
-        sample = np.random.default_rng(0).choice(
-            team.n_rows, min(team.n_rows, _SAMPLED_ROWS), False
-        )
+        n_sampled = min(team.n_rows, _SAMPLED_ROWS)
+        sample = np.random.default_rng(0).choice(team.n_rows, n_sampled, replace=False)
         encoder = agreed(team, lambda: Encoder.fit([self.cells(sample)]))
         owners = np.unique(encoder.owners, return_inverse=True)[1]
         features = _Encoded(team, self, lambda cells: sp.csr_array(encoder.transform(cells)))
@@ -157,10 +162,9 @@ def views_of(rows: Rows) -> tuple[ProjectView, ...]:
     others = side_columns(contents.setup, rows.columns.schema.names, contents.id_column, texts)
     files = [(part.columns, part.n_rows) for part in contents.parts]
     parts = tuple((rows.storage / file if file else None, n_rows) for file, n_rows in files)
-    layout = [tuple(block.receipts["rows"]) for block in rows.store.blocks]
 
     def view(name: str, columns: Sequence[str]) -> ProjectView:
-        made_from = _ENCODING, name, list(columns), files, contents.graph, layout
+        made_from = _ENCODING, name, list(columns), files, contents.graph
         key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
         return ProjectView(name, tuple(columns), parts, (rows.storage / _FOLDER).url, key)
 

@@ -1,6 +1,6 @@
 """Further views of the rows, beside the graph's features: a text's words, or a table's columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +12,9 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 
 WORDS, COLUMNS = "words", "columns"
+SIDE_TREES = f"trees on {COLUMNS}"
 _TERMS_PER_TILE = 2**20
+_TELLING_TRUST = 0.2
 
 
 class WordRows(NamedTuple):
@@ -69,3 +71,8 @@ class View(Protocol):
 
     def __call__(self, team: Team) -> WordRows | ColumnRows | None:
         """Return the view's rows, or None if it has nothing to say. Call it by `team.kept`."""
+
+
+def copies_may_differ(trust: Mapping[str, float]) -> bool:
+    """Return whether a fit trusts its side columns, by which equal texts may differ in class."""
+    return trust.get(COLUMNS, 0) + trust.get(SIDE_TREES, 0) >= _TELLING_TRUST

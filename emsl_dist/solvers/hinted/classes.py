@@ -21,6 +21,7 @@ from emsl_dist.solvers.linear import Linear, Space
 from emsl_dist.solvers.outcome import HeldOut, Outcome, Report, publish
 from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import Folds
+from emsl_dist.solvers.views import copies_may_differ
 
 _FEWEST_TO_REJECT = 10  # labels, if a rejection would leave some class with no way to be found
 
@@ -223,7 +224,7 @@ class HintedClasses:
         def finish(block: Block) -> np.ndarray:
             given = np.full(block.n_rows, UNLABELLED)
             nodes, values = self.seeds.within(block)
-            if self.base:
+            if self.base and not copies_may_differ(report.trust):
                 is_copy = copies_of_labels(block, self.seeds)[0]
                 given[is_copy] = self.known[self.base.label[block][is_copy]]
             given[nodes] = values

@@ -11,6 +11,7 @@ from emsl_dist.solvers.multilabel.support import supported_findings, undecided_f
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 from emsl_dist.solvers.outcome import Outcome, Report, decide
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.views import copies_may_differ
 
 
 def publish_findings(
@@ -40,9 +41,10 @@ def publish_findings(
         nodes, values = seeds.within(block)
         is_given[nodes] = values != UNLABELLED
         scores[nodes] = np.where(is_given[nodes], values, scores[nodes])
-        make_copies_agree(block, scores, is_given)
         is_told = is_given.astype(np.float32)  # by the row's own label or by a copy's
-        make_copies_agree(block, is_told, is_given)
+        if not copies_may_differ(report.trust):
+            make_copies_agree(block, scores, is_given)
+            make_copies_agree(block, is_told, is_given)
         label = decide(scores, True, report.thresholds)
         label[~supported[block] & (is_told == 0)] = UNLABELLED
         outcome.label[block] = label

@@ -31,7 +31,7 @@ from emsl_dist.solvers.stacking.sources.trees import Trees, table_trees
 from emsl_dist.solvers.stacking.sources.words import WordBayes, WordRidge
 from emsl_dist.solvers.stacking.stack import Stack, Stacked
 from emsl_dist.solvers.stacking.trust import Blend
-from emsl_dist.solvers.views import COLUMNS, ColumnRows, WordRows
+from emsl_dist.solvers.views import COLUMNS, SIDE_TREES, ColumnRows, WordRows
 
 _LOGISTIC_VALUES = 2**21  # labels × classes, which each step of a logistic regression goes through
 _OWN_SHARE = 0.3  # of a spread source's trust, which counts as coming from the row's own features
@@ -71,7 +71,7 @@ class ClassStack(_StackOfViews):
 
     def __init__(self, team: Team, seeds: Seeds, flow: BlockArray) -> None:
         self._features = team.reused(LinearFeatures) if team.store.has("features") else None
-        labels, wide = Folds(seeds, team.store.read_copies()), team.reused(weighed_wide_graph)
+        labels, wide = _folds(team, seeds), team.reused(weighed_wide_graph)
         best: Source = Flow(team, labels, flow)
         sources = [best, NearLabels(wide)]
         if self._features:
@@ -118,7 +118,7 @@ class FindingStack(_StackOfViews):
     """For several labels a row."""
 
     def __init__(self, team: Team, seeds: Seeds, settings: LGCSettings | None = None) -> None:
-        labels = Folds(seeds, team.store.read_copies())
+        labels = _folds(team, seeds)
         self.diffusion = Diffusion(settings)
         self._ridge = Ridge(team, labels) if team.store.has("features") else None
         sources: list[Source] = [self.diffusion, self._ridge] if self._ridge else [self.diffusion]
@@ -149,6 +149,19 @@ class FindingStack(_StackOfViews):
         return {name: np.asarray(part, np.float32) for name, part in parts.items()}
 
 
+def _folds(team: Team, seeds: Seeds) -> Folds:
+    """Copies share a fold, unless their labels differ and side columns might explain why."""
+    copies, originals = team.store.read_copies()
+    if len(copies) and any(view.name == COLUMNS for view in seeds.views):
+        at = np.searchsorted(copies, seeds.rows).clip(max=len(copies) - 1)
+        sets = np.where(copies[at] == seeds.rows, originals[at], seeds.rows)
+        labels = seeds.values if seeds.multilabel else seeds.own_classes
+        distinct = np.unique(np.column_stack([sets, labels]), axis=0)[:, 0]
+        is_kept = ~np.isin(originals, distinct[1:][np.diff(distinct) == 0])
+        copies, originals = copies[is_kept], originals[is_kept]
+    return Folds(seeds, (copies, originals))
+
+
 def _class_sources(
     team: Team, labels: Folds, rows: WordRows | ColumnRows | None, teachers: list[Source]
 ) -> list[Source]:
@@ -171,4 +184,4 @@ def _side_trees(team: Team, labels: Folds, view: ColumnRows) -> list[Source]:
     if not Trees.suit(labels.seeds) or labels.seeds.n_classes > _SIDE_TREE_CLASSES:
         return []
     screen = partial(telling_columns, view.owners)
-    return [Trees(team, labels, view.rows.__getitem__, f"trees on {COLUMNS}", screen=screen)]
+    return [Trees(team, labels, view.rows.__getitem__, SIDE_TREES, screen=screen)]
