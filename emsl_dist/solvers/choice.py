@@ -2,6 +2,9 @@
 
 Each sign must be both significant and large, because with many labels any flaw of the solver is
 significant. Labels that show no sign may still not be random.
+
+Rows that have copies are left out of all but the class shares. Their edges depend on their order
+in the table, and their confidence on whether one of them has a label.
 """
 
 from collections.abc import Mapping
@@ -22,14 +25,18 @@ _LEVEL, _Z = 0.001, 3.29
 
 
 class Census(NamedTuple):
-    """What the blocks hold after a fit. Arrays of rows are samples."""
+    """Counts and samples of a fit's rows. A single row is one that has no copies."""
 
     n_predicted: np.ndarray  # unlabelled rows of each class
-    confidence: np.ndarray  # of unlabelled rows
-    degree: np.ndarray  # of unlabelled rows
-    labelled_degree: np.ndarray
-    n_edges: int  # from labelled rows, and out of their group
+    confidence: np.ndarray  # of some unlabelled rows
+    single_confidence: np.ndarray  # of the single ones among those
+    degree: np.ndarray  # of the same
+    single_labels: np.ndarray  # some labelled single rows
+    labelled_degree: np.ndarray  # of the same
+    n_edges: int  # from labelled single rows to single rows of other groups
     n_edges_to_labels: int
+    n_single: int
+    n_single_labels: int
 
 
 def take_census(team: Team, seeds: Seeds, outcome: Outcome | None = None) -> Census:
@@ -45,40 +52,56 @@ def take_census(team: Team, seeds: Seeds, outcome: Outcome | None = None) -> Cen
             return (labels == 1).sum(axis=0)
         return np.bincount(labels[labels >= 0], minlength=seeds.n_classes)
 
+    def find_single(block: Block) -> np.ndarray:
+        if not block.store.has("copies"):
+            return np.ones(block.n_rows, np.int32)
+        copies, _, leaders = block.store.read("copies", block.index).T
+        return np.isin(block.rows, np.r_[copies, leaders], invert=True).astype(np.int32)
+
     def edges(block: Block) -> np.ndarray:
-        adjacency, labelled = block.adjacency, is_labelled(block)
-        counts = np.diff(adjacency.indptr)
-        rows = np.concatenate([block.rows, adjacency.halo_rows])
-        heads = rows[adjacency.indices[np.repeat(labelled, counts)]]
+        adjacency, is_single = block.adjacency, with_halo(block) > 0
+        is_tail, counts = is_labelled(block) & is_single[: block.n_rows], np.diff(adjacency.indptr)
+        nodes = adjacency.indices[np.repeat(is_tail, counts)]
+        heads, is_kept = np.r_[block.rows, adjacency.halo_rows][nodes], is_single[nodes]
         if seeds.groups is not None:
-            tails = np.repeat(block.rows[labelled], counts[labelled])
-            heads = heads[seeds.groups[heads] != seeds.groups[tails]]
-        return np.array([len(heads), np.isin(heads, seeds.rows).sum()])
+            tails = np.repeat(block.rows[is_tail], counts[is_tail])
+            is_kept &= seeds.groups[heads] != seeds.groups[tails]
+        n_to_labels = np.isin(heads[is_kept], seeds.rows).sum()
+        return np.array([is_kept.sum(), n_to_labels, single[block].sum(), is_tail.sum()])
 
     def some_unlabelled(block: Block) -> np.ndarray:
         rate = _SAMPLED_ROWS / max(team.n_rows - len(seeds.rows), 1)
         return ~is_labelled(block) & is_sampled(block, rate)
 
     def some_labelled(block: Block) -> np.ndarray:
-        return is_labelled(block) & is_sampled(block, _SAMPLED_ROWS / max(len(seeds.rows), 1))
+        rate = _SAMPLED_ROWS / max(len(seeds.rows), 1)
+        return is_labelled(block) & (single[block] > 0) & is_sampled(block, rate)
 
     def confidences(block: Block) -> np.ndarray:
         return confidence(results["scores"][block], seeds.multilabel, results["label"][block])
 
+    single = team.map(find_single)
+    with_halo = team.with_halo(single)
+    stated, degree, is_single = gather_rows(
+        team, some_unlabelled, lambda block: np.c_[confidences(block), block.degree, single[block]]
+    ).T
+    rows, labelled_degree = gather_rows(
+        team, some_labelled, lambda block: np.c_[block.rows, block.degree]
+    ).T
     return Census(
         team.sum(predicted),
-        gather_rows(team, some_unlabelled, confidences),
-        gather_rows(team, some_unlabelled, lambda block: block.degree),
-        gather_rows(team, some_labelled, lambda block: block.degree),
+        stated,
+        stated[is_single > 0],
+        degree[is_single > 0],
+        rows.astype(np.int64),
+        labelled_degree,
         *team.sum(edges).tolist(),
     )
 
 
-def signs_of_choice(
-    census: Census, seeds: Seeds, n_rows: int, held_out: HeldOut | None
-) -> list[str]:
+def signs_of_choice(census: Census, seeds: Seeds, held_out: HeldOut | None) -> list[str]:
     """Return the ways in which the labelled rows differ from the others, as clauses."""
-    if not len(census.degree) or not len(seeds.rows):
+    if not len(census.confidence) or not len(seeds.rows):
         return []
     # Rows of one group are alike, so at worst the sample is only as large as Kish's count.
     units = seeds.rows if seeds.groups is None else seeds.groups[seeds.rows]
@@ -88,7 +111,7 @@ def signs_of_choice(
     if shift := _shift(census.labelled_degree, census.degree, independence, least=0.05):
         signs.append(f"they are {'more central' if shift > 0 else 'more outlying'} than other rows")
 
-    expected = census.n_edges * (len(seeds.rows) - 1) / (n_rows - 1)
+    expected = census.n_edges * (census.n_single_labels - 1) / max(census.n_single - 1, 1)
     seen, due = (count * independence / 2 for count in (census.n_edges_to_labels, expected))
     if seen > 1.5 * due and seen >= 1 and pdtrc(seen - 1, due) < _LEVEL:
         signs.append("they lie close together")
@@ -102,15 +125,18 @@ def signs_of_choice(
         distance = np.sum((given - shares) ** 2 / np.maximum((given + shares) / 2, 1e-12))
         if chdtrc(len(given) - 1, n * distance) < _LEVEL and distance - len(given) / n > 0.1:
             signs.append("their classes have other shares than the predicted ones")
-    if held_out and held_out.judged.any() and not seeds.multilabel:
-        stated = held_out.probabilities[held_out.judged].max(axis=1)
-        if shift := _shift(stated, census.confidence, independence, least=0.15):
+    if held_out and not seeds.multilabel:
+        is_compared = held_out.judged & np.isin(held_out.rows, census.single_labels)
+        stated = held_out.probabilities[is_compared].max(axis=1)
+        if shift := _shift(stated, census.single_confidence, independence, least=0.15):
             signs.append(f"they are {'easier' if shift > 0 else 'harder'} than other rows")
     return signs
 
 
 def _shift(sample: np.ndarray, others: np.ndarray, independence: float, least: float) -> float:
     """Mann and Whitney's chance that a sampled value is the greater, less a half; 0 if unclear."""
+    if not (len(sample) and len(others)):
+        return 0.0
     others = np.sort(others)
     ranks = np.searchsorted(others, sample) + np.searchsorted(others, sample, side="right")
     shift = float(ranks.mean() / (2 * len(others)) - 0.5)

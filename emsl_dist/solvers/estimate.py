@@ -29,7 +29,7 @@ def estimate_accuracy(
     judged = held_out.judged
     if judged.mean() < _LEAST_JUDGED:
         return None
-    if signs_of_choice(take_census(team, seeds, outcome), seeds, team.n_rows, held_out):
+    if signs_of_choice(take_census(team, seeds, outcome), seeds, held_out):
         return None
 
     def totals(block: Block) -> np.ndarray:

@@ -143,7 +143,7 @@ def review_fit(
         novelty = False  # a class that only names or hints give would count as novel
     seeds = replace(seeds, hints=None)
     census = session.run(take_census, seeds)
-    signs = signs_of_choice(census, seeds, n_rows, held_out)
+    signs = signs_of_choice(census, seeds, held_out)
     if provenance.random.keys() >= set(seeds.rows.tolist()):
         signs = []  # a false alarm, since every label is known to be random
     looks_random = not (signs or provenance.chosen)
