@@ -8,6 +8,7 @@ from emsl_dist.solvers.choice import signs_of_choice, take_census
 from emsl_dist.solvers.copies import copies_of_labels
 from emsl_dist.solvers.outcome import HeldOut, Outcome
 from emsl_dist.solvers.seeds import Seeds
+from emsl_dist.solvers.views import copies_may_differ
 
 _CORRECTION = 0.5  # confidence tracks accuracy only roughly, so its difference counts in part
 _LEAST_JUDGED = 0.5
@@ -34,6 +35,7 @@ def estimate_accuracy(
 
     def totals(block: Block) -> np.ndarray:
         is_copy, is_right = copies_of_labels(block, seeds)
+        is_copy &= not copies_may_differ(outcome.report.trust)
         counted = outcome.reached[block].copy()
         counted[block.locate(seeds.rows)[1]] = False
         best = outcome.scores[block].max(axis=1)[counted & ~is_copy]
