@@ -6,13 +6,11 @@ from typing import IO, Any
 from dask.utils import format_bytes, format_time
 from matplotlib.figure import Figure
 
-from emsl_dist.scaling.job import N_ASKED
-
 _TITLES = {
     "build": "build",
     "fit": "default fit",
     "build_and_fit": "build and fit",
-    "query": f"MEGU, {N_ASKED} rows",
+    "query": "MEGU's query",
 }
 _SCALINGS = {"strong": "the same rows", "weak": "rows in proportion to the workers"}
 

@@ -22,7 +22,6 @@ from emsl_dist.store.graph_store import remove_store
 from emsl_dist.store.location import Location
 
 STEPS = ("build", "fit", "query")
-N_ASKED = 20
 _LABELLED_SHARE, _LEAST_LABELS_PER_CLASS = 0.001, 10
 _COLUMNS, _LATENT, _CHUNK_ROWS = 128, 10, 2**11
 
@@ -81,7 +80,7 @@ def run_job(
 ) -> dict[str, Any]:
     """Return the sizes of the job and the seconds of each of its `STEPS`. The graph is deleted.
 
-    The fit includes loading the blocks. The query is MEGU's, on a learner that is loaded already.
+    The fit includes loading the blocks. The query is MEGU's for one row, once it is loaded.
     """
     try:
         with hushed():
@@ -119,7 +118,7 @@ def _time_query(workers: Workers, graph: Graph, seeds: Seeds) -> float:
         learner = ActiveLearner(graph, y, strategy="megu", client=workers.client)
     with learner:
         with workers.timed():
-            learner.query(1)
+            learner.query(1)  # which loads the blocks and fits the learner
         with workers.timed() as asking:
-            learner.query(N_ASKED)
+            learner.query(1)
     return asking.seconds
