@@ -43,7 +43,8 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """`usual` counts the project's own rows, and `facts` are what the model card says.
+    """A classifier of plain arrays. `usual` has its counts on the project's own rows, against which
+    drift is judged, and `facts` are what the model card says.
 
     A model with several labels a sample has `thresholds`, with NaN for a finding that the fit
     could not decide. One that reads words has a `fallback`, for embeddings that come without their
@@ -137,6 +138,7 @@ class Model:
         return {"novel": verdicts.novel} | accepted
 
     def tally(self, verdicts: Verdicts) -> Tally:
+        """Return the counts of novel rows, of each class and of accepted rows."""
         labels, n_rows = verdicts.labels, len(verdicts.labels)
         if self.multilabel:
             classes = (labels == 1).sum(axis=0)

@@ -45,7 +45,7 @@ class Novelty(NamedTuple):
         return np.column_stack([gaps.min(axis=1), -logits.max(axis=1), doubt])
 
     def calibrated(self, signs: np.ndarray, multilabel: bool) -> Self:
-        """Return it with the scales and the thresholds that held-out rows' signs give."""
+        """Return a copy whose scales and thresholds are set by held-out rows' (rows, 3) signs."""
         low, middles, high = np.quantile(signs, [0.16, 0.5, 0.84], axis=0)
         # Outliers must not set the unit of the distances, and most rows have no doubt at all.
         units = np.maximum((high - low) / 2, signs.std(axis=0) * [0.1, 1, 1] + [1e-6, 1e-6, 0.05])

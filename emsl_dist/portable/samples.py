@@ -62,7 +62,7 @@ def check_side_columns(model: Model, found: Sequence[str], name: str) -> None:
 
 
 def _collection(X: Any) -> Any:
-    """A list, a frame or an array. A lone text, picture or record becomes a list of one."""
+    """Return a list, a frame or an array. A lone text, picture or record becomes a list of one."""
     X = to_pandas(X)
     if isinstance(X, Mapping):
         X = [X]

@@ -125,7 +125,10 @@ def teach(
 
 
 def _with_usual(model: Model, lesson: Lesson, is_held_out: np.ndarray) -> Model:
-    """Rows that taught the model look less novel than new ones will."""
+    """Return the model with its counts on the project's rows, against which drift is judged.
+
+    Novelty is counted on held-out rows, since those that taught the model look less novel.
+    """
     usual, unseen = (
         model.tally(model.judge_reduced(part.features, part.sides))
         for part in (lesson[lesson.is_random], lesson[is_held_out])
@@ -141,7 +144,7 @@ def _inputs(model: Model, lesson: Lesson) -> Inputs:
 
 
 def _held_out(lesson: Lesson) -> np.ndarray:
-    """A mask of random rows. People's labels are among them only if little else is there."""
+    """Return a mask of random rows, which has labelled ones only if most rows are labelled."""
     is_free = lesson.is_random & ~lesson.is_given
     if 2 * is_free.sum() < lesson.is_random.sum():
         is_free = lesson.is_random.copy()
@@ -171,7 +174,7 @@ def _linear_head(lesson: Lesson, rows: np.ndarray) -> Head:
 
 
 def _kernel_head(lesson: Lesson, rows: np.ndarray, prototypes: np.ndarray) -> Head:
-    """A ridge regression of the scores on the rows and on bumps at the prototypes."""
+    """Return a ridge regression of the scores on the rows and on bumps at the prototypes."""
     tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(rows), _TILE_ROWS)]
     points = lesson.features[:: len(tiles), : prototypes.shape[1]]
     ranked = np.sort(squared_gaps(points, prototypes, 1))
@@ -190,7 +193,7 @@ def _kernel_head(lesson: Lesson, rows: np.ndarray, prototypes: np.ndarray) -> He
 
 
 def _blend(heads: list[Head], lesson: Lesson, space: Space) -> Head:
-    """The weighted sum of the heads that best gives held-out scores. The last has any bumps."""
+    """Return the weighted sum of the heads that best fits the scores. Only the last has bumps."""
     lesson = lesson[: _MOST_CALIBRATED_VALUES // lesson.scores.shape[1]]
     rows = space.transform(lesson.features)
     logits = np.stack([head.logits(lesson.features, rows) for head in heads], axis=2)
@@ -204,7 +207,7 @@ def _blend(heads: list[Head], lesson: Lesson, space: Space) -> Head:
 
 
 def _agreement(model: Model, lesson: Lesson) -> float:
-    """The share of rows that get the fit's label, or all of the findings that it knows."""
+    """Return the share of rows that get the fit's label, or all of the findings that it knows."""
     labels = model.judge_reduced(lesson.features, lesson.sides).labels
     is_same = (labels == lesson.labels) | (lesson.labels < 0)
     return float(is_same.reshape(len(is_same), -1).all(axis=1).mean())

@@ -100,7 +100,7 @@ class _Labeller:
         return Predicted(labels, scores, placement.is_copy)
 
     def _mean(self, name: str, placement: Placement, values: np.ndarray) -> np.ndarray:
-        """F_x = Σ w_xi F_i, corrected by the sample's own features unless it is a copy."""
+        """Return the neighbours' weighted mean, corrected by the features unless it is a copy."""
         mean = placement.weights @ values
         if name in self.carriers:
             carried = self.carriers[name].combine(placement.weights, values, *placement.views[name])
@@ -110,7 +110,7 @@ class _Labeller:
         return mean
 
     def _without_lost(self, scores: np.ndarray, placement: Placement) -> np.ndarray:
-        """A sample that the graph cannot place favours no class."""
+        """Return the scores, with no class favoured where the graph cannot place a sample."""
         if sp.issparse(scores):
             kept = sp.csr_array(scores * ~placement.is_lost[:, None])
             kept.eliminate_zeros()

@@ -134,7 +134,7 @@ def _teach(
 
 
 def _view(rows: Rows) -> View:
-    """How the project read its data, without the paths of this machine."""
+    """Return how the project read its data, without the paths of this machine."""
     settings, contents = rows.store.manifest["settings"], rows.contents
     noted = settings.get("reading", {})
     origin, embedder = dict(noted.get("origin", {})), contents.embedder
@@ -169,7 +169,7 @@ def _thresholds(solution: Solution, lesson: Lesson) -> np.ndarray | None:
 
 
 def _facts(fit: Fit, answers: Answers, classes: list[str]) -> dict[str, Any]:
-    """Counts only: no sample's id, and no annotator's name."""
+    """Return the model card's counts. They hold no sample's id and no annotator's name."""
     rows, drawn = fit.rows, set(answers.drawn)
     labels = answers.labels(rows.ids, rows.count, without=drawn)
     if labels.multilabel:

@@ -1,4 +1,4 @@
-"""Put a fit's audit to work for new samples.
+"""Certify predictions of new samples by the answers to a fit's audit.
 
 The fit's own threshold does not carry over, because new samples get their confidences in another
 way. So the audited rows are predicted as new ones would be, and their answers tested again.

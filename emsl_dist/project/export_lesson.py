@@ -1,4 +1,4 @@
-"""The rows of a project's fit that teach its model. There are only so many, however large it is."""
+"""The rows of a project's fit that teach its model: a bounded sample, however large the project."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,9 +28,9 @@ _WORD_VALUES, _TEXTS_AT_ONCE = 2**19, 4096  # the first is terms × classes
 
 
 def shortened(reduction: Reduction, n_rows: int) -> Reduction:
-    """Return it without the components that mostly fit the noise of so few rows.
+    """Return the reduction without the components that mostly fit the noise of so few rows.
 
-    The project's own rows are long in those and new ones are not, so all new ones would look alike.
+    The project's own rows vary in those and new rows hardly do, which would distort the model.
     """
     n_kept = max(n_rows // _ROWS_PER_COMPONENT, reduction.n_searched)
     if not reduction.components.size:
@@ -99,7 +99,7 @@ def _fit_sides(
 
 
 def _of_telling_columns(cells: pa.Table, labels: np.ndarray) -> Encoder:
-    """A model should not ask for a column that has nothing to do with the fit's labels."""
+    """Return an encoder of the columns related to the labels, so that no other is asked for."""
     encoder = Encoder.fit([cells])
     if not encoder.width:
         return encoder
@@ -110,7 +110,7 @@ def _of_telling_columns(cells: pa.Table, labels: np.ndarray) -> Encoder:
 
 
 def _some_of_each_class(solution: Solution, order: np.ndarray) -> np.ndarray:
-    """The first rows in `order` of each best class, which a random sample may hardly meet."""
+    """Return each predicted class's first rows in `order`, so that rare classes are taught."""
     starts, fitted = range(0, solution.n_rows, solution.rows_per_part), StoredFit(solution)
     parts = (np.arange(a, min(a + solution.rows_per_part, solution.n_rows)) for a in starts)
     classes = np.concatenate([fitted.take(rows).scores.argmax(axis=1) for rows in parts])[order]
@@ -121,7 +121,7 @@ def _some_of_each_class(solution: Solution, order: np.ndarray) -> np.ndarray:
 
 
 def _labels(results: RowResults) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' labels, and whether each has any."""
+    """Return the rows' labels, and whether each has any."""
     scores = results.scores
     if results.label is not None:
         return results.label, np.asarray((results.label >= 0).any(axis=1))
@@ -130,7 +130,7 @@ def _labels(results: RowResults) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _leaders(store: GraphStore, rows: np.ndarray) -> np.ndarray:
-    """The row that stands for each row's set of exact or near copies."""
+    """Return the row that stands for each row's set of exact or near copies."""
     leaders = rows.copy()
     for block in range(len(store.blocks)) if store.has("copies") else ():
         followers, _, heads = store.read("copies", block).T

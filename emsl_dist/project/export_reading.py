@@ -84,7 +84,7 @@ def read_for(
 
 
 def _describe(view: View, path: str) -> tuple[str | None, Columns]:
-    """The table's columns. Tomorrow's data need not have the project's column of ids."""
+    """Return the table's column of ids and its other columns. New data may lack the ids."""
     texts = view.embedder.text_columns if view.embedder else ()
     ways_to_ids = list(dict.fromkeys([view.reading.get("id_column"), None, ROW_NUMBERS]))
     for text_columns, id_column in itertools.product(dict.fromkeys([texts, ()]), ways_to_ids):

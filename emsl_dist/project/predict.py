@@ -191,7 +191,7 @@ def _with_graph(model: Model, own: Verdicts, predicted: Predicted) -> Verdicts:
 
 
 def _certificate(rows: Rows, taught: Taught) -> dict[str, Any] | None:
-    """What the audit vouches for when its rows are predicted as new samples are."""
+    """Return what the audit vouches for when its rows are predicted as new samples are."""
     if taught.evidence is None:
         return None
     model, audited = taught.model, taught.evidence.rows

@@ -24,7 +24,7 @@ def settings_for(
     sensitivity: float | None = None,
     reject_novel: bool = False,
 ) -> Settings:
-    """The defaults of the command line's `--method`."""
+    """Return the default settings of the command line's `--method`."""
     if method == "auto":
         return auto.AutoSettings(class_prior, sensitivity, reject_novel)
     return lgc.LGCSettings() if method == "lgc" else ems1l.EMS1LSettings(class_prior=class_prior)
@@ -37,7 +37,7 @@ def classify(
     checkpoint: Checkpoint | None,
     in_buckets: bool = False,
 ) -> Report:
-    """The program of a fit. The arrays of its `Outcome` become the team's results."""
+    """Run a fit on the team and return its report. Its arrays stay in `team.results`."""
     saver = Saver(team, checkpoint)
 
     def solve(seeds: Seeds, settings: Settings, in_buckets: bool) -> Outcome:

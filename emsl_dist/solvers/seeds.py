@@ -15,7 +15,7 @@ N_BUCKETS = 32
 
 @dataclass(frozen=True)
 class Seeds:
-    """Only the labelled rows, so it is small enough to go to every worker."""
+    """A job's labels, and what else it knows. It goes to every worker, so it holds no features."""
 
     rows: np.ndarray
     values: np.ndarray  # class codes or, if multi-label, a row of 1, 0 and -1 (unknown) for each
@@ -40,7 +40,7 @@ class Seeds:
 
     @property
     def counts(self) -> np.ndarray:
-        """Labels, or positives, of each class."""
+        """The number of labels of each class, or of positives of each finding."""
         if self.multilabel:
             return (self.values == 1).sum(axis=0)
         return np.bincount(self.values, minlength=self.n_classes)
@@ -52,7 +52,7 @@ class Seeds:
 
     @property
     def own_classes(self) -> np.ndarray:
-        """`values`, but never buckets."""
+        """Each label's class, even if `values` holds buckets."""
         return self.values if self.classes is None else self.classes
 
     @property
@@ -60,11 +60,12 @@ class Seeds:
         return self.n_classes if self.buckets is None else len(self.buckets)
 
     def balancing_weights(self) -> np.ndarray:
-        """A weight for each label, of about 1, that gives every class the same total."""
+        """Return a weight of about 1 for each label, which gives every class the same total."""
         counts = np.bincount(self.own_classes, minlength=self.n_own_classes)
         return counts.mean() / counts[self.own_classes]
 
     def in_buckets(self, buckets: np.ndarray) -> Self:
+        """Return the seeds with each class replaced by its bucket, for a fit with shortlists."""
         folded = replace(self, values=buckets[self.values], n_classes=N_BUCKETS, hints=None)
         return replace(folded, buckets=buckets, classes=self.values)
 
@@ -74,10 +75,11 @@ class Seeds:
         return replace(own, buckets=None, classes=None)
 
     def subset(self, chosen: np.ndarray) -> Self:
+        """Return the seeds with only the labels at these positions, or in this mask."""
         classes = None if self.classes is None else self.classes[chosen]
         return replace(self, rows=self.rows[chosen], values=self.values[chosen], classes=classes)
 
     def within(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """The block's labelled nodes and their values."""
+        """Return the block's labelled nodes and their values."""
         found, nodes = block.locate(self.rows)
         return nodes, self.values[found]

@@ -22,7 +22,7 @@ _LABELS_TRUST = 0.6  # beside opinions with a prior trust of 1
 
 
 class Heard(NamedTuple):
-    """An opinion's probabilities of the held-out rows, and how it stands to the labels' fit."""
+    """An opinion's probabilities of the held-out rows, and how far it differs from the fit."""
 
     chances: np.ndarray
     prior_trust: float
@@ -55,7 +55,7 @@ class Blender(NamedTuple):
         hints: Hints | None,
         n_classes: int,
     ) -> tuple["Blender", np.ndarray]:
-        """Return it, and its out-of-fold probabilities of `held_out`, whose rows `labels` has."""
+        """Return the blender, and its out-of-fold probabilities of the rows of `held_out`."""
         values, weights = held_out.values, held_out.weights
         is_fitted = np.zeros(len(values), bool)
         is_fitted[labels.sample(max(FITTED_VALUES // len(known), 2000))] = True

@@ -42,8 +42,8 @@ class HintedClasses:
         self.voters: Hints | None = None  # the hints that are in use
         self.blender: Blender | None = None
         self._sample = unlabelled_sample(team, seeds)
-        self._room = np.ones(self.n_classes, np.float32)  # as `_room` gives it
-        self._factors: np.ndarray | None = None  # which meet the user's class sizes
+        self._room = np.ones(self.n_classes, np.float32)  # the share that each class keeps
+        self._factors: np.ndarray | None = None  # by which the classes get the user's sizes
         self._fit = Scores(base.scores, base.classes, len(known)) if base else None
         self._witness: Witness | None = None
         if self._fit:
@@ -144,7 +144,7 @@ class HintedClasses:
         return self.known[guesses[np.argsort(which)]]
 
     def _blend(self, report: Report) -> dict[str, float]:
-        """Fit the blender, put its view of the labels into the report, and return its trusts."""
+        """Fit the blender and return its trusts. The report gets its out-of-fold probabilities."""
         team, held = self.team, report.held_out
         assert held
         sample = Seeds(held.rows, held.values, len(self.known), self.seeds.groups)
@@ -173,7 +173,7 @@ class HintedClasses:
         return float(n_differing / max(len(votes.rows), 1))
 
     def _pooled(self, tables: list[np.ndarray]) -> np.ndarray:
-        """Return the opinions as one, with no label. Hints count more the more rows they cover."""
+        """Return the opinions pooled without labels. Hints count more the more rows they cover."""
         if len(tables) == 1:
             return tables[0]
         (names, hints), (is_named, is_voted) = tables, (o.knows for o in self.opinions)
@@ -261,7 +261,7 @@ class HintedClasses:
     def _model_for_new_samples(
         self, model: dict[str, np.ndarray], trust: float
     ) -> dict[str, np.ndarray]:
-        """The labels' linear models know nothing of the other classes, so then there are none."""
+        """Return the labels' linear models at this trust, or none if some class has no label."""
         if "coefficients" not in model or not self.is_known.all():
             return {}
         return model | {"trust": model["trust"] * np.float32(trust)}

@@ -43,7 +43,7 @@ class Scores:
         return self._dense(self.table[block][nodes], listed)
 
     def take(self, team: Team, rows: np.ndarray) -> np.ndarray:
-        """Return the same for some of the user's rows, on every member."""
+        """Return the probabilities of some of the user's rows, on every member."""
         listed = None if self.classes is None else take_rows(team, self.classes, rows)
         return self._dense(take_rows(team, self.table, rows), listed)
 
@@ -55,6 +55,8 @@ class Scores:
 
 @dataclass
 class Opinion:
+    """The probabilities that the names, or the hints together, give every row."""
+
     name: str
     prior_trust: float
     scores: Scores
@@ -95,6 +97,7 @@ class Advisers:
         return cast(T, self._latest[ask][1])
 
     def names(self, vectors: np.ndarray) -> Opinion:
+        """Return the opinion of the class names, from their (classes, features) embeddings."""
         assert self.features
         source = ClassNames(vectors, self.features, self.wide)
 
@@ -106,7 +109,7 @@ class Advisers:
         return self._ask(source, nearest, source.is_named)
 
     def hints(self, hints: Hints) -> tuple[Opinion, bool]:
-        """Return the cleaned hints, and whether any of them has to do with the graph."""
+        """Return the cleaned hints, and whether any of them agrees with its neighbours."""
         source = CleanedHints(hints, self.n_classes, self.features, self.wide)
 
         def plurality(block: Block) -> np.ndarray:

@@ -25,7 +25,10 @@ Solve = Callable[[Seeds, AutoSettings, bool], Outcome]
 def classify(
     team: Team, seeds: Seeds, settings: AutoSettings, solve: Solve, in_buckets: bool
 ) -> Outcome:
-    """There may be no labels, and classes that have none."""
+    """Fit the labels alone, blend in the names and hints, and return the outcome.
+
+    There may be no labels at all, or classes that have none.
+    """
     labels = replace(seeds, hints=None)
     plain = replace(settings, score_novelty=False, reject_novel=False)
     advisers = Advisers(team, seeds.n_classes, in_buckets, isinstance(settings, RefitSettings))

@@ -67,7 +67,7 @@ class _StackOfViews(Stack):
 
 
 class ClassStack(_StackOfViews):
-    """For one label a row. `flow` is EMS-1L's result from all the labels."""
+    """The sources for one label a row. `flow` is EMS-1L's result from all the labels."""
 
     def __init__(self, team: Team, seeds: Seeds, flow: BlockArray) -> None:
         self._features = team.reused(LinearFeatures) if team.store.has("features") else None
@@ -115,7 +115,7 @@ class ClassStack(_StackOfViews):
 
 
 class FindingStack(_StackOfViews):
-    """For several labels a row."""
+    """The sources for several labels a row."""
 
     def __init__(self, team: Team, seeds: Seeds, settings: LGCSettings | None = None) -> None:
         labels = _folds(team, seeds)
@@ -150,7 +150,7 @@ class FindingStack(_StackOfViews):
 
 
 def _folds(team: Team, seeds: Seeds) -> Folds:
-    """Copies share a fold, unless their labels differ and side columns might explain why."""
+    """Return folds that keep copies together, unless side columns may explain unequal labels."""
     copies, originals = team.store.read_copies()
     if len(copies) and any(view.name == COLUMNS for view in seeds.views):
         at = np.searchsorted(copies, seeds.rows).clip(max=len(copies) - 1)

@@ -81,7 +81,7 @@ def telling_columns(owners: np.ndarray, features: np.ndarray, labels: np.ndarray
 
 
 def _p_values(owners: np.ndarray, features: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Return each column's, by a χ² test of its features' variance between the classes."""
+    """Return each column's p-value, by a χ² test of its variance between the classes."""
     if not len(classes):
         return np.ones(owners.max() + 1)
     classes = np.unique(classes, return_inverse=True)[1]

@@ -31,7 +31,7 @@ _VALUES_AT_ONCE = 2**23  # in a table of terms by classes
 
 
 class WordRidge(Source):
-    """For classes or for findings."""
+    """Ridge regression of the labels, whether classes or findings, on the texts' terms."""
 
     name = WORDS
     prior_trust = 0.1
@@ -88,8 +88,7 @@ class WordBayes(Source):
             return winners(together, seeds, block)
 
         def cells(block: Block, columns: slice) -> Iterator[tuple[np.ndarray, sp.csr_array, Any]]:
-            """Yield the nodes that are guessed in these columns, their terms, and for each of those
-            its place in a flat table of terms by columns."""
+            """Yield the nodes guessed in these columns, their terms, and those terms' counters."""
             for tile, marks in words.tiles(block):
                 codes = guesses[block][tile] - np.int32(columns.start)
                 nodes = np.flatnonzero((codes >= 0) & (codes < columns.stop - columns.start))
