@@ -17,7 +17,7 @@ MOST_CHARACTERS = 2**17
 _N_EXCERPTS = 32
 _MOST_TOKENS, _LEAST_CHARACTERS = 64, 16
 _SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*\s+|[。！？]|\n\s*""")
-_RIDGE = 0.3
+_RIDGE = 1.5  # less favours a lone sentence, and more a subject that recurs
 
 Count = Callable[[list[str]], np.ndarray]
 
