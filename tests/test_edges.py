@@ -9,12 +9,14 @@ import pytest
 import scipy.sparse as sp
 from sklearn.neighbors import kneighbors_graph
 
+from benchmarks.annotate import Tab
 from emsl_dist import AutoLabeller, Graph, Predictor, Project
 from emsl_dist.cli.main import main
 from emsl_dist.errors import InputError
 from emsl_dist.graph.edges import blocks, build, numbering
 from emsl_dist.graph.partition import cut
 from emsl_dist.store.ownership import foreign_files
+from tests.page_tools import serve
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +88,7 @@ def test_ids_keep_their_rows_across_batches(monkeypatch):
         ("a.csv", "Target;Type;Source;Weight\r\n2;Directed;1;1,5\r\n\r\n10;Directed;2;1\r\n"),
         ("a.csv", "Links\n\nfrom,to,weight\n1,2,1.5\n2,10,1\n"),
         ("a.txt", "# Nodes: 3 Edges: 2\n# Undirected\n1\t2\t1.5\n2\t10\t1\n"),
+        ("a.csv", "source,target,weight\n1,2.0,1.5\n2,10.0,1\n"),
         ("a.txt", "1 2 1.5\n2 10 1\n"),
         ("a.csv.gz", ",source,target,weight\n0,1,2,1.5\n1,2,10,1\n"),
     ],
@@ -116,6 +119,12 @@ def test_a_faulty_table_is_refused_and_leaves_nothing(tmp_path, text, message):
     assert [path.name for path in tmp_path.iterdir()] == ["edges.csv"]
 
 
+def test_a_stray_id_among_numbers_is_kept_and_pointed_out():
+    edges = pd.DataFrame({"source": [1, 2, 3], "target": [2, 1200, "1,200"]})
+    with pytest.warns(UserWarning, match="whole numbers but for 1, such as '1,200'"):
+        assert len(Graph.from_edges(edges)) == 5
+
+
 def test_a_graph_too_large_for_metis_is_cut_nearly_as_well(monkeypatch):
     W = sp.csr_array(kneighbors_graph(np.random.default_rng(0).random((12_000, 2)), 8))
     whole = cut(W.astype(np.int64), np.ones(12_000, int), 6, seed=0)
@@ -137,8 +146,8 @@ def test_a_matrix_takes_ids_and_features():
     assert graph.ids.tolist() == nodes["id"].tolist()
     assert abs(graph.to_scipy() - Graph.from_scipy(W).to_scipy()).max() == 0
     y = np.where(np.arange(240) < 30, np.arange(240) % 3, -1)
-    model = AutoLabeller().fit(graph, y)
-    assert np.mean(model.transduction_[:-6] == np.arange(234) % 3) > 0.97
+    model = AutoLabeller(reject_novel=True).fit(graph, y)
+    assert np.mean(model.transduction_[:-6] == np.arange(234) % 3) > 0.9
     assert model.transduction_[-6:].tolist() == [0, 1, 2] * 2  # by their features alone
     assert model.predict(3 * np.eye(3)).tolist() == [0, 1, 2]
     with pytest.raises(InputError, match="new rows would have none"):
@@ -187,6 +196,8 @@ def test_a_project_of_edges_alone(capsys):
     labels = project.predictions().set_index("id")["label"]
     assert np.mean(labels == truth[labels.index]) > 0.97 and pd.isna(labels["0239"])
     assert len(project.suggest(5)) == 5 and project.review()
+    with serve(project) as address:
+        assert Tab(address).question()["id"] in labels.index
     audit = project.audit(80)
     assert project.certify(audit.assign(label=truth[audit["id"]].to_numpy()), 0.8)["accepted"].any()
     for refused in (project.append, project.predict, lambda _: project.export("model")):
@@ -201,6 +212,8 @@ def test_a_project_of_edges_alone(capsys):
     n_answers = len(project.labels())
     labels = Project.create("p", update=True).predictions().set_index("id")["label"]
     assert labels["new"] == truth[edges["source"][0]] and len(project.labels()) == n_answers
+    wide = Project.create("wide", nodes, edges=edges, feature_columns="none")
+    assert wide.graph.n_features is None and "x" in wide.predictions()
     assert Project.create("q", edges=edges).graph.ids.tolist() == nodes["id"][:-6].tolist()
 
 

@@ -101,7 +101,8 @@ def _run(args: argparse.Namespace) -> None:
     from emsl_dist.project import fit
 
     if args.edges:
-        return _run_on_edges(args)
+        _run_on_edges(args)
+        return
     if not args.features:
         raise InputError("Give FEATURES before LABELS, or a table of edges with --edges.")
     settings, (reading, options, destination) = graph_settings(args), _for_files(args)

@@ -15,7 +15,7 @@ from emsl_dist.errors import InputError, StoreError
 from emsl_dist.graph.append import append_rows
 from emsl_dist.graph.build import build_store
 from emsl_dist.graph.compatibility import RebuildNeeded
-from emsl_dist.graph.edges.build import edge_build
+from emsl_dist.graph.edges.build import EdgeBuild, edge_build
 from emsl_dist.graph.source import Source
 from emsl_dist.io.tables import TableFormat
 from emsl_dist.project.connection import Connect, connect_to
@@ -203,7 +203,8 @@ def _rebuild(
 ) -> None:
     """Read every origin, and build the graph of all their rows. Unchanged ones stay embedded."""
     storage, settings = folder.storage(folder.manifest()), contents.setup.graph_settings()
-    path, given = (storage / GRAPH).url, None
+    path = (storage / GRAPH).url
+    given: EdgeBuild | None = None
     with connect() as client, ExitStack() as stack:
         contents, source, ids = _read_all(contents, places, storage, client, device)
         if contents.edges:
@@ -236,7 +237,7 @@ def _read_all(
     device: str,
 ) -> tuple[Contents, Source | None, np.ndarray | None]:
     """Return `contents` with a part for each origin, and the features and ids of all their rows."""
-    contents, batches = replace(contents, parts=()), []
+    contents, batches = replace(contents, parts=()), list[Batch]()
     if contents.kind == NODES:
         if not places:
             return contents, None, None

@@ -244,7 +244,8 @@ class EdgeBuild:
         n_blocks = len(sizes)
 
         entries = self._shuffle("entries", stages.send_entries, [(own, n_blocks) for own in ranges])
-        nodes, per_row = [None] * n_blocks, None
+        nodes: list[Any] = [None] * n_blocks
+        per_row: np.dtype | None = None
         if searched:
             tasks = [
                 (b, searched, node, n_blocks, self.scratch) for b in range(len(searched.blocks))

@@ -1,5 +1,6 @@
 """Turn the ids in a stream of edges into numbers, and then rows, holding only the distinct ids."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from emsl_dist.io.ids import find_rows, to_arrow, to_numpy
 from emsl_dist.io.tables import some
 
 _LEAST_BATCH = 2**21
+_MOSTLY = 0.7  # above this share of whole numbers, any other id is likely to be a slip
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]  # sources, targets and weights
 
 
@@ -55,9 +57,9 @@ class Numbering:
                 f"{some(unknown, 3)}.{how} Correct them, add those samples, or remove their edges."
             )
         if len(unknown):
-            unknown = unknown.iloc[_natural_order(pa.array(unknown.array))]
-            rows[unknown.index] = n_samples + np.arange(len(unknown))
-            ids = to_numpy(unknown) if ids is None else np.concatenate([ids, to_numpy(unknown)])
+            places, added = _new_nodes(unknown, name)
+            rows[unknown.index] = n_samples + places
+            ids = added if ids is None else np.concatenate([ids, added])
         return np.concatenate([np.arange(n_known), rows]).astype(np.int32), ids
 
     def _encode(self, batch: list[EdgeRows]) -> Edges:
@@ -72,9 +74,25 @@ class Numbering:
         return sources, targets, np.concatenate([rows.weights for rows in batch])
 
 
-def _natural_order(ids: pa.Array) -> np.ndarray:
-    """Whole numbers go by their size, and other ids as text. So the edges' order plays no part."""
-    keys = {"text": ids}
-    if pc.all(pc.ascii_is_decimal(ids)).as_py():
+def _new_nodes(names: pd.Series, table: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the node of each name, and the nodes' ids, sorted.
+
+    Whole numbers go by their size, and other ids as text.
+    """
+    places = np.arange(len(names))
+    # pandas writes whole numbers as 7.0 once they have shared an array with the weights.
+    if names.str.endswith(".0").any() and names.str.fullmatch(r"(0|[1-9][0-9]*)(\.0)?").all():
+        places, distinct = pd.factorize(names.str.removesuffix(".0"))
+        names = pd.Series(distinct)
+    ids = pa.array(names.array)
+    is_number, keys = np.asarray(pc.ascii_is_decimal(ids)), {"text": ids}
+    if is_number.all():
         keys = {"digits": pc.binary_length(ids)} | keys
-    return pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
+    elif is_number.mean() > _MOSTLY:
+        warnings.warn(
+            f"{table}: the ids are whole numbers but for {np.sum(~is_number):,}, such as "
+            f"{some(names[~is_number], 3)}. Ids are text, so each of those is a node of its own.",
+            stacklevel=2,
+        )
+    order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]).to_numpy()
+    return np.argsort(order)[places], to_numpy(names.iloc[order])

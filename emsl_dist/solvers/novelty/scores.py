@@ -12,7 +12,7 @@ import numpy as np
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.components import reached_from
+from emsl_dist.solvers.components import features_reach_all, reached_from
 from emsl_dist.solvers.copies import make_copies_agree
 from emsl_dist.solvers.novelty import signs
 from emsl_dist.solvers.novelty.signs import References
@@ -58,6 +58,10 @@ def score_novelty(team: Team, seeds: Seeds) -> Novelty:
 
     def combine(block: Block) -> np.ndarray:
         total = (table[block] - middle) @ weights
+        if features_reach_all(team):  # so a lack of links says nothing of a node's class
+            return np.where(
+                reached[block], total, (table[block] - middle)[:, 1:] @ weights[1:]
+            ).astype(np.float32)
         return np.where(reached[block], total, np.maximum(total, 0) + _UNREACHED).astype(np.float32)
 
     scores, known = team.map(combine), np.sort((known[references.is_judged] - middle) @ weights)
