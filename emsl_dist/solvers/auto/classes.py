@@ -22,7 +22,7 @@ from emsl_dist.solvers.stacking.recipes import ClassStack
 from emsl_dist.solvers.stacking.trust import Blend
 from emsl_dist.solvers.start import ROUGH_TOL, TOL, sample_reached
 
-_LEAST_FLOW_SHARE, _PRIOR_LABELS = 0.25, 20
+_LEAST_FLOW_SHARE, _PRIOR_LABELS = 0.25, 50
 
 
 def classify_classes(team: Team, seeds: Seeds, settings: AutoSettings, saver: Saver) -> Outcome:
