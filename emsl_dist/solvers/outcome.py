@@ -12,6 +12,7 @@ from emsl_dist.runtime.team import Team, Values
 from emsl_dist.solvers.copies import make_copies_agree
 from emsl_dist.solvers.nearest_label import nearest_classes
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
+from emsl_dist.solvers.views import copies_may_differ
 
 # Why a solve stopped.
 MET_TOLERANCE, HIT_LIMIT, DRIFTED = "met its tolerance", "hit its limit", "met a raised tolerance"
@@ -115,7 +116,8 @@ def publish(
         table[~reached[block]] = 1
         table /= table.sum(axis=1, keepdims=True)
         is_given[seeds.within(block)[0]] = True
-        make_copies_agree(block, table, is_given)
+        if not copies_may_differ(report.trust):
+            make_copies_agree(block, table, is_given)
         return np.where(reached[block], table.argmax(axis=1), UNLABELLED).astype(np.int32)
 
     scores = team.map(begin)
