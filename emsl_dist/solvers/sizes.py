@@ -59,7 +59,7 @@ def calibrate(
 def shifts_for(scores: np.ndarray, shares: np.ndarray, limit: float = np.inf) -> np.ndarray:
     """A shift for each column that makes it the largest in its share of the rows, within 1 %."""
     n_rows, n_classes = scores.shape
-    scores = scores.astype(np.float32)
+    scores = scores.astype(np.float32, order="F")
     slack = 0.01 * np.minimum(shares, 1 - shares) * n_rows + 0.5
     fewest = np.clip(np.ceil(shares * n_rows - slack), 1, n_rows).astype(int)
     most = np.clip(np.floor(shares * n_rows + slack), fewest, n_rows).astype(int)
@@ -154,11 +154,11 @@ def variance_of_sizes(
 
 def _margins(scores: np.ndarray) -> np.ndarray:
     """Each score less the best of the row's other scores."""
-    rows, winners = np.arange(len(scores)), scores.argmax(axis=1)
-    margins = scores - scores[rows, winners, None]
-    margins[rows, winners] = -np.inf
-    margins[rows, winners] = -margins[rows, margins.argmax(axis=1)]
-    return margins
+    best, second = np.full((2, len(scores)), -np.inf, scores.dtype)
+    for column in scores.T:  # numpy is several times slower along short rows
+        np.maximum(second, np.minimum(best, column), out=second)
+        np.maximum(best, column, out=best)
+    return (scores.T - np.where(scores.T == best, second, best)).T
 
 
 def _or_one(divisor: np.ndarray) -> np.ndarray:
