@@ -28,7 +28,7 @@ from emsl_dist.solvers.stacking.gains import gain_of
 from emsl_dist.solvers.stacking.sources.side_columns import telling_columns
 from emsl_dist.steps.solve import fit
 from emsl_dist.store.location import Location
-from tests.project_data import answers, emsl, table
+from tests.project_data import answers, emsl, pictures, table
 from tests.test_export_folder import save_tiny_embedder
 
 
@@ -163,6 +163,22 @@ def test_findings_gain_too_and_workers_give_the_same_bits(tmp_path, request, mon
     )
 
 
+def test_equal_texts_differ_by_their_columns_and_empty_views_do_no_harm(tmp_path):
+    truth = np.arange(200) % 4
+    graph = build_graph(np.eye(8, dtype=np.float32)[truth // 2 + 2 * (np.arange(200) // 4 % 2)])
+    cells = {"side": truth % 2, "code": [f"k{row}" for row in range(200)], "blank": [None] * 200}
+    write_columns(file := Location(str(tmp_path)) / "columns.parquet", [pa.table(cells)])
+
+    def labels(y, *columns):
+        own = (views.ProjectView(*c, ((file, 200),), str(tmp_path), c[1][0]) for c in columns)
+        return solved(graph, replace(Seeds.from_codes(y[:48], 4), views=tuple(own)))[0]
+
+    for y in (truth, np.eye(4, dtype=np.int8)[truth]):
+        assert (labels(y, ("columns", ("side",))) == y).all()
+    empty = ("words", ("blank",)), ("columns", ("code", "blank"))
+    assert (labels(truth, *empty) // 2 == truth // 2).all()
+
+
 def test_a_refit_reads_no_text_and_appended_rows_are_read(project, monkeypatch):
     (more, later), truth = tickets(60, 400), tickets(400)[1]
     before = set((project.folder.path / "views").iterdir())
@@ -211,6 +227,34 @@ def test_other_side_columns_make_the_fit_stale_and_embeddings_need_no_text(proje
     features = project.folder.path / "features.zarr"
     emsl(f"predict {tmp_path}/model {features} -o {tmp_path}/out.csv")
     assert len(pd.read_csv(tmp_path / "out.csv")) == 400
+
+
+def test_a_model_keeps_the_gain_of_trees_and_is_certified_with_them(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 15))).add_prefix("x")
+    truth = pd.Series(np.where(frame["x0"].abs() > 0.7, "far", "near"), frame.index.astype(str))
+    project = Project.create(tmp_path / "p", frame[:1000])
+    project.add_labels(answers(truth, truth.index[:200]))
+    project.certify(answers(truth, project.audit(100)["id"]), precision=0.9)
+    figures = project.export(tmp_path / "model")
+    assert figures["head_agreement"] < figures["agreement"] - 0.05
+    new = frame[1000:]
+    for found in (Predictor.load(tmp_path / "model").predictions(new), project.predict(new)):
+        assert np.mean(found["label"].to_numpy() == truth[1000:]) > 0.93
+        assert found["accepted"].mean() > 0.5
+
+
+def test_findings_of_pictures_learn_from_their_side_columns(tmp_path):
+    shades = pictures(tmp_path / "images", 120)
+    frame = pd.DataFrame({"id": shades.index, "age": np.arange(120) * 7 % 60})
+    frame["image"] = [{"bytes": (tmp_path / "images" / name).read_bytes()} for name in shades.index]
+    truth = shades + np.where(frame["age"] >= 30, "|old", "")
+    options = {"model": "pixels", "feature_columns": ["age"], "multilabel": True}
+    project = Project.create(tmp_path / "p", frame[:100], **options)
+    project.add_labels(answers(truth, truth.index[:50]))
+    project.export(tmp_path / "model")
+    scores = Predictor.load(tmp_path / "model").predict_proba(frame[100:])
+    assert roc_auc_score(frame["age"][100:] >= 30, scores[:, 2]) > 0.95
+    assert np.mean(project.predict(frame[100:])["label"] == truth[100:].to_numpy()) > 0.8
 
 
 def test_the_review_shows_what_each_view_adds(project, tmp_path, capsys):
