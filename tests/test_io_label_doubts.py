@@ -74,7 +74,7 @@ def test_a_column_that_is_only_named_like_a_verdict(read):
     with pytest.raises(InputError, match="no column is named 'typo'"):
         read("id,label\n0,a\n", verdict_column="typo")
     assert read("id,guess,label,status\n0,a,a,rejected\n")[1][0] == 0
-    with pytest.raises(InputError, match="line 2, column 'status': 'open' is no verdict"):
+    with pytest.raises(InputError, match="line 2, column 'status': 'open' is not a verdict"):
         read("id,label,status\n0,a,open\n", verdict_column="status")
 
 

@@ -16,11 +16,16 @@ from emsl_dist.io.files import atomic_output, check_output
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.output import write_table
 from emsl_dist.io.prediction_table import PredictionTable, is_reserved
-from emsl_dist.io.predictions import Layout, read_predictions, write_predictions
+from emsl_dist.io.predictions import Layout, write_predictions
 from emsl_dist.io.receipts import RECEIPTS
 from emsl_dist.store.location import Location
 
 AWKWARD = ["=1+1", "'=quoted", "@x", "-2+3", "-1", "<script>", 'a,"b"', "a;=1", "007", "NA", "'tis"]
+
+
+def read_predictions(path, scores=True):
+    table = PredictionTable(path)
+    return table.take(np.arange(table.n_rows), scores)
 
 
 def test_predictions_are_a_plain_table(tmp_path):

@@ -22,7 +22,9 @@ from emsl_dist.io.records import neighbours_with, read_record, record_path
 
 @dataclass(frozen=True)
 class Origin:
-    """`given` holds the rows whose labels the run was given, in order.
+    """A table of predictions and its run.
+
+    `given` holds the rows whose labels the run was given, in order.
 
     `record` is empty if none belongs to the table. `options` read labels as the run's classes.
     `overruled` are the given rows to which the table gives another class than the person did.
@@ -88,7 +90,8 @@ def _find_record(table: PredictionTable) -> dict[str, Any]:
     matches = []
     for other in neighbours_with(table.path, RECORD_SUFFIX):
         with suppress(InputError):  # a damaged record of another table is no concern here
-            if _is_exactly_of(record := read_record(other), table):
+            record = read_record(other)
+            if _is_exactly_of(record, table):
                 matches.append(record)
     if len({frozenset(record["given_ids"]) for record in matches}) == 1:
         return matches[0]
@@ -101,7 +104,7 @@ def _is_exactly_of(record: dict[str, Any], table: PredictionTable) -> bool:
 
 
 def _is_consistent(record: dict[str, Any], table: PredictionTable) -> bool:
-    """Judge a record with no fingerprint, as release 0.2 wrote them, by its given rows."""
+    """Return whether a record with no fingerprint, from release 0.2, fits the table's rows."""
     rows = _given_rows(record, table)
     if "images" in record:  # `emsl deep` leaves out pictures that it cannot read
         return bool((rows >= 0).any())

@@ -18,20 +18,21 @@ def register(commands: Commands) -> None:
         description="Add a table's answers to the project's log. A later answer corrects an "
         "earlier one, and the same table again changes nothing.",
     )
-    parser.add_argument("project", metavar="PROJECT")
+    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
     parser.add_argument(
         "labels", nargs="+", metavar="TABLE", help="tables of id,label and, if wished, annotator"
     )
     parser.add_argument(
         "--annotator",
         metavar="NAME",
-        help="who gave them; a named answer is a vote, and corrects only that person's own",
+        help="who gave the answers; a named answer is a vote, and corrects only that person's "
+        "earlier answer",
     )
     parser.add_argument(
         "--hints",
         action="store_true",
-        help="the tables hold guesses by rules or models, which `annotator` names; columns "
-        "score_<class> may stand in for label",
+        help="the tables hold guesses by rules or models, named in the column `annotator`; columns "
+        "score_<class> may replace the column `label`",
     )
     parser.add_argument(
         "--replace", action="store_true", help="with --hints: drop these hints' earlier guesses"
@@ -41,7 +42,7 @@ def register(commands: Commands) -> None:
     parser.set_defaults(handler=_import)
 
     parser = commands.add_parser("labels", help="write a project's current labels as a table")
-    parser.add_argument("project", metavar="PROJECT")
+    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
     add_output(parser)
     parser.add_argument(
         "--history", action="store_true", help="write every answer, correction and withdrawal"

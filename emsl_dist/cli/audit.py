@@ -29,16 +29,20 @@ def register(commands: Commands) -> None:
         "are not shown. Run it again with a larger -n to add samples; answers are kept.",
     )
     add_predictions_argument(audit)
-    audit.add_argument("-n", type=positive_int, default=300, help="samples (default: 300)")
+    audit.add_argument(
+        "-n", type=positive_int, default=300, help="how many samples to draw (default: 300)"
+    )
     audit.add_argument(
         "--class",
         dest="of_class",
         metavar="CLASS",
-        help="check one class or finding, however rare: draw by strata of its score, so that "
-        "`emsl certify` can give its precision, recall and count",
+        help="check one class or finding, however rare: the sample is stratified by its score, so "
+        "that `emsl certify` can give its precision, recall and count",
     )
     add_output(audit)
-    audit.add_argument("--seed", type=int, default=0, help="seed of the draw")
+    audit.add_argument(
+        "--seed", type=int, default=0, help="the seed of the random draw (default: 0)"
+    )
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
     add_label_options(audit)
     add_cluster_options(audit)
@@ -46,7 +50,7 @@ def register(commands: Commands) -> None:
 
     certify = commands.add_parser(
         "certify",
-        help="accept the predictions that an audit can vouch for",
+        help="accept the predictions whose precision an audit guarantees",
         description="Print the accuracy with a 95 % interval, and mark as many rows `accepted` as "
         "have the precision asked for, with 95 % confidence. After `emsl audit --class`, print "
         "that class's precision, recall and count.",
@@ -89,7 +93,7 @@ def register(commands: Commands) -> None:
         "--sensitivity",
         type=float,
         metavar="SHARE",
-        help="the same, with thresholds that find this share of each finding's cases",
+        help="like --best-f1, but choose thresholds that find this share of each finding's cases",
     )
     _add_group_options(certify, "the table of groups, if the audit is of whole groups")
     add_label_options(certify)
@@ -99,7 +103,9 @@ def register(commands: Commands) -> None:
 def _add_group_options(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--groups", metavar="TABLE", help=purpose)
     parser.add_argument(
-        "--group-column", metavar="NAME", help="the column of groups (default: Patient ID)"
+        "--group-column",
+        metavar="NAME",
+        help="the column of --groups that names each sample's group (default: Patient ID)",
     )
 
 

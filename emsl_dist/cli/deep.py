@@ -16,7 +16,12 @@ def register(commands: Commands) -> None:
         description="Train a network on the labels, then on pseudo-labels from a graph of its own "
         "features. After an interruption, the same command resumes.",
     )
-    parser.add_argument("images", nargs="+", metavar="IMAGES", help="as for `emsl embed`")
+    parser.add_argument(
+        "images",
+        nargs="+",
+        metavar="IMAGES",
+        help="image files, folders, archives or arrays, in any form that `emsl embed` reads",
+    )
     parser.add_argument("labels", metavar="LABELS", help="a table of id,label")
     parser.add_argument("-o", "--output", required=True, help="the table of predictions to write")
     parser.add_argument(
@@ -24,14 +29,21 @@ def register(commands: Commands) -> None:
         metavar="FOLDER",
         help="where the network and its checkpoint go (default: OUTPUT.model)",
     )
-    parser.add_argument("--key", help="as for `emsl embed`")
+    parser.add_argument(
+        "--key",
+        help="the array of images to read from a .npz (default: images), or their column in a "
+        "Parquet file",
+    )
     parser.add_argument(
         "--size",
         type=positive_int,
-        help="resize images to this side (default: their own, up to 32)",
+        help="resize images to this many pixels a side (default: their own size, up to 32)",
     )
     parser.add_argument(
-        "--channels", type=int, choices=(1, 3), help="grey or colour (default: as the images are)"
+        "--channels",
+        type=int,
+        choices=(1, 3),
+        help="1 for grey or 3 for colour (default: as the images are)",
     )
     parser.add_argument(
         "--scratch",
@@ -56,9 +68,14 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--network",
         metavar="NAME",
-        help="small, cnn13, or package.module:factory for your own (default: small)",
+        help="the network to train: small, cnn13, or package.module:factory for your own (default: "
+        "small)",
     )
-    group.add_argument("--method", choices=METHODS, help="the propagation (default: ems1l)")
+    group.add_argument(
+        "--method",
+        choices=METHODS,
+        help="how the graph spreads the labels to make pseudo-labels (default: ems1l)",
+    )
     for name, kind, text in (
         ("rounds", int, "graphs to build; 0 trains on the labels alone"),
         ("steps", int, "optimiser steps in all"),
@@ -77,8 +94,17 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="also mirror images: good for photographs, wrong for digits (default: no)",
     )
-    group.add_argument("--device", help="such as cpu or cuda:1 (default: auto, a CUDA GPU if any)")
-    group.add_argument("--seed", type=int, default=0, help="(default: %(default)s)")
+    group.add_argument(
+        "--device",
+        help="the torch device to train on, such as cpu or cuda:1 (default: a CUDA GPU if there is "
+        "one)",
+    )
+    group.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        help="the seed of the weights, batches, augmentation and graphs (default: 0)",
+    )
 
 
 def deep(args: argparse.Namespace) -> None:

@@ -25,11 +25,14 @@ def register(commands: Commands) -> None:
         "whose labels were given to the run are left out.",
     )
     add_predictions_argument(parser)
-    parser.add_argument("truth", nargs="+", metavar="TRUTH", help="tables of id,label")
+    parser.add_argument(
+        "truth", nargs="+", metavar="TRUTH", help="tables of id,label that hold the true labels"
+    )
     parser.add_argument(
         "--group-column",
         metavar="NAME",
-        help="the truth's column of patients, who are resampled whole (default: Patient ID)",
+        help="the column of TRUTH that names patients or other groups, which the bootstrap "
+        "resamples whole (default: Patient ID)",
     )
     parser.add_argument(
         "--bootstrap",
@@ -37,7 +40,9 @@ def register(commands: Commands) -> None:
         metavar="N",
         help="resamples for the intervals, 0 for none (default: 1000, fewer for large tables)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="seed of the resamples")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the seed of the bootstrap (default: 0)"
+    )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument("--report", metavar="FILE.html", help="also write a self-contained page")
     parser.add_argument(
@@ -46,8 +51,13 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--texts", metavar="TABLE", help="the samples' texts, to show in the report"
     )
-    parser.add_argument("--text-column", metavar="NAME", help="their column (default: text)")
-    parser.add_argument("--store", help="the graph to map in the report (default: the run's)")
+    parser.add_argument(
+        "--text-column", metavar="NAME", help="the column of --texts to show (default: text)"
+    )
+    parser.add_argument(
+        "--store",
+        help="the graph store to draw as a map in the report (default: the one that the run kept)",
+    )
     add_label_options(parser)
     parser.set_defaults(handler=_evaluate)
 

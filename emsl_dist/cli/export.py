@@ -11,8 +11,10 @@ logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
-    parser = commands.add_parser("export", help="write a small model for tomorrow's data")
-    parser.add_argument("project", metavar="PROJECT")
+    parser = commands.add_parser(
+        "export", help="write a small model that labels new data without the project"
+    )
+    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
     parser.add_argument(
         "-o", "--output", required=True, metavar="MODEL", help="the folder to write"
     )

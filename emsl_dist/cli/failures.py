@@ -10,7 +10,7 @@ from emsl_dist.errors import ClusterError, InputError, MissingExtraError
 
 # Libraries that reach object stores raise errors of their own where a disk gives an OSError.
 _NETWORK_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
-# How running out of address space shows where no array is being made.
+# Messages that mean the address space ran out, although no MemoryError is raised.
 _NO_MEMORY = ("can't start new thread", "failed to map segment", "can't allocate memory")
 
 
@@ -20,7 +20,7 @@ class Failure(NamedTuple):
 
 
 class _Signalled(KeyboardInterrupt):
-    """Its argument is the signal's number."""
+    """An interruption by a signal, whose number is the exception's argument."""
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def signals_interrupt() -> Iterator[None]:
 
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     is_main = threading.current_thread() is threading.main_thread()
-    # nohup's choice, or that of a program that calls `main`, stands.
+    # Keep any handler that nohup, or a program that calls `main`, has set.
     ours = [number for number in numbers if is_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in ours:
         signal.signal(number, interrupt)
@@ -44,7 +44,7 @@ def signals_interrupt() -> Iterator[None]:
 
 
 def explain(error: BaseException) -> Failure | None:
-    """None for an error that nobody expected, which deserves its traceback."""
+    """Return the message and exit status for an error, or None if it needs its traceback."""
     if isinstance(error, KeyboardInterrupt):
         number = error.args[0] if isinstance(error, _Signalled) else signal.SIGINT
         return Failure("interrupted", 128 + number)

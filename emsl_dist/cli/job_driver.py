@@ -18,7 +18,7 @@ from emsl_dist.progress import current_stage
 
 
 def _stop_when_input_ends() -> None:
-    """The supervisor closes the pipe to cancel, and so does its worker's death."""
+    """Interrupt the command when stdin closes, because it was cancelled or its worker died."""
     os.read(sys.stdin.fileno(), 1)
     if hasattr(signal, "pthread_kill"):  # which also ends a system call that is waiting
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
@@ -32,8 +32,10 @@ def _publish_stages(board: JobBoard, job_id: str) -> None:
     published = None
     with suppress(Exception):  # the client closes under this thread when the command ends
         while True:
-            if (stage := current_stage()) and stage != published:
-                board.save_stage(job_id, published := stage)
+            stage = current_stage()
+            if stage and stage != published:
+                board.save_stage(job_id, stage)
+                published = stage
             time.sleep(POLL_SECONDS / 2)
 
 

@@ -39,7 +39,8 @@ def register(commands: Commands) -> None:
         "arguments",
         nargs=argparse.REMAINDER,
         metavar="COMMAND ...",
-        help="such as: run FEATURES LABELS -o predictions.csv --store STORE",
+        help="the emsl command to run, such as: run FEATURES LABELS -o predictions.csv --store "
+        "STORE",
     )
     parser.set_defaults(handler=submit)
 
@@ -80,7 +81,7 @@ def submit(args: argparse.Namespace) -> None:
 
 
 def _inputs(command: argparse.Namespace) -> list[str]:
-    """The files and folders that a command will read."""
+    """Return the files and folders that a command will read."""
     paths: list[str] = []
     # Other commands take the names of classes, where `init` takes a table of them.
     for name in (*_INPUTS, "classes") if command.command == "init" else _INPUTS:
@@ -151,7 +152,9 @@ def cancel(args: argparse.Namespace) -> None:
 
 def _add_scheduler(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--scheduler", metavar="ADDRESS", help="the cluster (default: $DASK_SCHEDULER_ADDRESS)"
+        "--scheduler",
+        metavar="ADDRESS",
+        help="the address of the cluster's Dask scheduler (default: $DASK_SCHEDULER_ADDRESS)",
     )
 
 
@@ -160,6 +163,7 @@ def _connect(args: argparse.Namespace) -> AbstractContextManager[Client]:
 
     from emsl_dist.runtime.cluster import join_cluster
 
-    if not (address := args.scheduler or dask.config.get("scheduler-address", None)):
+    address = args.scheduler or dask.config.get("scheduler-address", None)
+    if not address:
         raise InputError("Name the cluster with --scheduler ADDRESS.")
     return join_cluster(address)

@@ -32,11 +32,14 @@ logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
-    run = commands.add_parser("run", help="label every sample: graph, then propagate")
+    run = commands.add_parser("run", help="build the graph and label every sample, in one step")
     add_features_or_edges(run)
     run.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
     _add_labelling_arguments(run)
-    run.add_argument("--store", help="keep the graph here, for suggest, predict and propagate")
+    run.add_argument(
+        "--store",
+        help="keep the graph at this path, for later use by suggest, predict and propagate",
+    )
     add_graph_options(run)
     run.set_defaults(handler=_run)
 
@@ -57,7 +60,8 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
         "--method",
         choices=("auto", "ems1l", "lgc"),
         default="auto",
-        help="auto weighs EMS-1L, a wider graph and linear models by held-out labels",
+        help="auto (the default) combines graph and linear models, weighted by cross-validation on "
+        "the labels; ems1l and lgc each run one graph method alone",
     )
     parser.add_argument(
         "--sensitivity",
@@ -81,7 +85,7 @@ def _add_labelling_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--restart",
         action="store_true",
-        help="discard an interrupted fit, or a project's current one",
+        help="fit from the start, discarding an interrupted fit or a project's current one",
     )
     add_group_options(parser)
     add_solution(parser)
@@ -121,7 +125,10 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _run_on_edges(args: argparse.Namespace) -> None:
-    """Only the edges tell which samples there are, so the labels are read after the build."""
+    """Build a graph from a table of edges, and label it.
+
+    The labels are read after the build, because only the edges say which samples there are.
+    """
     from emsl_dist.io.records import check_predictions_output
     from emsl_dist.project import fit
     from emsl_dist.project.connection import connect_to
@@ -165,7 +172,7 @@ def _fitting(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _for_files(args: argparse.Namespace) -> tuple[Any, Any, Any]:
-    """How to read the labels, how to fit, and where the result goes."""
+    """Return the `LabelOptions`, `FitOptions` and `Destination` that the arguments give."""
     from emsl_dist.project.fit import Destination, FitOptions
 
     destination = Destination(args.output, layout_from_args(args), args.solution, args.restart)

@@ -34,7 +34,9 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
         help="a sample may have several labels (default: yes if any is written A|B)",
     )
     group.add_argument(
-        "--case-sensitive", action="store_true", help="keep labels such as a and A apart"
+        "--case-sensitive",
+        action="store_true",
+        help="treat labels such as a and A as different classes",
     )
     group.add_argument(
         "--unlabelled",
@@ -48,8 +50,8 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="a label that is a class though it looks like no label or a slip, such as Unknown; "
-        "'*' for all (may be repeated)",
+        help="treat this label as a class, although it looks like a missing value or a typo, such "
+        "as Unknown; '*' for all labels (may be repeated)",
     )
     group.add_argument(
         "--verdict-column",
@@ -64,7 +66,8 @@ def add_label_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAMES",
-        help="with a column for each finding: which to use, such as 'Edema,Pleural*'",
+        help="in a table with a column for each finding, the columns to use, such as "
+        "'Edema,Pleural*'",
     )
     group.add_argument(
         "--uncertain",
@@ -110,4 +113,6 @@ def add_group_options(parser: argparse.ArgumentParser) -> None:
         help="the labels' column of patients or other groups, whose samples are held out together "
         "and inform one another (default: Patient ID, if there is one)",
     )
-    grouping.add_argument("--no-groups", action="store_true", help="ignore that column")
+    grouping.add_argument(
+        "--no-groups", action="store_true", help="ignore any column of patients or other groups"
+    )

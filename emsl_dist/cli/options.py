@@ -34,7 +34,8 @@ def add_solution(parser: argparse.ArgumentParser) -> None:
         "--solution",
         default="latest",
         metavar="NAME",
-        help="the name under which the store keeps a fit's scores for `emsl predict`",
+        help="the name under which the store keeps a fit's scores for `emsl predict` (default: "
+        "latest)",
     )
 
 
@@ -55,7 +56,7 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def cluster(args: argparse.Namespace, hold: bool = True) -> Iterator[Client | None]:
-    """The client that the options ask for; None means threads.
+    """Yield the Dask client that the options ask for, or None to run on threads.
 
     `hold` keeps an adaptive cluster's workers between stages. It does not suit a command that
     waits for a person.

@@ -15,10 +15,12 @@ logger = logging.getLogger("emsl_dist")
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("predict", help="label new samples without adding them")
-    add_new_data(parser, "MODEL|PROJECT|STORE")
+    add_new_data(parser, takes_model=True)
     add_output(parser)
     parser.add_argument(
-        "--json", action="store_true", help="print a model's or a project's report of drift as JSON"
+        "--json",
+        action="store_true",
+        help="for a model or a project: print the report on drift in the new data as JSON",
     )
     add_solution(parser)
     add_prediction_options(parser)

@@ -1,4 +1,4 @@
-"""What the commands share that take either a project or separate files."""
+"""Helpers for the commands that take either a project or separate files."""
 
 from __future__ import annotations
 
@@ -22,11 +22,21 @@ FEATURE_OPTIONS = ("feature_id_column", "feature_columns", "impute")
 _ARGUMENTS = {"labels": "LABELS", "separator": "--label-separator", "keep_labels": "--keep-label"}
 
 
-def add_new_data(parser: argparse.ArgumentParser, metavar: str = "PROJECT|STORE") -> None:
+def add_new_data(parser: argparse.ArgumentParser, takes_model: bool = False) -> None:
     """Add the arguments of a command that brings new samples to a project or to a store."""
-    parser.add_argument("store", metavar=metavar)
-    add_features_argument(parser, "DATA", "for a project, data such as it was made from; else ")
-    parser.add_argument("--device", default="auto", help="where a project embeds, as for emsl init")
+    metavar, kinds = "PROJECT|STORE", "a project, or a graph store"
+    if takes_model:
+        metavar, kinds = f"MODEL|{metavar}", f"a model from `emsl export`, {kinds}"
+    parser.add_argument("store", metavar=metavar, help=kinds)
+    add_features_argument(
+        parser, "DATA", "for a project, the kind of data that it was made from; else "
+    )
+    parser.add_argument(
+        "--device",
+        default="auto",
+        help="the torch device that embeds new images or texts, such as cpu or cuda:1 (default: a "
+        "GPU if there is one)",
+    )
 
 
 def connect(args: argparse.Namespace) -> Connect:
@@ -35,11 +45,14 @@ def connect(args: argparse.Namespace) -> Connect:
 
 
 def project_at(path: str, args: argparse.Namespace, refusing: Iterable[str] = ()) -> Project | None:
-    """Return the project at `path`, or None if that is no project.
+    """Return the project at `path`, or None if there is none.
 
-    A project keeps what the arguments in `refusing` would say, so none of them may be given.
+    `refusing` names the arguments that are only for separate files. With a project, giving one of
+    them raises `InputError`.
     """
-    if not os.path.isfile(os.path.join(os.path.expanduser(path), "project.json")):
+    from emsl_dist.project.manifest import is_project
+
+    if not is_project(path):
         return None
     for name in refusing:
         if getattr(args, name, None):
@@ -65,7 +78,7 @@ def label_reading(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def refuse_labels(path: str, args: argparse.Namespace) -> None:
-    """A project's labels are in its log, so a command that uses them reads no table."""
+    """Raise `InputError` if labels, or options for reading them, were given with a project."""
     for name in [*(["labels"] if args.labels else []), *label_reading(args)]:
         argument = _ARGUMENTS.get(name, f"--{name.replace('_', '-')}")
         raise InputError(
@@ -75,7 +88,7 @@ def refuse_labels(path: str, args: argparse.Namespace) -> None:
 
 
 def require(value: Any, argument: str, path: str) -> None:
-    """Refuse the form for separate files without an argument that only a project can spare."""
+    """Raise `InputError` if `argument`, which only a project can do without, has no value."""
     if not value:
         cause = "is not a project" if os.path.exists(path) or "://" in path else "does not exist"
         raise InputError(f"{path} {cause}. Give a project from `emsl init`, or add {argument}.")

@@ -20,7 +20,7 @@ def register(commands: Commands) -> None:
         description="Fit as `emsl propagate` does, and judge the result by labels that are held "
         "out. It needs no other truth, and changes nothing in the store.",
     )
-    parser.add_argument("store", metavar="PROJECT|STORE")
+    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
     parser.add_argument(
         "labels", metavar="LABELS", nargs="*", help="for a store: tables of id,label"
     )
@@ -36,7 +36,9 @@ def register(commands: Commands) -> None:
         "--images", nargs="+", metavar="IMAGES", help="the samples' images, to show on the page"
     )
     parser.add_argument("--texts", metavar="TABLE", help="the samples' texts, to show on the page")
-    parser.add_argument("--text-column", metavar="NAME", help="their column (default: text)")
+    parser.add_argument(
+        "--text-column", metavar="NAME", help="the column of --texts to show (default: text)"
+    )
     add_group_options(parser)
     add_label_options(parser)
     add_cluster_options(parser)

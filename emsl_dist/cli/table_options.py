@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading text tables (by default, told from each file)")
+    group = parser.add_argument_group("reading text tables (by default, detected in each file)")
     group.add_argument(
         "--delimiter",
         type=_delimiter,
@@ -13,17 +13,19 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         help="what separates cells, such as '|' or tab",
     )
     group.add_argument(
-        "--encoding", metavar="NAME", help="of the tables that are not Unicode, such as cp1250"
+        "--encoding",
+        metavar="NAME",
+        help="the text encoding of tables that are not Unicode, such as cp1250",
     )
     group.add_argument(
         "--quoting",
         choices=("standard", "backslash", "none", "database"),
-        help="how a cell holds a delimiter or a quotation mark",
+        help="how a delimiter or a quotation mark inside a cell is escaped",
     )
 
 
 def table_format(args: argparse.Namespace) -> AbstractContextManager[None]:
-    """Within this context, every table is read as the options say."""
+    """Return a context in which every table is read as the options say."""
     given = [getattr(args, name, None) for name in ("delimiter", "encoding", "quoting")]
     if all(value is None for value in given):
         return nullcontext()

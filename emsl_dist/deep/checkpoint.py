@@ -14,7 +14,7 @@ from emsl_dist.io.files import PathLike, atomic_update, check_writable, filesyst
 
 
 class TrainingCheckpoint:
-    """Belongs to one run: these images, these class codes and this description of the settings."""
+    """The checkpoint of one run, identified by its images, class codes and settings."""
 
     def __init__(self, path: PathLike, pixels: np.ndarray, y: np.ndarray, settings: str) -> None:
         check_writable(path)
@@ -30,7 +30,7 @@ class TrainingCheckpoint:
             file.write(pack_tensors(state | {"checksum": _checksum(state)}))
 
     def load(self) -> dict[str, Tensor] | None:
-        """The saved state, or None if nothing has been saved yet."""
+        """Return the saved state, or None if nothing has been saved yet."""
         fs, inner = filesystem(self.path)
         if not fs.exists(inner):
             return None

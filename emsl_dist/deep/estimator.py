@@ -194,7 +194,7 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
 
 
 def encode_labels(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and each image's index into them or -1."""
+    """Return the classes, and each image's index into them or -1."""
     classes, codes = encode(y, n_images)
     if codes.ndim == 2:
         raise InputError("y gives several labels an image, and DeepEMS1L learns one.")

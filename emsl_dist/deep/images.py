@@ -19,14 +19,14 @@ IMAGES_PER_TASK = 512
 
 
 def choose_shape(source: ImageSource, size: int | None, channels: int | None) -> ImageShape:
-    """The shape of `emsl embed --model pixels`, unless another is asked for."""
+    """Return the image shape: that of `emsl embed --model pixels`, unless another is asked for."""
     shape = find_model(PIXELS, source, size).image_shape
     assert shape is not None
     return shape[0], shape[1], channels or shape[2]
 
 
 def read_pixels(source: ImageSource, shape: ImageShape) -> tuple[np.ndarray, np.ndarray]:
-    """The readable images, mapped from a temporary file, and a mask of which those are."""
+    """Return the readable images, mapped from a temporary file, and a mask of which those are."""
     n = len(source)
     starts = range(0, n, IMAGES_PER_TASK)
     tasks = [(source.select(range(a, min(a + IMAGES_PER_TASK, n))), shape) for a in starts]
@@ -47,7 +47,10 @@ def read_pixels(source: ImageSource, shape: ImageShape) -> tuple[np.ndarray, np.
 
 
 def as_pixels(images: Any, shape: ImageShape | None = None) -> np.ndarray:
-    """Read an array of images by the rules of `emsl embed`. One already in form is not copied."""
+    """Return an array of images as uint8, converted by the rules of `emsl embed`.
+
+    An array that already has the right type and shape is not copied.
+    """
     images = np.asarray(images)
     has_channels = images.ndim == 4 and min(images.shape[1], images.shape[3]) <= 4
     if images.dtype.kind not in "buif" or not (images.ndim == 3 or has_channels) or not images.size:

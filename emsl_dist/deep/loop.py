@@ -33,7 +33,8 @@ def train(
     """Follow the trainer's recipe to its end, and return the last round's pseudo-labels."""
     recipe = trainer.recipe
     done, pseudo = 0, PseudoLabels(y, np.zeros(len(y)))
-    if checkpoint and (state := checkpoint.load()):
+    state = checkpoint.load() if checkpoint else None
+    if state:
         trainer.restore(state)
         done = int(state["step"])
         pseudo = PseudoLabels(state["codes"].numpy(), state["weights"].numpy())
@@ -69,7 +70,7 @@ def train(
 def draw_batches(
     rng: np.random.Generator, y: np.ndarray, pseudo: PseudoLabels, recipe: Recipe, n_batches: int
 ) -> np.ndarray:
-    """Rows of shape (n_batches, batch size), in which every class is as likely as any other.
+    """Return (n_batches, batch size) row numbers, drawn so that all classes are equally likely.
 
     Drawing an image in proportion to its weight gives the expected gradient of the weighted loss,
     and spends no time on images that count for little.
@@ -86,7 +87,10 @@ def draw_batches(
 
 
 def sample_rows(n_images: int, seed: int) -> np.ndarray:
-    """A few rows in random order, since a folder lists them class by class."""
+    """Return a random sample of the rows.
+
+    A folder lists them class by class, so the first won't do.
+    """
     return np.random.default_rng(seed).choice(n_images, min(SAMPLE_SIZE, n_images), replace=False)
 
 

@@ -28,7 +28,10 @@ class PseudoLabels(NamedTuple):
 
 @dataclass(frozen=True)
 class PseudoLabeller:
-    """Workers build the graph only if they share a `scratch` folder, but they always solve."""
+    """Makes pseudo-labels from a graph of features.
+
+    Workers always solve on the graph, but they build it only if they share a `scratch` folder.
+    """
 
     recipe: Recipe
     seed: int
@@ -36,7 +39,7 @@ class PseudoLabeller:
     scratch: Location | None = None
 
     def __call__(self, features: np.ndarray, y: np.ndarray) -> PseudoLabels:
-        """Spread the class codes `y` over the kNN graph of the features."""
+        """Return the pseudo-labels from spreading the class codes `y` over the kNN graph."""
         store = self.scratch / f"graph-{uuid.uuid4().hex}" if self.scratch else None
         solver = (EMS1L if self.recipe.method == "ems1l" else LGC)(client=self.client)
         try:
@@ -59,9 +62,10 @@ class PseudoLabeller:
 
 
 def weigh(distributions: np.ndarray, codes: np.ndarray, ranked: bool) -> np.ndarray:
-    """Certainty, 1 − entropy / log c, scaled so that each class's weights sum to 1.
+    """Return each pseudo-label's certainty, 1 − entropy / log c, scaled to sum to 1 in each class.
 
-    Ranks favour the surer images by the same amount whether a solver's scores are sharp or flat.
+    If `ranked`, certainty is replaced by its rank within the class. That favours the surer images
+    by the same amount whether a solver's scores are sharp or flat.
     """
     entropy = entr(distributions.astype(np.float64)).sum(axis=1)
     certainty = (1 - entropy / np.log(distributions.shape[1])).clip(min=1e-12)

@@ -88,6 +88,7 @@ class Recipe:
 
     @property
     def warmup_steps(self) -> int:
+        """The number of steps on the labels alone, before the first round."""
         return int(self.warmup * self.steps)
 
     @property
@@ -97,12 +98,12 @@ class Recipe:
         return [self.warmup_steps + rest * index // self.rounds for index in range(self.rounds)]
 
     def rate_at(self, step: int) -> float:
-        """The learning rate rises briefly, holds while the pseudo-labels improve, and falls."""
+        """Return the learning rate at a step. It rises briefly, holds, and then falls linearly."""
         rise, fall = (step + 1) / _RAMP_STEPS, (1 - step / self.steps) / _DECAY_SHARE
         return self.learning_rate * min(rise, 1, fall)
 
 
-# A name's network and settings.
+# The network and the settings of each named recipe.
 RECIPES = {
     "cpu": ("small", Recipe()),
     "paper": (

@@ -1,4 +1,4 @@
-"""Write a trained network to its folder, in the place of nothing but an earlier one."""
+"""Write a trained network to its folder, replacing only a network that `emsl deep` wrote."""
 
 import json
 from contextlib import suppress
@@ -43,7 +43,7 @@ def save_classifier(network: ImageClassifier, folder: PathLike) -> None:
 
 
 def check_model_folder(folder: PathLike) -> None:
-    """Refuse another's files: other libraries keep their models under the same two names."""
+    """Refuse a folder that holds another library's model under the same two file names."""
     location, config = Location.of(folder), {}
     if location.filesystem.isfile(location.path):
         raise InputError(

@@ -22,14 +22,14 @@ PIXELS_PER_PASS = 256 * 32 * 32
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a CUDA GPU if there is one."""
+    """Return the named device, or else a CUDA GPU if there is one."""
     if name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     return usable_device(name)
 
 
 def in_batches(pixels: np.ndarray, device: torch.device) -> Iterator[Tensor]:
-    """All the images, as network input, in near-equal batches that fit in memory."""
+    """Yield all the images, as network input, in near-equal batches that fit in memory."""
     per_pass = max(PIXELS_PER_PASS // (pixels.shape[1] * pixels.shape[2]), 8)
     for batch in np.array_split(pixels, -(-len(pixels) // per_pass)):
         yield to_unit_range(torch.from_numpy(batch.copy()).to(device))
@@ -74,7 +74,7 @@ class Trainer:
         loss.backward()
         self.optimiser.param_groups[0]["lr"] = self.recipe.rate_at(index)
         self.optimiser.step()
-        # A young average forgets faster, or the random start would linger in it.
+        # Early on the average decays faster, or it would retain the random initial weights.
         decay = min(AVERAGE_DECAY, index / (index + 10))
         get_ema_multi_avg_fn(decay)(self.averages, self.parameters, None)
 
@@ -97,7 +97,7 @@ class Trainer:
 
     @torch.no_grad()
     def features(self, pixels: np.ndarray) -> np.ndarray:
-        """The teacher's features, summed over an image and its mirror image if those are alike."""
+        """Return the teacher's features. With `flip`, those of each mirror image are added."""
         parts = []
         with self._autocast():
             for images in in_batches(pixels, self.device):
@@ -108,7 +108,7 @@ class Trainer:
         return torch.cat(parts).numpy()
 
     def state(self) -> dict[str, Tensor]:
-        """All that the next step depends on."""
+        """Return all the tensors that the next step depends on, by name."""
         momenta = self.optimiser.state_dict()["state"]
         return {
             **self.student.state_dict(prefix="student."),

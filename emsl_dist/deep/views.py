@@ -26,13 +26,16 @@ APPEARANCE_WEIGHT = 2
 
 
 class Views:
-    """Gives each round its rows. `sample` names the images on which statistics are measured."""
+    """Makes the features for each round's graph.
+
+    Statistics are measured on the images in `sample`.
+    """
 
     def __init__(self, trainer: Trainer, pixels: np.ndarray, sample: np.ndarray) -> None:
         self.trainer, self.pixels, self.sample = trainer, pixels, sample
 
     def current(self) -> np.ndarray:
-        """The rows for the network as it now stands."""
+        """Return each image's features for the graph, from the network as it is now."""
         self.trainer.calibrate(self.pixels[self.sample])
         features = self.trainer.features(self.pixels)
         if not self.trainer.recipe.appearance:
@@ -47,7 +50,7 @@ class Views:
 
 
 class Whitening:
-    """Leading principal components, evened out most of the way, as rows of unit length."""
+    """Projects onto the leading principal components, partly whitened, as unit vectors."""
 
     def __init__(self, sample: np.ndarray) -> None:
         pca = PCA(min(N_COMPONENTS, *sample.shape), random_state=0)
@@ -62,7 +65,7 @@ class Whitening:
 
 
 def appearance(pixels: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """Each image's shading and edges as a short row of unit length, fitted on the sampled rows."""
+    """Return each image's shading and edges as a short unit vector, by a PCA fitted on `sample`."""
     cpu, views = torch.device("cpu"), []
     for describe in (_shading, _edges):
         examples = torch.cat([describe(batch) for batch in in_batches(pixels[sample], cpu)])
@@ -73,7 +76,7 @@ def appearance(pixels: np.ndarray, sample: np.ndarray) -> np.ndarray:
 
 
 def relevance(view: np.ndarray, codes: np.ndarray) -> float:
-    """How often nearest neighbours in a view share a class: 0 as by chance, 1 always."""
+    """Return how often nearest neighbours share a class, from 0 (by chance) to 1 (always)."""
     similarity = view @ view.T
     np.fill_diagonal(similarity, -np.inf)
     agreement = np.mean(codes[similarity.argmax(axis=1)] == codes)
@@ -87,7 +90,7 @@ def _shading(images: Tensor) -> Tensor:
 
 
 def _edges(images: Tensor) -> Tensor:
-    """The strength of the brightness gradient in each direction, over a grid of cells."""
+    """Return the strength of the brightness gradient in each direction, over a grid of cells."""
     grey = functional.pad(_shading(images).mean(1, keepdim=True), (1, 1, 1, 1), "replicate")
     across = grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2]
     down = grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]

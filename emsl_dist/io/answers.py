@@ -103,8 +103,9 @@ def voted_labels(
     voted, values = votes.plurality()
     if not multilabel:
         values = votes.with_every_class(values)
-        # With so few rows that a class can have none of its own, its disputes stay open.
-        if lacking := set(votes.rows[~np.isin(votes.values, values)].tolist()):
+        # If a voted class can get no row of its own, leave the rows that voted for it unlabelled.
+        lacking = set(votes.rows[~np.isin(votes.values, values)].tolist())
+        if lacking:
             pairs = [pair for pair in pairs if pair[0].row not in lacking]
             return voted_labels([a for a, _ in pairs], [state for _, state in pairs], *kind)
     return Labels(voted, values, n_samples, np.array(classes, str), votes)
@@ -116,7 +117,7 @@ def names_in(label: str | Findings | None) -> Iterable[str]:
 
 
 def _said(lines: Lines) -> dict[tuple[int, str], Any]:
-    """Each annotator's label for each row. Their own lines must agree."""
+    """Return the label for each (row, annotator). One annotator's lines must agree."""
     units = lines.frame.groupby(["row", "annotator"], sort=False).ngroup()
     lines.merged(units.to_numpy(np.int64))
     said: dict[tuple[int, str], Any] = {}
@@ -133,7 +134,7 @@ def _encoded(
     known_classes: Sequence[str],
     case_sensitive: bool,
 ) -> tuple[list[str], np.ndarray]:
-    """The classes that these labels name, and each one's value."""
+    """Return the classes that these labels name, and each label's code or row of findings."""
     case_sensitive |= len(set(map(class_key, known_classes))) < len(set(known_classes))
     places = {label: place for place, label in enumerate(dict.fromkeys(said))}
     labels = [

@@ -12,27 +12,30 @@ FORMULA_START = r"'*[=+\-@\t\r]"
 
 
 def all_cells(frame: pd.DataFrame) -> pa.ChunkedArray:
-    """A frame's text, column after column, so that one call works on all of a wide table."""
+    """Return a frame's cells as one array, column after column, to process them in one call."""
     columns = (pa.array(cells.array, pa.large_string()) for _, cells in frame.items())
     chunks = [chunk for column in columns for chunk in getattr(column, "chunks", [column])]
     return pa.chunked_array(chunks, pa.large_string())
 
 
 def tidy(cells: pa.Array, escaped: bool = True) -> pa.Array:
-    """Strip the cells. If they are `escaped`, as in text files, undo the guard against formulas.
+    """Return the cells without surrounding space.
 
-    There, a database's `\\N` is empty too.
+    If they are `escaped`, as in text files, this also removes the apostrophe that guards against
+    formulas, and empties a database's `\\N`.
     """
     cells = _stripped(cells)
     if escaped and pc.any(pc.starts_with(cells, "'")).as_py():
         cells = pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
-    if escaped and pc.any(is_null := pc.equal(cells, r"\N")).as_py():
-        cells = pc.if_else(is_null, "", cells)
+    if escaped:
+        is_null = pc.equal(cells, r"\N")
+        if pc.any(is_null).as_py():
+            cells = pc.if_else(is_null, "", cells)
     return cells
 
 
 def value_text(value: object) -> str:
-    """A list or a record is written as JSON. Half an emoji becomes the replacement character."""
+    """Return a value as text, with lists and dicts as JSON, and lone surrogates as U+FFFD."""
     if isinstance(value, list | dict):
         text = json.dumps(value, ensure_ascii=False, default=str)
     else:
@@ -43,7 +46,7 @@ def value_text(value: object) -> str:
 
 
 def as_text(values: pa.Array | pa.ChunkedArray) -> pd.Series:
-    """Arrow values of any type as stripped text, empty where they are missing."""
+    """Return Arrow values of any type as stripped text, empty where they are missing."""
     kind = getattr(values.type, "storage_type", values.type)
     values = values.cast(kind) if kind != values.type else values
     if kind == pa.binary(16):
@@ -57,5 +60,8 @@ def as_text(values: pa.Array | pa.ChunkedArray) -> pd.Series:
 
 
 def _stripped(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Fixed-width exports pad with NUL, and files joined end to end keep their byte-order marks."""
+    """Return the cells without surrounding space, NUL or byte-order marks.
+
+    Fixed-width exports pad with NUL, and files joined end to end keep their byte-order marks.
+    """
     return pc.utf8_trim_whitespace(pc.utf8_trim(cells.fill_null(""), "\0\ufeff"))

@@ -136,7 +136,7 @@ def check_lookalikes(counts: Mapping[str, int], known: Collection[str], source: 
 
 
 def _without_a_letter(word: str) -> set[str]:
-    # A first letter makes "atypical", and a last one "type ii" or "hepatitis b".
+    # The first and last letters often change the meaning: "atypical", "type ii", "hepatitis b".
     if len(word) <= _SHORTEST_SLIP or re.search("[ivx]{2}[ab]?$", word):
         return set()
     inner = {word[:at] + word[at + 1 :] for at in range(1, len(word) - 1) if word[at].isalpha()}
@@ -144,7 +144,10 @@ def _without_a_letter(word: str) -> set[str]:
 
 
 def _letters(key: str) -> str:
-    """Signs that carry meaning stay, as in A+, A-, 1.5 and 1-2."""
+    """Return a key without punctuation, accents or markup.
+
+    Meaningful signs stay, as in A+ and 1.5.
+    """
     plain = unicodedata.normalize("NFKD", _MARKUP.sub("", key))
     plain = re.sub("[\u0300-\u036f\u200c\u200d]", "", plain)
     plain = re.sub(r"(?<=\d)[\s_:\-](?=\d)", "~", plain)

@@ -1,4 +1,4 @@
-"""Files that the user named: `Location` handles them, and this checks them and names the faults."""
+"""Open, check and safely write the files that a user names, with errors that name the cause."""
 
 import errno
 import hashlib
@@ -25,29 +25,26 @@ MAX_FETCHED_BYTES = 32 * 2**20
 
 
 def filesystem(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system that holds `path`, and the path inside it."""
+    """Return the file system that holds `path`, and the path inside it."""
     location = Location.of(path)
     return location.filesystem, location.path
 
 
 def locate(path: PathLike) -> str:
-    """An absolute path or a URL, which means the same in any process."""
+    """Return an absolute path or a URL, which means the same in any process."""
     return Location.of(path).url
 
 
 def file_name(path: PathLike) -> str:
-    """The path in lower case and without a URL's query, so that it ends in its extension."""
-    name = os.fspath(path).lower()
-    return re.sub(r"[?#].*" if Location.of(path).is_web else r"\?versionid=.*", "", name).rstrip(
-        "/"
-    )
+    """Return the path in lower case and without a URL's query, so that it ends in its extension."""
+    query = r"[?#].*" if Location.of(path).is_web else r"\?versionid=.*"
+    return re.sub(query, "", os.fspath(path).lower()).rstrip("/")
 
 
 def is_folder(path: PathLike) -> bool:
     fs, inner = filesystem(path)
-    return not Location.of(path).is_web and fs.isdir(
-        inner
-    )  # to fsspec, any page with links is a folder
+    # To fsspec, any web page with links is a folder.
+    return not Location.of(path).is_web and fs.isdir(inner)
 
 
 def open_input(path: PathLike, compression: str | None = None) -> IO[bytes]:
@@ -66,7 +63,7 @@ def open_input(path: PathLike, compression: str | None = None) -> IO[bytes]:
 
 
 def fingerprint(path: PathLike) -> str:
-    """A digest of a file or folder that changes whenever its content does."""
+    """Return a digest of a file or folder that changes whenever its content does."""
     fs, inner = filesystem(path)
     files = fs.find(inner, detail=True) if is_folder(path) else {inner: fs.info(inner)}
     is_small = sum(info["size"] or 0 for info in files.values()) <= MAX_HASHED_BYTES
@@ -82,7 +79,10 @@ def fingerprint(path: PathLike) -> str:
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
-    """Refuse, before any work, an output that is one of `inputs` or that `atomic_output` would."""
+    """Refuse an output that is unwritable, is one of `inputs`, or holds a person's work.
+
+    Call it before the work, since `atomic_output` would refuse the file only at the end.
+    """
     check_writable(path, inputs)
     receipts.check_replaceable(output_target(path), path)
 
@@ -155,7 +155,7 @@ def output_target(path: PathLike) -> Location:
 
 
 def _probe_name(target: Location) -> str:
-    """Named as a draft is, so that the next write clears it away if this command is killed."""
+    """Return a name like a draft's, so that the next write removes it if this command is killed."""
     digest = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]
     # An object store is not searched for leftovers, so there the next probe takes this one's name.
     return f".emsl-{digest}-{uuid.uuid4().hex if target.is_local else 'probe'}.partial"

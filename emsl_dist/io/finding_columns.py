@@ -105,7 +105,7 @@ def _check_meanings(table: Table, marks: np.ndarray, options: LabelOptions) -> N
 
 
 def _check_others(table: Table, header: Header, columns: list[int]) -> None:
-    """A column that is no finding may hold the labels, and the ones and zeros mere facts."""
+    """Refuse a table in which one of these other columns may hold the labels instead."""
     head = next(table.frames(header, header.named(columns)))
     suspects = []
     for column in columns:
@@ -130,7 +130,7 @@ def _marks(frame: pd.DataFrame) -> np.ndarray:
 
 
 def _marked_columns(table: Table, header: Header, columns: list[int]) -> list[int]:
-    """Those that hold little but marks. A slip in one is then refused, and not passed over."""
+    """Return the columns that hold mostly marks, so that a typo in one is reported later."""
     marked, unmarked = np.zeros((2, len(columns)), int)
     for frame in table.frames(header, columns) if columns else ():
         marks = _marks(frame)

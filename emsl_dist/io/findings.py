@@ -31,7 +31,10 @@ class Findings(NamedTuple):
 
     @classmethod
     def of(cls, marks: Iterable[tuple[str, int]], rest_absent: bool) -> "Findings":
-        """From names with their marks. Of two marks for one name, the greater counts."""
+        """Return the findings of (name, mark) pairs.
+
+        Of two marks for one name, the greater counts.
+        """
         states = dict(sorted(marks))
         present, unknown, absent = (
             tuple(name for name, mark in states.items() if mark == state)
@@ -41,7 +44,7 @@ class Findings(NamedTuple):
 
     @classmethod
     def parse(cls, cell: str) -> "Findings":
-        """From a cell such as `A|B?`, `A|?` or `No Finding`."""
+        """Return the findings of a cell such as `A|B?`, `A|?` or `No Finding`."""
         parts = [part.strip() for part in cell.split(SEPARATOR)]
         marks = [
             (part.removesuffix(UNKNOWN_MARK).rstrip(), UNCERTAIN)
@@ -76,7 +79,7 @@ class Findings(NamedTuple):
         return ABSENT if self.rest_absent else UNCERTAIN
 
     def renamed(self, names: Mapping[str, str]) -> "Findings":
-        """Return the same with other names. Findings that get one name are merged."""
+        """Return a copy with the findings renamed. Findings that get the same name are merged."""
         marks = ((names.get(name, name), mark) for name, mark in self.marks.items())
         return self.of(marks, self.rest_absent)
 
@@ -115,7 +118,7 @@ def findings_matrix(
 
 
 def marked_cell(names: list[str], marks: list[int]) -> str:
-    """Return the cell that says of each finding what its mark does."""
+    """Return the cell, such as `A|B?`, for these findings and their marks."""
     pairs = zip(names, marks, strict=True)
     parts = [name + UNKNOWN_MARK * (mark < 0) for name, mark in pairs if mark != ABSENT]
     return SEPARATOR.join(parts) or NO_FINDING

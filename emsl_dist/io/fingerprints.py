@@ -15,7 +15,9 @@ _BATCH = 200_000
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Of each id's label, and of each id's confidence. Those of a table's parts add up to its own.
+    """Sums of hashes of (id, label) and of (id, confidence).
+
+    Those of a table's parts add up to that of the whole.
 
     Records store both numbers, so the way in which they are computed must not change.
     """

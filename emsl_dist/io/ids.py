@@ -29,8 +29,12 @@ def to_numpy(text: pd.Series) -> np.ndarray:
 
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
-    """Empties the list as it goes, so that no id is held twice."""
-    ids = np.empty(stop := sum(map(len, parts)), TEXT)
+    """Return the parts as one array.
+
+    It empties the list as it goes, so that no id is held twice.
+    """
+    stop = sum(map(len, parts))
+    ids = np.empty(stop, TEXT)
     while parts:
         part = parts.pop()
         ids[stop - len(part) : stop], stop = part, stop - len(part)
@@ -38,30 +42,32 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
 
 
 def to_arrow(ids: Any) -> pa.ChunkedArray:
-    """Any sliceable sequence of ids, a zarr array among them, as Arrow text."""
+    """Return any sliceable sequence of ids, a zarr array among them, as Arrow text."""
     return pa.chunked_array([batch for _, batch in _batches(ids)], pa.string())
 
 
 def _batches(ids: Any) -> Iterator[tuple[int, pa.Array]]:
-    """Each with its first row. Ids that lie in a store are never all in memory."""
+    """Yield each batch's first row and its ids, so that stored ids are never all in memory."""
     for start in range(0, ids.shape[0] if hasattr(ids, "shape") else len(ids), BATCH_IDS):
         batch = np.asarray(ids[start : start + BATCH_IDS], TEXT)
         yield start, pa.array(batch.astype(object), pa.string())
 
 
 def are_integers(names: Any) -> bool:
-    """Whether all are whole numbers that read the same once they are stored as such: not 007."""
+    """Return whether all names survive being stored as integers, which 007 does not."""
     matches = (pc.match_substring_regex(b, "^(0|-?[1-9][0-9]{0,17})$") for _, b in _batches(names))
     return all(pc.all(match).as_py() for match in matches)
 
 
 def check_ids(ids: np.ndarray, path: PathLike) -> None:
-    """Every sample needs an id of its own."""
-    if (empty := np.flatnonzero(ids == "")).size:
+    """Raise `InputError` if an id is empty or repeated."""
+    empty = np.flatnonzero(ids == "")
+    if empty.size:
         raise InputError(f"{path}: sample {empty[0] + 1} (from 1) has no id. Fill it in.")
     ordered = _hashes(ids)
     ordered.sort()
-    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
         return
     seen: dict[str, int] = {}
     for row in np.flatnonzero(np.isin(_hashes(ids), repeated)).tolist():
@@ -92,7 +98,7 @@ def find_rows(wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
     """Return the row of each wanted id, or -1. With `ids=None`, an id is a row number.
 
     An image's name also matches with another extension, or with or without its folders, unless
-    that would make one sample of what the ids on either side tell apart.
+    that would merge two ids that either the table or the samples keep distinct.
     """
     codes, names = pd.factorize(pd.Series(wanted, dtype="string[pyarrow]"))
     if ids is None:
@@ -157,7 +163,7 @@ def _match_stems(wanted: pa.Array, ids: Any) -> list[int]:
 
 
 def _check_distinct(names: pd.Index, rows: np.ndarray) -> None:
-    """Two ids that differ in a folder or in their extension name two pictures."""
+    """Refuse two ids that match one sample but differ in a folder or in their extension."""
     shared = np.flatnonzero((rows >= 0) & pd.Series(rows).duplicated(keep=False).to_numpy())
     spellings = names[shared].tolist()
     paths = _without_suffix(pa.array(spellings, pa.string())).to_pylist()
@@ -192,6 +198,6 @@ def _last_part(paths: Any) -> Any:
 
 
 def _endings(path: str) -> list[str]:
-    """a/b/c, b/c, c."""
+    """Return a path with ever fewer leading folders: a/b/c, b/c, c."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -71,7 +71,7 @@ def find_columns(
 
 
 def carried_columns(header: Header, options: LabelOptions) -> set[int]:
-    """Return the data's own columns, if a project wrote this table.
+    """Return the columns that a project copied from the data, if a project wrote this table.
 
     A data column called `status` or `label 2` says nothing of the answers beside it.
     """
@@ -133,7 +133,7 @@ def read_columns(
 def _beside_label(
     table: Table, header: Header, label_at: int, samples: Samples, options: LabelOptions
 ) -> tuple[Header, list[int]] | None:
-    """The columns of a table whose ids have an unusual name, or none."""
+    """Return the header and both columns if the ids have an unusual name or no name."""
     below = table.head[table.head.index > header.line]
     if not header.names[-1] and len(below) and (below.iloc[:, -1] != "").all() and header.names[0]:
         ends = [samples.rows(table.path, below.iloc[:1, at])[0] >= 0 for at in (0, -1)]
@@ -148,7 +148,7 @@ def _beside_label(
 def _check_index(
     table: Table, header: Header, columns: Sequence[int], index: pd.Series, samples: Samples
 ) -> None:
-    """An index that only counts the table's own rows may say nothing of which samples they are."""
+    """Refuse an unnamed column of ids that may only count the table's own rows."""
     start = int(index.iloc[:1].tolist() == ["1"])
     if len(index) < 2 or index.tolist() != [str(row + start) for row in range(len(index))]:
         return

@@ -53,7 +53,10 @@ class Lines:
     classes: list[str]
 
     def merged(self, units: np.ndarray) -> np.ndarray:
-        """Return the value of each unit, given each line's unit from 0. Its lines must agree."""
+        """Return one value for each unit, given each line's unit number.
+
+        A unit's lines must agree.
+        """
         values = self.values[self.codes]
         merged = np.full((units.max(initial=-1) + 1, *values.shape[1:]), -1, values.dtype)
         # A known value outranks an unknown one, so lines that differ only there are merged.
@@ -145,7 +148,7 @@ def encode(
 
 
 def _pooled(files: list[Entries], samples: Samples, options: LabelOptions) -> pd.DataFrame:
-    """The lines that count, each with its sample's row."""
+    """Return the lines that count, each with its sample's row."""
     cells = {cell for file in files for cell in file.frame["label"].unique()}
     marks = [] if "" in options.unlabelled else missing_marks(cells, options.known_classes)
     if marks:
@@ -165,7 +168,7 @@ def _pooled(files: list[Entries], samples: Samples, options: LabelOptions) -> pd
 
 
 def _listed_rows(samples: Samples, options: LabelOptions) -> tuple[np.ndarray, list[str]]:
-    """The rows of the samples that the lists name, and all the ids in them."""
+    """Return the rows of the samples that the lists name, and all the ids in them."""
     lists = [(path, read_id_list(path, options.id_column)) for path in options.only]
     rows = np.concatenate([samples.rows(path, names) for path, names in lists])
     names = [name for _, listed in lists for name in listed]
@@ -199,7 +202,10 @@ def _drop_unknown(file: Entries, lines: pd.DataFrame, samples: Samples, skip: bo
 
 
 def _is_multilabel(cells: list[str], options: LabelOptions, source: str) -> bool:
-    """For a batch with at most one label a sample. Earlier fits of its classes have a say."""
+    """Return whether a table with at most one label a sample belongs to a multi-label job.
+
+    Earlier fits of the same classes settle it. If it stays in doubt, `InputError` is raised.
+    """
     names = {class_key(name) for cell in cells for name in Findings.parse(cell).names}
     doubt = None
     if EMPTY_LIST in cells:
@@ -245,7 +251,7 @@ def _merge_rows(frame: pd.DataFrame, files: list[Entries], unit: list[str]) -> p
 def _findings(
     frame: pd.DataFrame, files: list[Entries], options: LabelOptions
 ) -> tuple[np.ndarray, list[Findings]]:
-    """The different answers, and the one that each line gives."""
+    """Return each line's index among the distinct answers, and those answers."""
     kind = ["file", "label", "verdict"]
     marks = set(map(class_key, options.unlabelled))
     answers = []

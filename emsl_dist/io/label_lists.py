@@ -27,9 +27,10 @@ _HARMLESS_KEYS = re.compile(r"_.*|(\w+_)?id|url|color|default|description")
 
 
 def respell_lists(cells: list[str], source: str) -> tuple[list[str], list[str] | None] | None:
-    """Return the cells as `A|B` if they are lists, objects or rows of ones and zeros; else None.
+    """Return the cells as `A|B` with the findings' names, or None if the cells are not lists.
 
-    The last name their findings by position, and these names come second.
+    A cell may be a list, an object, or a row of ones and zeros. In such a row the findings are
+    named by position. For the other two kinds, the names are None.
     """
     lists = [_items(cell, source) for cell in cells]
     if not all(items is not None for items in lists):
@@ -91,7 +92,7 @@ def _parsed(cell: str) -> list[Any] | dict[Any, Any] | None:
 
 
 def _names(value: Any) -> list[str] | None:
-    """The classes that a value names; None if it says more, as scores and spans do."""
+    """Return the classes that a value names, or None if it holds more, such as scores or spans."""
     if isinstance(value, list):
         parts = [None if isinstance(item, list) else _names(item) for item in value]
         return None if None in parts else [name for part in parts for name in part or ()]

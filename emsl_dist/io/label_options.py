@@ -1,4 +1,4 @@
-"""What is known, before a table of labels is opened, of how to read it."""
+"""The options that say how to read a table of labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

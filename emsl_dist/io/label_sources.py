@@ -83,7 +83,7 @@ def _text(label: Any) -> str:
 
 
 def _fiftyone(path: PathLike, document: Any) -> Table | None:
-    """The table of `{"classes": [...], "labels": {id: label}}`; None for any other JSON."""
+    """Return the table of FiftyOne's `{"classes": [...], "labels": {...}}`, or else None."""
     if not isinstance(document, dict) or "classes" not in document:
         return None
     labels, classes = document.get("labels"), document["classes"] or []

@@ -58,7 +58,7 @@ _UPLOAD = re.compile(r"(?:^|[/=])upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
 
 
 class Export(CellTable):
-    """A row for each annotation that was not cancelled. A task may have several."""
+    """A Label Studio export, with a row for each annotation that was not cancelled."""
 
     def __init__(self, source: Table, cells: pd.DataFrame) -> None:
         self.tasks = cells.index.tolist()
@@ -157,7 +157,7 @@ def _setup(kind: str, choices: Sequence[str], multilabel: bool) -> bytes:
 
 
 def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None, list[str]] | None:
-    """The annotations with their tasks' data, the columns of answers if known, and who answered."""
+    """Return an export's cells, its answer columns if known, and its annotators, or else None."""
     if isinstance(table, JsonTable) and "data" in table.names and {*table.names} & _TASK_PARTS:
         return _read_tasks(table)
     for header in table.headers():
@@ -199,14 +199,16 @@ def _read_tasks(table: JsonTable) -> tuple[pd.DataFrame, list[str], list[str]]:
 
 
 def _is_rejected(annotation: dict[str, Any]) -> bool:
-    """Whether the last reviewer turned it down, in the editions that have reviews."""
+    """Return whether the last reviewer turned it down, in the editions that have reviews."""
     reviews = sorted(annotation.get("reviews") or [], key=lambda r: str(r.get("created_at")))
     is_refused = bool(reviews) and reviews[-1].get("accepted") is False
     return is_refused or annotation.get("last_action") == "rejected"
 
 
 def _class_names(value: Any) -> list[str]:
-    """The classes in an answer: of choices, of a taxonomy, or of the regions that were drawn."""
+    """Return the classes in an answer: of choices, of a taxonomy, or of the regions that were
+    drawn.
+    """
     if isinstance(value, list):
         return [name for item in value for name in _class_names(item)]
     if not isinstance(value, dict):
@@ -216,7 +218,7 @@ def _class_names(value: Any) -> list[str]:
 
 
 def _label(cell: str) -> str:
-    """An answer as `A|B`. One choice is exported as its name, and all else as JSON."""
+    """Return an answer as `A|B`. One choice is exported as its name, and all else as JSON."""
     names = [cell]
     if cell.startswith(("{", "[")):
         with suppress(ValueError, TypeError):
@@ -229,7 +231,8 @@ def _find_control(
 ) -> str | None:
     header = Header(0, list(cells))
     if label_column:
-        if (at := header.find(label_column)) is None and controls != []:
+        at = header.find(label_column)
+        if at is None and controls != []:
             raise InputError(
                 f"{table.path}: this Label Studio export has no {label_column!r} "
                 f"(found {some(controls or header.names, 10)}). Correct --label-column."
@@ -260,7 +263,7 @@ def _find_ids(
     id_column: str | None,
     controls: list[str] | None,
 ) -> tuple[str, list[str]]:
-    """The column that names the samples, and its cells as their ids."""
+    """Return the column that names the samples, and its cells as their ids."""
     header = Header(0, list(cells))
     named = [header.find(name) for name in ([id_column] if id_column else [_OWN_ID, *ID_NAMES])]
     columns = [header.names[at] for at in named if at is not None]
@@ -316,7 +319,7 @@ class _Uploaded:
 
 
 def _file_name(address: str) -> str:
-    """What a file was called before Label Studio gave it an address."""
+    """Return the name that a file had before Label Studio gave it an address."""
     if not re.match(_ADDRESS, address):
         return address
     if re.match(_BUCKET, address):

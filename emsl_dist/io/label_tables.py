@@ -97,7 +97,7 @@ def read_entries(source: Any, samples: Samples, options: LabelOptions) -> Entrie
 def _is_one_finding(
     header: Header, columns: list[int], cells: pd.DataFrame, options: LabelOptions
 ) -> bool:
-    """Whether a multi-label job is given one column of marks, under its finding's name."""
+    """Return whether a multi-label job is given one column of marks, under its finding's name."""
     is_standard = header.find(*ALL_LABEL_NAMES) == columns[1]
     if not options.multilabel or not header.names[columns[1]] or is_standard:
         return False
@@ -108,7 +108,7 @@ def _is_one_finding(
 def _label_cells(
     table: Table, header: Header, columns: pd.DataFrame, options: LabelOptions
 ) -> Entries:
-    """The filled cells of the columns of labels, as they were `written` and as a `label`."""
+    """Return the filled cells of the columns of labels, as they were `written` and as a `label`."""
     marks = {"", *map(class_key, options.unlabelled)}
     distinct = {cell for _, cells in columns.items() for cell in cells.unique()}
     columns = columns.mask(columns.isin([c for c in distinct if class_key(c) in marks]), "")
@@ -132,7 +132,10 @@ def _label_cells(
 def _joined_columns(
     table: Table, header: Header, columns: pd.DataFrame, options: LabelOptions
 ) -> pd.Series:
-    """One column of cells. Repeated columns may hold several labels, or several people's."""
+    """Return repeated label columns as one column, joined by `|`.
+
+    Unless the job is multi-label, they must agree.
+    """
     written = columns.iloc[:, 0]
     for _, cells in list(columns.items())[1:]:
         is_new = (cells != "") & (cells != written)
@@ -148,6 +151,6 @@ def _joined_columns(
 
 
 def _one_spelling(names: pd.Series) -> pd.Series:
-    """`Ann` and `ann` are one person, who must not vote twice."""
+    """Return the names with one spelling for each person, so that `Ann` and `ann` vote once."""
     first: dict[str, str] = {}
     return names.map({name: first.setdefault(class_key(name), name) for name in names.unique()})

@@ -42,13 +42,13 @@ class Labels:
 
     @classmethod
     def among(cls, rows: np.ndarray, values: np.ndarray, n_samples: int, classes: Any) -> Self:
-        """Of rows of which some may have no label."""
+        """Return the labels of those `rows` whose value is known."""
         is_known = values != -1 if values.ndim == 1 else (values != -1).any(axis=1)
         return cls(rows[is_known], values[is_known], n_samples, np.array(classes, str))
 
     @classmethod
     def of_lines(cls, lines: Lines, n_samples: int) -> Self:
-        """Of lines that must agree on each row."""
+        """Return the labels of a table's lines, which must agree on each row."""
         rows, units = np.unique(lines.frame["row"].to_numpy(np.int64), return_inverse=True)
         return cls.among(rows, lines.merged(units), n_samples, lines.classes)
 

@@ -72,7 +72,10 @@ def read_memberships(
 
 
 def group_codes(memberships: Mapping[int, str], n_samples: int) -> np.ndarray | None:
-    """Return a code for each sample, or None with no groups. One in no group forms its own."""
+    """Return a group code for each sample, or None with no groups.
+
+    A sample in no group gets a code of its own.
+    """
     if not memberships:
         return None
     groups = np.arange(n_samples)

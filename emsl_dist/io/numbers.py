@@ -1,4 +1,4 @@
-"""Turn a table's text into numbers, or name the cell that is none."""
+"""Convert a table's text to numbers, or name the first cell that is not a number."""
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,9 @@ def to_numbers(
     frame: pd.DataFrame,
     if_missing: str | None = "Fill it in, or remove the row.",
 ) -> np.ndarray:
-    """Finite float64 values. Commas are decimal marks, unless that is in doubt.
+    """Return the cells as finite float64 values.
+
+    Commas are decimal marks, unless that is in doubt.
 
     A missing value is refused with the advice `if_missing`. If that is None, it becomes NaN.
     """

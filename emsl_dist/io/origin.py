@@ -15,7 +15,7 @@ ORIGIN_KEYS = (
 
 
 def origin_mismatch(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
-    """Return how `theirs` was embedded unlike `ours`, as a clause, or None if nothing says so."""
+    """Return a clause that says how `theirs` was embedded differently from `ours`, or None."""
     shared = ours.keys() & theirs.keys()
     # A model's folder is the same model wherever it has been copied to.
     model = ["model_checksum"] if "model_checksum" in shared else ["model", "model_version"]

@@ -21,7 +21,7 @@ from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES
 MAX_SHEET_ROWS = 1_048_576
 MAX_CELL_LENGTH = 32_767
 _MAX_SHEET_INTEGER = 10**15  # Excel keeps 15 digits
-Part: TypeAlias = bytes | pa.Table  # some rows, as ready for their file as they can be made apart
+Part: TypeAlias = bytes | pa.Table  # some rows, encoded as far as is possible without the rest
 
 
 def write_table(
@@ -105,7 +105,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _as_cells(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return text of which a spreadsheet runs none as a formula."""
+    """Return the values as text, escaped so that a spreadsheet runs none as a formula."""
     cells = _as_text(values)
     is_formula = pc.and_not(
         pc.match_substring_regex(cells, f"^{FORMULA_START}"),
@@ -155,7 +155,8 @@ def _write_sheet(
     tables, n_rows = [], 1
     for batch in batches:
         tables.append(batch)
-        if (n_rows := n_rows + len(batch)) > MAX_SHEET_ROWS:
+        n_rows += len(batch)
+        if n_rows > MAX_SHEET_ROWS:
             raise InputError(f"{path}: a sheet holds {MAX_SHEET_ROWS:,} rows. Write CSV instead.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()

@@ -16,7 +16,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def files_below(folder: PathLike) -> list[str]:
-    """The files at any depth that are not hidden, in the order of the numbers in their names."""
+    """Return the files at any depth that are not hidden, in natural order of their names."""
     from dask.utils import natural_sort_key  # which an exported model does without
 
     fs, inner = filesystem(folder)
@@ -42,20 +42,20 @@ def parquet_parts(path: PathLike) -> list[str]:
 
 
 def partition_keys(path: PathLike, part: str) -> dict[str, str]:
-    """The cells that a Hive partition keeps in its folders' names: `label=cat/part-0.parquet`."""
+    """Return the cells that a Hive partition keeps in its path: `label=cat/part-0.parquet`."""
     folders = part.removeprefix(os.fspath(path).rstrip("/")).split("/")[:-1]
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     return {key: "" if value == _HIVE_NULL else value for key, value in pairs}
 
 
 def index_names(schema: pa.Schema) -> list[str]:
-    """The names under which pandas saved its index."""
+    """Return the names under which pandas saved its index."""
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
     return [i if isinstance(i, str) else str(i["name"] or UNNAMED_INDEX) for i in indexes]
 
 
 def range_index(parquet: pq.ParquetFile) -> dict[str, pa.Array]:
-    """pandas saves an index of evenly spaced integers as a note, and not as a column."""
+    """Return a RangeIndex as a column, by name. pandas saves it only in the file's metadata."""
     for index in (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict):
             ends = index["start"], index["stop"], index["step"]

@@ -173,7 +173,8 @@ class PredictionTable:
         hashes, codes, confidences = [], [], []
         for frame in self._frames([*numeric, *self._ranked]):
             ids, labels = frame[self._id_at], frame[self._label_at]
-            if len(nameless := frame.index[ids == ""]):
+            nameless = frame.index[ids == ""]
+            if len(nameless):
                 raise InputError(f"{self._table.place(nameless[0])}: the id is empty. Fill it in.")
             self.ids.append(ids)
             hashes.append(hash_texts(ids))
@@ -192,7 +193,7 @@ class PredictionTable:
         self.classes = sorted(named - {""}, key=natural_order)
 
     def _check_distinct(self, hashes: list[np.ndarray]) -> None:
-        """Empties the list as it goes, so that no hash is held twice."""
+        """Refuse repeated ids. It empties the list as it goes, so that no hash is held twice."""
         ordered = np.empty(self.n_rows, np.uint64)
         stop = self.n_rows
         while hashes:
@@ -200,7 +201,8 @@ class PredictionTable:
             ordered[stop - len(part) : stop] = part
             stop -= len(part)
         ordered.sort()
-        if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]][:1]):
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]][:1]
+        if not len(repeated):
             return
         rows = np.flatnonzero(np.isin(hash_texts(self.ids), repeated))[:1000]
         seen: dict[str, int] = {}
@@ -227,7 +229,7 @@ class PredictionTable:
         return scores
 
     def _frames(self, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        """Yield the same rows whatever the columns: a note or a total is no prediction."""
+        """Yield the id, the label and these columns of the predictions, without notes or totals."""
         wanted = list(dict.fromkeys([self._id_at, self._label_at, *columns]))
         held = None
         for frame in self._table.frames(self._header, wanted):
@@ -275,7 +277,10 @@ def _ranked_columns(header: Header) -> tuple[list[int], list[int]]:
 
 
 def _score_columns(header: Header, id_at: int, cells: list[str]) -> list[int]:
-    """Return the columns of scores. After one of the user's own, they must name a label in use."""
+    """Return the columns of scores.
+
+    After a column that the user added, a column counts only if it names a class in use.
+    """
     labelled = {class_key(part) for cell in cells for part in (cell, *cell.split(SEPARATOR))}
     columns: list[int] = []
     is_past_ours = False

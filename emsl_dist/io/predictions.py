@@ -16,8 +16,6 @@ from emsl_dist.io.prediction_table import (
     SCORE_PREFIX,
     TOP_CLASS,
     TOP_SCORE,
-    Predictions,
-    PredictionTable,
     spread_scores,
 )
 
@@ -27,7 +25,9 @@ Scores: TypeAlias = np.ndarray | tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Layout:
-    """`top` keeps only each row's best classes. The others ask for integers in place of text.
+    """Options for the predictions table.
+
+    `top` keeps only each row's best classes, and the other two ask for integers in place of text.
 
     Classes stay text unless all are whole numbers. For the ids, the caller must know that.
     """
@@ -71,7 +71,7 @@ def prediction_columns(
     scores: Scores,
     layout: Layout,
 ) -> dict[str, Any]:
-    """One chunk of the table."""
+    """Return the columns of one chunk of the table, by name."""
     is_numbered = isinstance(ids, range) or getattr(ids, "dtype", np.dtype("O")).kind in "iu"
     names = pa.array(np.asarray(ids)) if is_numbered else to_arrow(ids)
     labels = np.asarray(labels)
@@ -93,14 +93,11 @@ def prediction_columns(
     return columns
 
 
-def read_predictions(path: PathLike, scores: bool = True) -> Predictions:
-    """Return a whole table in memory. With `scores=False`, its scores have no columns."""
-    table = PredictionTable(path)
-    return table.take(np.arange(table.n_rows), scores)
-
-
 def label_text(classes: Sequence[str], labels: np.ndarray) -> pa.Array:
-    """Class codes or a multi-label matrix as the cells of a label column; null for no label."""
+    """Return the cells of a label column for class codes or a multi-label matrix.
+
+    A row with no label gives null.
+    """
     if labels.ndim == 1:
         return pa.array(classes, pa.string()).take(pa.array(labels, mask=labels < 0))
     packed = np.packbits(labels > 0, axis=1)
@@ -114,7 +111,10 @@ def label_text(classes: Sequence[str], labels: np.ndarray) -> pa.Array:
 
 
 def _best(scores: Scores, top: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best classes and their scores, best first. A tie goes to the earlier column."""
+    """Return each row's best classes and their scores, best first.
+
+    A tie goes to the earlier column.
+    """
     codes, values = scores if isinstance(scores, tuple) else (None, scores)
     left = np.array(values, np.float32)
     if codes is not None:

@@ -33,7 +33,7 @@ def record_path(predictions: PathLike) -> str:
 
 
 def check_predictions_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
-    """`check_output` for a table of predictions and for its record."""
+    """Apply `check_output` to a table of predictions and to its record."""
     inputs = list(inputs)
     check_writable(path, inputs)
     adopt(path)
@@ -74,8 +74,9 @@ def write_record(
 
 
 def read_record(predictions: PathLike) -> dict[str, Any]:
-    """Return the record that lies beside a table, whatever it is of; empty if there is none."""
-    fs, inner = filesystem(path := record_path(predictions))
+    """Return the record beside a table, or {} if there is none. It may describe another table."""
+    path = record_path(predictions)
+    fs, inner = filesystem(path)
     if not fs.exists(inner) or not fs.size(inner):
         return {}
     with reading(path, TypeError), open_input(path) as file:

@@ -44,7 +44,7 @@ class Columns:
 
 
 def is_table(source: Any) -> bool:
-    """Whether it is a data frame, or a path whose name is not that of an array or of pictures."""
+    """Return whether `source` is a frame, or a path that does not name an array or pictures."""
     if not isinstance(source, str | os.PathLike):
         return is_frame(source) or to_pandas(source) is not source
     if is_folder(source):
@@ -55,7 +55,7 @@ def is_table(source: Any) -> bool:
 def describe_table(
     source: Any, id_column: str | None = None, text_columns: Sequence[str] = ()
 ) -> Columns:
-    """The columns of a file or a data frame, judged by its first rows.
+    """Return the columns of a file or a data frame, judged by its first rows.
 
     If no `text_columns` are named, the result has the usual one, where there is one.
     """
@@ -79,7 +79,7 @@ def read_rows(
     text_columns: Sequence[str] = (),
     columns: Sequence[str] | None = None,
 ) -> Iterator[pa.Table]:
-    """The samples' own cells, a bounded number of rows at a time, all with one schema.
+    """Yield the samples' own cells, a bounded number of rows at a time, all with one schema.
 
     The rows are those of `stream_texts` if `text_columns` are named, and else those of
     `read_features`. `columns` picks among the names that `describe_table` gives. Cells of text
@@ -128,7 +128,7 @@ def _cast(cells: pa.Array, field: pa.Field, layout: Layout) -> pa.Array:
 def _open(
     source: Any, id_column: str | None, text_columns: Sequence[str]
 ) -> tuple[Layout, list[str], dict[int, pa.DataType], dict[int, Content | None]]:
-    """The layout, every column's name, the types of those that are carried, and their numbers."""
+    """Return the layout, all column names, the carried types, and each column's content."""
     table = open_table(source, may_be_spaced=not text_columns)
     layout = text_layout(table, text_columns, id_column) if text_columns else None
     request = Request(id_column)
@@ -165,7 +165,7 @@ def _content(name: str, cells: pa.Array) -> Content | None:
 
 
 def _carried_type(cells: pa.Array) -> pa.DataType | None:
-    """None for pictures, records and other cells that belong in no table for people."""
+    """Return the type in which a column is carried, or None for pictures, records and the like."""
     kind = getattr(cells.type, "storage_type", cells.type)
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if is_text(kind) or kind in (pa.null(), pa.binary(16)):
@@ -177,7 +177,10 @@ def _carried_type(cells: pa.Array) -> pa.DataType | None:
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """As pandas does, a repeated name gains `.1`. One that is empty becomes `column 3`."""
+    """Return unique column names.
+
+    As in pandas, a repeated name gains `.1`. An empty one becomes `column 3`.
+    """
     taken, distinct = set(names), dict[str, None]()
     for at, own in enumerate(names):
         name = base = "index" if own == UNNAMED_INDEX else own or f"column {at + 1}"

@@ -31,7 +31,10 @@ class Layout:
     text_at: Sequence[int] = ()
 
     def frames(self, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        """These columns of the samples. Which rows those are does not depend on the columns."""
+        """Yield these columns of the samples.
+
+        Which rows are samples does not depend on the columns.
+        """
         if isinstance(self.table, NamedTable):
             return self.table.samples(self.header, columns)
         return (grid.frame(columns) for grid in self._grids() if len(grid))
@@ -44,7 +47,7 @@ class Layout:
         return np.flatnonzero((self.table.head != "").any()).tolist()
 
     def _grids(self) -> Iterator[Grid]:
-        """Rows wait until a sample follows them, as notes and blank rows at the end are none."""
+        """Yield the samples' rows, leaving out notes and blank rows at the end of the table."""
         assert isinstance(self.table, GridTable)
         used, waiting, previous = self._used, list[Grid](), None
         for grid in self.table.body(self.header, used, are_numbered=True):
@@ -72,7 +75,7 @@ class Layout:
                 warnings.warn(f"{place}: left out the last row, named {name!r}.", stacklevel=2)
 
     def _is_note(self, cells: list[str], first_sample: list[str]) -> bool:
-        """Whether a row at the end of the table holds totals or a remark."""
+        """Return whether a row at the end of the table holds totals or a remark."""
         filled = {at: cell for at, cell in enumerate(cells) if cell}
         if not filled or len(self._used) < 2 or cells == ["```"]:
             return cells == ["```"]
@@ -88,7 +91,9 @@ class Layout:
         return not re.match(LIKE_A_NUMBER, name)
 
     def _checked(self, grid: Grid) -> Grid:
-        """A line end in a cell without quotes makes two short rows of one."""
+        """Return the grid, or refuse blank lines and short rows, such as an unquoted line end
+        makes.
+        """
         if not isinstance(self.table, TextTable):
             return grid
         width = self.table.usual_length(self.header)
@@ -124,10 +129,11 @@ def is_key_name(name: str) -> bool:
 
 
 def may_hold_ids(name: str, first_values: Any, is_first: bool = False) -> Ids | None:
-    """Whether a column of whole numbers may name the samples, as `Ticket ID` does; else None.
+    """Return what kind of ids a column of whole numbers may hold, as `Ticket ID` does, or None.
 
-    Labels that go by it would fit row numbers too, and land on other rows, unless it only repeats
-    the row numbers. A table's first column may do so under any name, if it counts from 1.
+    The kind is "row numbers" if the column only repeats them, and otherwise "others". Labels that
+    use other ids would also fit row numbers, and so land on the wrong rows. A table's first column
+    may hold ids under any name, if it counts from 1.
     """
     is_named = is_key_name(name)
     if not is_named and not (is_first and name):
@@ -150,5 +156,5 @@ def ids_in_doubt(path: PathLike, name: str, option: str) -> InputError:
 
 
 def _is_like(cell: str, known_id: str) -> bool:
-    """Whether a cell looks like an id of the same kind."""
+    """Return whether a cell looks like an id of the same kind."""
     return is_key(cell) or (bool(cell) and " " not in cell and "." in cell[:-1] and "." in known_id)

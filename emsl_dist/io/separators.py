@@ -21,9 +21,9 @@ logger = logging.getLogger("emsl_dist")
 def find_separator(
     cells: Collection[str], known: Collection[str], multilabel: bool | None, source: str
 ) -> str | None:
-    """Return the sign that surely joins labels in `cells`, or None. A doubt is refused.
+    """Return the sign that joins labels in `cells`, or None. Raise `InputError` if in doubt.
 
-    It is sure for a semicolon, a comma or a line end if every part is also a label by itself.
+    A semicolon, a comma or a line end is accepted if every part is also a label by itself.
     """
     names = dict.fromkeys(part.strip() for cell in cells for part in cell.split(SEPARATOR))
     if len(names) > _MOST_NAMES:  # free text, which is refused as too many classes
@@ -65,7 +65,7 @@ def _suspects(
     sign: str,
     multilabel: bool,
 ) -> list[str]:
-    """The names whose parts recur as the items of lists do, and not as the words of names."""
+    """Return the names whose parts recur like the items of lists, not the words of names."""
     places: dict[str, list[int]] = {}
     for parts in split.values():
         for place, part in enumerate(parts):

@@ -31,7 +31,7 @@ def stream_texts(
     *,
     likely_id: str | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """Frames of `id` and `text`, both as text, in the order of a file or a data frame.
+    """Yield frames of `id` and `text`, both as text, in the order of a file or a data frame.
 
     An empty text is kept. Several columns of texts are joined by line ends. In a table without
     ids, they are the rows' numbers from 0. `likely_id` names the ids if the table has that column.
@@ -47,7 +47,7 @@ def read_texts(
     *,
     likely_id: str | None = None,
 ) -> pd.Series:
-    """The texts, indexed by id: of all samples, or of those among `ids` that the table has."""
+    """Return the texts, indexed by id: all of them, or those of `ids` that the table has."""
     wanted = None if ids is None else pd.array([str(name) for name in ids], "string[pyarrow]")
     parts = []
     for frame in stream_texts(source, text_column, id_column, likely_id=likely_id):
@@ -61,7 +61,7 @@ def text_layout(
     id_column: str | None,
     likely_id: str | None = None,
 ) -> Layout:
-    """The header, and the columns of ids and of texts."""
+    """Return the header, and the columns of ids and of texts."""
     names = (
         [text_column] if isinstance(text_column, str) else list(dict.fromkeys(text_column or ()))
     )
@@ -93,7 +93,7 @@ def _texts(layout: Layout) -> Iterator[pd.DataFrame]:
 
 
 def _only_other(table: Table) -> str | None:
-    """Beside the ids, a lone column holds the texts whatever its name."""
+    """Return the name of the only column beside the ids, which then holds the texts, or None."""
     for header in table.headers():
         if header.find(*TEXT_NAMES) is not None:
             break
@@ -104,7 +104,7 @@ def _only_other(table: Table) -> str | None:
 
 
 def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
-    """With no column named id: a saved index, or else row numbers if nothing contradicts them."""
+    """Return the column of ids in a table with none named id, or None to use row numbers."""
     index_at = table.find_index(header)
     others = [at for at in header.named() if at not in text_at]
     if not others:
@@ -132,7 +132,7 @@ def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
 
 
 def _check_for_units(layout: Layout) -> None:
-    """A row of units would be a sample with no text, and shift the numbers of all others."""
+    """Refuse a row of units, which would be a sample with no text and shift all row numbers."""
     if not isinstance(layout.table, GridTable):
         return
     head = layout.table.head

@@ -46,7 +46,10 @@ def _bears_its_time(table: Location, facts: Mapping[str, Any]) -> bool:
 
 
 def _follows_its_scores(path: PathLike, facts: Mapping[str, Any]) -> bool:
-    """A copy loses the time. But a corrected label or an added column shows in the content."""
+    """Return whether each label is still its row's best score, and no column was added.
+
+    This recognises an untouched table whose modification time was lost in copying.
+    """
     if facts["multilabel"] or os.fspath(path).lower().endswith(".xlsx"):
         return False
     table, n_empty = PredictionTable(path), 0

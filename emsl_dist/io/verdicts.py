@@ -64,7 +64,7 @@ def read_verdicts(
 
 
 def _candidates(table: Table, header: Header) -> list[int]:
-    """The columns whose name, or whose first cells, suggest verdicts."""
+    """Return the columns whose name, or whose first cells, suggest verdicts."""
     if header.find("guess") is not None:  # our own questions, beside the data's columns
         return []
     below = table.head[table.head.index > header.line]
@@ -84,7 +84,7 @@ def _marks(table: Table, name: str, cells: pd.Series) -> pd.Series:
     if others:
         raise InputError(
             f"{table.place(cells.index[cells == others[0]][0])}, column {name!r}: {others[0]!r} is "
-            "no verdict. Write accept, reject or ignore, or yes or no."
+            "not a verdict. Write accept, reject or ignore, or yes or no."
         )
     marks = cells.map(verdicts).astype(int)
     accepted = (marks == PRESENT).sum()

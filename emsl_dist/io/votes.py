@@ -14,9 +14,9 @@ VOTE, OVERRULING, OVERRULED = range(3)
 
 @dataclass(frozen=True)
 class Votes:
-    """In the order of their `rows`. `annotators` index `names`, and `values` are as in `Labels`.
+    """All votes, sorted by row. `annotators` index `names`, and `values` are as in `Labels`.
 
-    A vote that `is_final` settles its row. The row's other votes only tell of their annotators.
+    A vote that `is_final` settles its row. The row's other votes only help to judge annotators.
     """
 
     rows: np.ndarray
@@ -68,7 +68,8 @@ class Votes:
     def plurality(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the voted rows, and the value that most votes give each, or each of its findings.
 
-        Rows take turns at the tied classes, and a tied finding is present.
+        A tie goes to the first class on odd rows and the last on even ones. A tied finding is
+        present.
         """
         votes = self.subset(self.is_open | self.is_final)
         if self.multilabel:
@@ -84,9 +85,10 @@ class Votes:
         return rows, values[order[firsts]].astype(np.int32)
 
     def with_every_class(self, values: np.ndarray) -> np.ndarray:
-        """Return the voted rows' `values`, where a class with none gets a row with a vote for it.
+        """Return the voted rows' `values`, changed so that each class labels at least one row.
 
-        A fit needs a label of each class. No class loses its last row.
+        A fit needs a label of each class. A class with none takes a row that has a vote for it,
+        unless that is another class's last row.
         """
         values, sizes = values.copy(), np.bincount(values, minlength=len(self.classes))
         units = np.unique(self.rows, return_inverse=True)[1]

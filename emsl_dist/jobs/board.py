@@ -46,7 +46,8 @@ class JobBoard:
         return [Job(**fields) for fields in self.client.get_metadata(_JOBS, {}).values()]
 
     def get(self, job_id: str) -> Job:
-        if not (fields := self.client.get_metadata([_JOBS, job_id], None)):
+        fields = self.client.get_metadata([_JOBS, job_id], None)
+        if not fields:
             raise InputError(
                 f"The scheduler knows no job {job_id!r}. `emsl status` lists its jobs."
             )
@@ -56,7 +57,7 @@ class JobBoard:
         self.client.set_metadata([_JOBS, job.id], dataclasses.asdict(job))
 
     def stage(self, job: Job) -> Stage | None:
-        """The stage that the job's command was last seen in."""
+        """Return the last stage that the job's command reported, or None."""
         fields = self.client.get_metadata([_STAGES, job.id], None)
         return Stage(*fields) if fields and job.state != "finished" else None
 
@@ -64,7 +65,7 @@ class JobBoard:
         self.client.set_metadata([_STAGES, job_id], list(stage))
 
     def hold(self, job: Job, task: Future) -> None:
-        """A published future stays wanted when its client has gone."""
+        """Publish the job's future, so that Dask keeps it after this client disconnects."""
         self.client.publish_dataset(task, name=_dataset(job))
 
     def task(self, job: Job) -> Future | None:

@@ -19,7 +19,7 @@ from emsl_dist.runtime.roster import Roster
 def submit(
     client: Client, arguments: Sequence[str], driver_module: str, inputs: Sequence[str] = ()
 ) -> Job:
-    """Queue a command. On a cluster with no worker yet, it waits for the first."""
+    """Queue a command, and return its job. With no worker yet, the job waits for one."""
     if Roster(client).live():
         preflight(client, [])
     check_inputs(client, inputs)
@@ -32,7 +32,7 @@ def submit(
 
 
 def status(client: Client, job_id: str) -> Job:
-    """The job as last reported, or as failed if its task died without a word."""
+    """Return the job as last reported, or as failed if its task died without reporting."""
     board = JobBoard(client)
     job = board.get(job_id)
     if not job.has_ended and (task := board.task(job)):
@@ -47,16 +47,17 @@ def status(client: Client, job_id: str) -> Job:
 
 
 def follow(client: Client, job_id: str) -> Iterator[Job]:
-    """The job's state, again and again until it has ended."""
+    """Yield the job's state at short intervals, until it has ended."""
     while True:
-        yield (job := status(client, job_id))
+        job = status(client, job_id)
+        yield job
         if job.has_ended:
             return
         time.sleep(POLL_SECONDS)
 
 
 def cancel(client: Client, job_id: str) -> Job:
-    """Stop a job, and wait until it has let go of the workers."""
+    """Stop a job, wait until it has released the workers, and return its final state."""
     board = JobBoard(client)
     board.ask_to_stop(board.get(job_id))
     deadline = time.monotonic() + STOP_SECONDS + 5

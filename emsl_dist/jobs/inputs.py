@@ -15,7 +15,7 @@ logger = logging.getLogger("emsl_dist")
 
 
 def check_inputs(client: Client, paths: Sequence[str]) -> None:
-    """Ask a worker, since the workers will read them. With no worker yet, look from here."""
+    """Raise `InputError` if a path is missing on a worker or, with no worker yet, here."""
     roster = Roster(client)
     look = partial(_find_missing, paths, os.getcwd())
     for address in roster.live():
@@ -35,7 +35,10 @@ def check_inputs(client: Client, paths: Sequence[str]) -> None:
 
 
 def _find_missing(paths: Sequence[str], folder: str) -> list[str]:
-    """Those that surely are. A file system that refuses to say is left for the job to report."""
+    """Return the paths that are certainly missing.
+
+    Any other error is left for the job to report.
+    """
     start = folder if os.path.isdir(folder) else ""
 
     def is_missing(path: str) -> bool:

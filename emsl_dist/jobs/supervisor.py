@@ -81,7 +81,10 @@ def _drive(board: JobBoard, job: Job, driver_module: str, orders: bytes) -> int:
 
 @contextmanager
 def _log_file() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """Opened to write and to read, which Windows refuses for a NamedTemporaryFile."""
+    """Yield one temporary file, opened once to write and once to read.
+
+    Windows does not allow that for a NamedTemporaryFile.
+    """
     scratch = get_worker().local_directory  # which Dask clears after a worker's death
     with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "log")
@@ -90,7 +93,7 @@ def _log_file() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
 
 
 def _copy_log(log: IO[bytes], job: Job) -> None:
-    """A progress bar redraws its line after each carriage return: keep the last drawing."""
+    """Add the file's new lines to the job's log, keeping only a progress bar's last state."""
     *lines, job.progress = (
         line.removesuffix("\r").rpartition("\r")[2]
         for line in (job.progress + log.read().decode(errors="replace")).split("\n")

@@ -50,7 +50,7 @@ class Guessed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    """All that is known at one moment."""
+    """A snapshot of the labels, groups and answers that the adviser works from."""
 
     labels: Labels
     closed: np.ndarray  # rows not to ask about, beside the labelled ones

@@ -1,4 +1,4 @@
-"""Draw a random sample of predictions, and accept those that a person's answers vouch for."""
+"""Draw a random sample of predictions, and accept those whose precision its answers guarantee."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -109,7 +109,8 @@ def certify(
     if table.confidence is None:
         raise InputError(f"{table.path}: there is no column 'confidence' to rank rows by.")
     given, drawn = np.unique(np.asarray(given, np.int64)), np.asarray(drawn, np.int64)
-    if n_used := int(np.isin(drawn, given).sum()):
+    n_used = int(np.isin(drawn, given).sum())
+    if n_used:
         raise InputError(
             f"{source}: {n_used:,} of its samples were given to the run as labels, so it cannot "
             "check that run. Draw a new audit."
@@ -151,7 +152,8 @@ def certify(
         "barely_audited": _barely_audited(table, comparison),
     }
     lines = _describe(certificate, figures, comparison, len(drawn))
-    if table.classes and (new := comparison.classes[len(table.classes) :]):
+    new = comparison.classes[len(table.classes) :]
+    if table.classes and new:
         lines.append(f"Answers of {some(new)}, which the predictions never give, count as wrong.")
     if comparison.multilabel and comparison.scores:
         metrics = measure(comparison)

@@ -60,7 +60,7 @@ class Draws:
         return {None: self.pooled, **{name: draw.ids for name, draw in self.by_class.items()}}
 
     def beside(self, name: str | None) -> set[str]:
-        """Return the ids of all the draws but that of this class, or but the pooled one."""
+        """Return the ids of all draws except this class's or, with None, except the pooled one."""
         return {sample for key, ids in self.lists().items() if key != name for sample in ids}
 
 

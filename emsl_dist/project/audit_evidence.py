@@ -48,7 +48,7 @@ def certify_table(
     reuse: bool = False,
     random_sample: bool = False,
 ) -> Certification:
-    """Return what the answers in the table `audit` vouch for.
+    """Return the certification that the answers in the table `audit` support.
 
     `reuse` allows an audit of other predictions of the same samples. `random_sample` is the user's
     word that a table which `emsl audit` did not draw is a random sample.
@@ -124,7 +124,8 @@ def _find_record(
     found = []
     for other in neighbours_with(audit, AUDIT_RECORD_SUFFIX) if may_be_renamed else ():
         with suppress(InputError):  # a damaged record of another audit is no concern here
-            if (record := AuditRecord.read(other)) and describes(record):
+            record = AuditRecord.read(other)
+            if record and describes(record):
                 found.append((record, other))
 
     def rank(entry: tuple[AuditRecord, str]) -> tuple[bool, int, int]:
@@ -154,7 +155,8 @@ def _recorded_sample(
             "answers played no part in making them, pass --reuse."
         )
     drawn = find_rows(record.ids, table.ids, table.n_rows)
-    if len(missing := np.flatnonzero(drawn < 0)):
+    missing = np.flatnonzero(drawn < 0)
+    if len(missing):
         raise InputError(
             f"{audit} is the audit of other predictions: {table.path} lacks "
             f"{some(record.ids[at] for at in missing)}. Draw a new audit."
@@ -188,7 +190,7 @@ def _covers_all_rows(origin: Origin, record: AuditRecord, drawn: np.ndarray) -> 
 def _check_not_corrected(
     origin: Origin, audit: str, record: AuditRecord, answered: np.ndarray
 ) -> None:
-    """Refuse other predictions that no run wrote, and that changed above all inside the audit."""
+    """Refuse edited predictions whose changes are concentrated in the audited rows."""
     table = origin.table
     if origin.is_untouched:
         return

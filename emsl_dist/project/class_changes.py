@@ -1,4 +1,4 @@
-"""Classes that were renamed, merged, removed or added, and what that makes of earlier labels."""
+"""Track classes that were renamed, merged, removed or added, and update earlier labels to match."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable

@@ -1,4 +1,4 @@
-"""How good a project's latest fit is, by the questions that were asked at random."""
+"""Estimate the accuracy of a project's latest fit, from the questions that were asked at random."""
 
 import logging
 from dataclasses import asdict, dataclass
@@ -77,7 +77,7 @@ def estimate(rows: Rows, answers: Answers | None = None) -> Accuracy:
     sentence = (
         f"There is no estimate yet: it takes {FEWEST_QUESTIONS} answers to questions that were "
         f"asked at random, and there are {len(questions)}. `emsl suggest` and the page mix them "
-        "in, and `emsl audit` asks only such."
+        "in, and `emsl audit` asks only random ones."
     )
     if found.value is not None:
         sentence = random_questions_say(found, len(questions), n_open, answers.multilabel)

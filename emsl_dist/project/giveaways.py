@@ -29,7 +29,7 @@ def with_giveaways(figures: Review, rows: Rows, labels: Labels) -> Review:
 
 
 def giveaways_of(rows: Rows, labels: Labels) -> list[Giveaway]:
-    """Return those among a table's own columns, or among those beside its texts or images."""
+    """Return the columns that give the label away, among the features or the side columns."""
     if rows.contents.embedder:
         names = [name for view in views_of(rows) if view.name == COLUMNS for name in view.columns]
     else:

@@ -26,7 +26,7 @@ _ABSTENTIONS = ("", "abstain", "-1")
 
 @dataclass(frozen=True)
 class HintTable:
-    """`guesses` count the `names` and the `classes`, and go by the project's present rows."""
+    """One table's guesses, which index `names` and `classes` and use the project's row numbers."""
 
     names: list[str]
     classes: list[str]
@@ -41,7 +41,7 @@ def read_hint_table(
     is_closed: bool,
     options: LabelOptions,
 ) -> HintTable:
-    """Return a table's guesses. `name` is for those that its column `annotator` does not name.
+    """Return a table's guesses. `name` names the hint where the column `annotator` does not.
 
     Classes are spelled as in `known`. If that list `is_closed`, any other is refused.
     """
@@ -125,7 +125,8 @@ class _Reader:
     def _scores(self, frame: pd.DataFrame) -> Guesses:
         cells, classes = frame[self.columns], self._scored
         scores = to_numbers(self.table, self.header, cells, if_missing=None).astype(np.float32)
-        if len(wrong := np.argwhere((scores < 0) | (scores > 1.001))):
+        wrong = np.argwhere((scores < 0) | (scores > 1.001))
+        if len(wrong):
             line, cell = frame.index[wrong[0, 0]], cells.iat[tuple(wrong[0])]
             raise InputError(
                 f"{self.table.place(line)}: the score {cell!r} is no probability. Give numbers "
@@ -183,7 +184,10 @@ class _Reader:
 
 
 def _merged(guesses: Guesses, multilabel: bool) -> Guesses:
-    """Drop repeated lines. A hint that gives one row several classes divides its vote."""
+    """Return the guesses without repeats.
+
+    A hint that gives one row several classes splits its vote.
+    """
     guesses = guesses.take(np.lexsort((-guesses.weights, -guesses.classes, *guesses[1::-1])))
     begins = (np.diff(guesses.rows, prepend=-1) != 0) | (np.diff(guesses.hints, prepend=-1) != 0)
     is_new = (np.diff(guesses.classes, prepend=-1) != 0) & (guesses.classes != ABSTAINS)
@@ -195,7 +199,9 @@ def _merged(guesses: Guesses, multilabel: bool) -> Guesses:
 
 
 def _in_order(table: HintTable) -> HintTable:
-    """Keep only the classes in use, and sort, so that equal guesses give equal tables."""
+    """Return the table sorted and with only the classes in use, so that equal guesses compare
+    equal.
+    """
     guesses = table.guesses
     used = np.unique(guesses.classes[guesses.classes != ABSTAINS])
     names, classes = sorted(table.names), sorted(table.classes[at] for at in used if table.classes)

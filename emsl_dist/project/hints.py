@@ -37,7 +37,7 @@ class Layer:
 
     entry: Entry
     standing: list[str]
-    classes: list[str | None]  # those that its numbers count, by today's names; None if removed
+    classes: list[str | None]  # its classes by their current names; None for a removed one
 
     @property
     def identity(self) -> list[Any]:
@@ -98,7 +98,9 @@ def classes_in(layers: Sequence[Layer]) -> list[str]:
 def import_hints(
     rows: Rows, sources: Sequence[Any], name: str | None, replaces: bool, options: LabelOptions
 ) -> ImportedHints:
-    """Import all the tables or, if one is refused, none. The caller has the turn.
+    """Import all the tables or, if one is refused, none, and return the counts.
+
+    The caller must hold `Folder.turn`.
 
     A guess corrects the same hint's earlier one for its sample. With `replaces`, all earlier
     guesses of the tables' hints go.
@@ -138,7 +140,7 @@ def import_hints(
 def read_guesses(
     rows: Rows, layers: Sequence[Layer], classes: Sequence[str], case_sensitive: bool
 ) -> list[Guesses]:
-    """Return the standing guesses for the present rows. They count `names_in(layers)`."""
+    """Return each layer's guesses that still hold. Their hints index `names_in(layers)`."""
     names, parts = pd.Index(names_in(layers)), []
     keys = pd.Index([class_key(name, case_sensitive) for name in classes])
     settled = np.empty(0, np.int64)  # the pairs of a row and a hint that a later import speaks of
@@ -164,7 +166,7 @@ def hinted_ids(rows: Rows) -> list[str]:
 
 
 def _write(rows: Rows, table: HintTable) -> str:
-    """Return the name of the table's file, which follows from its content."""
+    """Write a table of hints to the storage, and return its name, which hashes its content."""
     guesses, ids = table.guesses, rows.ids
     present, places = np.unique(guesses.rows, return_inverse=True)
     samples = pa.array(present).cast(pa.string()) if ids is None else to_arrow(ids).take(present)
@@ -180,7 +182,7 @@ def _write(rows: Rows, table: HintTable) -> str:
 
 
 def _read(rows: Rows, layer: Layer) -> Guesses:
-    """The stored row numbers hold only for the graph that the import saw."""
+    """Return a layer's guesses, with rows looked up by id again if the graph has changed since."""
     table = _table(rows, layer, list(Guesses._fields))
     guesses = Guesses(*(table[name].to_numpy() for name in Guesses._fields))
     if table.schema.metadata[b"graph"].decode() == rows.contents.graph:

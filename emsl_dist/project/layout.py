@@ -16,7 +16,10 @@ from emsl_dist.steps.write import USUAL_TOP
 
 @dataclass(frozen=True)
 class TableLayout:
-    """`top` keeps each row's best classes. With `keep_integers`, whole numbers are not text."""
+    """`top` keeps only each row's best classes.
+
+    `keep_integers` writes whole numbers as integers.
+    """
 
     top: int | None = None
     keep_integers: bool = False

@@ -129,10 +129,10 @@ def draw(
 
 
 def extend(rows: Rows, connect: Connect, n: int | None = None) -> list[str]:
-    """Begin the pooled audit or make it longer, and return its ids. The caller has the turn.
+    """Begin the pooled audit or make it longer, and return its ids.
 
     It gets `n` more samples; by default, as many as it needs. An open audit is continued even if
-    its fit is stale, so that looking never ends one.
+    its fit is stale, so that looking never ends one. The caller must hold `Folder.turn`.
     """
     answers = rows.folder.answers()
     fit = _open_fit(rows, answers)
@@ -205,7 +205,7 @@ def write_audit(rows: Rows, ids: list[str], output: str, supersedes: str | None)
 
 
 def take_answers(rows: Rows, source: Any, drawn: list[str], options: LabelOptions) -> int:
-    """Log a table's answers to the drawn samples. Returns the number of its other answers."""
+    """Log a table's answers to the drawn samples, and return the number of its other answers."""
     (sheet,), wanted = read_sheets(rows, [source], None, options), set(drawn)
     said = [answer for answer in sheet.said if answer.sample in wanted]
     if sheet.said and len(said) < min(len(sheet.said), len(wanted)) / 2:
@@ -228,7 +228,7 @@ def certify(
     reuse: bool = False,
     **reading: Any,
 ) -> tuple[Fit, Certification]:
-    """Return the audited fit and what its audit vouches for. `source` may hold more answers."""
+    """Return the audited fit and its certification. `source` may hold more answers."""
     audit.check_settings(precision, sensitivity)
     entry, fit = _audited(rows, rows.folder.answers(), reuse)
     draws, ids = Draws.of(entry), entry.details["ids"]
@@ -268,7 +268,7 @@ def certify(
 def _pooled(
     fit: Fit, answers: Answers, table: PredictionTable, draws: Draws, precision: float, **more: Any
 ) -> Certification | None:
-    """Return what the pooled draw vouches for, or None if it has no answer."""
+    """Return the certification by the pooled draw, or None if that has no answer."""
     count = n_asked(draws.pooled, _done(fit, answers), draws.beside(None))
     said = _said(fit, answers, draws.pooled[:count], table.n_rows)
     if not len(said.rows):
@@ -340,7 +340,7 @@ def _given(fit: Fit) -> np.ndarray:
 
 
 def _contradicted(rows: Rows, answers: Answers, table: PredictionTable, fit: Fit) -> np.ndarray:
-    """The rows to which a person has, since the fit, given another label than it has."""
+    """Return the rows that a person has labelled, since the fit, differently from the fit."""
     later = {s: e for s, e in answers.current.items() if e.number > fit.entry.details["last_entry"]}
     found = rows.rows_of(list(later))
     is_there = (found >= 0) & (found < table.n_rows)

@@ -1,5 +1,6 @@
 """`project.json`: what a project was made from, and which files hold its rows."""
 
+import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -166,7 +167,9 @@ def given_format() -> dict[str, str]:
 
 
 def is_project(path: str | Path) -> bool:
-    return (Path(path).expanduser() / FILE_NAME).is_file()
+    """Return whether `path` is a project's folder."""
+    # Path.expanduser would raise for a name such as ~$labels.xlsx.
+    return os.path.isfile(os.path.join(os.path.expanduser(path), FILE_NAME))
 
 
 def _names(settings: type) -> tuple[str, ...]:

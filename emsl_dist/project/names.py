@@ -35,7 +35,7 @@ def telling_names(rows: Rows, answers: Answers) -> dict[str, str]:
 
 
 def name_vectors(rows: Rows, phrases: Mapping[str, str]) -> np.ndarray | None:
-    """Return a row for each phrase, or None if the model reads no texts. They are kept."""
+    """Return each phrase's embedding, or None if the model reads no texts. The result is cached."""
     embedder, file = rows.contents.embedder, rows.storage / _FILE
     if not phrases or embedder is None:
         return None
@@ -60,7 +60,7 @@ def name_vectors(rows: Rows, phrases: Mapping[str, str]) -> np.ndarray | None:
 def setup_for_names(
     folder: Folder, data: Any, setup: Setup, classes: Mapping[str, str | None]
 ) -> Setup:
-    """Return `setup` with a model that reads texts, if a new project of images has names for it."""
+    """Return `setup` with a model that also embeds text, for new images with class names."""
     paths = as_paths(data)
     is_built = is_project(folder.path) and folder.manifest().contents is not None
     if is_built or not paths or setup.get("model") or setup.get("size") or not _telling(classes):

@@ -127,7 +127,7 @@ class ProjectAdviser(Adviser):
         return list(dict.fromkeys(map(str, spelled)))
 
     def _description(self, lesson: Lesson, name: str, n_examples: int) -> np.ndarray | None:
-        """The fit's own embedded names are at hand. For any other, the model must be loaded."""
+        """Return the embedding of a class's name or description, or None if none can be used."""
         assert lesson.answers
         phrases = telling_names(self.rows, lesson.answers)
         if name in phrases:

@@ -72,7 +72,7 @@ def confirmed(answers: Answers) -> set[str]:
 def random_answers(log: Log, answers: Answers) -> dict[str, Label | None]:
     """Return the answer to each question that was asked at random, or None if it was passed over.
 
-    A list of questions counts down to the last one that was answered. Whoever answers only the
+    A list of questions counts as far as its last answer. Whoever answers only the
     easy ones has then skipped the others, and whoever stops early has not.
     """
     with log.reading() as view:

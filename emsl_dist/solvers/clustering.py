@@ -20,7 +20,10 @@ def columns_needed(n_clusters: int) -> int:
 
 
 def cluster(team: Team, n_clusters: int, settings: FlowSettings, seed: int) -> Report:
-    """A program whose results are "label" and "u": a local minimum near a spectral cut."""
+    """Run the flow from a spectral cut to a local minimum, and return its report.
+
+    It leaves "label" and "u" in the team's results.
+    """
     u = _spectral_start(team, n_clusters, seed)
     centre(team, u)
     report = Report("ems1l")
@@ -44,10 +47,10 @@ def _spectral_start(team: Team, n_clusters: int, seed: int) -> Field:
 
 
 def _spectral_embedding(team: Team, n_vectors: int, seed: int) -> BlockArray:
-    """The smoothest eigenvectors of (D − W) x = λ D x, by inverse iteration."""
+    """Return the smoothest eigenvectors of (D − W) x = λ D x, found by inverse iteration."""
     width = min(columns_needed(n_vectors), team.n_rows)
     frequencies, phases = np.random.default_rng(seed).uniform(1, 1000, (2, width))
-    # Noise that follows from the row alone is the same in any blocks.
+    # The noise depends only on the row number, so it is the same however the rows are split.
     basis = team.map(lambda block: np.sin((block.rows[:, None] * frequencies) ** 1.1 + phases))
     system = LinearSystem(lambda block: block.degree[:, None] * basis[block], width, 0.999)
     for _ in range(_INVERSE_ITERATIONS):
@@ -56,7 +59,7 @@ def _spectral_embedding(team: Team, n_vectors: int, seed: int) -> BlockArray:
 
 
 def _orthonormal(team: Team, vectors: Field) -> BlockArray:
-    """A basis of their span under the inner product of D, strongest first."""
+    """Return a D-orthonormal basis of the vectors' span, strongest direction first."""
 
     def gram(block: Block) -> np.ndarray:
         x = vectors[block].astype(np.float64)
@@ -68,7 +71,7 @@ def _orthonormal(team: Team, vectors: Field) -> BlockArray:
 
 
 def _cluster_axes(team: Team, basis: BlockArray, n_clusters: int) -> np.ndarray:
-    """The rotation nearest to one typical row of each cluster, found by pivoted QR.
+    """Return the rotation nearest to one typical row of each cluster, found by pivoted QR.
 
     After Damle, Minden and Ying, "Simple, direct and efficient multi-way spectral clustering".
     """

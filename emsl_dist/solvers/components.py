@@ -8,19 +8,19 @@ from emsl_dist.runtime.team import Team
 
 
 def components(team: Team) -> BlockArray:
-    """For each node, the lowest row that it is connected to."""
+    """Return each node's component, named by the lowest row in it."""
     return team.kept(_find_components)
 
 
 def reached_from(team: Team, rows: np.ndarray) -> BlockArray:
-    """Whether each node has a path to one of these rows."""
+    """Return a mask of the nodes that have a path to one of these rows."""
     component = components(team)
     labelled = np.concatenate(team.gather(lambda b: np.unique(component[b][b.locate(rows)[1]])))
     return team.map(lambda block: np.isin(component[block], labelled))
 
 
 def features_reach_all(team: Team) -> bool:
-    """Whether a node with no path to a label can still be judged by its features.
+    """Return whether a node with no path to a label can still be judged by its features.
 
     It can if the edges were given. Among nearest neighbours, such a node is unlike every label.
     """
@@ -28,7 +28,10 @@ def features_reach_all(team: Team) -> bool:
 
 
 def _find_components(team: Team) -> BlockArray:
-    """Each member joins what its own edges connect, so a round crosses a whole member."""
+    """Return each node's component, by passing on the lowest row until nothing changes.
+
+    Each member first joins what its own edges connect, so one round crosses all of its blocks.
+    """
     piece, lowest = backend.local_pieces(team), team.halo.table((), np.int32)
     own = slice(team.halo.n_own)
     team.each(lambda block: np.copyto(lowest[block.slots], block.rows))

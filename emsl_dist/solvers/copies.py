@@ -1,4 +1,4 @@
-"""What a label says of its row's copies.
+"""Pass a row's label on to its exact and near copies.
 
 Exact copies get the same scores. Near copies follow the labels in their set: its edges only hold
 the set together, and do not show which of its members lie nearest to one another.
@@ -20,7 +20,9 @@ _VOTES_AT_ONCE = 2**20
 
 
 def make_copies_agree(block: Block, scores: np.ndarray, is_given: np.ndarray) -> None:
-    """Where nothing is given, take what is given in the set. Exact copies else take their first's.
+    """Change `scores` in place, so that unlabelled copies follow the labels in their set.
+
+    In a set of exact copies with no label, all take the scores of the first.
 
     `is_given` has a row for each node, and one column or one for each of `scores`. A set of copies
     lies in one block.
@@ -43,7 +45,8 @@ def make_copies_agree(block: Block, scores: np.ndarray, is_given: np.ndarray) ->
 def copies_of_labels(block: Block, seeds: Seeds) -> tuple[np.ndarray, np.ndarray]:
     """Return which nodes share a set with a label, and how well such sets predict their labels.
 
-    The second holds a flag for each label that has others in its set: whether they vote for it.
+    The second array has a flag for each label that shares its set with other labels: whether their
+    vote agrees with it.
     """
     is_covered = np.zeros(block.n_rows, bool)
     if not block.store.has("copies"):

@@ -20,12 +20,12 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def log_evidence(chances: np.ndarray) -> np.ndarray:
-    """The log, after 1 % of a uniform distribution is added: no source can rule a class out."""
+    """Return the log after adding 1 % of a uniform distribution, so that no class is ruled out."""
     return np.log(chances + np.float32(0.01 / chances.shape[1]))
 
 
 def factors_for(chances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Column factors after which the rows, normalised again, sum to `sizes` in proportion."""
+    """Return column factors that make the renormalised rows' sums proportional to `sizes`."""
     chances, factors = chances + np.float32(1e-20), np.ones(len(sizes), np.float32)
     for _ in range(20):  # Sinkhorn's iteration
         factors = sizes / ((1 / (chances @ factors)) @ chances)

@@ -1,4 +1,4 @@
-"""What a job knows beside its labels: the votes of rules and models, and the classes' names."""
+"""The inputs of a job other than its labels: guesses by rules and models, and class names."""
 
 import hashlib
 from collections.abc import Sequence
@@ -61,12 +61,12 @@ class Guesses(NamedTuple):
 
 @dataclass(frozen=True)
 class Hints:
-    """Its memory follows the number of votes.
+    """A job's hints and class names. Memory is proportional to the number of guesses.
 
     Attributes
     ----------
-    names : of the rules and models, which `guesses.hints` count.
-    guesses : in the order of their rows.
+    names : the names of the rules and models, which `guesses.hints` indexes.
+    guesses : all their guesses, sorted by row.
     class_vectors : the embedding of each class's name, in the columns of the user's features. A
         class with no name has zeros. None if there are no names.
     """
@@ -95,7 +95,7 @@ class Hints:
         return self.guesses.take(entries)._replace(rows=places)
 
     def only(self, is_kept: np.ndarray) -> Self:
-        """Return the same with the other hints silent."""
+        """Return a copy with only the guesses of the hints that `is_kept` marks."""
         if is_kept.all():
             return self
         return replace(self, guesses=self.guesses.take(is_kept[self.guesses.hints]))

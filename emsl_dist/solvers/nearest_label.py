@@ -11,7 +11,7 @@ from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
 def nearest_classes(team: Team, seeds: Seeds) -> BlockArray:
-    """The class of each node's nearest label, or -1.
+    """Return the class of each node's nearest label, or -1 if it has no path to one.
 
     A round crosses a whole block, where an iteration of a solver crosses one edge.
     """

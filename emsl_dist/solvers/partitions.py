@@ -12,7 +12,7 @@ from emsl_dist.solvers.seeds import Seeds
 
 
 def winners(scores: np.ndarray, seeds: Seeds, block: Block) -> np.ndarray:
-    """Each node's class of highest score, or its label if it has one."""
+    """Return each node's class of highest score, or its label if it has one."""
     classes = scores.argmax(axis=1).astype(np.int32)
     nodes, given = seeds.within(block)
     classes[nodes] = given
@@ -20,7 +20,7 @@ def winners(scores: np.ndarray, seeds: Seeds, block: Block) -> np.ndarray:
 
 
 def indicate(team: Team, partition: BlockArray, n_classes: int) -> SharedField:
-    """1 in each node's class and 0 in the others. Class -1 is none."""
+    """Return the partition in one-hot form. A node of class -1 gets a row of zeros."""
     indicator = team.shared(n_classes)
 
     def fill(block: Block) -> None:
@@ -41,7 +41,7 @@ def walk(team: Team, x: SharedField, n_steps: int) -> None:
 def cuts(
     team: Team, partition: BlockArray, n_classes: int, reached: BlockArray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each class, the weight of the edges that leave it, and its volume."""
+    """Return the weight of the edges that leave each class, and each class's volume."""
     indicator = indicate(team, partition, n_classes)
 
     def measure(block: Block) -> np.ndarray:

@@ -24,7 +24,7 @@ class Quantiles(NamedTuple):
 def quantiles(
     team: Team, values: Field, levels: np.ndarray, weights: Callable[[Block], np.ndarray]
 ) -> Quantiles:
-    """The least value of each column with a share `levels` of the weight at or below it.
+    """Return each column's least value that has a share `levels` of the weight at or below it.
 
     Weights are int64, so sums are exact in any order.
     """

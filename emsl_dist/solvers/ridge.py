@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     n_features: int
 
     def centred(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The mean of x, and XᵀX, XᵀR and RᵀR about the means."""
+        """Return the mean of x, and XᵀX, XᵀR and RᵀR about the means."""
         d, sums = self.n_features, self.products[0, 1:]
         mean = sums / (self.products[0, 0] or 1)
         scatter = self.products[1:, 1:] - np.outer(mean, sums)
@@ -44,7 +44,9 @@ class LinearModel:
 
     @classmethod
     def fit(cls, moments: Moments, coverage: np.ndarray, priors: Sequence[Prior]) -> list[Self]:
-        """One model for each prior. `coverage`: the share of rows where a finding is known.
+        """Return one model for each prior.
+
+        `coverage` is the share of rows where each finding is known.
 
         A finding's own XᵀX is taken to be that share of the whole, which keeps the closed form.
         """
@@ -83,7 +85,7 @@ class LinearModel:
 
 
 def choose_prior(folds: Sequence[Moments], coverage: np.ndarray) -> Prior:
-    """The prior whose models of the other folds agree best with each fold."""
+    """Return the prior whose out-of-fold predictions correlate best with the labels."""
     whole = folds[0]._replace(products=np.sum([fold.products for fold in folds], axis=0))
     agreement, spread = np.zeros((2, len(PRIORS)))
     for fold in folds:
@@ -98,5 +100,8 @@ def choose_prior(folds: Sequence[Moments], coverage: np.ndarray) -> Prior:
 
 
 def tamed(change: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """A change of s deviations is s / deviation in log-odds while it is small; asinh tames it."""
+    """Return a change of probability as a change of log-odds, with large ones damped by asinh.
+
+    A small change of s standard deviations is s / deviation in log-odds.
+    """
     return np.arcsinh(change / deviation)

@@ -31,7 +31,10 @@ def refine_border(
     label_counts: np.ndarray,
     chosen: Calibration,
 ) -> Calibration:
-    """Return `chosen` with its border moved to where few edges cross. `sample` is of potentials."""
+    """Return `chosen` with its threshold moved to where few edges cross.
+
+    `sample` holds the potentials of a sample of rows.
+    """
     margins = _margins(chosen, sample)
     share = np.mean(margins > 0)
     if not 0 < share < 1:

@@ -48,7 +48,7 @@ def can_fit(seeds: Seeds) -> bool:
 
 
 def load_solution(team: Team, solution: Solution) -> None:
-    """The predictor that reads a stored fit onto the blocks, one part at a time."""
+    """Read a stored fit into the team's results, one part at a time. It serves as a predictor."""
 
     def read(rows: np.ndarray) -> dict[str, np.ndarray]:
         if solution.top:
@@ -184,7 +184,10 @@ class Chooser:
         return self._session
 
     def _n_covering(self, n: int, strategy: str) -> int:
-        """Labels cannot say where many more than their own number should go."""
+        """Return how many of the n questions should cover the data, rather than follow the scores.
+
+        A few labels cannot say where many more than their own number should go.
+        """
         seeds, model = self.seeds, self.model
         if strategy not in LOOKING_AHEAD or not (model.prior and model.exploration):
             return 0

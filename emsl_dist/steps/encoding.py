@@ -22,7 +22,7 @@ from emsl_dist.store.solution import Solution
 
 @dataclass(frozen=True)
 class Order:
-    """What to make of the results."""
+    """The path and layout of the output to encode."""
 
     output: str
     classes: list[str]
@@ -38,7 +38,7 @@ class Made(NamedTuple):
 
 
 def shortlist_length(team: Team) -> int | None:
-    """How many classes each row has scores for, if not for all."""
+    """Return how many classes each row has scores for, or None if it has scores for all."""
     return team.results["classes"][team.blocks[0]].shape[1] if "classes" in team.results else None
 
 
@@ -50,7 +50,7 @@ def per_row_results(team: Team) -> dict[str, np.ndarray]:
 
 
 def make_parts(team: Team, first: int, order: Order, solution: Solution | None) -> Made | None:
-    """The member of rank r makes part `first` + r, if there is one."""
+    """Return part `first` + r of the output on the member of rank r, or None past the end."""
     names: list[str] = [
         name for name in ("label", "scores", "classes", "novelty") if name in team.results
     ]
@@ -63,7 +63,8 @@ def make_parts(team: Team, first: int, order: Order, solution: Solution | None) 
 
     by_member = list(zip(*team.each(cut), strict=True))
     arrived = team.post.trade({peer: by_member[peer] for peer in team.peers})
-    if (start := starts[team.rank]) >= team.n_rows:
+    start = starts[team.rank]
+    if start >= team.n_rows:
         return None
     pieces = (piece for member in (by_member[team.rank], *arrived.values()) for piece in member)
     rows, *arrays = map(np.concatenate, zip(*pieces, strict=True))

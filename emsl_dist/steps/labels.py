@@ -20,7 +20,10 @@ from emsl_dist.store.solution import Solution, solution_names
 def options_for_store(
     options: LabelOptions, store: GraphStore | PathLike, solution: str = "latest"
 ) -> LabelOptions:
-    """Return `options` with the store's feature names and its fits, `solution` first."""
+    """Return `options` with the store's feature names and the classes of its earlier fits.
+
+    The fit named `solution` comes first.
+    """
     earlier, feature_names = [], options.feature_names
     with suppress(StoreError):  # it may not be built yet, and its users say if it is damaged
         store = store if isinstance(store, GraphStore) else GraphStore.open(store)

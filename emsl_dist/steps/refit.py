@@ -23,8 +23,8 @@ _MOST_REVISED = 0.1  # the share of the weighed labels that may be corrected or 
 class Refitter:
     """Fit the default method again and again, as labels and rows arrive.
 
-    The first fit is a cold one, with the bits of `solve.fit`. A refit keeps the blocks loaded,
-    takes over the sources' trust in place of running the folds, and starts its solvers where they
+    The first fit is a cold one, identical to that of `solve.fit`. A refit keeps the blocks loaded,
+    reuses the stacking weights without cross-validation, and starts its solvers where they
     last ended. Its `report.held_out` and `report.accuracy` are those of the last cold fit, and it
     has no "doubt". It depends on the fits before it, so predictions are never written from it.
 
@@ -80,10 +80,8 @@ class Refitter:
             Its arrays can be read until the next call. `report.refitted` tells which kind it was.
         """
         check_seeds(seeds)
-        settings, in_buckets = (
-            settings or AutoSettings(),
-            needs_shortlists(self.store.n_rows, seeds),
-        )
+        settings = settings or AutoSettings()
+        in_buckets = needs_shortlists(self.store.n_rows, seeds)
         kind = _kind_of_job(seeds, settings, in_buckets)
         if cold or not self._still_holds(seeds, kind):
             self._weighing = None
@@ -119,6 +117,6 @@ class Refitter:
 
 
 def _kind_of_job(seeds: Seeds, settings: AutoSettings, in_buckets: bool) -> object:
-    """Return all that must stay as it is for an earlier trust to hold."""
+    """Return everything that must stay the same for earlier stacking weights to be reused."""
     classes = seeds.multilabel, (seeds.counts > 0).tolist(), in_buckets
     return classes, [view.name for view in seeds.views], seeds.groups is None, settings

@@ -1,4 +1,4 @@
-"""From votes to the labels of a fit, and the consensus's probabilities into its results."""
+"""Turn annotators' votes into the labels of a fit, and put their probabilities in its results."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -25,7 +25,10 @@ logger = logging.getLogger("emsl_dist")
 
 @dataclass(frozen=True)
 class Consensus:
-    """The `seeds` for a fit. With votes, `codes` turn the classes of the `tally` into theirs."""
+    """The labels to fit, with the tally of the votes if there were any.
+
+    `codes` maps the tally's classes to those of `seeds`.
+    """
 
     seeds: Seeds
     tally: Tally | None = None
@@ -39,7 +42,7 @@ class Consensus:
         return self.tally.rows[self.tally.is_given]
 
     def publish(self, result: Fit) -> None:
-        """Give the voted rows of an open fit their probabilities, in place of certainty."""
+        """Give the voted rows of an open fit their consensus probabilities, in place of 1."""
         if self.tally is None:
             return
         self.correct_estimate(result.report)
@@ -70,7 +73,7 @@ def tally_of(
 
 
 def settle(store: GraphStore, labels: Labels, seeds: Seeds, client: Client | None) -> Consensus:
-    """Return the consensus of the labels' votes. With none, it only holds `seeds`."""
+    """Return the consensus of the labels' votes. If there are no votes, it only holds `seeds`."""
     votes = labels.votes
     if votes is None:
         return Consensus(seeds)

@@ -28,7 +28,7 @@ def draw_audit(
 ) -> np.ndarray:
     """Return the positions of n random `ids`, in random order; with `groups`, of whole groups.
 
-    A row's turn depends only on the seed and its id, or its group's ids. So a larger n continues
+    A row's place depends only on the seed and its id, or its group's ids. So a larger n continues
     the same list, however the rows are sorted. The positions in `leave_out` take no part.
     """
     check_count("n", n)
@@ -77,7 +77,9 @@ def changes_follow_audit(is_changed: np.ndarray, is_answered: np.ndarray) -> boo
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """Kept beside an audit. `ids` are in the order of the draw, and `groups` are theirs.
+    """The record of an audit's draw.
+
+    `ids` are in the order of the draw, and `groups` has the group of each.
 
     `fingerprint` and `confidences` are the two halves of the predictions' `Fingerprint`. `planned`
     is the size of the first draw. `witnesses` holds the id, label and confidence of the drawn rows
@@ -105,7 +107,7 @@ class AuditRecord:
 
     @property
     def mark(self) -> int:
-        """What was added to the seed, so that other predictions give another draw."""
+        """The number that was added to the seed, so that other predictions give another draw."""
         return self.fingerprint + (self.confidences or 0)
 
     def is_of(self, predictions: Fingerprint) -> bool:
@@ -123,7 +125,8 @@ class AuditRecord:
     @classmethod
     def read(cls, audit: str) -> Self | None:
         """Return the record beside `audit`, or None if there is none."""
-        fs, inner = filesystem(path := cls.path(audit))
+        path = cls.path(audit)
+        fs, inner = filesystem(path)
         if not fs.exists(inner) or not fs.size(inner):
             return None
         with reading(path, TypeError), open_input(path) as file:

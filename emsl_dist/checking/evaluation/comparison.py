@@ -13,7 +13,7 @@ _MOST_MISTAKES, _FEWEST_TIMES = 10, 2
 
 @dataclass(frozen=True)
 class Mistake:
-    """So many times, a sample of the class `true` was predicted to be of another."""
+    """A confusion: `count` samples of the class `true` were predicted to be `predicted`."""
 
     true: str
     predicted: str
@@ -58,7 +58,7 @@ class Comparison:
         return self.truth.ndim == 2
 
     def is_correct(self) -> np.ndarray:
-        """Whether each row has its true class or, of several findings, all that are known."""
+        """Return whether each row has its true class or, with findings, all the known ones."""
         if not self.multilabel:
             return np.asarray(self.truth == self.predicted)
         return np.asarray(((self.truth == self.predicted) | (self.truth < 0)).all(axis=1))
@@ -68,7 +68,7 @@ class Comparison:
         return commonest_mistakes(self.classes, self.truth, self.predicted)
 
     def against_rest(self, code: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For one class: the rows whose truth is known, and there its truth and prediction."""
+        """Return the rows whose truth for a class is known, with their truth and prediction."""
         if not self.multilabel:
             return np.arange(len(self.rows)), self.truth == code, self.predicted == code
         known = np.flatnonzero(self.truth[:, code] >= 0)

@@ -1,10 +1,10 @@
-"""Accept as many predictions as an audit can vouch for.
+"""Accept as many predictions as possible, while an audit guarantees their precision.
 
 This is Learn then Test (Angelopoulos et al.). The candidates are the most confident 1 %, 2 %, ...
 of the rows, so they do not depend on the audit. Each gets a test of "its precision is below the
-target", from the smallest up. The risk is dealt to a few starting places, and a candidate that
-passes hands its part to the next. So the chance that any bad candidate passes is at most that risk,
-whether or not precision falls with confidence.
+target", from the smallest up. The risk is split among a few starting points, and a candidate that
+passes hands its part to the next (fixed-sequence testing). So the chance that any bad candidate
+passes is at most that risk, whether or not precision falls with confidence.
 
 A binomial test holds only for a number of answers that was fixed beforehand. So 4 of the 5 % go to
 exact binomial tests of the audit's planned size. The rest goes to likelihood-ratio tests of all the
@@ -76,7 +76,7 @@ def certify(
     units = np.arange(len(drawn)) if groups is None else np.asarray(groups)
 
     def tally(n_first: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's share of right answers and their effective number."""
+        """Return each candidate's share of right answers, and their effective number."""
         hits, counts = np.zeros((2, len(thresholds)))
         for at, threshold in enumerate(thresholds):
             rows = np.flatnonzero(confidence[drawn[:n_first]] >= threshold)
@@ -130,7 +130,7 @@ def certify(
 
 
 def _candidates(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Falling thresholds, and the share and mean confidence of the rows at or above each."""
+    """Return falling thresholds, with the share and mean confidence of the rows they admit."""
     ordered = confidence[np.isfinite(confidence)]
     ordered.sort()
     ranks = np.arange(_N_CANDIDATES) * len(ordered) // _N_CANDIDATES
@@ -145,9 +145,10 @@ def _candidates(confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
 def _deal_risk(
     n_expected: np.ndarray, promised: np.ndarray, precision: float, risk: float
 ) -> np.ndarray:
-    """Start mainly where a pass is likeliest if the confidences mean what they say.
+    """Return the risk that each candidate starts with.
 
-    In case they do not, start also at the smallest candidate that could pass, and halfway up.
+    Most goes where a pass is likeliest if the confidences are calibrated. In case they are not,
+    some goes to the smallest candidate that could pass, and some halfway up from there.
     """
     risks = np.zeros(len(n_expected))
     if len(risks):
@@ -163,13 +164,13 @@ def _deal_risk(
 
 
 def _binomial_p_values(rates: np.ndarray, sizes: np.ndarray, precision: float) -> np.ndarray:
-    """The chance of at least so many right answers, if the target were only just missed."""
+    """Return the chance of so many right answers or more, if the target were just missed."""
     right = rates * sizes
     return np.where(right > 0, betainc(right, sizes - right + 1, precision), 1)
 
 
 def _sequential_p_values(rates: np.ndarray, sizes: np.ndarray, precision: float) -> np.ndarray:
-    """One over the mean likelihood ratio of some lower error rates to the highest allowed."""
+    """Return 1 / the mean likelihood ratio of lower error rates to the highest allowed."""
     right, wrong = (rates * sizes)[:, None], ((1 - rates) * sizes)[:, None]
     gain = np.log((1 - _ALTERNATIVES * (1 - precision)) / precision)
     log_ratios = right * gain + xlogy(wrong, _ALTERNATIVES)

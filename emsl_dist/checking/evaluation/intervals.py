@@ -26,7 +26,7 @@ class Estimate:
 
 
 def share_bounds(share: ArrayLike, size: ArrayLike) -> np.ndarray:
-    """Clopper and Pearson's exact bounds, stacked, for a share of `size` independent trials."""
+    """Return Clopper and Pearson's low and high bounds for a share of `size` trials."""
     hits = np.multiply(share, size)
     misses = size - hits
     low = np.where(hits > 0, betaincinv(hits, misses + 1, 0.025), 0)
@@ -34,7 +34,7 @@ def share_bounds(share: ArrayLike, size: ArrayLike) -> np.ndarray:
 
 
 def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Estimate:
-    """The share of true values in a random sample of rows, or of whole `groups`."""
+    """Return the share of true values in a random sample of rows, or of whole `groups`."""
     if not len(hits):
         return Estimate(None)
     share = float(np.mean(hits))
@@ -42,7 +42,7 @@ def share_interval(hits: np.ndarray, groups: np.ndarray | None = None) -> Estima
 
 
 def effective_size(hits: np.ndarray, groups: np.ndarray | None) -> float:
-    """How many independent rows would tell as much about a share as these groups do.
+    """Return the effective sample size of grouped rows, for estimating a share.
 
     It is the rows over the design effect, the ratio of the variance between groups to the
     binomial one. A sample with few misses cannot show whether misses come together, so it is
@@ -60,7 +60,7 @@ def effective_size(hits: np.ndarray, groups: np.ndarray | None) -> float:
 
 
 def auc_bounds(auc: np.ndarray, n_positive: np.ndarray, n_negative: np.ndarray) -> np.ndarray:
-    """The AUCs, least and greatest, from which `auc` lies within 1.96 of their own deviations.
+    """Return the low and high bounds of a 95 % score interval for each AUC.
 
     The variance is Hanley and McNeil's, with both counts in its bracket replaced by their mean.
     """
@@ -76,6 +76,6 @@ def auc_bounds(auc: np.ndarray, n_positive: np.ndarray, n_negative: np.ndarray) 
 
 
 def mean_bounds(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Bounds for the mean of independent figures, from the stacked bounds of each."""
+    """Return bounds for the mean of independent figures, from the stacked bounds of each."""
     reach = np.linalg.norm(bounds - values, axis=1) / len(values)
     return np.mean(values) + reach * [-1, 1]

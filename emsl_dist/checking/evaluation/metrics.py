@@ -43,7 +43,10 @@ class Metrics:
     baseline_error: float | None = None  # of always giving the commonest class, or no finding
 
     def headline(self) -> dict[str, Estimate]:
-        """Where findings are rare, predicting none has a low error. So there it comes last."""
+        """Return the main figures by name, in the order in which to show them.
+
+        With findings the error comes last, since predicting none of them has a low error.
+        """
         ranking = {"mean AUC": self.mean_auc, "mean average precision": self.mean_average_precision}
         f1 = {"micro F1": self.micro_f1, "macro F1": self.macro_f1}
         if not self.multilabel:
@@ -58,7 +61,10 @@ class Metrics:
 
 
 def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 0) -> Metrics:
-    """By default 1,000 resamples, and fewer or none where they would take minutes."""
+    """Return the metrics with bootstrap intervals.
+
+    By default there are 1,000 resamples, and fewer or none where they would take minutes.
+    """
     n_rows, n_classes = len(comparison.rows), len(comparison.classes)
     if n_resamples is None:
         affordable = min(1000, 2 * 10**9 // (n_rows * max(n_classes, 10)))
@@ -113,7 +119,7 @@ def measure(comparison: Comparison, n_resamples: int | None = None, seed: int = 
 
 
 def _draw_weights(n_groups: int, n_resamples: int, seed: int) -> list[np.ndarray]:
-    """Batches of columns that count each group's draws. The first column is the data as it is."""
+    """Return batches of (groups, resamples) bootstrap counts. The first is the data as it is."""
     random = np.random.default_rng(seed)
     width = int(np.clip(_BATCH_VALUES // n_groups, 1, 64))
     batches = [np.ones((n_groups, 1), np.uint8)]
@@ -125,7 +131,10 @@ def _draw_weights(n_groups: int, n_resamples: int, seed: int) -> list[np.ndarray
 
 
 def _class_figures(comparison: Comparison, code: int, weights: list[np.ndarray]) -> np.ndarray:
-    """Hits, false alarms, misses, known rows, AUC and average precision, a column a weighting."""
+    """Return hits, false alarms, misses, known rows, AUC and average precision as six rows.
+
+    There is a column for each resample.
+    """
     known, is_true, is_predicted = comparison.against_rest(code)
     groups, n_groups = comparison.groups[known], len(weights[0])
     outcomes = is_true & is_predicted, ~is_true & is_predicted, is_true & ~is_predicted, None
@@ -141,7 +150,7 @@ def _class_figures(comparison: Comparison, code: int, weights: list[np.ndarray])
 
 
 def _support(comparison: Comparison, code: int) -> list[int]:
-    """The groups with a positive, with a negative, and with a true or predicted positive."""
+    """Return how many groups have a positive, a negative, and a true or predicted positive."""
     known, is_true, is_predicted = comparison.against_rest(code)
     groups = comparison.groups[known]
     kinds = is_true, ~is_true, is_true | is_predicted
@@ -149,13 +158,13 @@ def _support(comparison: Comparison, code: int) -> list[int]:
 
 
 def _f1_bounds(f1: np.ndarray, n_involved: np.ndarray) -> np.ndarray:
-    """F1 is 2J / (1 + J), where J is the share of hits among hits, misses and false alarms."""
+    """Return bounds on F1 = 2J / (1 + J), from exact bounds on the Jaccard index J."""
     jaccard = share_bounds(f1 / (2 - f1), n_involved)
     return 2 * jaccard / (1 + jaccard)
 
 
 def _estimate(values: np.ndarray, bounds: np.ndarray) -> Estimate:
-    """The resamples' interval, widened to `bounds`.
+    """Return the observed figure with its bootstrap interval, widened to `bounds`.
 
     Resampling two positives only ever shows those two, so their interval alone would be narrow.
     """
@@ -167,7 +176,10 @@ def _estimate(values: np.ndarray, bounds: np.ndarray) -> Estimate:
 
 
 def _mean_estimate(values: np.ndarray, bounds: np.ndarray) -> Estimate:
-    """The mean over the classes where a figure is defined. Their own bounds add in quadrature."""
+    """Return the mean over the classes where a figure is defined.
+
+    Their bounds add in quadrature.
+    """
     means, defined = np.nanmean(values, axis=0), ~np.isnan(values[:, 0])
     return _estimate(means, mean_bounds(values[defined, 0], bounds[:, defined]))
 

@@ -18,7 +18,7 @@ FindTexts = Callable[[Sequence[str]], Mapping[str, str]]
 
 
 def render_page(template: str, **values: Any) -> str:
-    """`template` is a path within `checking`."""
+    """Return the HTML of a template, which is named by its path within `checking`."""
     loader = jinja2.PackageLoader("emsl_dist.checking", ".")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

@@ -66,7 +66,7 @@ def roc_curves(comparison: Comparison, metrics: Metrics, codes: Sequence[int]) -
 
 @as_image
 def convergence(history: Sequence[Mapping[str, Any]]) -> Figure:
-    """A panel for each figure that the solver recorded."""
+    """Return a plot with a panel for each quantity that the solver recorded."""
     titles = {"ratio": "objective", "changed": "share of labels changed"}
     keys = [key for key in history[0] if key != "step" and history[0][key] is not None]
     figure = Figure(figsize=(3.75 * len(keys), 2.8))
@@ -80,7 +80,7 @@ def convergence(history: Sequence[Mapping[str, Any]]) -> Figure:
 
 @as_image
 def sample_map(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Figure:
-    """t-SNE of a sample. Labels beyond the most frequent ones share one grey."""
+    """Return a t-SNE plot of a sample. Labels beyond the most frequent ones share one grey."""
     from sklearn.manifold import TSNE
 
     perplexity = min(30, (len(features) - 1) / 3)
@@ -96,7 +96,8 @@ def sample_map(features: np.ndarray, labels: np.ndarray, classes: Sequence[str])
     figure = Figure()
     axes = figure.subplots()
     layers = [(name, labels == name, palette[name]) for name in coloured]
-    if (is_other := ~np.isin(labels, coloured)).any():
+    is_other = ~np.isin(labels, coloured)
+    if is_other.any():
         layers.insert(0, ("other or none", is_other, (0.85, 0.85, 0.85, 1)))
     dots = [
         axes.scatter(x[chosen], y[chosen], s=12, color=colour, linewidths=0, rasterized=True)

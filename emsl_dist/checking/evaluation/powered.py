@@ -27,7 +27,7 @@ _N_QUANTILES = 200
 
 @dataclass(frozen=True)
 class Trials:
-    """Rows on which a fit was tried without having seen their labels.
+    """Out-of-sample predictions: rows that a fit predicted without having seen their labels.
 
     `right` is the chance that it was right, which is 0 or 1 where the label is certain. `is_open`
     marks the rows that may have gone either way, such as skipped ones.
@@ -88,12 +88,12 @@ def powered_interval(
         return float(expit(others + shift).mean())
 
     value = accuracy_at(_root(lambda shift: expit(asked + shift).sum() - questions.right.sum()))
-    # The counts of right and of wrong answers are each too large to square with a farther shift.
+    # Beyond these shifts, so many right answers, or so many wrong ones, would be too unlikely.
     least = _root(lambda shift: _at_least(n_right, expit(asked + shift)) - _TAIL)
     most = -_root(lambda shift: _at_least(n_wrong, expit(shift - asked)) - _TAIL)
     bounds = []
     for shift, side in (least, -1), (most, 1):
-        # The rows that are left have their own luck, which matters when they are few.
+        # The unlabelled rows have sampling noise of their own, which matters when they are few.
         chances = expit(others + shift)
         luck = _Z * np.sqrt(np.mean(chances * (1 - chances)) / n_unlabelled)
         bounds.append(np.clip(value + side * np.hypot(accuracy_at(shift) - value, luck), 0, 1))

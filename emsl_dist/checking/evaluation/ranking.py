@@ -21,7 +21,7 @@ class Ranking:
         )
 
     def areas(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """AUC and average precision for each column of `weights`; NaN where undefined."""
+        """Return AUC and average precision for each column of `weights`, or NaN if undefined."""
         counts = (self._counts @ weights).astype(np.float64)
         above, tied, positives = (counts[offset:-1:3] for offset in range(3))
         true_positives = np.cumsum(positives, axis=0)

@@ -49,7 +49,7 @@ def render_report(
     find_images: FindImages | None = None,
     find_texts: FindTexts | None = None,
 ) -> str:
-    """`sample` holds some rows of the predictions and their features, for the map."""
+    """Return the report's HTML. `sample` holds some rows and their features, for the map."""
     # Of many classes, the plots show those that are confused most, and then the largest.
     code_of = {name: code for code, name in enumerate(comparison.classes)}
     confused = [code_of[name] for m in comparison.mistakes() for name in (m.true, m.predicted)]
@@ -88,7 +88,7 @@ def _strength(multilabel: bool, figures: ClassMetrics) -> float:
 
 
 def _confusion(comparison: Comparison, codes: list[int]) -> dict[str, Any]:
-    """Counts for the chosen classes, with a last column for any other prediction, if needed."""
+    """Return the chosen classes' confusion matrix, with a column for all others if needed."""
     position = np.full(len(comparison.classes) + 1, len(codes))
     position[codes] = range(len(codes))
     counts = np.zeros((len(codes) + 1, len(codes) + 1), int)

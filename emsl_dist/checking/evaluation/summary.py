@@ -14,7 +14,7 @@ _WEAK_F1, _WEAK_AUC = 0.8, 0.75
 
 
 def percent(share: float | None) -> str:
-    """Return a share in whole percent. Only 0 and 1 read as none and as all."""
+    """Return a share as a percentage, with a decimal near 0 and 1 so that neither is claimed."""
     assert share is not None
     digits = 1 if 0 < min(share / 3, 1 - share) < 0.01 else 0
     return f"{min(100 * share, 99.9) if share < 1 else 100:.{digits}f} %"
@@ -86,13 +86,15 @@ def _of_findings(metrics: Metrics) -> str:
 
 
 def cautions(metrics: Metrics) -> list[str]:
-    """What would make a reader trust the figures too much."""
+    """Return warnings about whatever would make a reader trust the figures too much."""
     lines = []
     n_true = sum(figures.n_positive for figures in metrics.classes)
     n_found = sum(figures.n_predicted for figures in metrics.classes)
-    if metrics.multilabel and (scarcity := scarcity_warning(n_found, n_true)):
+    scarcity = scarcity_warning(n_found, n_true) if metrics.multilabel else None
+    if scarcity:
         lines.append(scarcity)
-    if n_rare := sum(0 < figures.n_positive < _FEW_POSITIVES for figures in metrics.classes):
+    n_rare = sum(0 < figures.n_positive < _FEW_POSITIVES for figures in metrics.classes)
+    if n_rare:
         lines.append(
             f"Fewer than {_FEW_POSITIVES} positives leave the figures of {n_rare} of "
             f"{len(metrics.classes)} classes rough."

@@ -63,7 +63,7 @@ def unsettled_columns(unsettled: Sequence[Unsettled]) -> dict[str, list]:
 
 
 def _confusions(votes: Votes, tally: Tally) -> dict[int, list[Confusion]]:
-    """Each annotator's commonest departures from the consensus."""
+    """Return each annotator's commonest departures from the consensus."""
     names = votes.classes
     truths = tally.values[np.searchsorted(tally.rows, votes.rows)]
     at, *findings = np.nonzero((truths != votes.values) & (np.minimum(truths, votes.values) >= 0))

@@ -189,7 +189,7 @@ def review_fit(
 
 
 def finished(review: Review, confirmed: Collection[int] = ()) -> Review:
-    """Return the review with its summary, and with no doubt of the labels of `confirmed` rows."""
+    """Return the review with its summary, and without doubts about the `confirmed` rows."""
     rows = set(confirmed)
     review = replace(review, doubtful=[each for each in review.doubtful if each.row not in rows])
     return replace(review, summary=summarise(review))
@@ -211,7 +211,8 @@ def _classes(
         n_found = np.bincount(judgement.values[judgement.correct], minlength=len(names))
         guesses = judgement.probabilities.argmax(axis=1)
         confusions = commonest_mistakes(names, judgement.values, guesses)
-    if judgement and looks_random and (value := result.report.accuracy) is not None:
+    value = result.report.accuracy
+    if judgement and looks_random and value is not None:
         size = effective_size(judgement.correct, judgement.groups)
         estimate = Estimate(value, *share_bounds(value, size).tolist())
     classes = [

@@ -18,7 +18,10 @@ def doubtful_labels(
     classes: Sequence[str],
     ids_of: Callable[[np.ndarray], list[str]],
 ) -> list[DoubtfulLabel]:
-    """Most doubtful first. `given` holds the judged rows' labels, with their unjudged findings."""
+    """Return the labels that the out-of-fold fit disagrees with, the most doubtful first.
+
+    `given` holds the judged rows' labels in full, including findings that were not judged.
+    """
     chances, values = judgement.probabilities, judgement.values
     if judgement.multilabel:
         # Every case of a rare finding is unlikely. It is in doubt only if the evidence is against.
@@ -45,7 +48,7 @@ def doubtful_labels(
 
 
 def label_cell(value: np.ndarray, classes: Sequence[str]) -> str:
-    """A label as a table of labels has it, so that unknown findings stay unknown."""
+    """Return a label as a table's cell, such as `A|B?`, so that unknown findings stay unknown."""
     if np.all(value == UNLABELLED):
         return ""
     if not np.ndim(value):
@@ -56,6 +59,9 @@ def label_cell(value: np.ndarray, classes: Sequence[str]) -> str:
 
 
 def doubtful_columns(doubtful: Sequence[DoubtfulLabel]) -> dict[str, list]:
-    """Return their table. `label` holds the given label, so it changes nothing until corrected."""
+    """Return the table of doubtful labels.
+
+    `label` holds the given label, so importing the table changes nothing until it is corrected.
+    """
     fields = {"id": "id", "label": "given", "likelier": "likelier", "doubt": "doubt"}
     return {name: [getattr(each, field) for each in doubtful] for name, field in fields.items()}

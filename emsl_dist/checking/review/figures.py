@@ -13,9 +13,9 @@ RANDOM_QUESTIONS, HELD_OUT_LABELS = "random questions", "held-out labels"
 
 @dataclass(frozen=True)
 class ClassReview:
-    """`estimate` is the share of its held-out labels that were found or, of a finding, its AUC.
+    """One class's figures. `estimate` is its held-out recall or, for a finding, its AUC.
 
-    That is None where the labels are no random sample. `n_found` of `n_judged` held-out labels were
+    It is None if the labels are not a random sample. `n_found` of `n_judged` held-out labels were
     found. `prevalence` is its share of the labels, and `n_predicted` counts unlabelled rows.
     """
 
@@ -72,7 +72,7 @@ class NovelGroup:
 
 @dataclass(frozen=True)
 class Confusion:
-    """So many times, an annotator said `voted` where the consensus is `true`."""
+    """An annotator voted for `voted` on `count` samples whose consensus is `true`."""
 
     true: str
     voted: str

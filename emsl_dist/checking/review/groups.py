@@ -47,7 +47,7 @@ def describe_groups(
 
 
 def _sample_members(team: Team, sizes: list[int]) -> np.ndarray:
-    """A program: return pairs of a row and its group, for a few hundred rows of each group."""
+    """Return (row, group) pairs for a few hundred rows of each group. It runs on the workers."""
     places, rates = team.results["novel_group"], np.append(_MOST_MEMBERS / np.array(sizes), 0)
 
     def is_chosen(block: Block) -> np.ndarray:

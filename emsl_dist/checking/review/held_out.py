@@ -20,7 +20,7 @@ _WORTHWHILE = 0.01  # the gain from twice the labels that is said to pay
 
 
 class Judgement:
-    """The labels by which a fit can be judged, with its view of them."""
+    """The held-out labels, with their out-of-fold probabilities."""
 
     def __init__(self, held_out: HeldOut, groups: np.ndarray | None) -> None:
         self.multilabel = held_out.values.ndim == 2
@@ -36,7 +36,7 @@ class Judgement:
         groups: np.ndarray | None,
         rows: Collection[int] | None = None,
     ) -> Self | None:
-        """Return the judgement by all the labels, or by those of some `rows`; None if none can."""
+        """Return the judgement by all labels or those of `rows`, or None if none is held out."""
         if held_out and rows is not None:
             is_kept = np.isin(held_out.rows, list(rows))
             held_out = HeldOut(*(column[is_kept] for column in held_out))
@@ -57,7 +57,7 @@ class Judgement:
         return np.asarray((self.values == 1).any(axis=0) & (self.values == 0).any(axis=0))
 
     def ranking(self, findings: np.ndarray | bool = True) -> Metrics:
-        """The AUC and average precision of each finding, or of those that are marked."""
+        """Return the AUC and average precision of each finding, or of those that are marked."""
         n_findings = self.values.shape[1]
         some = slice(None, None, self.values.size // _RANKED_VALUES + 1)
         units = self.rows if self.groups is None else self.groups
@@ -72,7 +72,7 @@ class Judgement:
         return measure(comparison, _RESAMPLES)
 
     def reliability(self) -> list[ReliabilityBin]:
-        """Bins of equal size: of each row's best class, or of all known findings."""
+        """Return reliability bins of equal size, of each row's best class or known findings."""
         groups = self.groups
         if self.multilabel:
             known = self.values != UNLABELLED
@@ -94,7 +94,7 @@ class Judgement:
 def trace_curve(
     fits: Sequence[tuple[int, Judgement]],
 ) -> tuple[list[CurvePoint], bool | None, str]:
-    """The points of fits to ever more labels, whether more would pay, and a sentence on that."""
+    """Return the learning curve's points, whether more labels would pay, and a sentence on that."""
     fits = list(dict(fits).items())
     rankings: list[Metrics | None] = [None] * len(fits)
     if fits and fits[0][1].multilabel:  # a mean over other findings could not be compared
@@ -110,7 +110,8 @@ def trace_curve(
     # The last fit is compared with that to half its labels, on the rows or findings of both.
     half = int(np.argmin([abs(2 * n_labels - fits[-1][0]) for n_labels, _ in fits[:-1]]))
     (n_before, before), (n_after, after) = fits[half], fits[-1]
-    if (old := rankings[half]) and (new := rankings[-1]):
+    old, new = rankings[half], rankings[-1]
+    if old and new:
         aucs = np.array([[c.auc.value for c in each.classes] for each in (old, new)], float)
         gains = np.diff(aucs[:, ~np.isnan(aucs).any(axis=0)], axis=0)[0]
     else:

@@ -70,7 +70,8 @@ def _strength(multilabel: bool, figures: ClassReview) -> float:
 
 def _table(columns: dict[str, list]) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        write_table(path := Path(folder, "table.csv"), columns)
+        path = Path(folder, "table.csv")
+        write_table(path, columns)
         return data_url("text/csv", path.read_bytes())
 
 

@@ -51,7 +51,10 @@ class HeldOutTrials:
 
     @classmethod
     def of(cls, report: Report, random: Collection[int], sureness: dict[int, float]) -> Self:
-        """`sureness` has the probability of each label that is a consensus."""
+        """Return a fit's held-out trials.
+
+        `sureness` has the probability of each label that is a consensus.
+        """
         held = report.held_out
         if held is None or not len(held.rows):
             return cls({}, [])

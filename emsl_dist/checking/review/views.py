@@ -39,7 +39,7 @@ class ViewReview:
 
 @dataclass(frozen=True)
 class Giveaway:
-    """Alone, `column` gives held-out labels, or their marks for `finding`, with this `accuracy`.
+    """A column that by itself predicts held-out labels, or one `finding`, with this `accuracy`.
 
     `baseline` is what a constant guess gets.
     """

@@ -30,7 +30,7 @@ class ArrowTable(NamedTable):
     counters: Sequence[str] = ()  # indexes that may start again in each part, and so are no ids
 
     def batches(self, columns: Sequence[int], n_rows: int = FRAME_ROWS) -> Iterator[list[pa.Array]]:
-        """The values of these columns, in their own types, up to `n_rows` at a time."""
+        """Yield the values of these columns, in their own types, up to `n_rows` at a time."""
         raise NotImplementedError
 
     def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
@@ -75,7 +75,10 @@ class ParquetTable(ArrowTable):
 
 
 class FrameTable(ArrowTable):
-    """A pandas, Dask, Arrow or Polars frame. An index that says something is a last column."""
+    """A pandas, Dask, Arrow or Polars frame.
+
+    An index other than the default becomes a last column.
+    """
 
     def __init__(self, frame: Any, name: str) -> None:
         self.path, self.frame = name, to_pandas(frame)
@@ -108,35 +111,38 @@ class FrameTable(ArrowTable):
 
 
 def is_frame(X: Any) -> bool:
-    """Whether it is a pandas or Dask data frame."""
+    """Return whether it is a pandas or Dask data frame."""
     is_lazy = hasattr(type(X), "to_delayed") and hasattr(X, "columns")
     return isinstance(X, pd.DataFrame) or (is_lazy and X.ndim == 2)
 
 
 def to_pandas(X: Any) -> Any:
-    """An Arrow table or a Polars frame as a pandas one. Anything else as it is."""
+    """Return an Arrow table or a Polars frame as a pandas frame, and anything else unchanged."""
     return X.to_pandas() if hasattr(type(X), "schema") and hasattr(type(X), "to_pandas") else X
 
 
 def only_counts(index: pd.Index) -> bool:
-    """Whether it is the index that pandas gives by default."""
+    """Return whether it is the index that pandas gives by default."""
     return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
 def is_id_index(index: pd.Index) -> bool:
-    """An index need not tell rows apart, and no one who leaves it so means it as ids."""
+    """Return whether an index can serve as ids: unique, complete, and not the default one."""
     return not (index.has_duplicates or index.hasnans or only_counts(index))
 
 
 def holds_pictures(field: pa.Field) -> bool:
-    """Hugging Face names such a column `image`, which in other tables holds the ids."""
+    """Return whether a column holds pictures.
+
+    Hugging Face names such a column `image`, which in other tables holds the ids.
+    """
     if pa.types.is_struct(field.type):
         return field.type.get_field_index("bytes") >= 0
     return field.type in (pa.binary(), pa.large_binary()) and field.name.lower() == "image"
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """The names behind the codes in each of Hugging Face's `ClassLabel` columns."""
+    """Return the names behind the codes in each of Hugging Face's `ClassLabel` columns."""
     found = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError):
         for name, kind in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
@@ -147,7 +153,7 @@ def class_names(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 def _named(codes: pa.Array, names: list[str] | None) -> pa.Array:
-    """A code of -1 means no label."""
+    """Return the class names for these codes. A code of -1 gives null."""
     if names is None:
         return codes
     if pa.types.is_nested(codes.type):
@@ -160,7 +166,7 @@ def _named(codes: pa.Array, names: list[str] | None) -> pa.Array:
 
 
 def to_arrow(cells: pd.Series) -> pa.Array:
-    """Values of mixed kinds become text. Pictures and other objects become empty binary cells."""
+    """Return a Series as an Arrow array. Mixed values become text, and pictures become null."""
     if isinstance(cells.dtype, pd.SparseDtype):
         cells = cells.sparse.to_dense()
     with suppress(pa.ArrowException, UnicodeError, OverflowError, TypeError):

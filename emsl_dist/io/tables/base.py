@@ -30,7 +30,10 @@ _PARSER_ERRORS = (
 
 
 class Table:
-    """Rows of stripped text without the blank ones, indexed by line from 1; columns from 0."""
+    """A table as rows of stripped text, without blank rows.
+
+    Lines count from 1, and columns from 0.
+    """
 
     path: PathLike
     head: pd.DataFrame
@@ -38,7 +41,7 @@ class Table:
     index_names: Sequence[str] = ("Unnamed: 0",)
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        """The chosen columns of the rows below `header`, a bounded number of rows at a time."""
+        """Yield the chosen columns of the rows below `header`, in batches of a bounded size."""
         raise NotImplementedError
 
     def read(self, header: Header, columns: Sequence[int]) -> pd.DataFrame:
@@ -46,12 +49,12 @@ class Table:
         return pd.concat([nothing, *self.frames(header, columns)])
 
     def headers(self) -> Iterator[Header]:
-        """Each of the first rows, taken as the header."""
+        """Yield each of the first rows as a candidate header."""
         for line, cells in zip(self.head.index, self.head.to_numpy().tolist(), strict=True):
             yield Header(line, cells)
 
     def find_columns(self, *columns: Column) -> tuple[Header, list[Any]]:
-        """The first header that has these columns, and where each is.
+        """Return the first header that has these columns, and where each is.
 
         One that is neither required nor chosen by the user may be None.
         """
@@ -66,7 +69,7 @@ class Table:
         raise self.missing_columns(names, fix)
 
     def find_index(self, header: Header) -> int | None:
-        """The column in which pandas or R saved the names of the rows."""
+        """Return the column in which pandas or R saved the names of the rows, or None."""
         used = np.flatnonzero((self.head.loc[header.line :].to_numpy() != "").any(axis=0))
         if used.size and any(header.names) and not header.names[used[0]]:
             return int(used[0])
@@ -86,7 +89,7 @@ class Table:
 
 
 class NamedTable(Table):
-    """A table whose columns have names by their nature, and in which every row is a sample."""
+    """A table whose format names its columns, and in which every row is a sample."""
 
     names: list[str]
 
@@ -94,7 +97,7 @@ class NamedTable(Table):
         yield Header(0, self.names)
 
     def samples(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
-        """As `frames`, but with the blank rows too, so that rows can be numbered."""
+        """Yield what `frames` does, but with the blank rows too, so that rows can be numbered."""
         raise NotImplementedError
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
@@ -114,5 +117,5 @@ def reading(path: PathLike, *more_errors: type[Exception]) -> Iterator[None]:
         ) from error
     except (OSError, *_PARSER_ERRORS, *more_errors) as error:
         raise InputError(
-            f"{path}: cannot be read ({str(error).strip()}). Mend that, or save the file again."
+            f"{path}: cannot be read ({str(error).strip()}). Correct that, or save the file again."
         ) from error

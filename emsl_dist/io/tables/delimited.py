@@ -66,7 +66,7 @@ class TextTable(GridTable):
     def grids_from(
         self, header: Header, offset: int, line: int, n_lines: int | None = None
     ) -> Iterator[Grid]:
-        """The rows in `n_lines` from `line` on, which starts at the byte `offset`."""
+        """Yield the rows in `n_lines` from `line` on, which starts at the byte `offset`."""
         # Under a header with no delimiter, commas and semicolons belong to the text, unless a
         # program that quotes every text left them bare.
         is_one_column = self._lengths.get(header.line) == 1 and header.named() == [0]
@@ -77,7 +77,8 @@ class TextTable(GridTable):
         with self.file.open(offset) as text:
             while line < stop and (block := text.readlines(n_chars)):
                 block = block if n_lines is None else block[: int(stop - line)]
-                if (rows := split_plain(block, delimiter, self.quoting)) is not None:
+                rows = split_plain(block, delimiter, self.quoting)
+                if rows is not None:
                     lengths = pc.list_value_length(rows).fill_null(0)
                     yield Grid.of(line + np.arange(len(block)), lengths, rows.flatten(), True)
                     line += len(block)
@@ -91,13 +92,14 @@ class TextTable(GridTable):
                 line += len(block) + next(n_further)
 
     def usual_length(self, header: Header) -> int:
-        """The cells that a whole row has."""
+        """Return the number of cells in a complete row."""
         lengths = [length for line, length in self._lengths.items() if line > header.line]
         return min(max(lengths, default=0), max(header.named(), default=len(header.names) - 1) + 1)
 
     def check_width(self, grid: Grid, header: Header, columns: Sequence[int]) -> None:
         width = max(header.named(columns)) + 1 if any(header.names) else len(header.names)
-        if (wrong := np.flatnonzero(grid.reaches(width))).size:
+        wrong = np.flatnonzero(grid.reaches(width))
+        if wrong.size:
             raise InputError(
                 f"{self.place(grid.lines[wrong[0]])}: more cells than there are columns. Put "
                 f"quotes around a cell that holds {self.delimiter!r}, and join several labels "
@@ -119,7 +121,7 @@ class TextTable(GridTable):
             elif line > header.line:
                 raise InputError(
                     f"{self.place(line)}: cannot be read, as a quotation mark opens a cell and "
-                    "seems not to close it. Mend that line, or pass --quoting: none if such marks "
+                    "seems not to close it. Fix that line, or pass --quoting: none if such marks "
                     "are part of the text, backslash if they are escaped, standard if all is well."
                 )
 

@@ -42,7 +42,7 @@ class Grid:
         return self.cells.slice(self.starts[at], self.lengths[at]).to_pylist()
 
     def take(self, columns: Sequence[int]) -> pa.Array:
-        """Column after column. A row that is too short has empty cells."""
+        """Return the cells of these columns, column after column. A short row gets empty cells."""
         wanted = np.array(columns, np.int64)[:, None]
         places = pa.array((self.starts + wanted).ravel(), mask=(wanted >= self.lengths).ravel())
         return self.cells.take(places).fill_null("")
@@ -56,13 +56,13 @@ class Grid:
         return pd.DataFrame(parts, index=self.lines, copy=False)
 
     def is_filled(self, columns: Sequence[int]) -> np.ndarray:
-        """Whether each row has something in any of these columns."""
+        """Return whether each row has something in any of these columns."""
         wanted = np.array(columns, np.int64)[:, None]
         filled = self._filled[np.where(wanted < self.lengths, self.starts + wanted, -1)]
         return np.asarray(filled.any(axis=0))
 
     def reaches(self, column: int) -> np.ndarray:
-        """Whether each row has something in this column or after it."""
+        """Return whether each row has something in this column or after it."""
         if not (self.lengths > column).any():
             return np.zeros(len(self), bool)
         counts = np.append(0, np.cumsum(self._filled))
@@ -75,7 +75,7 @@ class Grid:
 
 
 def to_grids(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> Iterator[Grid]:
-    """Numbered rows, in one or more batches of a bounded size."""
+    """Yield numbered rows as one or more grids of a bounded size."""
     lines, lengths, cells, n_bytes = list[int](), list[int](), list[str](), 0
     for line, row in rows:
         if len(lines) >= FRAME_ROWS or len(cells) >= FRAME_CELLS or n_bytes >= FRAME_BYTES:
@@ -90,7 +90,7 @@ def to_grids(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> Ite
 
 
 def head_of(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> pd.DataFrame:
-    """A table's first rows as a frame, without the blank ones."""
+    """Return a table's first rows as a frame, without the blank ones."""
     numbered = dict(rows)
     cells = list(itertools.chain.from_iterable(numbered.values()))
     grid = Grid.of(list(numbered), list(map(len, numbered.values())), cells, escaped)
@@ -99,7 +99,7 @@ def head_of(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> pd.D
 
 class GridTable(Table):
     def grids(self, header: Header) -> Iterator[Grid]:
-        """All rows, the header and any above it too."""
+        """Yield all rows, including the header and any above it."""
         raise NotImplementedError
 
     def frames(self, header: Header, columns: Sequence[int]) -> Iterator[pd.DataFrame]:
@@ -109,14 +109,15 @@ class GridTable(Table):
     def body(
         self, header: Header, columns: Sequence[int], are_numbered: bool = False
     ) -> Iterator[Grid]:
-        """The rows below the header, without further rows of headings.
+        """Yield the rows below the header, without further rows of headings.
 
         If rows `are_numbered`, one that may or may not be a heading is refused.
         """
         last_heading, named = self.last_heading(header), header.named()
         for grid in self.grids(header):
             grid = grid[grid.lines > last_heading]
-            if named and (repeats := self._repeated_headers(grid, header)):
+            repeats = self._repeated_headers(grid, header) if named else []
+            if repeats:
                 if are_numbered and len(named) == 1:
                     raise InputError(
                         f"{self.place(grid.lines[repeats[0]])}: may be a sample or the header "
@@ -127,7 +128,7 @@ class GridTable(Table):
             yield grid
 
     def _repeated_headers(self, grid: Grid, header: Header) -> list[int]:
-        """The rows at which a further file starts, among files that were joined end to end."""
+        """Return the rows that repeat the header, as in files that were joined end to end."""
         named, repeats = header.named(), []
         names = [header.names[column].lower() for column in named]
         is_name = pc.is_in(pc.utf8_lower(grid.take(named[:1])), pa.array(names))
@@ -146,7 +147,11 @@ class GridTable(Table):
         """Refuse rows that do not fit the header."""
 
     def last_heading(self, header: Header) -> int:
-        """The header's last line. A survey's export spells the names out, and adds its own ids."""
+        """Return the header's last line.
+
+        A survey's export has further rows of headings, which spell the names out or give its own
+        ids.
+        """
         last = header.line
         if any(header.names):
             below = (row for row in self.headers() if row.line > header.line)

@@ -30,17 +30,22 @@ class Header:
     names: list[str]
 
     def find(self, *wanted: str) -> int | None:
-        """The column of the first of `wanted` that is there, whatever its case and spacing."""
+        """Return the column of the first of `wanted` that is there, ignoring case and spacing, or
+        None.
+        """
         exact, loose = self._positions
         found = (exact.get(name, loose.get(name_key(name))) for name in wanted)
         return next((column for column in found if column is not None), None)
 
     def find_all(self, name: str) -> list[int]:
-        """Every column of this name, whatever its case and spacing."""
+        """Return every column of this name, whatever its case and spacing."""
         return [at for at, own in enumerate(self.names) if name_key(own) == name_key(name)]
 
     def find_chosen(self, name: str) -> int | None:
-        """The column that an option names. One that has no name goes by its number, from 1."""
+        """Return the column that an option names.
+
+        One that has no name goes by its number, from 1.
+        """
         column = self.find(name)
         if column is None and name.isdecimal() and any(self.names):
             at = int(name) - 1
@@ -50,11 +55,14 @@ class Header:
     def choose(
         self, wanted: Sequence[str], among: Collection[int], path: PathLike, option: str
     ) -> list[int]:
-        """The columns that an option names: by name, as `a,b`, or by a pattern such as `pc_*`."""
+        """Return the columns that an option names: by name, as `a,b`, or by a pattern such as
+        `pc_*`.
+        """
         chosen: list[int] = []
         for entry in wanted:
             for pattern in [entry] if self.find(entry) is not None else entry.split(","):
-                if (at := self.find(pattern)) is not None:
+                at = self.find(pattern)
+                if at is not None:
                     found = [at] if at in among else []
                 else:
                     folded = pattern.strip().casefold()
@@ -68,7 +76,7 @@ class Header:
         return list(dict.fromkeys(chosen))
 
     def named(self, also: Iterable[int] = ()) -> list[int]:
-        """The columns that have a name, and some more."""
+        """Return the columns that have a name, together with those in `also`."""
         return sorted({*(column for column, name in enumerate(self.names) if name), *also})
 
     @cached_property
@@ -90,7 +98,7 @@ class Column(NamedTuple):
 
 
 def some(values: Iterable[object], limit: int = 5) -> str:
-    """The first few values, quoted, for a message."""
+    """Return the first few values, quoted, for a message."""
     first = [repr(str(value)[:60]) for value in itertools.islice(values, limit + 1)]
     return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
 

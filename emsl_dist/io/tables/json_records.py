@@ -26,7 +26,10 @@ def is_json(path: PathLike, sample: str) -> bool:
 
 
 class JsonTable(NamedTable):
-    """`document` is the file's one value, or None if it holds several. A list stays JSON."""
+    """A JSON file as a table, in which a list in a cell stays JSON text.
+
+    `document` is the file's one value, or None if it holds several.
+    """
 
     def __init__(self, file: TextFile, sample: str) -> None:
         self.file, self.path = file, file.path
@@ -46,7 +49,7 @@ class JsonTable(NamedTable):
         self.head = pd.concat([pd.DataFrame([self.names], dtype="string[pyarrow]"), first])
 
     def records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each with its line, or its number from 1."""
+        """Yield each record with its line, or with its number from 1."""
         numbered = self._lines() if self._records is None else enumerate(self._records, start=1)
         for line, record in numbered:
             if not isinstance(record, dict):
@@ -78,7 +81,7 @@ class JsonTable(NamedTable):
 
 
 def _values(text: str) -> Iterator[Any]:
-    """One value, or several one after another, as jq prints them."""
+    """Yield the JSON values in a text: one, or several in a row as jq prints them."""
     decoder, end = json.JSONDecoder(), 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         value, end = decoder.raw_decode(text, space.end())
@@ -86,7 +89,7 @@ def _values(text: str) -> Iterator[Any]:
 
 
 def _records(document: Any, path: PathLike) -> list[Any]:
-    """The records of a document, whichever way it lays them out."""
+    """Return the records of a document, whichever way it lays them out."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
@@ -119,7 +122,7 @@ def _name_columns(keys: Iterable[str]) -> bool:
 
 
 def _is_record(document: dict[str, Any]) -> bool:
-    """Whether it is one sample, or one of Label Studio's tasks."""
+    """Return whether it is one sample, or one of Label Studio's tasks."""
     id_at = Header(0, list(document)).find("id")
     has_id = id_at is not None and not isinstance(list(document.values())[id_at], list | dict)
     is_task = "data" in document and not document.keys().isdisjoint(("annotations", "predictions"))
@@ -127,7 +130,7 @@ def _is_record(document: dict[str, Any]) -> bool:
 
 
 def _are_columns(lists: dict[str, list[Any]]) -> bool:
-    """The other reading is a vector, or some labels, for each id."""
+    """Return whether a dict of lists holds columns, rather than a vector or labels for each id."""
     first = next(iter(lists.values()))
     if any(len(cells) != len(first) for cells in lists.values()) or _are(first, dict):
         return False
@@ -144,7 +147,7 @@ def _lists_of_records(document: dict[str, Any], depth: int = 3) -> Iterator[tupl
 
 
 def _crossed(document: dict[str, dict[str, Any]], path: PathLike) -> list[Any]:
-    """An object for each column, as pandas writes by default, or one for each row."""
+    """Return the records of a dict of dicts, whose keys are columns (pandas' default) or rows."""
     inner = list({key: None for value in document.values() for key in value})
     if _name_columns(document) or all(map(str.isdecimal, inner)):
         rows = [{name: cells.get(key) for name, cells in document.items()} for key in inner]
@@ -158,7 +161,7 @@ def _crossed(document: dict[str, dict[str, Any]], path: PathLike) -> list[Any]:
 
 
 def _indexed(index: Any, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The index becomes the ids, unless the rows have their own."""
+    """Return the rows with the index as their ids, unless they have ids of their own."""
     if not isinstance(index, list) or Header(0, list(rows[0])).find(*ID_NAMES) is not None:
         return rows
     is_default = [str(key) for key in index] == [str(row) for row in range(len(rows))]

@@ -28,7 +28,9 @@ Record = tuple[int, list[str] | None]
 def split_records(
     lines: Iterable[str], delimiter: str, quoting: str, wary: bool = True, n_lines: float = math.inf
 ) -> Iterator[Record]:
-    """Each row's first line, from 1, and its cells. Rows that start after `n_lines` are not read.
+    """Yield each row's first line number, from 1, and its cells.
+
+    Rows that start after `n_lines` are not read.
 
     The cells are None if the row's quotation marks do not pair up or, if `wary`, if a quoted cell
     seems to have swallowed whole rows.
@@ -75,7 +77,7 @@ def split_records(
 
 
 def split_plain(lines: list[str], delimiter: str, quoting: str) -> pa.Array | None:
-    """The cells of each line, several times faster. None if any quote or escape matters."""
+    """Return the cells of each line by a fast path, or None if any quote or escape matters."""
     if delimiter == " ":
         return None
     text = pc.ascii_rtrim(pa.array(lines, pa.large_string()), "\r\n")
@@ -89,7 +91,7 @@ def split_plain(lines: list[str], delimiter: str, quoting: str) -> pa.Array | No
 
 
 def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str:
-    """The quoting under which the fewest rows are broken. Of equals, the likeliest.
+    """Return the quoting under which the fewest rows are broken. A tie goes to the likeliest.
 
     If the sample `is_cut` short, its last row does not count.
     """
@@ -120,12 +122,12 @@ def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str
 
 
 def is_key(cell: str) -> bool:
-    """Whether a cell looks like an id, and not like a piece of text."""
+    """Return whether a cell looks like an id, and not like a piece of text."""
     return len(cell) < 200 and bool(re.fullmatch(r"[^\s\d]*\d\S*", cell))
 
 
 def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether each line of one record would be a whole row, but for two quotation marks."""
+    """Return whether each line of one record would be a whole row, but for two quotation marks."""
     rows = [line.rstrip("\r\n").split(delimiter) for line in lines]
     if width < 2 or any(len(row) != width for row in rows) or "".join(lines).count('"') != 2:
         return False
@@ -139,7 +141,7 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
 
 
 def _known_escapes(line: str, delimiter: str, quoting: str) -> str:
-    """The csv module drops every backslash. One that escapes nothing is doubled, and so kept."""
+    """Return the line with each backslash that escapes nothing doubled, as csv would drop it."""
 
     def respelled(match: re.Match[str]) -> str:
         if match[1] in f'\\"\r\n{delimiter}':

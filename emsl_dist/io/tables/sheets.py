@@ -47,6 +47,6 @@ class SheetTable(GridTable):
 
 
 def _text(value: object) -> str:
-    """A workbook keeps whole numbers as floats."""
+    """Return a cell as text. A workbook keeps whole numbers as floats, so .0 is dropped."""
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e21
     return f"{value:.0f}" if is_whole else str(value)

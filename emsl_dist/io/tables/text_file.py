@@ -30,10 +30,10 @@ _NOT_ASCII = re.compile(rb"[\x80-\xff][^\x00-\x1f,;]*")
 
 @dataclass(frozen=True)
 class TableFormat:
-    """How text tables are written. What is None is told from each file.
+    """How text tables are written. A field that is None is detected in each file.
 
-    A job reads several tables, so `encoding` spares those that are plainly Unicode, and
-    `delimiter` those that do not have it in their first line.
+    A job reads several tables, so `encoding` is not applied to those that are plainly Unicode, nor
+    `delimiter` to those that do not have it in their first line.
     """
 
     delimiter: str | None = None
@@ -58,7 +58,7 @@ class TableFormat:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Tables that this thread opens meanwhile have this format, whoever reads them later."""
+        """Apply this format to every table that this thread opens within the context."""
         token = _current.set(self)
         try:
             yield
@@ -83,7 +83,7 @@ class TextFile:
 
     @classmethod
     def examine(cls, path: PathLike) -> tuple["TextFile", str]:
-        """The file, and the start of its text."""
+        """Detect a file's encoding and line ends, and return the file and the start of its text."""
         compression, given = infer_compression(file_name(path)), TableFormat.current().encoding
         with reading(path), open_input(path, compression) as file:
             sample = file.read(SAMPLE_BYTES)
@@ -96,7 +96,7 @@ class TextFile:
             raise InputError(f"{path}: this is not a text table. Save it as CSV or .xlsx.")
         if not given and _is_broken_utf8(clues):
             raise InputError(
-                f"{path}: is UTF-8 but for a few broken characters. Mend those, or pass "
+                f"{path}: is UTF-8 but for a few broken characters. Fix those, or pass "
                 "--encoding utf-8 to have them replaced."
             )
         encoding = codecs.lookup(encoding).name
@@ -125,14 +125,17 @@ class TextFile:
 
 
 def _is_broken_utf8(clues: bytes) -> bool:
-    """One stray byte rules UTF-8 out, and any other encoding would garble all the rest."""
+    """Return whether the text is UTF-8 but for a few bytes, so that other encodings garble it."""
     text = clues.decode("utf-8", "ignore")
     n_broken = len(clues) - len(text.encode())
     return 0 < 4 * n_broken < sum(not sign.isascii() for sign in text)
 
 
 def _clues(sample: bytes, n_bytes: int = 2**16) -> bytes:
-    """The first words that are not ASCII. The ids and numbers around them would drown them."""
+    """Return the first non-ASCII words, from which to detect the encoding.
+
+    The ids and numbers around them would outweigh them.
+    """
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return sample[:8]
     if len(re.findall(rb"[\x00-\x08]", sample[:200])) > 4:  # no words, unless it is UTF-16

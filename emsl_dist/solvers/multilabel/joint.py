@@ -1,4 +1,4 @@
-"""Scores for all findings in one pass, made to rank.
+"""Score all findings in one pass, with scores that rank the rows well.
 
 The 1-Laplacian flow ends in plateaus, which decide well and rank badly. So here the log-odds f
 are first blended from the graph, the features and the groups. EMS-1L then keeps its total
@@ -52,7 +52,7 @@ def classify(
 def weigh_evidence(
     team: Team, stack: FindingStack, class_prior: tuple[float, ...] | None, saver: Saver
 ) -> tuple[Stacked, Report]:
-    """Return the fitted stack, whose odds are f, and its report."""
+    """Return the fitted stack, whose log-odds are the f above, and its report."""
     held = BlockArray()
     n_done = (saver.restore("folds", held=held) or {"n_done": 0})["n_done"]
     odds, _, blend, judged = stack.fit(

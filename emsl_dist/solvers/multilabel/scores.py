@@ -21,7 +21,7 @@ def publish_findings(
     report: Report,
     is_guessed: np.ndarray | None = None,
 ) -> Outcome:
-    """Put the known labels into the scores, and decide each finding that the labels support.
+    """Return the outcome, with known labels in the scores and each supported finding decided.
 
     An undecided finding has the score 0.5. A row with no path to a label keeps its scores, since a
     flat 0.5 would rank it above most cases of a rare finding. Findings that are

@@ -22,7 +22,7 @@ def one_against_rest(
     settings: ems1l.EMS1LSettings | lgc.LGCSettings,
     saver: Saver,
 ) -> Outcome:
-    """One solve for each finding."""
+    """Solve a two-class problem for each finding, and return the joint outcome."""
     is_lgc = isinstance(settings, lgc.LGCSettings)
     classify: Callable[..., Outcome] = lgc.classify if is_lgc else ems1l.classify
     report = Report("lgc" if is_lgc else "ems1l")

@@ -1,4 +1,4 @@
-"""A threshold for each finding, from labels that the probabilities were not fitted to.
+"""Choose a threshold for each finding, from out-of-fold probabilities.
 
 The best F1 among a handful of positives is mostly luck. So each row counts as a mixture of its
 label and its recalibrated probability, and the labels take over as positives grow.
@@ -22,7 +22,7 @@ def choose_thresholds(
     weights: np.ndarray | None = None,
     sensitivity: float | None = None,
 ) -> np.ndarray:
-    """A finding is present where its probability exceeds its threshold.
+    """Return each finding's threshold: the probability above which it is called present.
 
     `probabilities` and `values` are (rows, findings); a value is 1, 0 or -1 for unknown. `weights`
     are for each row, or each row and finding. The thresholds aim at the best F1 or, if it is given,
@@ -56,7 +56,7 @@ def thresholds_at_prevalence(probabilities: np.ndarray, prevalence: np.ndarray) 
 
 
 def scarcity_warning(n_found: float, n_expected: float) -> str | None:
-    """For a run that reports `n_found` findings where the labels' prevalence means `n_expected`."""
+    """Return a warning if a run found far fewer findings than expected, or else None."""
     if n_found >= _ALMOST_NOTHING * n_expected:
         return None
     return (
@@ -66,7 +66,7 @@ def scarcity_warning(n_found: float, n_expected: float) -> str | None:
 
 
 def _recalibrated(probabilities: np.ndarray, present: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Platt's scaling by Newton's method, pulled toward leaving the probabilities as they are."""
+    """Return the probabilities after Platt scaling, regularised towards no change."""
     odds = logit(probabilities.clip(_EDGE, 1 - _EDGE))
     columns = np.column_stack([odds - np.average(odds, weights=total), np.ones(len(odds))])
     change = np.zeros(2)
@@ -83,14 +83,19 @@ def _recalibrated(probabilities: np.ndarray, present: np.ndarray, total: np.ndar
 
 
 def _best_f1(present: np.ndarray, expected: np.ndarray, total: np.ndarray) -> int:
-    """The last level to accept. The arrays hold the weights at each level, from the top."""
+    """Return the index of the last score level to accept for the best F1.
+
+    The arrays hold the total weights at each level, highest score first.
+    """
     trust = present.sum() / (present.sum() + _EVEN_POSITIVES)
     hits = np.cumsum(trust * present + (1 - trust) * expected)
     return int(np.argmax(hits / (np.cumsum(total) + hits[-1])))
 
 
 def _sensitive_enough(present: np.ndarray, expected: np.ndarray, sensitivity: float) -> int:
-    """The k-th best of m positives lies above a share 1 − k / (m + 1) of new ones, on average.
+    """Return the index of the last score level to accept for this sensitivity.
+
+    On average, the k-th best of m positives lies above a share 1 − k / (m + 1) of new ones.
 
     Where m is too small for any k, go down to the last positive or as far as the probabilities
     ask, whichever is further.

@@ -34,9 +34,9 @@ class Group(NamedTuple):
 
 
 def survey_novelty(team: Team, seeds: Seeds) -> tuple[int, list[Group]]:
-    """A program: the number of novel rows, and their largest groups.
+    """Return the number of novel rows, and their largest groups.
 
-    It adds "novelty", "novel" and "novel_group" to the team's results.
+    It also adds "novelty", "novel" and "novel_group" to the team's results.
     """
     novelty = score_novelty(team, seeds)
     groups, places = find_groups(team, seeds, novelty)
@@ -47,7 +47,7 @@ def survey_novelty(team: Team, seeds: Seeds) -> tuple[int, list[Group]]:
 def find_groups(
     team: Team, seeds: Seeds, novelty: Novelty, most_groups: int = 30, n_typical: int = 6
 ) -> tuple[list[Group], BlockArray]:
-    """The largest groups of novel rows, and each node's place among them, or -1."""
+    """Return the largest groups of novel rows, and each node's index in that list, or -1."""
     cells, n_cells = _grow_cells(team, seeds, novelty)
     ties, volumes, sizes = _graph_of_cells(team, cells, n_cells)
     part = _merge(ties, volumes)
@@ -79,7 +79,7 @@ def find_groups(
 
 
 def _edges(block: Block, from_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tails, heads and weights of the edges that leave the marked nodes."""
+    """Return the tails, heads and weights of the edges that leave the marked nodes."""
     adjacency, from_nodes = block.adjacency, from_nodes[: block.n_rows]
     counts = np.diff(adjacency.indptr)
     chosen = np.repeat(from_nodes, counts)
@@ -88,7 +88,7 @@ def _edges(block: Block, from_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _grow_cells(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[Values, int]:
-    """Each novel row's cell, with the halo, and the number of cells."""
+    """Return each novel row's cell, halo rows included, and the number of cells."""
 
     def begin(block: Block) -> np.ndarray:
         cell = np.where(novelty.scores[block] > novelty.group_threshold, _FREE, _KNOWN)
@@ -127,7 +127,7 @@ def _grow_cells(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[Values, int
 def _graph_of_cells(
     team: Team, cells: Values, n_cells: int
 ) -> tuple[sp.coo_array, np.ndarray, np.ndarray]:
-    """The edge weight between cells, and each cell's whole edge weight and number of rows."""
+    """Return the edge weight between cells, and each cell's volume and number of rows."""
 
     def ties(block: Block) -> sp.csr_array:
         cell = cells(block)
@@ -146,7 +146,7 @@ def _graph_of_cells(
 
 
 def _merge(ties: sp.coo_array, volumes: np.ndarray) -> np.ndarray:
-    """Each cell's part. Pairs with the most weight between them, for their volumes, merge first."""
+    """Merge cells greedily by edge weight relative to volume, and return each cell's cluster."""
     neighbours: dict[int, dict[int, float]] = {cell: {} for cell in range(len(volumes))}
     volume, parents = volumes.tolist(), list(range(len(volumes)))
     boundary = (volumes - ties.diagonal()).tolist()
@@ -182,5 +182,5 @@ def _merge(ties: sp.coo_array, volumes: np.ndarray) -> np.ndarray:
 
 
 def _enough(volume: float, boundary: float) -> float:
-    """The weight that ties a part to another: much of all it has, or of all that leaves it."""
+    """Return the edge weight that a cluster needs with another for the two to merge."""
     return min(_LEAST_TIE * volume, _LEAST_BORDER * boundary)

@@ -1,4 +1,4 @@
-"""How unlike the labelled classes each row is, and how unlike it must be to count as novel.
+"""Score how unlike the labelled classes each row is, and choose the threshold for novelty.
 
 A class with no label is a dense region that little label mass reaches, while a stray row is far
 from everything. So the score adds up signs of both kinds, each in units of its own spread. Labelled
@@ -18,8 +18,8 @@ from emsl_dist.solvers.novelty import signs
 from emsl_dist.solvers.novelty.signs import References
 from emsl_dist.solvers.seeds import Seeds
 
-# Of remoteness, and of the distances to a class's centre and to the k-th neighbour.
-# Near a logistic regression's on CLINC150, Banking77, CIFAR-10 and USPS.
+# The weights of remoteness, the distance to a class's centre, and that to the k-th neighbour.
+# They are close to what a logistic regression finds on CLINC150, Banking77, CIFAR-10 and USPS.
 _WEIGHTS = np.array([0.75, 1.0, 0.4])
 _UNREACHED = 100.0  # added where there is no path to a label
 _LABEL_MARGIN = 0.01  # below the threshold, so that no rounding of a mean passes it
@@ -29,9 +29,10 @@ _FALSE_SHARES = 0.25, 0.5
 
 
 class Novelty(NamedTuple):
-    """Rows that score above `threshold` are novel: about a quarter of them at most are not.
+    """Each row's novelty score, and the thresholds on it.
 
-    Above `group_threshold` up to half are not, which the other members of a group make up for.
+    Rows above `threshold` are novel, with a false discovery rate of about a quarter at most.
+    `group_threshold` is looser, at a half, because a group is judged by all its members.
     """
 
     scores: BlockArray
@@ -43,7 +44,7 @@ class Novelty(NamedTuple):
 
 
 def score_novelty(team: Team, seeds: Seeds) -> Novelty:
-    """Score every row, and say which pass the threshold.
+    """Return every row's novelty score, and which rows pass the threshold.
 
     Labelled rows and their exact copies are never novel. Where too few labels can be held out to
     tell what known classes score, only rows with no path to a label are.
@@ -90,7 +91,9 @@ def _is_unlabelled(block: Block, seeds: Seeds) -> np.ndarray:
 
 
 def _thresholds(team: Team, seeds: Seeds, novelty: BlockArray, known: np.ndarray) -> list[float]:
-    """Benjamini and Hochberg's rule, with p-values from the sorted scores of held-out labels.
+    """Return the thresholds by Benjamini and Hochberg's rule, one for each false discovery rate.
+
+    The p-values come from `known`, the sorted scores of held-out labels.
 
     A few labels cannot give a small p-value, so their tail is continued as an exponential one.
     """

@@ -18,7 +18,7 @@ _TILE_VALUES = 2**21
 
 
 class References:
-    """The labels' folds, and a sample of the labels that takes the classes in turn."""
+    """The labels' folds, and a class-balanced sample of the labels to compare rows with."""
 
     def __init__(self, team: Team, seeds: Seeds) -> None:
         units = seeds.rows.copy()
@@ -73,15 +73,16 @@ def _placed(points: np.ndarray, on_sphere: bool) -> np.ndarray:
 
 
 def _rarest_finding(seeds: Seeds) -> np.ndarray:
-    """What stands in for a row's class. Rows with no finding form a class of their own."""
+    """Return each label's rarest finding, which stands in for its class, or -1 for none."""
     order, present = np.argsort(seeds.counts, kind="stable"), seeds.values == 1
     return np.where(present.any(axis=1), present[:, order].argmax(axis=1), -1)
 
 
 def _remoteness(team: Team, seeds: Seeds, references: References) -> tuple[BlockArray, np.ndarray]:
-    """−log of the mass that diffuses from the labels, smoothed to blur where each happens to lie.
+    """Return the remoteness of every node, and that of the references without their own fold.
 
-    There is a column without each fold, and a last one with all the labels.
+    Remoteness is −log of the mass that diffuses from the labels. It is smoothed on the graph, so
+    that it depends little on where each label happens to lie.
     """
     width = _N_FOLDS + 1
     takes_part = references.all_folds[:, None] != np.arange(width)

@@ -13,7 +13,7 @@ _ROUNDS = 3
 
 
 def deal_buckets(team: Team, seeds: Seeds) -> np.ndarray:
-    """The bucket of each class."""
+    """Return the bucket of each class."""
     nearest, shape = team.with_halo(nearest_classes(team, seeds)), (seeds.n_classes,) * 2
 
     def borders(block: Block) -> sp.csr_array:
@@ -27,7 +27,7 @@ def deal_buckets(team: Team, seeds: Seeds) -> np.ndarray:
 
 
 def colour(borders: sp.csr_array) -> np.ndarray:
-    """Buckets of nearly equal size, with little weight between the classes within each.
+    """Return each class's bucket, so that buckets are even and their classes rarely touch.
 
     Each class in turn, the most entangled first, moves to the bucket that it touches least.
     """

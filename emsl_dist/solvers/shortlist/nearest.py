@@ -8,14 +8,17 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
-# A path is one whole float32: its length times this, plus its class's place in the bucket.
+# A path is packed into one float32, as its length times this plus its class's place in the bucket.
 MOST_IN_BUCKET = 1024
 _LONGEST_EDGE, _MOST_ROUNDS = 64, 30
 _SETTLED = 0.02  # the share of paths that a round may still shorten
 
 
 def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
-    """(nodes, buckets) classes, by Bellman and Ford's rounds; -1 where no label is within reach."""
+    """Return the (nodes, buckets) nearest classes, or -1 where no label is within reach.
+
+    The shortest paths are found by rounds of Bellman and Ford's algorithm.
+    """
     assert seeds.buckets is not None
     by_bucket = np.argsort(seeds.buckets, kind="stable")
     firsts = np.searchsorted(seeds.buckets[by_bucket], np.arange(seeds.n_classes))
@@ -28,7 +31,7 @@ def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
         return paths
 
     def length(block: Block) -> np.ndarray:
-        """In quarters of the log of the chance that a walk takes the edge."""
+        """Return each edge's length: −4 log P(a walk takes it), rounded and scaled for packing."""
         steps = np.rint(-4 * np.log(np.maximum(block.edges.weights, 1e-30)))
         return np.clip(steps, 1, _LONGEST_EDGE) * np.float32(MOST_IN_BUCKET)
 

@@ -15,7 +15,7 @@ from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 
 def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
-    """Name each row's buckets by its shortlist, and put them in order, best first."""
+    """Return the outcome with each row's buckets replaced by their classes, best first."""
     classes, scores, label, raw = (
         find_shortlist(team, seeds),
         outcome.scores,
@@ -24,7 +24,7 @@ def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
     )
 
     def lacking(block: Block) -> np.ndarray:
-        """On a long graph, the best bucket's labels may be too far for the shortlist."""
+        """Return the nodes whose best bucket has no class, as its labels are too far away."""
         buckets = label[block]
         return np.flatnonzero(
             (buckets >= 0) & (classes[block][np.arange(len(buckets)), buckets] < 0)
@@ -59,7 +59,7 @@ def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
 def by_bucket(
     team: Team, scores: BlockArray, classes: BlockArray, buckets: np.ndarray
 ) -> BlockArray:
-    """Undo the order of `resolve`."""
+    """Return the scores with a column for each bucket again, undoing the sort of `resolve`."""
 
     def scatter(block: Block) -> np.ndarray:
         table, (nodes, ranks) = np.zeros_like(scores[block]), np.nonzero(classes[block] >= 0)
@@ -70,14 +70,14 @@ def by_bucket(
 
 
 def as_sparse(scores: np.ndarray, classes: np.ndarray, n_classes: int) -> sp.csr_array:
-    """Rows of shortlisted scores, with a column for every class."""
+    """Return shortlisted scores as a sparse (rows, classes) matrix."""
     is_listed = classes >= 0
     indptr = np.concatenate([[0], np.cumsum(is_listed.sum(axis=1))])
     return sp.csr_array((scores[is_listed], classes[is_listed], indptr), (len(scores), n_classes))
 
 
 def as_distributions(scores: sp.csr_array) -> np.ndarray:
-    """A row with no shortlist is uniform, as it is without buckets."""
+    """Return dense rows that sum to 1. A row with no shortlist becomes uniform."""
     table = scores.toarray()
     totals = table.sum(axis=1)
     table[totals == 0], totals[totals == 0] = 1, table.shape[1]

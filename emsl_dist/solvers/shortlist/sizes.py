@@ -1,4 +1,4 @@
-"""`solvers.sizes` for buckets: a scale and a shift for each class, not each column."""
+"""Calibrate shortlisted scores as `solvers.sizes` does, with a scale and a shift for each class."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class ListedCalibration(NamedTuple):
     shares: np.ndarray
 
     def apply(self, potentials: np.ndarray, shortlist: np.ndarray) -> np.ndarray:
-        """Scores near 1 in a row's class and near 0 in the others, whose rows sum to 1."""
+        """Return scores near 1 in a row's class and near 0 in the others. Each row sums to 1."""
         scores = (potentials - self.level) * self.scale[shortlist] + self.shift[shortlist]
         scores += (1 - scores.sum(axis=1, keepdims=True)) / len(self.level)
         return scores
@@ -34,7 +34,10 @@ def calibrate_listed(
     label_counts: np.ndarray,
     shares: np.ndarray | None,
 ) -> ListedCalibration:
-    """From a sample of rows. If not given, `shares` are pooled with the label counts."""
+    """Return the calibration that a sample of rows gives.
+
+    If `shares` is None, the class sizes are estimated from the sample and the label counts.
+    """
     n_classes = len(label_counts)
     shortlist = np.where(shortlist < 0, n_classes, shortlist)
 

@@ -83,5 +83,8 @@ class TableLikelihood(ClassLikelihood):
 
 
 def can_weigh(classes: np.ndarray, judged: np.ndarray) -> bool:
-    """Held-out labels of one class would reward whichever source gives that class to every row."""
+    """Return whether the held-out labels have more than one class.
+
+    Labels of one class would reward whichever source gives that class to every row.
+    """
     return len(np.unique(classes[judged])) > 1

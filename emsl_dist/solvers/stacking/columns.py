@@ -14,14 +14,17 @@ from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 
 class Columns:
-    """Each fit makes its own shortlists, or a held-out label would put its class on them."""
+    """Maps a table's columns to classes.
+
+    Each fold's fit makes its own shortlists, or a held-out label would leak its class into them.
+    """
 
     def __init__(self, team: Team, seeds: Seeds) -> None:
         self.team = team
         self.shortlist = None if seeds.buckets is None else find_shortlist(team, seeds)
 
     def classes_at(self, block: Block, columns: np.ndarray) -> np.ndarray:
-        """Return the classes that one column for each of a block's nodes stands for."""
+        """Return the class that a column stands for, given one column for each of the nodes."""
         if self.shortlist is None:
             return columns
         return self.shortlist[block][np.arange(block.n_rows), columns]
@@ -37,7 +40,7 @@ class Columns:
         ]
 
     def of_classes(self, block: Block, values: np.ndarray) -> np.ndarray:
-        """Return a value of each class in a form that multiplies a block's table."""
+        """Return per-class `values` in a shape that broadcasts against a block's table."""
         if self.shortlist is None:
             return values
         return np.append(values, values.dtype.type(0))[self.shortlist[block]]

@@ -45,7 +45,9 @@ def fit_blend(
     prior_trust: np.ndarray,
     prevalence: np.ndarray,
 ) -> Blend:
-    """`evidence` is (rows, findings, sources); `present` and `weights` are (rows, findings).
+    """Return the stacking weights and offsets that make the findings likeliest.
+
+    `evidence` is (rows, findings, sources), and `present` and `weights` are (rows, findings).
 
     Where the weights are 0, the answer is the prior trust and the prevalence.
     """

@@ -16,7 +16,7 @@ class Tally(NamedTuple):
 
     @property
     def prevalence(self) -> np.ndarray:
-        """Jeffreys' estimate, which is never 0 or 1."""
+        """Each finding's prevalence by Jeffreys' estimate, which is never 0 or 1."""
         return (self.present + 0.5) / (self.known + 1)
 
 
@@ -27,5 +27,5 @@ def tally(labels: Folds, left_out: LeftOut = ()) -> Tally:
 
 
 def residuals(values: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
-    """y − p. An unknown finding says nothing, so it gives 0."""
+    """Return the labels less the prevalence, and 0 where a finding is unknown."""
     return np.where(values == UNLABELLED, 0, values - prevalence).astype(np.float32)

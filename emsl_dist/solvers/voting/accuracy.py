@@ -1,4 +1,4 @@
-"""Each annotator's accuracy, from how likely all else makes the classes that they voted for.
+"""Estimate each annotator's accuracy from how well their votes fit all other evidence.
 
 A vote has the likelihood a·right + (1 − a)·wrong. The annotators' accuracies a come from one beta
 distribution, which is unknown too: so someone with few votes is taken to be like the others.
@@ -29,9 +29,9 @@ class Accuracy(NamedTuple):
 def estimate_accuracies(
     annotators: np.ndarray, log_ratios: np.ndarray, in_crowd: np.ndarray
 ) -> Accuracy:
-    """Return the accuracies that make likeliest these votes, each with its log(right / wrong).
+    """Return each annotator's accuracy, given each vote's annotator and log(right / wrong).
 
-    `in_crowd` has a flag for each annotator: whether they tell what the others are like.
+    `in_crowd` has a flag for each annotator: whether they inform the shared beta prior.
     """
     n_annotators = len(in_crowd)
     table, crowds, log_hyperprior = _tables()
@@ -59,7 +59,7 @@ def estimate_accuracies(
 
 @cache
 def _tables() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log-likelihood of each bin, the crowds' distributions, and their log-probabilities."""
+    """Return each bin's log-likelihood, the candidate beta priors, and their log-probabilities."""
     right = expit(_LOG_RATIOS)[:, None]
     table = np.log(_GRID * right + (1 - _GRID) * (1 - right))
     means, strengths = (a.reshape(-1, 1) for a in np.meshgrid(_CROWD_MEANS, _CROWD_STRENGTHS))

@@ -2,8 +2,8 @@
 
     P(class k | row) ∝ share_k · exp(Σ trust · evidence_k) · Π P(vote | k, annotator)
 
-An annotator's errors follow their own confusions, shrunk towards everybody's. Each vote is judged
-by all that is known without it. Memory is votes × candidates.
+Each annotator has a confusion matrix, shrunk towards that of all annotators. Each vote is judged
+by the posterior without that vote. Memory is proportional to votes × candidate classes.
 """
 
 from typing import NamedTuple
@@ -22,12 +22,15 @@ _WEIGHED_ROWS = 10_000
 _TRUST_STIFFNESS = 4.0
 # If the prior's trust were fitted at once, it would soften until it explained the errors away.
 _ROUNDS_AT_FIRST_TRUST = 5
-# Imagined votes, by which each estimate leans on the coarser one before it.
+# Pseudo-counts, which shrink each estimate towards the coarser one before it.
 _CROWD_VOTES_A_CLASS, _OWN_WRONG_VOTES, _OWN_VOTES = 1.0, 10.0, 100.0
 
 
 class Ballots(NamedTuple):
-    """Votes on one question. Those that do not `count` tell only of their annotators."""
+    """The votes on one question.
+
+    Where `counts` is False, a vote only helps to judge its annotator.
+    """
 
     units: np.ndarray  # each vote's row of the evidence
     annotators: np.ndarray
@@ -43,7 +46,7 @@ class Solved(NamedTuple):
 
 
 def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators: int) -> Solved:
-    """Return each row's posterior and each annotator's accuracy. `shares` are the classes'."""
+    """Return each row's posterior and each annotator's accuracy, given the classes' `shares`."""
     prior = _Prior(evidence, shares, np.unique(ballots.units[ballots.counts]))
     errors = _Errors(evidence.classes, ballots, len(shares))
     units, is_own = ballots.units, errors.is_own
@@ -97,7 +100,7 @@ class _Prior:
         self.sample = np.random.default_rng(0).permutation(voted)[:_WEIGHED_ROWS]
 
     def fit(self, of_votes: np.ndarray) -> None:
-        """Move the trust towards that which makes the votes likeliest."""
+        """Move the weights of the prior's sources towards those that make the votes likeliest."""
         logs = self.logs[self.sample].astype(float)
         base, of_votes = self.base[self.sample], of_votes[self.sample]
 
@@ -114,7 +117,7 @@ class _Prior:
 
 
 class _Errors:
-    """Confusions are counted only for the pairs of classes that occur, so they stay sparse."""
+    """The annotators' confusion matrices, stored only for the pairs of classes that occur."""
 
     def __init__(self, classes: np.ndarray, ballots: Ballots, n_classes: int) -> None:
         self.ballots, self.n_classes = ballots, n_classes
@@ -154,7 +157,7 @@ class _Errors:
 
 
 def _others(amounts: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """For each entry, the sum of the other entries with its key."""
+    """Return, for each entry, the sum of the other entries with the same key."""
     return np.maximum(np.bincount(keys.ravel(), amounts.ravel())[keys] - amounts, 0)
 
 

@@ -1,4 +1,4 @@
-"""What the graph and the features say of each voted row, from fits that did not see its votes."""
+"""Out-of-fold predictions for the voted rows, which EM uses as their prior."""
 
 from functools import partial
 from typing import NamedTuple
@@ -27,10 +27,10 @@ _LOGISTIC_VALUES = 2**21
 
 
 class Evidence(NamedTuple):
-    """Each voted row's candidates: its voted classes, then its likeliest others.
+    """Each voted row's candidate classes: those voted for, then the likeliest others.
 
     With more classes than candidates, a last column, of class -1, stands for each of the rest.
-    A row that no fit could do without, as its class has no other, has logs of 0.
+    A row that is the only label of its class cannot be held out, so its `logs` are 0.
     """
 
     classes: np.ndarray  # (rows, candidates)
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 
 
 class _TeachingFolds(Folds):
-    """Folds in which some rows are only looked at, and change nothing for the others."""
+    """Folds that predict all rows, but train only on those that `teaches` marks."""
 
     def __init__(
         self, seeds: Seeds, copies: tuple[np.ndarray, np.ndarray], teaches: np.ndarray
@@ -127,7 +127,10 @@ def _sources(team: Team, labels: Folds) -> list[Source]:
 def _candidates(
     chances: np.ndarray, listed: np.ndarray, voted: np.ndarray, n_classes: int
 ) -> Evidence:
-    """From (rows, columns, sources) probabilities, whose columns are of the classes `listed`."""
+    """Return each row's candidates and their log-probabilities.
+
+    `chances` is (rows, columns, sources), and `listed` gives the class of each column.
+    """
     n_rows, n_columns, n_sources = chances.shape
     listed = np.broadcast_to(listed, (n_rows, n_columns))
     if n_classes <= N_CANDIDATES + 1:

@@ -1,4 +1,4 @@
-"""The consensus as a program: screen the annotators, gather evidence, and run EM."""
+"""Compute the consensus on the workers: screen the annotators, fit the prior, and run EM."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -33,8 +33,8 @@ _LEAST_DOUBT = 1e-4  # of a consensus, since the model of the annotators is not 
 class Tally:
     """The consensus on each voted row, and what it says of each annotator.
 
-    `chances` are of the `classes` beside them, where the classes not listed share those of -1.
-    With findings, they are each finding's of being present, and `classes` is None.
+    `chances` holds the probability of each candidate in `classes`, where class -1 stands for all
+    the others. In a multi-label job it holds each finding's probability, and `classes` is None.
     """
 
     rows: np.ndarray
@@ -53,13 +53,13 @@ class Tally:
 
     @property
     def is_given(self) -> np.ndarray:
-        """Whether all that a row's votes say is kept."""
+        """Whether each row's votes are all taken as given."""
         is_open = self.is_heard & ~self.is_kept
         return self.has_label & ~is_open.reshape(len(self.rows), -1).any(axis=1)
 
     @property
     def probability(self) -> np.ndarray:
-        """Of each row's label or, among its findings, of the least certain."""
+        """The probability of each row's label or, with findings, of the least certain one."""
         if self.classes is not None:
             return (self.chances * (self.classes == self.values[:, None])).sum(axis=1)
         return np.where(self.is_heard, np.maximum(self.chances, 1 - self.chances), 1).min(axis=1)
@@ -74,7 +74,7 @@ class _Question(NamedTuple):
 
 
 def tally_votes(team: Team, votes: Votes, groups: np.ndarray | None, in_buckets: bool) -> Tally:
-    """Return the same tally on every member."""
+    """Return the consensus of the votes, which is the same on every member of the team."""
     with threadpool_limits(1, "blas"):
         twins, is_repeat = find_twins(votes)
         is_ignored = np.zeros(len(votes.names), bool)
@@ -101,7 +101,7 @@ def tally_votes(team: Team, votes: Votes, groups: np.ndarray | None, in_buckets:
 
 
 class _Count:
-    """Which votes have a say, and the latest evidence on their rows."""
+    """The state of a tally: which votes count, and the latest out-of-fold evidence."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class _Count:
 
     @property
     def counts(self) -> np.ndarray:
-        """Which votes have a say."""
+        """A mask of the votes that count towards the consensus."""
         votes = self.votes
         return votes.is_final | (
             votes.is_open & ~self.is_ignored[votes.annotators] & ~self.is_repeat
@@ -136,7 +136,7 @@ class _Count:
         return agreed(self.team, self.tally)
 
     def consult(self, values: np.ndarray, teaches: np.ndarray) -> None:
-        """Gather the evidence of fits to these labels."""
+        """Fit these labels, and keep the out-of-fold evidence."""
         n_classes = len(self.votes.classes)
         if self.votes.multilabel:
             self.seeds = Seeds(self.rows, values, n_classes, self.groups)
@@ -147,7 +147,10 @@ class _Count:
         self.evidence = class_evidence(self.team, seeds, teaches, self._voted(), self.in_buckets)
 
     def errs_alike(self, is_repeat: np.ndarray) -> np.ndarray:
-        """Which twins are copies. Two flawless people never differ either, so the graph decides."""
+        """Return a mask of the annotators who repeat another's votes, errors included.
+
+        Two flawless annotators never differ either, so the graph decides whether there are errors.
+        """
         is_copy = np.zeros(len(self.votes.names), bool)
         for evidence, ballots, shares in self._questions(is_repeat) if is_repeat.any() else ():
             alone = Evidence(*(part[ballots.units] for part in evidence))
@@ -219,7 +222,7 @@ class _Count:
         return values.astype(np.int32), chances.astype(np.float32), is_kept, is_heard
 
     def _voted(self) -> np.ndarray:
-        """Each row's voted classes, padded with -1: first those with most votes that count."""
+        """Return each row's voted classes, most votes first, padded with -1."""
         n_classes = len(self.votes.classes)
         pairs, which = np.unique(self.units * n_classes + self.votes.values, return_inverse=True)
         order = np.lexsort((-np.bincount(which, self.counts), pairs // n_classes))
@@ -236,7 +239,7 @@ def _is_one_person(votes: Votes) -> bool:
 
 
 def _guessing_blindly(count: _Count, tally: Tally) -> np.ndarray:
-    """Which annotators are right hardly more often than their habits alone would make them."""
+    """Return a mask of the annotators who are right hardly more often than by chance."""
     votes, shares = count.votes, count.shares / count.shares.sum()
     n_votes = np.bincount(votes.annotators, minlength=len(votes.names))
     chance = np.bincount(votes.annotators, shares[votes.values], len(n_votes)) / np.maximum(
@@ -248,10 +251,10 @@ def _guessing_blindly(count: _Count, tally: Tally) -> np.ndarray:
 
 
 def _vouching_for_itself(count: _Count, tally: Tally) -> np.ndarray:
-    """Mark the busiest annotator if only a prior that learned from them finds them flawless.
+    """Return a mask that marks the busiest annotator if they appear to be a model.
 
-    That is a model of the same features. A true expert would predict the others' votes at least as
-    well as the graph does.
+    A model of the same features looks flawless only to a prior that was trained on its votes. A
+    true expert would predict the others' votes at least as well as the graph does.
     """
     votes, counts = count.votes, count.counts
     n_votes = np.bincount(votes.annotators, counts & ~votes.is_final, len(votes.names))
@@ -283,7 +286,10 @@ def _vouching_for_itself(count: _Count, tally: Tally) -> np.ndarray:
 
 
 def _averaged(accuracies: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean over independent questions, from (questions, mean | low | high, annotators)."""
+    """Return the weighted mean of accuracies over independent questions, with its interval.
+
+    `accuracies` is (questions, 3, annotators), where the 3 are the mean, low and high.
+    """
     weights = weights / np.maximum(weights.sum(axis=0), 1)
     mean = (accuracies[:, 0] * weights).sum(axis=0)
     low, high = np.linalg.norm((accuracies[:, 1:] - accuracies[:, :1]) * weights[:, None], axis=0)

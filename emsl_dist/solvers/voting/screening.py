@@ -1,4 +1,4 @@
-"""Annotators whom EM would overrate: those who repeat another, and those who mislead the prior.
+"""Find annotators whom EM would overrate, because they repeat another or mislead the prior.
 
 The prior is learned from the votes. Someone with many votes and errors that follow the features,
 such as a model, would teach it those errors and then be judged by it. So each prolific annotator is
@@ -61,21 +61,27 @@ def find_misleading(team: Team, votes: Votes) -> list[int]:
     if not suspects or np.count_nonzero(counts) < 2:
         return []
     marks = _marks(votes)
-    # Those who are no suspects have one voice together.
+    # Each suspect is one voice, and all other annotators together are one more.
     voices = np.full(len(counts), len(suspects))
     voices[suspects] = np.arange(len(suspects))
     voices = voices[votes.annotators]
     judged, reach = _spread_by_voice(team, votes.rows, voices, marks)
     trial = _Trial(votes, voices, marks, judged, reach)
     found = []
-    while (voice := trial.worst(len(suspects))) is not None:
+    voice = trial.worst(len(suspects))
+    while voice is not None:
         found.append(suspects[voice])
         trial.heard.remove(voice)
+        voice = trial.worst(len(suspects))
     return found
 
 
 class _Trial:
-    """`reach` is (voices, judged votes, columns): what each voice's other votes say there."""
+    """Tests whether leaving out one voice makes the other voices' votes easier to predict.
+
+    A voice is one prolific annotator, or all the others together. `reach` is (voices, judged votes,
+    columns): each voice's out-of-fold votes, spread to the judged votes' rows.
+    """
 
     def __init__(
         self,
@@ -99,7 +105,9 @@ class _Trial:
         return max(filter(self._is_contradicted, guilty), key=harms.__getitem__, default=None)
 
     def _skill(self, of: int, teachers: list[int]) -> np.ndarray:
-        """Whether the teachers predict each judged vote of a voice, less the chance of that."""
+        """Return whether `teachers` predict each judged vote of the voice `of`, less the chance
+        rate.
+        """
         chosen = self.voices[self.judged] == of
         marks, guesses = (
             self.marks[chosen],
@@ -110,7 +118,7 @@ class _Trial:
         )
 
     def _harm(self, voice: int) -> float:
-        """What the average other voice gains without this one, or 0 if that may be chance."""
+        """Return the other voices' mean gain in skill without this one, or 0 if not significant."""
         others = [other for other in self.heard if other != voice]
         gains = [self._skill(other, others) - self._skill(other, self.heard) for other in others]
         gains = [gain for gain in gains if len(gain) >= _FEWEST_VOTES]
@@ -121,7 +129,10 @@ class _Trial:
         return mean if mean > max(_LEAST_HARM, _Z * error) else 0.0
 
     def _is_contradicted(self, voice: int) -> bool:
-        """Someone who labels other classes or other parts of the graph is not thereby wrong."""
+        """Return whether the other voices disagree with this one where they overlap.
+
+        An annotator who only labels other classes, or other parts of the graph, is not wrong.
+        """
         votes, others = self.votes, [other for other in self.heard if other != voice]
         own, theirs = (votes.subset(np.isin(self.voices, some)) for some in (voice, others))
         rows, values = theirs.plurality()
@@ -142,7 +153,10 @@ class _Trial:
 
 
 def _marks(votes: Votes) -> sp.csr_array:
-    """A row for each vote with a 1 for its class or findings. Many classes share the columns."""
+    """Return a (votes, columns) matrix with a 1 for each vote's class or findings.
+
+    With many classes, several share a column.
+    """
     at, codes = (
         np.nonzero(votes.values == 1)
         if votes.multilabel
