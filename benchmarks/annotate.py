@@ -23,7 +23,7 @@ import pandas as pd
 
 from benchmarks.datasets import load, shifted_mnist
 from benchmarks.report import print_table, results
-from benchmarks.steps import add_cache_option, open_steps
+from benchmarks.steps import Steps, add_cache_option, open_steps
 from emsl_dist import Project
 from emsl_dist.annotate.desk import Desk
 from emsl_dist.annotate.job import Job
@@ -33,7 +33,9 @@ from emsl_dist.annotate.routes import Routes
 from emsl_dist.annotate.samples import Samples
 from emsl_dist.project.questions import ProjectAdviser
 
-N_TILES, N_COLUMNS = 48, 8
+N_TILES = 48
+# For each size of grid in a laptop's window: its columns, and the other classes under a tile.
+LAYOUTS = {12: (4, 4), 24: (8, 2), 48: (12, 0)}
 N_SINGLE = 800
 GROWTH = 1.25  # of the labels from one fit to the next; the page itself fits more often
 
@@ -78,26 +80,14 @@ class Tab:
     def answer(self, *present: str, unknown: tuple[str, ...] = ()) -> None:
         self.save(label={"present": list(present), "unknown": list(unknown)})
 
-    def confirm(self, grid: dict, is_right: list[bool]) -> None:
-        """Confirm some of a grid's tiles, and untick the others."""
-        items = [
-            {
-                "row": tile["row"],
-                "version": "",
-                "label": {"present": [grid["name"]]},
-                "skip": not ok,
-            }
-            for tile, ok in zip(grid["tiles"], is_right, strict=True)
-        ]
-        self.call("save", how="grid", items=items)
 
-
-def latency(args: argparse.Namespace, folder: Path) -> None:
+def latency(args: argparse.Namespace, steps: Steps) -> None:
     """Shifted MNIST, which is augmented data, as pictures in a project with 200 labels. The person
     answers twice a second and opens a grid after every tenth answer, so fits run all the time, and
     reviews too. A wait lasts from the request to having the next picture, or all 48 thumbnails over
     six connections as in a browser. The client fetches nothing ahead, and drawing is not counted.
     """
+    folder = steps.folder
     built, truth_file = folder / f"shifted-{args.rows}.emsl", folder / f"truth-{args.rows}.npy"
     if not truth_file.exists():
         features, pictures = folder / "features.npy", folder / f"pictures-{args.rows}.npy"
@@ -186,17 +176,22 @@ class Person(Tab):
 
     def answer_grid(self) -> None:
         self._refit()
-        grid = self.call("grid", n=N_TILES)
-        is_right = np.array([self.truth[tile["row"]] == grid["name"] for tile in grid["tiles"]])
-        # One press unticks all from a tile on. That is worth it where half of those are wrong.
-        gains = np.cumsum(np.where(is_right, -1, 1)[::-1])[::-1]
-        cut = int(gains.argmax()) if gains.max() > 1 else len(is_right)
-        targets = [*np.flatnonzero(~is_right[:cut]), *[cut] * (cut < len(is_right))]
-        steps = np.diff([0, *targets])
-        rows, columns = np.divmod(steps, N_COLUMNS)
-        self._press(1 + len(targets))
-        self.keys += int(np.minimum(rows + columns, rows + 1 + N_COLUMNS - columns).sum())
-        self.confirm(grid, (is_right & (np.arange(len(is_right)) < cut)).tolist())
+        grid, items, at = self.call("grid", n=N_TILES, adapts=True), [], 0
+        n_columns, n_others = LAYOUTS[min(size for size in LAYOUTS if size >= len(grid["tiles"]))]
+        for place, tile in enumerate(grid["tiles"]):
+            name = self.truth[tile["row"]]
+            others = [each for each, _ in tile["likeliest"] if each != grid["name"]][:n_others]
+            is_unticked = name not in (grid["name"], *others)
+            label = {"present": [grid["name"] if is_unticked else name]}
+            items.append({"row": tile["row"], "version": "", "label": label, "skip": is_unticked})
+            if name != grid["name"]:
+                down, right = divmod(place - at, n_columns)
+                self._press(1)
+                self.keys += down + min(right, 1 + n_columns - right)
+                self.keys += 0 if is_unticked else others.index(name)
+                at = place
+        self._press(1)
+        self.call("save", how="grid", items=items)
 
     def error(self) -> float:
         """Return the percentage of wrong rows in the project's table of predictions."""
@@ -213,44 +208,44 @@ class Person(Tab):
             self.planner.fit()
 
 
-def presses(args: argparse.Namespace, folder: Path) -> None:
+def presses(args: argparse.Namespace, steps: Steps) -> None:
     """A simulated person who never errs answers 800 single questions: Enter for a right guess, else
-    arrows or the class's key first. A second one works in grids of 48 until a third of those
-    presses is spent, unticking the wrong tiles and relabelling none. Banking77's project has its
-    class names; on CIFAR-10 the second person first answers 30 single questions, which count. The
-    error is that of the whole table of predictions, in which answered rows are right. An untick is
-    one click; the last column counts the arrow keys that it takes with no mouse."""
+    arrows or the class's key first. A second one works in grids until a third of those presses is
+    spent, with one click for each wrong tile: on its class if the tile offers that, else to untick
+    it. Banking77's project has its class names. On CIFAR-10 the second person first answers 30
+    single questions, which count. The error is that of the whole table of predictions, in which
+    answered rows are right. The last column counts the keys that the grids take with no mouse."""
     table = []
     for name in args.sets:
-        built, truth = _project(name, args.data, folder)
+        built, truth = _project(name, args.data, steps.folder)
         for seed in range(args.draws):
-            cells = []
-            for uses_grids in False, True:
-                with _copy(built) as path:
-                    person = Person(Project.open(path), truth, seed)
-                    with person.adviser:
-                        if uses_grids:
-                            _work_in_grids(person, cells[1] // 3, 30 * (name == "cifar10"))
-                        while not uses_grids and person.n_labels < N_SINGLE:
-                            person.answer_one()
-                    cells += [person.n_labels, person.presses, f"{person.error():.2f} %"]
-            table.append([name, seed, *cells, person.keys])
-            print(table[-1], file=sys.stderr)
+            single = steps(f"{name}-{seed}-single", _work, built, truth, seed, N_SINGLE, 0)
+            plan = 30 * (name == "cifar10"), single[1] // 3
+            grid = steps(f"{name}-{seed}-grid", _work, built, truth, seed, *plan)
+            cells = [
+                [f"{arm[0]:,.0f}", f"{arm[1]:,.0f}", f"{arm[3]:.2f} %"] for arm in (single, grid)
+            ]
+            table.append([name, seed, *cells[0], *cells[1], f"{grid[2]:,.0f}"])
     arms = [
         f"{arm}: {part}" for arm in ("Single", "Grid") for part in ("labels", "presses", "error")
     ]
     print_table(["Set", "Seed", *arms, "Grid: keys with no mouse"], table)
 
 
-def _work_in_grids(person: Person, budget: int, n_single: int) -> None:
-    """A grid that would overrun the budget is taken back, and its presses with it."""
-    for _ in range(n_single):
-        person.answer_one()
-    while person.presses <= budget:
-        spent = person.presses, person.keys
-        person.answer_grid()
-    person.call("undo", step=person.state["undo"]["step"], undone=True)
-    person.presses, person.keys = spent
+def _work(built: Path, truth: np.ndarray, seed: int, n_single: int, budget: int) -> list[float]:
+    """Answer single questions and then grids. Return the labels, presses, keys and error."""
+    with _copy(built) as path:
+        person = Person(Project.open(path), truth, seed)
+        with person.adviser:
+            for _ in range(n_single):
+                person.answer_one()
+            spent = person.presses, person.keys
+            while person.presses <= budget:
+                spent = person.presses, person.keys
+                person.answer_grid()
+            if budget:  # the grid that overran the budget is taken back
+                person.call("undo", step=person.state["undo"]["step"], undone=True)
+        return [person.n_labels, *spent, person.error()]
 
 
 def _project(name: str, data: Path, folder: Path) -> tuple[Path, np.ndarray]:
@@ -280,7 +275,7 @@ def main() -> None:
     name = "annotate" if args.part == "latency" else "annotate-grid"
     with open_steps(args.cache) as steps, results(name):
         print(" ".join(parts[args.part].__doc__.split()), end="\n\n")
-        parts[args.part](args, steps.folder)
+        parts[args.part](args, steps)
 
 
 if __name__ == "__main__":

@@ -107,6 +107,23 @@ def test_a_disk_with_no_locks_syncs_each_answer(store, labels, monkeypatch):
     assert list(lines_of(labels).values()) == ["ant"]
 
 
+def test_an_answer_whose_file_was_never_written_is_written_at_the_next_start(
+    store, labels, monkeypatch
+):
+    with serve(store, labels) as address:
+        tab = Tab(address, person="Ada")
+        row = tab.question()["row"]
+        tab.answer("ant")
+        monkeypatch.setattr(LabelFile, "prepare", lambda *_: lambda: None)  # as in a kill
+        edit = {"row": row, "version": "", "label": {"present": ["bee"]}}
+        edit["version"] = tab.call("sample", row=row)["sample"]["version"]
+        tab.call("save", how="edited", items=[edit])
+        monkeypatch.undo()
+    assert lines_of(labels) == {row: "ant"}
+    with serve(store, labels):
+        assert lines_of(labels) == {row: "bee"}
+
+
 def test_a_write_that_fails_saves_nothing(store, labels, monkeypatch):
     def full_disk(_):
         raise OSError(28, "No space left on device")
@@ -185,7 +202,7 @@ def test_given_labels_are_overruled_and_never_written(store, labels, tmp_path):
     with serve(store, labels, "--given", given) as address:
         tab = Tab(address, "doubtful")
         assert finish(tab, "review") is None
-        assert (tab.question()["row"], tab.question()["guess"]["present"]) == (0, ["ant"])
+        assert (tab.question()["row"], tab.question()["suggestion"]["present"]) == (0, ["ant"])
         tab.answer("ant")
         assert lines_of(labels) == {0: "ant"}
         assert "--given" in refusal(tab.call, "class", action="remove", name="bee")[1]
@@ -219,6 +236,6 @@ def test_a_users_file_keeps_its_form(labels, before, after, encoding):
     file = LabelFile(labels, Reader(None, N_ROWS, LabelOptions(), False), labels.parent)
     file.load()
     for row, name in (2, "cow"), (3, "ant"), (4, "ant"):
-        file.change({row: (("", name),)})
-    file.change({4: ()})
+        file.prepare({row: (("", name),)})()
+    file.prepare({4: ()})()
     assert labels.read_bytes() == after.encode(encoding)

@@ -259,6 +259,9 @@ def test_a_grid_and_a_search_save_only_what_is_on_the_screen(project, visit):
     with serve(project) as address:
         ada = visit(address)
         ada.go("Grid")
+        ada.page.get_by_label("Samples on a screen").select_option("48")
+        expect(ada.page.locator(".tile").nth(12)).to_be_visible()
+        ada.page.locator(".tick").first.focus()
         rows, name = ada.tiles(), ada.page.locator(".subject option:checked").text_content()
         ada.page.set_viewport_size({"width": 800, "height": 520})
         expect(ada.page.locator(".tile").last).to_be_hidden()
@@ -270,10 +273,17 @@ def test_a_grid_and_a_search_save_only_what_is_on_the_screen(project, visit):
         expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
         ada.keyboard.press("Enter")
         expect(ada.page.locator(".tile.changed")).to_contain_text("yak")
+        ada.keyboard.press("ArrowRight")
+        ada.keyboard.press(".")
+        other = ada.page.locator(".others [aria-pressed=true]").text_content()
         ada.keyboard.press("Enter")
         ada.keyboard.press("Enter")
         expect(ada.status).to_have_text(f"Saved {len(shown) - 1} answers.")
-        confirmed = {f"s{row}": name for row in shown[2:]} | {f"s{shown[1]}": "yak"}
+        confirmed = {f"s{row}": name for row in shown[2:]} | {
+            f"s{shown[1]}": "yak",
+            f"s{shown[2]}": other,
+        }
+        assert other != name
         assert labels_of(project) == given | confirmed
         ada.keyboard.press("Control+z")
         expect(ada.page.locator(".line")).to_contain_text("Undone")
@@ -323,11 +333,11 @@ def test_doubts_are_told_truly_and_a_confirmation_holds_for_its_label(project, v
         ada.sees("Not checked yet")
         ada.click("Check now")
         assert ada.shown() == 0
-        expect(ada.editor.get_by_role("option", selected=True)).to_contain_text("ant")
+        expect(ada.editor.locator(".vote")).to_have_text(["Givencow", "Suggestedant"])
         ada.press("Shift+ArrowRight")
         ada.sees("Only skipped samples are left")
         ada.click("Go through the 1 skipped")
-        ada.answer("cow")
+        ada.press("Enter")
         assert not project.review().doubtful
         project.add_labels({"s0": "bee"})
         ada.sees("stale")

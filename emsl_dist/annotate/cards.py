@@ -39,7 +39,8 @@ def question_card(desk: Desk, lead: Lead, queue: str) -> Json:
     neighbours = [card(desk, row, is_brief=True) for row in near]
     if lead.likelier:
         likelier = as_findings(lead.likelier) if job.journal.multilabel else lead.likelier
-        shown["guess"] = job.shown(likelier)
+        # Many doubted labels are right, so Enter keeps the label.
+        shown |= {"guess": shown["votes"][-1]["label"], "suggestion": job.shown(likelier)}
         shown["likeliest"] = [] if job.journal.multilabel else [[lead.likelier, None]]
     elif lead.how == logged.SETTLED:  # the fit has seen the votes, so its guess is no third opinion
         shown |= {"guess": None, "likeliest": []}

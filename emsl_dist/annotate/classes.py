@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from emsl_dist.annotate.journal import KEYS, Journal
 from emsl_dist.annotate.labels import Conflict, Json, checked_name
@@ -16,6 +17,7 @@ from emsl_dist.project.log import Entry
 NO_FINDING_KEY = "0"
 _KEY = re.compile(r"[0-9]{1,5}|[^\W\d_]")
 _MOST_DESCRIPTION = 2000
+_class_key = lru_cache(2 * MAX_CLASSES)(class_key)  # the list is made anew after every answer
 
 
 class ClassList:
@@ -23,24 +25,23 @@ class ClassList:
 
     def __init__(self, journal: Journal, hinted: Sequence[str] = ()) -> None:
         self.journal, self._multilabel = journal, journal.multilabel
-        changes, offered, owners = journal.changes, [], {}
+        changes, offered = journal.changes, []
+        keys: dict[str | None, str] = {}  # the latest that was given comes last
         for entry in journal.key_entries:
             if step_of(entry) in journal.undone:
                 continue
             offered += [changes.name_now(n, entry.number) for n in entry.details.get("offers", ())]
-            owners_then = {
-                key: changes.name_now(name, entry.number)
-                for name, key in entry.details.get("keys", {}).items()
-                if not changes.is_merged(name, entry.number)
-            }
-            moved = set(owners_then.values())
-            owners = {key: name for key, name in owners.items() if name not in moved} | owners_then
+            for name, key in entry.details.get("keys", {}).items():
+                if not changes.is_merged(name, entry.number):
+                    now = changes.name_now(name, entry.number)
+                    keys.pop(now, None)
+                    keys[now] = key
         used = [name for name, count in journal.uses.items() if count > 0]
         spellings = {self._key(name): name for name in [*journal.descriptions, *used]}
         listed = filter(None, [*journal.descriptions, *offered, *used, *hinted])
         self._by_key = {self._key(n): spellings.get(self._key(n), n) for n in listed}
-        self.keys = {self.find(name): key for key, name in owners.items() if name}
-        self.keys.pop(None, None)
+        owners = {key: self.find(name or "") for name, key in keys.items()}
+        self.keys = {name: key for key, name in owners.items() if name}
         self.names = sorted(self._by_key.values(), key=self._place)
 
     def find(self, name: str) -> str | None:
@@ -144,7 +145,7 @@ class ClassList:
         return bool(_KEY.fullmatch(key)) and not (self._multilabel and key == NO_FINDING_KEY)
 
     def _key(self, name: str) -> str:
-        return class_key(name, self.journal.case_sensitive)
+        return _class_key(name, self.journal.case_sensitive)
 
     def _place(self, name: str) -> tuple[bool, int, str]:
         key = self.keys.get(name, "")

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from emsl_dist.annotate.guesses import Guesses
@@ -161,6 +162,7 @@ def _same(cell: str, other: str | None) -> bool:
     return cell == other or as_findings(cell).present == as_findings(other or "").present
 
 
+@cache
 def _turn_of(sample: str) -> float:
     """Return a number from 0 to 1 that depends only on the id, and is as good as random."""
     return int.from_bytes(hashlib.blake2b(sample.encode(), digest_size=4).digest()) / 2**32

@@ -1,13 +1,18 @@
 """Choose a screen of samples that the model gives one class, for a person to confirm at once."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import islice
 
 import numpy as np
 
 from emsl_dist.annotate.desk import Desk
 from emsl_dist.annotate.labels import as_findings
 from emsl_dist.io.findings import NO_FINDING
-from emsl_dist.project.answers import GRID, label_in
+from emsl_dist.project.answers import ANSWER, GRID, label_in
+
+_SIZES = 12, 24, 48
+_WRONG_PER_SCREEN = 4
+_RECENT_STEPS = 20
 
 
 class Grids:
@@ -44,6 +49,23 @@ class Grids:
         left = {name: sizes[self._codes[name]].sum() for name in names}
         seen = {name: counts[name] + len(self._denied[name]) + 1 for name in names}
         return sorted(filter(left.get, names), key=lambda name: seen[name] / left[name])
+
+    def suitable_size(self) -> int:
+        """Return how many tiles make a screen with about four wrong ones.
+
+        While many guesses are wrong, small screens reach every class sooner, and the fit learns
+        from the corrections. The share of wrong ones is that of the last grids, or the fit's own.
+        """
+        if self._guesses.codes is None:
+            return _SIZES[-1]
+        n_tiles, n_wrong = _SIZES[0], _SIZES[0] * (1 - self._guesses.scores[:, 0].mean())
+        for step in islice(reversed(self._desk.job.journal.steps.values()), _RECENT_STEPS):
+            if step.entries[-1].how == GRID:
+                said = Counter(entry.label for entry in step.entries if entry.kind == ANSWER)
+                n_tiles += len(step.entries)
+                n_wrong += len(step.entries) - max(said.values(), default=0)
+        fitting = [size for size in _SIZES if size * n_wrong / n_tiles <= _WRONG_PER_SCREEN]
+        return max(fitting, default=_SIZES[0])
 
     def choose(self, name: str, n: int) -> list[int]:
         """Return up to n rows for a class, the likeliest first.

@@ -137,7 +137,7 @@ class Job:
             )
 
     def _mirror(self, log: Transaction) -> None:
-        """Called before the log commits. A job with a table of labels writes that here."""
+        """Called before the log commits. A job with a table of labels prepares that here."""
 
     def _note(self, samples: set[str] | None) -> None:
         """Called with the samples whose answers have changed, or None if any may have."""

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from emsl_dist.annotate.labels import as_findings
 from emsl_dist.project.answers import (
@@ -35,10 +36,6 @@ class Step:
     entries: list[Entry] = field(default_factory=list)
     undone_at: int = 0  # the number of the entry that undid it last
 
-    @property
-    def owner(self) -> str:
-        return owner_of(self.entries[0].annotator, self.name)
-
 
 def owner_of(person: str | None, browser: str) -> str:
     """Return whose steps these are: a person's or, with no name, a browser's."""
@@ -61,12 +58,14 @@ class Journal(Answers):
 
     def __init__(self, log: Transaction) -> None:
         super().__init__(log)
+        self.reserved = set(self.drawn)
         self.trail: list[Entry] = []
         self.steps: dict[str, Step] = {}
         self.key_entries: list[Entry] = []
         self._by_sample: defaultdict[str, list[Entry]] = defaultdict(list)
+        self._by_owner: defaultdict[str, list[Step]] = defaultdict(list)
+        self._changed_at: list[int] = []
         self._remember(log.entries(*_OF_SAMPLES, *CLASS_KINDS, UNDO, HINTS))
-        self.reserved = set(self.drawn)
         self.pooled = set(Draws.of(self.audit).pooled)
         self.skips: dict[str, list[Entry]] = {}
         self.counts, self.uses = Counter[str](), Counter[str]()
@@ -109,27 +108,19 @@ class Journal(Answers):
         return ",".join(str(vote.number) for vote in self.votes.get(sample, {}).values())
 
     def n_changes_since(self, number: int) -> int:
-        """Return how many answers, undos, hints and changes of classes follow an entry."""
-        start = bisect_right(self.trail, number, key=lambda entry: entry.number)
-        return sum(entry.kind not in (SKIP, KEYS) for entry in self.trail[start:])
+        """Return how many labels, undos, hints and changes of classes follow an entry."""
+        return len(self._changed_at) - bisect_right(self._changed_at, number)
 
     def next_to_undo(self, owner: str) -> Step | None:
-        return next((s for s in self._steps_of(owner) if s.name not in self.undone), None)
+        steps = reversed(self._by_owner[owner])
+        return next((step for step in steps if step.name not in self.undone), None)
 
     def next_to_redo(self, owner: str) -> Step | None:
         """Return the step that was undone last, unless the owner has taken a new one since."""
-        undone: list[Step] = []
-        for step in self._steps_of(owner):
-            newest = (undone[0] if undone else step).entries[0].number
-            if step.name not in self.undone or step.undone_at < newest:
-                if step.name in self.undone:
-                    continue
-                break
-            undone.append(step)
-        return max(undone, key=lambda step: step.undone_at, default=None)
-
-    def _steps_of(self, owner: str) -> Iterable[Step]:
-        return (step for step in reversed(self.steps.values()) if step.owner == owner)
+        steps = self._by_owner[owner]
+        undone = takewhile(lambda step: step.name in self.undone, reversed(steps))
+        last = max(undone, key=lambda step: step.undone_at, default=None)
+        return last if last and last.undone_at > steps[-1].entries[0].number else None
 
     def _remember(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -137,7 +128,12 @@ class Journal(Answers):
             if entry.kind == UNDO:
                 self.steps[entry.details["of"]].undone_at = entry.number
             elif name := step_of(entry):
-                self.steps.setdefault(name, Step(name)).entries.append(entry)
+                if name not in self.steps:
+                    self.steps[name] = Step(name)
+                    self._by_owner[owner_of(entry.annotator, name)].append(self.steps[name])
+                self.steps[name].entries.append(entry)
+            if entry.kind not in (SKIP, KEYS) and entry.sample not in self.reserved:
+                self._changed_at.append(entry.number)
             if entry.kind == KEYS:
                 self.key_entries.append(entry)
             elif entry.sample is not None:

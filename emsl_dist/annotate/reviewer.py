@@ -14,7 +14,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.io.records import check_predictions_output
 from emsl_dist.project import answers as logged
 from emsl_dist.project import logged_audit
-from emsl_dist.project.logged_fit import Fit, current_fit
+from emsl_dist.project.logged_fit import current_fit
 from emsl_dist.project.logged_review import current_review
 
 TASKS = "audit", "new audit", "certify", "predictions", "review"  # the most urgent first
@@ -101,6 +101,8 @@ class Reviewer(Background):
 
     def _run(self, task: str, precision: float) -> None:
         job = self.desk.job
+        job.refresh()
+        seen = job.journal.last
         project, rows, lines = job.project, job.project.rows(), []
         if task == "certify":
             path = str(job.folder / "certified.csv")
@@ -118,8 +120,9 @@ class Reviewer(Background):
         job.refresh()
         if task in ("certify", "predictions"):
             assert job.journal.fit is not None
-            entry = Fit(rows, job.journal.fit).entry
-            made = Made(entry.time, entry.details["n_labels"], entry.details["last_entry"])
+            entry = job.journal.fit
+            seen = entry.details["last_entry"] if task == "certify" else seen
+            made = Made(entry.time, entry.details["n_labels"], seen)
             self.tables[task] = path, made, lines
         if task != "certify":
             job.wrote_fit()
@@ -141,7 +144,7 @@ class Reviewer(Background):
 
 
 def _doubtful(review: Review) -> list[Lead]:
-    note = "The other labels disagree with this one."
+    note = "The other labels suggest another. Keep this one, or change it."
     return [Lead(d.row, logged.DOUBTED, note, d.given, d.likelier) for d in review.doubtful]
 
 

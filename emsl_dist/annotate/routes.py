@@ -34,6 +34,7 @@ from emsl_dist.project.log import Entry
 from emsl_dist.project.questions import ProjectAdviser
 
 _PATIENCE_SECONDS = 1
+_MOST_COUNTED = 100  # in a queue; the page shows that as 99+
 _MOST_TILES, _MOST_FOUND, _MOST_EARLIER = 200, 2000, 500
 
 
@@ -122,7 +123,7 @@ class Routes:
             "has_audit": journal.audit is not None,
             "has_guesses": bool(desk.guesses.classes),
             "second_share": journal.task.get(SECOND_SHARE, 0),
-            "lengths": {each.queue: sum(1 for _ in desk.waiting(each)) for each in askers},
+            "lengths": {a.queue: len([*islice(desk.waiting(a), _MOST_COUNTED)]) for a in askers},
             "groups": [group.size for group in review.novel_groups] if review else [],
             "undo": undo,
             "redo": redo,
@@ -191,7 +192,10 @@ class Routes:
             return {"changes": history.class_changes(self.job.journal)}
 
     def _grid(self, asker: Asker, request: Json) -> Json:
-        """A grid is of the class `name`, of a `group` of the review, or else of the next class."""
+        """A grid is of the class `name`, of a `group` of the review, or else of the next class.
+
+        It has up to `n` tiles. If it `adapts`, it has fewer while many guesses are wrong.
+        """
         desk, n = self._desk, _count(request, _MOST_TILES)
         group = field(request, "group", int, -1)
         if group >= 0:
@@ -199,6 +203,7 @@ class Routes:
         with desk.changed:
             grids = Grids(desk, asker.tab)
             names = grids.names()
+            n = min(n, grids.suitable_size()) if request.get("adapts") else n
             name = field(request, "name", str, "") or next(iter(names), "")
             following = next((other for other in names if other != name), name)
             reply = self._tiles(asker, grids.choose(name, n), n)
@@ -207,7 +212,7 @@ class Routes:
             guesses = desk.guesses
             n_since = self.job.journal.n_changes_since(guesses.seen)
             fit = {"n_labels": guesses.n_labels, "n_since": n_since}
-            return reply | {"name": name, "names": names, "following": following, "fit": fit}
+            return reply | {"name": name, "names": names, "fit": fit}
 
     def _members(self, group: int, n: int) -> list[int]:
         review, job = self._reviewer.review, self.job
@@ -282,8 +287,7 @@ class Routes:
         )
         if progress is None:
             return None
-        figures = asdict(progress) | {"sentence": progress.sentence}
-        return {name: value for name, value in figures.items() if name != "waiting"}
+        return {name: value for name, value in asdict(progress).items() if name != "waiting"}
 
     def _start(self, _: Asker, request: Json) -> Json:
         task = field(request, "task", str)

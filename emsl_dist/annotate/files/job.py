@@ -23,6 +23,7 @@ from emsl_dist.io.lists import read_memberships
 from emsl_dist.io.records import check_predictions_output
 from emsl_dist.io.tables import TableFormat
 from emsl_dist.project.answers import GIVEN, GROUPS, RANDOM, TASK
+from emsl_dist.project.class_changes import UNDO, step_of
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.log import Entry, Transaction
 from emsl_dist.project.project import Project
@@ -93,6 +94,7 @@ class FileJob(Job):
     def __init__(self, project: Project, samples: Samples, files: Files) -> None:
         self._unwritten: set[str] | None = None  # None: any sample may be
         self._mirrors: list[Mirror] = []
+        self._writes: list[tuple[LabelFile, Callable[[], None]]] = []
         super().__init__(project, samples, files.output)
         self.name = files.path.name
         self._format = TableFormat.current()  # the page's threads do not inherit it
@@ -117,10 +119,15 @@ class FileJob(Job):
             super().refresh()
             if self.journal.audit and self._audit not in self._mirrors:
                 self._mirrors.append(self._audit)
-                self._unwritten = None
             for mirror in self._mirrors:
                 if mirror.file.is_changed():
                     self._take_in(mirror)
+
+    def write(self, make_entries: Callable[[], Sequence[Entry]]) -> None:
+        with self.changed:
+            super().write(make_entries)
+            if any(file.is_changed() for file, _ in self._writes):
+                self.refresh()
 
     def wrote_fit(self) -> None:
         self.refresh()
@@ -160,19 +167,34 @@ class FileJob(Job):
             )
 
     def _commit(self, make_entries: Callable[[], Sequence[Entry]]) -> None:
+        """A step that cannot be written to its file is undone, so that the two never differ."""
+        entries: list[Entry] = []
+
+        def made() -> list[Entry]:
+            entries.extend(make_entries())
+            return entries
+
         with self._format.applied():
-            super()._commit(make_entries)
+            super()._commit(made)
+        try:
+            for file, write in self._writes:
+                if not file.is_changed():  # or else the next refresh writes what the file lacks
+                    write()
+        except OSError:
+            self._unwritten = None
+            if reversal := _reversal(entries):
+                super()._commit(lambda: reversal)
+            raise
 
     def _note(self, samples: set[str] | None) -> None:
         is_any = samples is None or self._unwritten is None
         self._unwritten = None if is_any else {*(self._unwritten or ()), *(samples or ())}
 
     def _mirror(self, log: Transaction) -> None:
-        current = [mirror for mirror in self._mirrors if not mirror.file.is_changed()]
-        for mirror in current:
-            mirror.write(log, self._unwritten)
-        if current and len(current) == len(self._mirrors):
-            self._unwritten = set()
+        loaded = [mirror for mirror in self._mirrors if mirror.file.is_loaded]
+        writes = [(mirror.file, mirror.prepare(log, self._unwritten)) for mirror in loaded]
+        self._writes = [(file, write) for file, write in writes if write]
+        self._unwritten = set()
 
     def _labels_of(self, sample: str) -> list[Entry]:
         audited = self._audit_answers_of(sample)
@@ -207,6 +229,16 @@ class FileJob(Job):
             groups |= {reader.id_of(row): name for row, name in found.items()}
         new = dict(groups.items() - journal.memberships.items())
         return entries + [Entry(GROUPS, details=new)] * bool(new)
+
+
+def _reversal(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entry that takes back a step, an undo or a redo; none for other entries."""
+    for entry in entries:
+        if entry.kind == UNDO:
+            return [entry._replace(details=entry.details | {"undone": not entry.details["undone"]})]
+        if step := step_of(entry):
+            return [Entry(UNDO, annotator=entry.annotator, details={"of": step, "undone": True})]
+    return []
 
 
 def _has_content(path: Path) -> bool:

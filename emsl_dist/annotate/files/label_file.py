@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class LabelFile:
     def __init__(self, path: Path, reader: Reader, scratch: Path) -> None:
         self.path, self._reader, self._trial = path, reader, scratch / f"trial{path.suffix}"
         self.said: Lines = {}
+        self.is_loaded = False
         self._stamp: tuple[int, ...] | None = None
         if path.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
             raise self._unfit("is not a plain CSV file")
@@ -89,10 +90,11 @@ class LabelFile:
         ending = re.search(r"\r\n?|\n", text)
         self._newline = ending.group() if ending else "\n"
         self._added: set[int] = set()
+        self.is_loaded = True
         self._tried: set[str] = set()
 
-    def change(self, changes: Mapping[int, Said]) -> None:
-        """When this returns, the changes are on disk. When it raises, nothing has changed."""
+    def prepare(self, changes: Mapping[int, Said]) -> Callable[[], None]:
+        """Return the function that writes these changes, or refuse what would not read back."""
         records, places, added = self._records.copy(), {}, set()
         annotator_at = self._annotator_at
         if annotator_at is None and any(who for said in changes.values() for who, _ in said):
@@ -121,17 +123,19 @@ class LabelFile:
             places[row] = [at for at in old if records[at]]
         content = self._encoded("".join(records))
         self._try_out(content, changes, annotator_at != self._annotator_at)
-        if self.is_changed():
-            raise InputError(f"{self.path} was saved just now by another program. Try again.")
-        with atomic_update(self.path) as file:
-            file.write(content)
-        self._stamp, self._records, self._annotator_at = self._stamp_now(), records, annotator_at
-        self._places |= places
-        self._added |= added
         for row in changes:
-            if not places.get(row):
-                said.pop(row, None)
-        self.said = said
+            if not places[row]:
+                del said[row]
+
+        def write() -> None:
+            with atomic_update(self.path) as file:
+                file.write(content)
+            self._stamp, self._records, self.said = self._stamp_now(), records, said
+            self._annotator_at = annotator_at
+            self._places |= places
+            self._added |= added
+
+        return write
 
     def _add_annotators(self, records: list[str]) -> int:
         """Give the file a last column for the annotators, and return its place."""
@@ -142,7 +146,6 @@ class LabelFile:
             if records[at].strip():
                 name = _ANNOTATOR if at == header.line - 1 else ""
                 records[at] = self._line(self._cells(records[at]), {len(header.names): name})
-        self._form.width += 1
         return len(header.names)
 
     def _encoded(self, text: str) -> bytes:

@@ -94,8 +94,11 @@ class Mirror:
                 )
         return entries, n_lost
 
-    def write(self, log: Transaction, samples: Iterable[str] | None) -> None:
-        """Bring these samples' lines up to date, or with None all lines."""
+    def prepare(self, log: Transaction, samples: Iterable[str] | None) -> Callable[[], None] | None:
+        """Return the function that brings these samples' lines up to date, or with None all lines.
+
+        Call it once the log has committed. If it is never called, the file is just an older copy.
+        """
         job, changes = self._job, {}
         for row in self._rows() if samples is None else job.rows_of(samples).tolist():
             sample = job.id_of(row)
@@ -108,11 +111,13 @@ class Mirror:
                 )
             is_as_given = row in self._given and self._agrees(sample, self._given[row])
             changes[row] = () if is_as_given else self._wanted(sample)
-        if changes:
-            lines = [[job.id_of(row), self.file.said.get(row), now] for row, now in changes.items()]
-            log.append([Entry(TABLE, details={"how": self._how, "lines": lines})])
-            self.file.change(changes)
-            self._remember(lines)
+        if not changes:
+            return None
+        write = self.file.prepare(changes)
+        lines = [[job.id_of(row), self.file.said.get(row), now] for row, now in changes.items()]
+        log.append([Entry(TABLE, details={"how": self._how, "lines": lines})])
+        self._remember(lines)
+        return write
 
     def _edits(self) -> tuple[Lines, int]:
         """Return the rows that a person has changed, and the number that only an old copy has."""

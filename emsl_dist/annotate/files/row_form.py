@@ -27,7 +27,7 @@ class RowForm:
         lines: Sequence[list[str]],
         rows: Sequence[int],
     ) -> None:
-        self._reader, self._id_at, self.width = reader, id_at, max(len(header.names), 2)
+        self._reader, self._id_at, self._width = reader, id_at, max(len(header.names), 2)
         options = reader.options
         self._separator = options.separator or SEPARATOR
         if reader.multilabel and not options.separator:
@@ -51,7 +51,7 @@ class RowForm:
 
     def new_line(self, row: int) -> list[str]:
         """Return the cells of a line for a sample that has none, with an empty label."""
-        cells, name = [""] * self.width, self._reader.id_of(row)
+        cells, name = [""] * self._width, self._reader.id_of(row)
         cells[self._id_at] = name if self._suffix is None else _stem(name) + self._suffix
         if self._group_at is not None:
             cells[self._group_at] = _number_in(name)

@@ -7,6 +7,7 @@ const random = () => [...crypto.getRandomValues(new Uint32Array(3))].map((n) => 
 const browser = (localStorage["emsl.browser"] ??= random());
 const tab = `${browser}:${(sessionStorage["emsl.tab"] ??= random())}`;
 const TIMEOUT_MS = 30000;
+const SLOW_ROUTES = ["search", "results"]; // they may have to load a model or a table first
 
 export const state = { classes: [], last: -1, person: null };
 export const events = new EventTarget();
@@ -22,8 +23,8 @@ export async function call(route, fields = {}, waiting = "") {
     const request = { tab, person: state.person, job: state.job, last: state.last, ...fields };
     let reply, response;
     try {
-      const options = { method: "POST", body: JSON.stringify(request) };
-      response = await fetch(address(`api/${route}`), { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+      const signal = SLOW_ROUTES.includes(route) ? null : AbortSignal.timeout(TIMEOUT_MS);
+      response = await fetch(address(`api/${route}`), { method: "POST", body: JSON.stringify(request), signal });
       reply = await response.json();
     } catch {
       // A proxy's own page of error is no reply either.

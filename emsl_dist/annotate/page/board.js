@@ -8,6 +8,7 @@ import { button, count, fill, h, hasKeyboard, isCharacter, isPlain, key, labelTe
 const LOOK_MS = 400;
 const GAP = 6;
 const CAPTION = 26;
+const FEWEST_PLACES = 12; // so that two tiles do not fill the window
 const LEAST_PICTURE = 76;
 const [TEXT_WIDTH, TEXT_HEIGHT] = [250, 92];
 
@@ -29,7 +30,7 @@ export class Board {
     const { clientWidth: width, clientHeight: height } = this.area;
     const fitting = (length, side) => Math.max(1, Math.floor((length + GAP) / (side + GAP)));
     if (!state.has_pictures) {
-      const columns = fitting(width, TEXT_WIDTH);
+      const columns = Math.min(fitting(width, TEXT_WIDTH), most > 24 ? Infinity : 4);
       return [columns, Math.min(fitting(height, TEXT_HEIGHT), Math.ceil(most / columns))];
     }
     let side = Math.min(width, 420);
@@ -77,14 +78,34 @@ export class Board {
     tile.wasTicked ??= tile.isTicked;
     tile.box = h("button.tick", { type: "button", role: "checkbox", title: tile.sample.text || tile.sample.id, onclick, onfocus }, glimpse(tile.sample));
     tile.caption = h("button.caption", { type: "button", tabindex: "-1", title: "Open, and give another label", onclick: () => this.open(tile) });
-    tile.element = h("div.tile", { "data-row": tile.sample.row }, tile.box, tile.caption);
+    tile.first ??= tile.label;
+    const others = state.multilabel ? [] : tile.sample.likeliest.map(([name]) => name).filter((name) => name !== tile.first?.present[0]);
+    tile.others = others.slice(0, 4).map((name) => h("button", { type: "button", tabindex: "-1", title: name, onclick: () => this.correct(tile, name) }, name));
+    tile.element = h("div.tile", { "data-row": tile.sample.row }, tile.box, tile.caption, tile.others.length && h("div.others", {}, tile.others));
+  }
+
+  /** Give a tile one of its other likely classes, or take that back. */
+  correct(tile, name) {
+    const isChanged = Boolean(name) && name !== tile.label?.present[0];
+    Object.assign(tile, { label: isChanged ? { present: [name], unknown: [] } : tile.first, isChanged, isTicked: true });
+    this.at = this.tiles.indexOf(tile);
+    this.render();
+    this.focus();
+  }
+
+  correctToNext(tile) {
+    const names = tile.others.map((other) => other.title);
+    this.correct(tile, names[names.indexOf(tile.label?.present[0]) + 1]);
   }
 
   layOut() {
     if (!this.area.clientWidth) return;
-    const [columns, rows] = this.shape(state.has_pictures ? Math.max(this.tiles.length, 1) : this.most);
+    const [columns, rows] = this.shape(Math.max(this.tiles.length, FEWEST_PLACES));
     this.columns = columns;
     this.area.style.gridTemplate = `repeat(${rows}, minmax(0, 1fr)) / repeat(${columns}, minmax(0, 1fr))`;
+    const [width, height] = [this.area.clientWidth / columns, this.area.clientHeight / rows];
+    const [forFour, forTwo] = state.has_pictures ? [width > 200, width > 140] : [height > 150, height > 112];
+    this.area.dataset.others = forFour ? 4 : forTwo ? 2 : 0;
     for (const [at, tile] of this.tiles.entries()) tile.element.hidden = at >= columns * rows;
     this.render();
   }
@@ -112,6 +133,7 @@ export class Board {
       tile.element.classList.toggle("ticked", isTicked);
       tile.element.classList.toggle("refused", tile.wasTicked && !isTicked);
       tile.element.classList.toggle("changed", Boolean(tile.isChanged));
+      for (const other of tile.others) other.setAttribute("aria-pressed", other.title === tile.label?.present[0]);
       if (tile.caption.textContent !== caption) tile.caption.textContent = caption;
     }
     const [n, sample] = [this.ticked().length, this.tiles[this.at]?.sample];
@@ -170,6 +192,7 @@ export class Board {
     const last = this.tiles.findLastIndex(({ element }) => !element.hidden);
     if (!tile || !isOnTile) return false;
     if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.all.click();
+    else if (event.key === "." && tile.others.length) this.correctToNext(tile);
     else if (isCharacter(event) && event.key !== " ") this.open(tile, event.key);
     else if (!isPlain(event)) return false;
     else if (event.key === "Enter") event.repeat || this.save();

@@ -1,7 +1,7 @@
 // One sample beside its picker. It takes no answer until the sample has been on the screen a moment.
 
 import { address, state } from "./api.js";
-import { fill, h, hasKeyboard, isCharacter, isPlain, labelText } from "./dom.js";
+import { breakable, fill, h, hasKeyboard, isCharacter, isPlain, labelText } from "./dom.js";
 import { FindingsPicker } from "./findings.js";
 import { ClassPicker } from "./picker.js";
 import { Viewer } from "./viewer.js";
@@ -46,9 +46,10 @@ export class Editor {
     const title = sample.id != null && h("span.id", {}, sample.id);
     fill(this.heading, title, heading, sample.image && this.viewer.tools);
     fill(this.context, sample.columns?.map(([name, cell]) => h("div", {}, h("dt", {}, name), h("dd", {}, cell))));
-    fill(this.votes, sample.votes?.map((vote) => h("button.vote",
-      { type: "button", title: "Take this answer", onclick: () => this.picker.show(vote.label, sample.likeliest) },
-      h("span.who", {}, vote.person ?? "Given"), h("strong", {}, labelText(vote.label)))));
+    const suggested = sample.suggestion ? [{ person: "Suggested", label: sample.suggestion }] : [];
+    fill(this.votes, [...(sample.votes ?? []), ...suggested].map((vote) => h("button.vote",
+      { type: "button", title: "Take this answer", onclick: () => this.offer(vote.label) },
+      h("span.who", {}, vote.person ?? "Given"), h("strong", {}, breakable(labelText(vote.label))))));
     fill(this.neighbours, sample.neighbours?.length && [
       h("h2", {}, "Nearest labelled samples"),
       h("ul", {}, sample.neighbours.map((near) => h("li", {}, glimpse(near), h("strong", {}, labelText(near.votes.at(-1).label))))),
@@ -56,12 +57,17 @@ export class Editor {
     this.picker.show(label, sample.likeliest);
     const text = sample.text || `Sample ${sample.id}`;
     fill(this.stage, sample.image ? this.viewer.frame : h(text.length > LONG_TEXT ? "p.text.long" : "p.text", { dir: "auto" }, text));
-    this.stage.scrollTop = 0;
+    for (const scrolled of [this.stage, this.element.closest("main, dialog")]) scrolled?.scrollTo(0, 0);
     this.focus();
     this.isUnseen = false;
     if (sample.image) await this.viewer.show(sample.row).catch(() => this.showFailure(sample));
     clearTimeout(this.timer);
     if (sample === this.sample) this.timer = setTimeout(() => this.setReady(true), LOOK_MS);
+  }
+
+  offer(label) {
+    this.picker.show(label, this.sample.likeliest);
+    this.focus();
   }
 
   showFailure(sample) {

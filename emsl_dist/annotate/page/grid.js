@@ -5,7 +5,7 @@ import { Board } from "./board.js";
 import { button, count, h, refill, several } from "./dom.js";
 import { named } from "./matching.js";
 
-const SIZES = [12, 24, 48];
+const SIZES = [0, 12, 24, 48]; // with 0, the server chooses by how many guesses are wrong
 
 export class GridScreen {
   title = "Grid";
@@ -13,26 +13,31 @@ export class GridScreen {
   constructor() {
     Object.assign(this, { names: [], latest: latestOnly(), choice: {} });
     this.board = new Board(() => this.open(this.stay.checked ? this.choice : {}));
-    this.board.most = Number(localStorage["emsl.tiles"] ?? 48);
+    this.setSize(Number(localStorage["emsl.tiles"] ?? 0));
     this.select = h("select.subject", { "aria-label": "What the grid shows", onchange: () => this.open(JSON.parse(this.select.value)) });
     this.stay = h("input", { type: "checkbox" });
     const onchange = (event) => {
-      localStorage["emsl.tiles"] = this.board.most = Number(event.target.value);
+      this.setSize((localStorage["emsl.tiles"] = Number(event.target.value)));
       this.open(this.choice);
     };
     const size = h("select", { "aria-label": "Samples on a screen", onchange },
-      SIZES.map((n) => h("option", { value: n, selected: n === this.board.most }, `Up to ${n}`)));
+      SIZES.map((n) => h("option", { value: n, selected: n === this.size }, n ? `Up to ${n}` : "Suitable size")));
     const following = () => this.open({ name: this.names[(this.names.indexOf(this.choice.name) + 1) % this.names.length] });
     this.line = h("p.line");
     const bar = h("div.bar", {}, this.select, button("Next class", following), h("label.check", {}, this.stay, "Stay on it"), size);
     this.element = h("section.grid", {}, bar, this.line, this.board.element);
   }
 
+  setSize(size) {
+    this.size = size;
+    this.board.most = size || SIZES.at(-1);
+  }
+
   /** Open the class `name`, a `group`, or the `samples` of an undone step; or else the next class. */
   async open({ samples, ...choice } = {}) {
     if (samples) return this.showUndone(samples);
     this.board.setReady(false);
-    const reply = await this.latest(call("grid", { ...choice, n: this.board.capacity }));
+    const reply = await this.latest(call("grid", { ...choice, n: this.board.capacity, adapts: !this.size }));
     if (!reply) return;
     const { name, fit } = reply;
     Object.assign(this, { choice: fit ? { name } : choice, names: reply.names ?? this.names });
@@ -45,7 +50,7 @@ export class GridScreen {
     const proposal = { present: isNone ? [] : [name], unknown: [], only: state.multilabel && !isNone };
     const isGuessed = ({ guess }) => !state.multilabel || (isNone ? !guess?.present.length : Boolean(guess?.present.includes(name)));
     const source = `Guesses of the fit on ${several(fit.n_labels, "label")}${fit.n_since ? `, ${several(fit.n_since, "change")} ago` : ""}.`;
-    const task = proposal.only ? "Tick those that have this finding." : "Untick the wrong ones.";
+    const task = proposal.only ? "Tick those that have this finding." : "Correct or untick the wrong ones.";
     this.line.textContent = name ? `${named(name)?.description ?? ""} ${task} The least sure come last. ${source}` : "";
     const empty = state.has_guesses ? "No sample is left for this grid." : "A grid needs guesses. Label a few samples of two classes first.";
     const tiles = reply.tiles.map((sample) => ({ sample, label: proposal, isTicked: isGuessed(sample) }));

@@ -135,7 +135,7 @@ export class LabelScreen {
     refill(this.queues, [queue, wanted, state.lengths, queue === "find" && state.classes.map(({ name }) => name)], () => [
       Object.entries(QUEUES).map(([name, title]) => h("button",
         { type: "button", "data-focus": name, "aria-pressed": `${name === queue}`, onclick: () => this.open({ queue: name, wanted }) },
-        title, state.lengths[name] > 0 && h("span.badge", {}, count(state.lengths[name])))),
+        title, state.lengths[name] > 0 && h("span.badge", {}, state.lengths[name] > 99 ? "99+" : count(state.lengths[name])))),
       queue === "find" && h("select", { "aria-label": "The class to find", "data-focus": "wanted", onchange: (event) => this.open({ queue, wanted: event.target.value }) },
         state.classes.map(({ name }) => h("option", { value: name, selected: name === wanted }, name))),
     ]);

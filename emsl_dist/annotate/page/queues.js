@@ -2,7 +2,7 @@
 
 import { call, state } from "./api.js";
 import { button, count, h, refill, several, when } from "./dom.js";
-import { precision, start } from "./results.js";
+import { auditFigure, precision, start } from "./results.js";
 
 let audit = null; // its figures, as of the log's entry `audited`
 let audited = null;
@@ -68,5 +68,5 @@ function auditContents(go) {
     return ["No audit yet", about, state.problems.audit, draw("Begin the audit")];
   }
   const results = button("Go to the results", () => go("results"));
-  return ["Every drawn sample is answered", audit?.sentence, state.problems.audit, audit?.n_needed > 0 && draw("Draw more"), results];
+  return ["Every drawn sample is answered", audit && auditFigure(audit), state.problems.audit, audit?.n_needed > 0 && draw("Draw more"), results];
 }

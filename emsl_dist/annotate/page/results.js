@@ -16,6 +16,13 @@ const fitLine = ({ n_labels, time, n_since }, stale = n_since && `${several(n_si
   h("p.fit", {}, `Fit of ${when(time)}${n_labels == null ? "" : `, on ${several(n_labels, "label")}`}. `,
     stale ? h("strong.stale", {}, `Stale: ${stale}.`) : "It is current.");
 
+export function auditFigure({ accuracy: { value, low, high }, n_answers, n_skipped, multilabel }) {
+  if (value == null) return "The audit has no answer yet.";
+  const wrong = n_skipped ? ` That counts ${count(n_skipped)} with no full answer as wrong.` : "";
+  const right = multilabel ? "have every finding right" : "are predicted right";
+  return `Of ${several(n_answers, "random sample")}, ${percent(value)} ${right} (95 % interval ${percent(low)} to ${percent(high)}).${wrong}`;
+}
+
 /** A button that starts a task, with what went wrong the last time. */
 function task(name, text, busy, attributes = {}) {
   const isRunning = state.running.includes(name);
@@ -38,7 +45,8 @@ export class ResultsScreen {
   constructor(go) {
     this.go = go;
     this.cards = ["estimate", "audit", "tables", "people"].map((name) => h("section.card", { id: name }));
-    this.element = h("div.results.page", {}, this.cards);
+    const [estimate, audit, tables, people] = this.cards;
+    this.element = h("div.results.page", {}, h("div", {}, estimate, people), h("div", {}, audit, tables));
   }
 
   async open() {
@@ -86,7 +94,7 @@ export class ResultsScreen {
     return [
       heading,
       h("p.figure", {}, needed),
-      h("p", {}, audit.sentence),
+      h("p", {}, auditFigure(audit)),
       fitLine({ time: audit.fit }, audit.stale),
       h("div.actions", {},
         audit.n_left > 0 ? answer(`Answer the ${count(audit.n_left)} drawn`) : audit.n_needed > 0 && task("audit", "Draw more", "Drawing…"),
@@ -121,7 +129,7 @@ export class ResultsScreen {
         h("ul", {}, review.annotators.map(({ name, accuracy, low, high, n_votes }) =>
           h("li", {}, `${name}: about ${percent(accuracy)} right (${percent(low)} to ${percent(high)}), in ${several(n_votes, "answer")}`))),
         state.reviewed && fitLine(state.reviewed)],
-      disputes > 0 && h("div.actions", {}, button(`Settle ${several(disputes, "disagreement")}`, () => this.go("label", { queue: "disputes" }))),
+      disputes > 0 && h("div.actions", {}, button("Settle the disagreements", () => this.go("label", { queue: "disputes" }))),
     ];
   }
 }

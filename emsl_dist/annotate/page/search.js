@@ -41,7 +41,7 @@ export class SearchScreen {
 
   async load(start) {
     if (!this.request) return this.board.show([], { empty: "Search the samples, tick those that you want, and label them together." });
-    this.line.textContent = "Searching…";
+    this.line.textContent = this.request.by === "meaning" ? "Searching… The first search by meaning loads the model." : "Searching…";
     this.board.setReady(false);
     const fields = { ...this.request, start, n: this.board.capacity, unlabelled: this.unlabelled.checked };
     const reply = await this.latest(call("search", fields)).catch((error) => ({ tiles: [], problem: error.message }));
