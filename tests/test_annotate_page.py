@@ -351,7 +351,8 @@ def test_doubts_are_told_truly_and_a_confirmation_holds_for_its_label(project, v
         assert not ada.page.locator(".curve").count()
 
 
-def test_one_audit_leads_to_a_certified_download(store, labels, tmp_path, visit, capsys):
+def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, monkeypatch):
+    monkeypatch.setattr("emsl_dist.project.logged_audit.USUAL_SIZE", 31)
     write_labels(labels, dict(enumerate(TRUTH[:12])))
     folder = tmp_path / "labels.csv.annotate"
     tables = str(folder / "predictions.csv"), str(folder / "audit.csv")
@@ -361,7 +362,7 @@ def test_one_audit_leads_to_a_certified_download(store, labels, tmp_path, visit,
         ada.click("Begin the audit")
         ada.shown()
         expect(ada.accept).to_contain_text("Choose a class")
-        ada.sees("138 more answers needed")
+        ada.sees("31 more answers needed")
         ada.click("None of these")
         expect(ada.status).to_contain_text("Skipped")
         ada.go("Results")
@@ -370,8 +371,11 @@ def test_one_audit_leads_to_a_certified_download(store, labels, tmp_path, visit,
             tab.answer(TRUTH[tab.question()["row"]])
         answered = lines_of(tables[1])
         assert len(answered) == 30 and len(lines_of(labels)) == 12
-        assert main(["audit", tables[0], "-n", "138", "-o", tables[1]]) == 0
+        assert main(["audit", tables[0], "-n", "80", "-o", tables[1]]) == 0
         assert lines_of(tables[1]) == answered
+        for _ in range(49):  # the page goes on with the longer draw
+            tab.answer(TRUTH[tab.question()["row"]])
+        assert tab.question() is None and lines_of(tables[1]).items() > answered.items()
         assert main(["certify", *tables, "--json"]) == 0
         figures = json.loads(capsys.readouterr().out)
         assert tab.call("results")["audit"]["accuracy"]["value"] == figures["accuracy"]["value"] < 1
@@ -385,7 +389,7 @@ def test_one_audit_leads_to_a_certified_download(store, labels, tmp_path, visit,
         expect(ada.page.locator("#audit .stale")).to_contain_text("answers have changed")
         expect(ada.page.locator("#tables .stale")).to_be_visible()
         ada.click("Write predictions")
-        ada.sees("on 42 labels. It is current")
+        ada.sees("on 91 labels. It is current")
         expect(ada.page.locator("#audit")).to_contain_text("Go to the audit")
         assert lines_of(labels).items() > answered.items()
 

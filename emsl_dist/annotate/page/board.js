@@ -30,7 +30,7 @@ export class Board {
     const { clientWidth: width, clientHeight: height } = this.area;
     const fitting = (length, side) => Math.max(1, Math.floor((length + GAP) / (side + GAP)));
     if (!state.has_pictures) {
-      const columns = Math.min(fitting(width, TEXT_WIDTH), most > 24 ? Infinity : 4);
+      const columns = Math.min(fitting(width, TEXT_WIDTH), most > FEWEST_PLACES ? Infinity : 4);
       return [columns, Math.min(fitting(height, TEXT_HEIGHT), Math.ceil(most / columns))];
     }
     let side = Math.min(width, 420);
