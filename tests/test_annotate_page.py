@@ -365,7 +365,8 @@ def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, m
         ada.sees("31 more answers needed")
         ada.click("None of these")
         expect(ada.status).to_contain_text("Skipped")
-        ada.go("Results")
+        with ada.page.expect_response("**/api/leave?*"):
+            ada.go("Results")
         tab = Tab(address, "audit")
         for _ in range(30):
             tab.answer(TRUTH[tab.question()["row"]])

@@ -60,6 +60,7 @@ class Routes:
         self.by_name: dict[str, Callable[[Asker, Json], Json]] = {
             "state": lambda *_: {},
             "question": self._question,
+            "leave": self._leave,
             "sample": self._sample,
             "save": self._save,
             "undo": self._undo,
@@ -149,6 +150,12 @@ class Routes:
                 "n_skipped": desk.n_skipped(asker),
                 "ending": desk.endings.get((asker.queue, asker.wanted), ""),
             }
+
+    def _leave(self, asker: Asker, _: Json) -> Json:
+        """The tab shows no question now, so others may have it."""
+        with self.job.changed:
+            self._desk.hold(asker.tab, [])
+        return {}
 
     def _sample(self, _: Asker, request: Json) -> Json:
         with self.job.changed:

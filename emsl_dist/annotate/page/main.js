@@ -25,6 +25,7 @@ function go(name, options) {
   for (const link of byId("screens").children) link.ariaCurrent = link.dataset.name === name ? "page" : null;
   if (!screen.element.isConnected) fill(byId("main"), screen.element);
   if (byId("screens").contains(document.activeElement) && ["grid", "label"].includes(name)) document.activeElement.blur();
+  if (["history", "classes", "results"].includes(name)) call("leave");
   return screen.open(options);
 }
 
