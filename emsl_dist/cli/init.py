@@ -84,18 +84,39 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--label-column", metavar="NAME", help="the column of labels, or none (default: label)"
     )
-    group.add_argument("--unlabelled", action="append", metavar="MARK", help="as for emsl import")
-    group.add_argument("--keep-label", action="append", metavar="NAME", help="as for emsl import")
-    group.add_argument("--label-separator", metavar="SIGN", help="as for emsl import")
     group.add_argument(
-        "--case-sensitive", action="store_true", default=None, help="as for emsl import"
+        "--unlabelled",
+        action="append",
+        metavar="MARK",
+        help="a label that means no label, such as -1 or NA (may be repeated)",
+    )
+    group.add_argument(
+        "--keep-label",
+        action="append",
+        metavar="NAME",
+        help="treat this label as a class, although it looks like a missing value or a typo, such "
+        "as Unknown; '*' for all labels (may be repeated)",
+    )
+    group.add_argument(
+        "--label-separator", metavar="SIGN", help="what joins several labels in a cell, such as ';'"
+    )
+    group.add_argument(
+        "--case-sensitive",
+        action="store_true",
+        default=None,
+        help="treat labels such as a and A as different classes",
     )
     group.add_argument(
         "--group-column",
         metavar="NAME",
         help="the column of patients or the like (default: Patient ID)",
     )
-    group.add_argument("--no-groups", action="store_true", default=None, help="ignore that column")
+    group.add_argument(
+        "--no-groups",
+        action="store_true",
+        default=None,
+        help="ignore any column of patients or other groups",
+    )
 
 
 def _init(args: argparse.Namespace) -> None:

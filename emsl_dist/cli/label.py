@@ -34,7 +34,9 @@ logger = logging.getLogger("emsl_dist")
 def register(commands: Commands) -> None:
     run = commands.add_parser("run", help="build the graph and label every sample, in one step")
     add_features_or_edges(run)
-    run.add_argument("labels", metavar="LABELS", nargs="+", help="tables of id,label")
+    run.add_argument(
+        "labels", metavar="LABELS", nargs="+", help="tables of id,label that hold the known labels"
+    )
     _add_labelling_arguments(run)
     run.add_argument(
         "--store",
