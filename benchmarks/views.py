@@ -119,13 +119,11 @@ def columns(jobs: Callable[[str], Job], args: argparse.Namespace) -> None:
     for amount in args.amounts:
         errors = []
         for seed in range(args.draws):
-            noise = job.noise(seed)
-            tables = [job.view(COLUMNS, c) for c in (noise, noise | job.department(seed))]
-            cases = [], tables[:1], tables[1:]
+            cases = [], [job.view(COLUMNS, job.noise(seed))]
             errors.append([job.drawn_error(amount, seed, job.words, *views) for views in cases])
         rows.append([_amount(amount), *(_mean(each, 2) for each in np.transpose(errors))])
     print(f"Error in percent on Banking77, over {args.draws} draws. The columns are generated.\n")
-    print_table(["Labels", "No columns", "20 of noise", "Those and a telling one"], rows)
+    print_table(["Labels", "No columns", "20 columns of noise"], rows)
 
 
 def speed(jobs: Callable[[str], Job], args: argparse.Namespace) -> None:
