@@ -18,8 +18,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--rows",
         type=positive_int,
-        help="default: 200,000, or all the features; the cost model is checked on up to ten "
-        "times as many",
+        help="how many rows to measure on (default: 200,000, or all the features); the cost "
+        "model is checked on up to ten times as many",
     )
     parser.add_argument(
         "--classes", type=positive_int, default=10, help="of the made-up labels (default: 10)"
