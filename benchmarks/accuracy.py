@@ -137,7 +137,13 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def report(results: pd.DataFrame) -> None:
-    tables = {}
+    means = results.groupby(["set", "method", "labels"], sort=False)["error"].mean()
+    cells = means.groupby(["set", "method"], sort=False).agg(
+        lambda errors: " / ".join(f"{error:.1f}" for error in errors)
+    )
+    tables = {
+        f"Mean error, %, at {' / '.join(results['labels'].unique())}": cells.unstack(sort=False)
+    }
     if {"Default", *RIVALS} <= set(results["method"]):
         tables["The default against its rivals"] = against_rivals(results)
     for measure in ("error", "calibration error", "macro F1"):

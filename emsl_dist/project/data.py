@@ -75,7 +75,7 @@ def kind_of(paths: list[str], setup: Setup) -> str:
 
 def _has_images_beside(paths: list[str], setup: Setup) -> bool:
     """Whether it is a table of images, whose --feature-columns are then a view of their own."""
-    if not (image_table(paths) and holds_images(paths, setup.get("key"))):
+    if not image_table(paths, setup.get("key")):
         return False
     vectors = describe_table(paths[0], setup.get("id_column")).vector_columns
     return bool(setup.embedder_options()) or not vectors

@@ -42,7 +42,7 @@ def new_contents(kind: str, setup: Setup, paths: list[str]) -> Contents:
     """Return a version with no rows yet, which says how to read data such as this."""
     id_column, text_columns = setup.get("id_column"), setup.get("text_columns", ())
     found = None
-    if _has_columns(kind, paths):
+    if _has_columns(kind, setup, paths):
         with setup.table_format().applied():
             found = describe_table(paths[0], id_column, text_columns)
     options = setup.embedder_options() | {"id_column": id_column}
@@ -114,7 +114,7 @@ def read_batch(
                 return None
             embedder, positions = done.embedder, done.positions
             source, ids = open_source(features.url, like=like)
-        has_columns = _has_columns(contents.kind, paths)
+        has_columns = _has_columns(contents.kind, setup, paths)
         if has_columns:
             has_columns = _copy_columns(contents, paths[0], positions, source.n_rows, columns)
     return Batch(source, ids, columns.name if has_columns else None, embedder)
@@ -164,8 +164,10 @@ def _cells_of(
                 yield from read_rows(path, id_column, columns=found)
 
 
-def _has_columns(kind: str, paths: list[str]) -> bool:
-    return len(paths) == 1 and (image_table(paths) if kind == IMAGES else is_table(paths[0]))
+def _has_columns(kind: str, setup: Setup, paths: list[str]) -> bool:
+    if len(paths) > 1:
+        return False
+    return image_table(paths, setup.get("key")) if kind == IMAGES else is_table(paths[0])
 
 
 def _copy_columns(

@@ -23,8 +23,9 @@ class Space(NamedTuple):
 
     @classmethod
     def fit(cls, sample: np.ndarray, gains: np.ndarray | None) -> Self:
-        """Principal components lose the `gains` that the search gave them, and rows get length 1.
+        """Return the space of a sample of stored features.
 
+        Principal components lose the `gains` that the search gave them, and rows get length 1.
         A table's own columns are standardised, but for its indicators, and only its outliers are
         shortened.
         """

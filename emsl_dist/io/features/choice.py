@@ -124,7 +124,8 @@ def _follow(
 ) -> tuple[list[int], list[int]] | None:
     """The plain and the encoded columns that have the precedent's names; None if some lack."""
     earlier, n_encoded = request.precedent.columns, len(request.precedent.encoder.codes)
-    if not earlier or (request.columns and not n_encoded):
+    may_be_renamed = len(earlier) == 1 and not n_encoded  # as a lone vector may
+    if not earlier or (request.columns and may_be_renamed):
         return None
     # A few new samples may have nothing but gaps in a column.
     usable = [at for at in held if held[at] or n_encoded or request.allow_missing]

@@ -18,7 +18,7 @@ logger = logging.getLogger("emsl_dist")
 
 @dataclass(frozen=True)
 class Content:
-    """The numbers in each cell of a column."""
+    """What the first rows of a column of numbers, or of vectors, show of it."""
 
     width: int = 1
     is_vector: bool = False

@@ -25,6 +25,7 @@ Cells = pa.Array | pa.ChunkedArray | pd.Series
 # For all columns together. The commonest categories get one each, and the others none.
 MOST_INDICATORS = 256
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**23
+_LONGEST_VALUE = 200  # characters, so that a sample of long texts stays small
 _LEAST_COVERED = 0.25  # of a column's filled cells, by values that recur; or else they are codes
 _LEAST_GAPS = 0.01  # the share of empty cells at which they get an indicator
 _FEW_VALUES = 12  # numbers among words, such as 0, 1, 2 and 3+, are categories up to this many
@@ -243,7 +244,7 @@ def text_of(cells: Cells) -> pa.Array:
         cells = cells.cast(pa.duration("s"), safe=False).cast(pa.int64())
     text = pa.array(as_text(cells).array, pa.large_string())
     text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-    text = pc.utf8_lower(text)
+    text = pc.utf8_lower(pc.utf8_slice_codeunits(text, 0, _LONGEST_VALUE))
     is_gap = pc.or_(pc.match_substring_regex(text, MISSING), pc.equal(text, "nat"))
     return pc.if_else(is_gap, "", text)
 
