@@ -1,9 +1,7 @@
 """Error and calibration of the default and its peers, on the same graphs and the same labels.
 
-    python -m benchmarks.accuracy --data DIR --cache DIR --regimes 1/class 5/class 10%
-    python -m benchmarks.accuracy --data DIR --cache DIR --regimes MEGU
+    python -m benchmarks.accuracy --data DIR --cache DIR > benchmarks/results/accuracy.md
 
-These print accuracy.md and accuracy-megu.md of benchmarks/results/.
 The cache keeps each set's graph and every finished trial, so the same command resumes. Empty it
 after changing the code. Seeds from 1000 on are for tuning; reported figures use those from 0.
 """
@@ -19,7 +17,7 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 from benchmarks import datasets, peers
-from emsl_dist import EMS1L, LGC, ActiveLearner, AutoLabeller, Graph, build_graph
+from emsl_dist import EMS1L, LGC, AutoLabeller, Graph, build_graph
 
 # name: (labels a class or share of the rows, share of the labels that are wrong)
 REGIMES = {
@@ -28,7 +26,6 @@ REGIMES = {
     "1%": (0.01, 0.0),
     "10%": (0.1, 0.0),
     "5/class noisy": (5, 0.1),
-    "MEGU": (5, 0.0),  # as many labels as 5 a class, chosen in four batches
 }
 OURS = {
     "Default": lambda shares: AutoLabeller(),
@@ -44,17 +41,6 @@ _CALIBRATION_BINS = 15
 def graph_of(name: str, X: np.ndarray, cache: Path) -> Graph:
     path = cache / f"{name}.zarr"
     return Graph.open(path) if (path / "zarr.json").exists() else build_graph(X, path)
-
-
-def labels_for(regime: str, graph: Graph, truth: np.ndarray, seed: int) -> np.ndarray:
-    amount, share_wrong = REGIMES[regime]
-    if regime != "MEGU":
-        return datasets.draw_labels(truth, amount, seed, share_wrong)
-    with ActiveLearner(graph, random_state=seed) as learner:
-        for batch in np.array_split(range(amount * (truth.max() + 1)), 4):
-            rows = learner.query(len(batch))
-            learner.teach(rows, truth[rows])
-        return learner.y_
 
 
 def score(
@@ -94,9 +80,8 @@ def trials(name: str, args: argparse.Namespace) -> Iterator[dict[str, object]]:
             path = args.cache / f"{name} {regime.replace('/', ' a ')} {seed}.json"
             done = json.loads(path.read_text()) if path.exists() else {}
             if missing := [method for method in args.methods if method not in done]:
-                labels = labels_for(regime, graph, truth, seed)
-                if labels.max() == labels[labels >= 0].min():
-                    continue  # one class was chosen, and no method can start
+                amount, share_wrong = REGIMES[regime]
+                labels = datasets.draw_labels(truth, amount, seed, share_wrong)
                 done |= {m: score(truth, labels, *answer(m, labels)) for m in missing}
                 path.write_text(json.dumps(done))
             for method in args.methods:
@@ -163,7 +148,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=datasets.NAMES, default=datasets.REPORTED)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["Default", *RIVALS])
     parser.add_argument(
-        "--regimes", nargs="+", choices=REGIMES, default=["1/class", "5/class", "10%", "MEGU"]
+        "--regimes", nargs="+", choices=REGIMES, default=["1/class", "5/class", "10%"]
     )
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the first draw")
