@@ -98,7 +98,18 @@ class Recipe:
         return [self.warmup_steps + rest * index // self.rounds for index in range(self.rounds)]
 
     def rate_at(self, step: int) -> float:
-        """Return the learning rate at a step. It rises briefly, holds, and then falls linearly."""
+        """Return the learning rate, which rises briefly, holds, and then falls linearly.
+
+        Parameters
+        ----------
+        step : int
+            The optimiser's step, counted from 0.
+
+        Returns
+        -------
+        float
+            The learning rate at that step.
+        """
         rise, fall = (step + 1) / _RAMP_STEPS, (1 - step / self.steps) / _DECAY_SHARE
         return self.learning_rate * min(rise, 1, fall)
 

@@ -140,23 +140,33 @@ class Review:
 
     None, or an empty list, stands for what the labels cannot tell or was not asked for.
 
-    Attributes
+    Parameters
     ----------
+    n_samples, n_labels : int
+        The number of rows, and of labelled rows.
+    warnings : list of str
+        Anything that limits how far the figures can be trusted.
     summary : list of str
         Plain sentences on how good the result is, what is weak, and what to do next.
     measure, estimate : str, Estimate
         "accuracy" or "mean AUC", and its `value`, `low` and `high` on the unlabelled rows.
     basis : str or None
-        What that rests on: "random questions", of which there are `n_random` with `n_skipped`
-        unanswered; or "held-out labels", which are then taken to be a random sample.
+        What the estimate rests on: "random questions", or "held-out labels", which are then taken
+        to be a random sample.
+    n_random, n_skipped : int
+        The number of questions that were asked at random, and of those left unanswered.
+    mean_average_precision, mean_prevalence : Estimate, float
+        With several labels a sample, the means of these figures over the findings.
     baseline : float
         What a constant guess gets on the labels.
     looks_random : bool
         False if the labels are known or seen to be no random sample.
     classes, confusions : list
         Each class's figures, and the pairs of classes that are confused most often.
-    reliability, curve, more_labels_pay, advice
-        Whether the confidences mean what they say, and what more labels would gain.
+    reliability : list
+        Bins of held-out confidences, with the share of each that came true.
+    curve, more_labels_pay, advice : list, bool or None, str
+        The learning curve, whether more labels would help, and a sentence that says so.
     doubtful : list
         The labels that a fit without them disagrees with, the most doubtful first.
     n_novel, novel_groups : int, list
@@ -211,7 +221,13 @@ class Review:
         return self.measure == MEAN_AUC
 
     def headline(self) -> dict[str, Estimate]:
-        """Return the main figures by name. There are none if the labels support no estimate."""
+        """Return the main figures.
+
+        Returns
+        -------
+        dict of str to Estimate
+            Each figure by its name. It is empty if the labels support no estimate.
+        """
         if self.estimate.value is None:
             return {}
         figures = {f"estimated {self.measure}": self.estimate}
