@@ -1,4 +1,4 @@
-"""Rows that stand for the whole data or, by weights, for its doubtful parts.
+"""Choose rows that represent the whole data or, with weights, its doubtful parts.
 
 They are the rows nearest the centres of k-means, in which each labelled row is a centre that stays
 where it is. The k-means sees a sample of the rows, whose size does not depend on the graph's.
@@ -21,14 +21,14 @@ _MOST_SMOOTHING_STEPS = 200
 
 
 def sample_size(n_centres: int) -> int:
-    """Enough rows to place each centre, and to have one near it."""
+    """Return how many rows k-means needs to place each centre and to have a row near it."""
     return max(int(np.clip(100 * n_centres, 15_000, 50_000)), 2 * n_centres)
 
 
 def cover(
     team: Team, sample: np.ndarray, weights: np.ndarray, fixed: np.ndarray, n: int, seed: int
 ) -> np.ndarray:
-    """n rows of `sample` for the regions that the `fixed` rows leave out, the heaviest first."""
+    """Return n rows of `sample` for the regions far from `fixed`, heaviest cluster first."""
     rows = np.concatenate([sample, fixed])
     if team.store.has("features"):
         points = coordinates(team, rows)
@@ -68,7 +68,7 @@ def _central_points(
 def _first_centres(
     points: np.ndarray, weights: np.ndarray, cost: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Greedy k-means++: of a few points drawn by their cost, the one that lowers the total most."""
+    """Return the positions of n starting centres, by greedy k-means++."""
     squares, chosen = _squares(points), np.empty(n, int)
     for centre in range(n):
         totals = np.cumsum(weights * cost, dtype=np.float64)
@@ -81,7 +81,7 @@ def _first_centres(
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's nearest centre, and the squared distance to it."""
+    """Return each point's nearest centre, and the squared distance to it."""
     step, lengths = max(_DISTANCES_AT_ONCE // len(centres), 1), _squares(centres)
     homes = np.concatenate(
         [
@@ -97,7 +97,7 @@ def _squares(points: np.ndarray) -> np.ndarray:
 
 
 def _smoothed_noise(team: Team, rows: np.ndarray, n_centres: int, seed: int) -> np.ndarray:
-    """Coordinates for a graph with no features: random signs, averaged along a lazy random walk.
+    """Return coordinates for rows with no features: random signs, smoothed by a lazy walk.
 
     They are a random projection of the walk's distributions. Their mean square is one over the
     number of rows that a walk has spread to, so it tells when a walk fills half a centre's share.
@@ -119,7 +119,7 @@ def _smoothed_noise(team: Team, rows: np.ndarray, n_centres: int, seed: int) -> 
 
 
 def _signs(rows: np.ndarray, seed: int) -> np.ndarray:
-    """Random ±1 that follow from each row's number and not from its block, by SplitMix64."""
+    """Return random ±1 that depend on each row's number and not on its block (SplitMix64)."""
     x = (rows.astype(np.uint64) + np.uint64(seed + 1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         x = (x ^ (x >> np.uint64(shift))) * np.uint64(factor)

@@ -48,7 +48,7 @@ class Known(NamedTuple):
 
 
 def table_shape(seeds: Seeds) -> tuple[int, int]:
-    """With fewer than two classes known, an unseen one stands in, or nothing would be uncertain."""
+    """Return (questions, answers). An unseen class is added to a lone one, to leave doubt."""
     return (seeds.n_classes, 2) if seeds.multilabel else (1, max(seeds.n_classes, 2))
 
 

@@ -12,7 +12,7 @@ _WALK = Propagator(0.9, 16)
 
 
 def nearest_labelled(team: Team, rows: np.ndarray, labelled: np.ndarray, k: int) -> np.ndarray:
-    """For each row, the k nearest of `labelled` but itself, nearest first; -1 for none.
+    """Return each row's k nearest other rows among `labelled`, nearest first, padded with -1.
 
     With no features, the nearest are those that a short random walk reaches most.
     """
@@ -40,7 +40,7 @@ def nearest_labelled(team: Team, rows: np.ndarray, labelled: np.ndarray, k: int)
 
 
 def coordinates(team: Team, rows: np.ndarray) -> np.ndarray:
-    """The rows' places in the space where neighbours were sought."""
+    """Return the rows' coordinates in the space where neighbours were sought."""
     return take_rows(team, team.kept(_searched_features), rows)
 
 

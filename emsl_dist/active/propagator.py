@@ -24,7 +24,7 @@ class Impulses(NamedTuple):
 
     @classmethod
     def at(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> Self:
-        """A column for each row or, for samples outside the graph, each list of neighbours."""
+        """Return a column for each row, or for each outside sample's list of neighbours."""
         rows = rows[:, None] if rows.ndim == 1 else rows
         columns = np.repeat(np.arange(len(rows)), rows.shape[1])
         weights = np.ones(rows.size) if weights is None else weights.ravel()
@@ -57,7 +57,7 @@ class Propagator:
     hops: int | None = None
 
     def apply(self, team: Team, sources: Impulses) -> BlockArray:
-        """T · sources."""
+        """Return T · sources as a dense table on the blocks."""
         n_columns = sources.n_columns
         if self.hops is None:
             return spread(team, sources.dense, n_columns, LGCSettings(self.alpha)).x
@@ -73,7 +73,7 @@ class Propagator:
         return team.map(lambda b: np.float32(1 - self.alpha) * np.sqrt(b.degree)[:, None] * x[b])
 
     def columns(self, team: Team, sources: Impulses) -> dict[int, ScaledColumns]:
-        """T · sources by block, in sparse form. A short series touches few nodes."""
+        """Return T · sources by block, in sparse form. A short series touches few nodes."""
         n_columns = sources.n_columns
         indices = [block.index for block in team.blocks]
         if self.hops is None:

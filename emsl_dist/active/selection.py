@@ -92,7 +92,7 @@ def _most_doubtful(belief: Belief, rows: np.ndarray, fewest: int) -> tuple[np.nd
 
 
 def _best(belief: Belief, strategy: str, pool: np.ndarray, n: int) -> Iterator[int]:
-    """The n best of the pool, each judged by the belief as it is when its turn comes."""
+    """Yield the n best of the pool. The caller updates the belief after each one."""
     scores = worth(belief, strategy, Impulses.at(pool))
     mass = _mass(belief, pool) if n > 1 and strategy not in LOOKING_AHEAD else None
     is_fresh, is_taken = np.ones(len(pool), bool), np.zeros(len(pool), bool)
@@ -121,7 +121,7 @@ def _mass(belief: Belief, rows: np.ndarray) -> np.ndarray:
 def _unreached_components(
     team: Team, known: np.ndarray, skipped: np.ndarray, most: int
 ) -> list[np.ndarray]:
-    """Some rows to ask about in each of the largest components that no label reaches.
+    """Return some candidates in each of the largest components that no label reaches.
 
     A list of edges often has hundreds of tiny components. There, one must have as many rows as a
     label stands for on average.
@@ -155,6 +155,6 @@ def _unreached_components(
 
 
 def _scattered(rows: np.ndarray) -> np.ndarray:
-    """The first rows in an order that follows from the rows alone, and not from their blocks."""
+    """Return a pseudo-random few of the rows, the same however they lie in blocks."""
     shuffled = rows.astype(np.uint32) * np.uint32(2654435761)
     return rows[np.argsort(shuffled)[:_CANDIDATES_PER_COMPONENT]]

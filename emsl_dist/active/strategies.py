@@ -20,7 +20,7 @@ _ENTRIES_PER_BATCH = 2**22
 
 
 class Belief:
-    """The evidence that selection works on, and its normalised form."""
+    """The scores F that MEGU looks ahead from, and the same with each row normalised."""
 
     def __init__(self, team: Team, model: Model, known: Known) -> None:
         self.team, self.model, self.known = team, model, known
@@ -30,13 +30,13 @@ class Belief:
         team.each(lambda block: self._normalise(block, slice(None)))
 
     def odds(self, candidates: Impulses) -> np.ndarray:
-        """F_kj of equation (6): the chance of each answer at each candidate."""
+        """Return F_kj of equation (6): the chance of each answer at each candidate."""
         return distributions(
             at(self.team, candidates, lambda b, nodes: distributions(self.evidence[b][nodes]))
         )
 
     def assume_label(self, row: int) -> None:
-        """Believe that the row has its likeliest label. Only the nodes that this reaches change."""
+        """Update F as if the row had its likeliest label. Only nearby nodes change."""
         source = Impulses.at(np.array([row]))
         answers = self.odds(source)[0].argmax(axis=1)
         columns = self.model.near.columns(self.team, source)
@@ -60,11 +60,12 @@ class Belief:
 def score(
     team: Team, model: Model, known: Known, strategy: str, candidates: Impulses
 ) -> np.ndarray:
-    """The program that returns `worth`."""
+    """Return each candidate's `worth`. This is the program that the driver runs."""
     return worth(Belief(team, model, known), strategy, candidates)
 
 
 def worth(belief: Belief, strategy: str, candidates: Impulses) -> np.ndarray:
+    """Return the strategy's score for each candidate."""
     if strategy in LOOKING_AHEAD:
         return _expected_gain(belief, candidates, use_risk=strategy == "risk")
     team = belief.team
@@ -90,7 +91,7 @@ def _closeness(chances: np.ndarray) -> np.ndarray:
 def at(
     team: Team, candidates: Impulses, values: Callable[[Block, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """Each candidate's value: its row's, or the weighted mean of its neighbours'."""
+    """Return each candidate's value: its row's, or the weighted mean of its neighbours'."""
 
     def read(block: Block) -> tuple[np.ndarray, np.ndarray]:
         columns, nodes, weights = candidates.within(block)
@@ -103,7 +104,7 @@ def at(
 
 
 def _expected_gain(belief: Belief, candidates: Impulses, use_risk: bool) -> np.ndarray:
-    """H(F) − Σ_j F_kj H(F + T e_k e_jᵀ), by equations (5) and (6), or the same for the risk."""
+    """Return H(F) − Σ_j F_kj H(F + T e_k e_jᵀ), by equations (5) and (6). H may be the risk."""
     team, model, odds = belief.team, belief.model, belief.odds(candidates)
 
     def evaluate(block: Block) -> np.ndarray:

@@ -32,7 +32,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _exclusive(method: Method) -> Method:
-    """The blocks hold one state, which several programs in a row may depend on."""
+    """Make the method take the learner's lock, since all calls share one state on the workers."""
 
     @wraps(method)
     def locked(self: "ActiveLearner", *args: Any, **kwargs: Any) -> Any:

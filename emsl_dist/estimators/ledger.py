@@ -22,7 +22,7 @@ from emsl_dist.steps.solve import check_class_count
 
 @dataclass(frozen=True)
 class Ledger:
-    """Samples from outside the graph are numbered on from its last row."""
+    """A learner's labels. Samples from outside the graph are numbered on from its last row."""
 
     n_rows: int
     classes: np.ndarray
@@ -63,7 +63,7 @@ class Ledger:
         return replace(self, outside=samples)
 
     def taught(self, rows: np.ndarray, labels: Any) -> Self:
-        """The ledger with these rows' labels replaced. -1 withdraws one."""
+        """Return the ledger with these rows' labels replaced. -1 withdraws one."""
         kept = ~np.isin(self.rows, rows)
         labels = np.atleast_1d(np.asarray(with_gaps(labels), dtype=object))
         if self.values.ndim == 2:
@@ -87,7 +87,7 @@ class Ledger:
 
     @property
     def known(self) -> Known:
-        """Y. A sample from outside enters at its neighbours."""
+        """The matrix Y. A sample from outside enters at its neighbours."""
         rows, columns = entries_of(self.rows, self.values)
         inside = rows < self.n_rows
         parts = [(rows[inside], columns[inside], np.ones(inside.sum()))]

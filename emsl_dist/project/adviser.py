@@ -264,7 +264,7 @@ def _advice(name: str, asked: np.ndarray, examples: np.ndarray, others: np.ndarr
         return ""
     return (
         f"None of the last {n_misses:,} answers was {name!r}, so further asking is unlikely to "
-        "find more. Any that remain look unlike what the search started from."
+        "find more. Any that remain look unlike the known examples."
     )
 
 
