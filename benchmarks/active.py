@@ -158,7 +158,8 @@ def main() -> None:
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--labels", type=int, default=30, help="where each run ends")
     args = parser.parse_args()
-    print(f"# Accuracy against labels\n\nWritten by `python -m benchmarks.active`. {_PROTOCOL}\n")
+    command = f"python -m benchmarks.active --data DIR --sets {' '.join(args.sets)}"
+    print(f"# Accuracy against labels\n\nWritten by `{command}`.\n{_PROTOCOL}\n")
     with open_steps(args.cache) as steps:
         tasks = (Task(steps, name, args.data, args.rows) for name in args.sets)
         results = {

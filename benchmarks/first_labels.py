@@ -30,6 +30,7 @@ from emsl_dist.steps.solve import fit
 BATCH = {"banking77": 100, "clinc150": 190, "trec": 50, "cifar10": 50, "fashion-embedded": 50}
 JUDGED_AFTER = 4, 8
 FIRST_SEED = 100  # the strategy was chosen on draws below this
+_LEAST_ERROR = 0.5  # in percent; below it, a ratio would rest on a handful of rows
 # Run in another checkout, with the arguments: features, truth, batch, output, seeds.
 _OTHER_VERSION = """
 import sys
@@ -147,16 +148,20 @@ def main() -> None:
     lines, ratios = [], []
     for cells, errors in found:
         means, spreads = errors.mean(axis=0), errors.std(axis=0, ddof=1) / np.sqrt(args.draws)
-        ratios.append(means[0] / means[1:])
+        has_ratio = means.min() >= _LEAST_ERROR
+        ratios += [means[0] / means[1:]] if has_ratio else []
+        shown = map("{:.2f}".format, ratios[-1]) if has_ratio else [""] * len(means[1:])
         figures = map("{:.1f} ± {:.1f}".format, means, spreads)
-        lines.append([*cells, *figures, *map("{:.2f}".format, ratios[-1])])
-    limits = "".join(f" --{n} {vars(args)[n]}" for n in ("rows", "classes") if vars(args)[n])
+        lines.append([*cells, *figures, *shown])
+    limits = "".join(
+        f" --{n} {vars(args)[n]}" for n in ("rows", "classes", "draws") if vars(args)[n]
+    )
     print(
         f"# First labels\n\nWritten by `python -m benchmarks.first_labels --data DIR{limits}`. "
         "Each way of choosing is judged by the error of the default method on the other rows, in "
         f"percent, as the mean and standard error of {args.draws} draws. Ours is `Project.suggest` "
         "after four and after eight batches, with its random questions. k-means has all the "
-        "columns, and chooses at once.\n"
+        f"columns, and chooses at once. Errors under {_LEAST_ERROR} % give no ratio.\n"
     )
     peers = ["k-means", "Random"] + ["Other version"] * bool(args.against)
     header = ["Set", "Rows", "Classes", "Labels", "Ours", *peers, *(f"Ours / {p}" for p in peers)]
