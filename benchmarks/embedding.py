@@ -1,7 +1,7 @@
-"""The speed of `emsl embed` beside another version of it, and beside sentence-transformers.
+"""The speed of `emsl embed` on images, and on texts beside sentence-transformers.
 
-    python -m benchmarks.embedding images IMAGES --baseline CHECKOUT
-    python -m benchmarks.embedding archives IMAGES --baseline CHECKOUT   # as NIH's tars of PNGs
+    python -m benchmarks.embedding images IMAGES
+    python -m benchmarks.embedding archives IMAGES   # as NIH's tars of PNGs
     python -m benchmarks.embedding profile IMAGES
     python -m benchmarks.embedding auc IMAGES --data DIR --exact FEATURES
     python -m benchmarks.embedding texts TABLE [--model NAME]
@@ -13,16 +13,12 @@ model. TABLE has the columns `text` and `label`.
 
 import argparse
 import io
-import os
 import random
 import shutil
-import subprocess
-import sys
 import tarfile
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -37,18 +33,10 @@ from benchmarks.report import print_table, results
 from emsl_dist.embedding import Compute, text, vision
 from emsl_dist.embedding.vision.decode import decode, resize
 from emsl_dist.embedding.vision.images import open_images
-
-ROOT = Path(__file__).parents[1]
-N_PAIRS = 3
-N_ADDED = 100
-# Uses only what every version has. It embeds what each line of its input names.
-SERVER = """
-import sys
 from emsl_dist.vision.embed import EmbedJob
-for line in sys.stdin:
-    EmbedJob(*line.rstrip("\\n").split("\\t")).run()
-    print(flush=True)
-"""
+
+N_RUNS = 3
+N_ADDED = 100
 
 
 def write_tar(location: str, count: int, path: Path, as_nih: bool) -> None:
@@ -83,13 +71,10 @@ def read(path: Path | str) -> np.ndarray:
 def take_turns(peer: str, count: int, theirs: Callable, ours: Callable) -> None:
     """Each is called with the number of its turn."""
     seconds = np.array(
-        [
-            [timeit(partial(run, turn), number=1) for run in (theirs, ours)]
-            for turn in range(N_PAIRS)
-        ]
+        [[timeit(partial(run, turn), number=1) for run in (theirs, ours)] for turn in range(N_RUNS)]
     )
     table = np.column_stack([count / seconds, seconds[:, 0] / seconds[:, 1]])
-    names = [*range(1, N_PAIRS + 1), "Median"]
+    names = [*range(1, N_RUNS + 1), "Median"]
     rows = zip(names, [*table, np.median(table, axis=0)], strict=True)
     header = ["Pair", f"{peer}, a second", "emsl embed, a second", "Ratio"]
     print_table(header, ([name, *(f"{x:.2f}" for x in row)] for name, row in rows))
@@ -100,25 +85,14 @@ def images(args: argparse.Namespace, folder: Path, as_nih: bool = False) -> None
     write_tar(args.images, 1, first, as_nih)
     write_tar(args.images, args.count, archive, as_nih)
     print(f"{args.count} images of {archive.stat().st_size / args.count / 1e3:.0f} kB.\n")
-    with ExitStack() as stack:
+    EmbedJob(first, folder / "first.zarr").run()  # loads the model
 
-        def serve(checkout: Path, name: str) -> Callable:
-            options = {"cwd": checkout, "env": os.environ | {"PYTHONPATH": str(checkout)}}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            server = subprocess.Popen([sys.executable, "-c", SERVER], **options, **pipes)
-            stack.enter_context(server)
+    def embed(turn: int) -> None:
+        EmbedJob(archive, folder / f"{turn}.zarr").run()
 
-            def embed(turn: object, source: Path = archive) -> None:
-                print(f"{source}\t{folder}/{name}-{turn}.zarr", file=server.stdin, flush=True)
-                if not server.stdout.readline():
-                    raise RuntimeError(f"{checkout} failed")
-
-            embed("first", first)  # loads the model
-            return embed
-
-        runs = serve(args.baseline.resolve(), "theirs"), serve(ROOT, "ours")
-        take_turns("Baseline", args.count, *runs)
-    print_cosines(read(folder / "theirs-0.zarr"), read(folder / "ours-0.zarr"))
+    rates = [args.count / timeit(partial(embed, turn), number=1) for turn in range(N_RUNS)]
+    rows = zip([*range(1, N_RUNS + 1), "Median"], [*rates, np.median(rates)], strict=True)
+    print_table(["Run", "emsl embed, a second"], ([name, f"{rate:.2f}"] for name, rate in rows))
 
 
 def archives(args: argparse.Namespace, folder: Path) -> None:
@@ -138,7 +112,7 @@ def auc(args: argparse.Namespace, folder: Path) -> None:
         for path in sitting:
             path.rename(folder / "images" / path.name)
         with mock.patch.object(embed, "_embed", wraps=embed._embed) as task:
-            embed.EmbedJob(folder / "images", folder / "x.zarr").run()
+            EmbedJob(folder / "images", folder / "x.zarr").run()
         n_embedded = sum(len(call.args[2]) for call in task.call_args_list)
         print(f"Added {len(sitting):,} images, and {n_embedded:,} were embedded.\n")
     assert (read(folder / "x.zarr/ids") == read(f"{args.exact}/ids")).all()
@@ -239,10 +213,8 @@ def main() -> None:
         if count:
             parsers[run].add_argument("--count", type=int, default=count)
         parsers[run].set_defaults(run=run)
-    for run in (images, archives):
-        parsers[run].add_argument("--baseline", type=Path, required=True, metavar="CHECKOUT")
     parsers[auc].add_argument("--data", type=Path, required=True)
-    parsers[auc].add_argument("--exact", required=True, help="features in float32, by any version")
+    parsers[auc].add_argument("--exact", required=True, help="features embedded in float32")
     parsers[texts].add_argument("--model", default=text.DEFAULT_MODEL)
     parsers[models].add_argument("names", nargs="+")
     args = parser.parse_args()

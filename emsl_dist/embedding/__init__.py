@@ -1,4 +1,4 @@
-"""What the embedding of images and of texts share: resuming, the output, devices and precision."""
+"""Code that image and text embedding share: resuming, the output, devices and precision."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ PRECISIONS = ("auto", "float32")
 
 @dataclass(frozen=True)
 class Compute:
-    """Where and how exactly a model runs. Each worker settles an "auto" for itself."""
+    """The device and precision in which a model runs. Each worker resolves "auto" for itself."""
 
     device: str = "auto"
     precision: str = "auto"

@@ -1,4 +1,4 @@
-"""Samples' keys, the batches of features that tasks return, and the cutting of work into tasks."""
+"""Keys that identify samples, batches of features, and the splitting of work into tasks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("emsl_dist")
 
 KEY = np.dtype("S16")
-# The flags of a row.
+# The bits of a row's flags.
 APPROXIMATE = 1  # made with less than float32, or from a picture decoded at reduced size
 OUTDATED = 2  # a long text of which an earlier release read only the start; never reused
 UNREADABLE = 4  # a text in a script that the model has no tokens for
@@ -26,7 +26,7 @@ EXCERPTED = 32  # a text so long that only stretches of it were read
 
 
 class Batch(NamedTuple):
-    """For each sample a key, a row of features and flags."""
+    """The result of one task: a key, a row of features and a byte of flags for each sample."""
 
     keys: np.ndarray
     features: np.ndarray
@@ -44,7 +44,7 @@ def make_keys(model: str, contents: np.ndarray) -> np.ndarray:
 
 
 def rows_to_embed(keys: np.ndarray, is_done: np.ndarray, what: str) -> np.ndarray:
-    """The rows that are not done, in order. Of those with one key, the first stands for all."""
+    """Return the sorted rows that are not done, keeping only the first of those with equal keys."""
     if done := int(is_done.sum()):
         logger.info("%s of %s %s are done already.", f"{done:,}", f"{len(keys):,}", what)
     missing = np.flatnonzero(~is_done)
@@ -52,13 +52,13 @@ def rows_to_embed(keys: np.ndarray, is_done: np.ndarray, what: str) -> np.ndarra
 
 
 def count_threads(client: Client | None) -> int:
-    from emsl_dist.runtime.cluster import local_threads  # which an exported model does without
+    from emsl_dist.runtime.cluster import local_threads  # an exported model has no Dask
 
     return max(sum(client.nthreads().values()), 1) if client else local_threads()
 
 
 def split_evenly(rows: np.ndarray, most: int, threads: int) -> list[np.ndarray]:
-    """Parts of at most `most` rows, in a number that lets all the threads finish together."""
+    """Return parts of at most `most` rows, in a number that keeps the threads equally busy."""
     n_parts = min(-(-len(rows) // (most * threads)) * threads, len(rows))
     return np.array_split(rows, n_parts) if n_parts else []
 

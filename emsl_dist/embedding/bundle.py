@@ -1,4 +1,4 @@
-"""An embedder's files, to copy into an exported model. None of them is a pickle."""
+"""Collect an embedder's files for an exported model, converting any pickled weights."""
 
 import io
 import os
@@ -44,7 +44,7 @@ def _folder_of(embedder: Embedder, is_nested: bool) -> str:
     if "://" in name:
         folder_checksum(name, embedder.revision, nested=is_nested)
         return name
-    # Using a model fetches just the files that it needs, of the many that a hub may hold.
+    # Running the model once downloads just the files that it needs, of the many on a hub.
     if is_nested:
         LoadedEmbedder(embedder, "cpu").embed_texts(["a"])
     else:

@@ -1,4 +1,4 @@
-"""Choose a process's device, and learn what arithmetic it does quickly."""
+"""Choose a process's device, and find out which number formats are fast on it."""
 
 import functools
 import itertools
@@ -23,7 +23,7 @@ def usable_device(name: str) -> torch.device:
 
 
 def worker_device(name: str) -> torch.device:
-    """The named device. With "auto" or "cuda", a host's processes take its GPUs in turn."""
+    """Return the named device. With "auto" or "cuda", a host's processes take its GPUs in turn."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
         if torch.backends.mps.is_available():
@@ -35,7 +35,7 @@ def worker_device(name: str) -> torch.device:
 
 @functools.cache
 def _host_seat() -> tuple[int, object]:
-    """The lowest number that no other process of this user holds, and the lock that keeps it.
+    """Return the lowest number that no other process of this user holds, and the lock on it.
 
     A lock dies with its process, so a restarted worker gets the GPU that was left idle.
     """
@@ -53,7 +53,7 @@ def without_tf32() -> Iterator[None]:
     """Make CUDA compute in true float32. By default cuDNN rounds its inputs to 10 bits."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
-    # Since torch 2.9 the older switches raise once a program has used the newer.
+    # Since torch 2.9, `allow_tf32` raises an error once a program has set `fp32_precision`.
     is_new = hasattr(cudnn, "conv")
     backends = [matmul, cudnn.conv, cudnn.rnn] if is_new else [matmul, cudnn]
     switch, exact = ("fp32_precision", "ieee") if is_new else ("allow_tf32", False)
@@ -65,7 +65,7 @@ def without_tf32() -> Iterator[None]:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is much slower than float32."""
+    """Return whether the hardware has bfloat16. Emulating it is much slower than float32."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)

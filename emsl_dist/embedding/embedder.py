@@ -1,4 +1,4 @@
-"""How samples become features: all that it takes to embed more of them in the same way."""
+"""The record of how samples were embedded, so that more can be embedded in the same way."""
 
 from dataclasses import dataclass
 

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 
 class Embedded(NamedTuple):
-    """What `embed` wrote. With no rows, it wrote nothing."""
+    """A summary of what `embed` wrote. If `n_rows` is 0, it wrote nothing."""
 
     n_rows: int
     n_features: int
-    embedder: Embedder  # with its model and revision settled
+    embedder: Embedder  # with its model and revision pinned
     ids: np.ndarray
-    positions: np.ndarray  # of each row's sample in the data
+    positions: np.ndarray  # where each row's sample stands in the data
     skipped: list[Unreadable]
     fingerprint: Fingerprint | None  # of all the data, if it is images
 
@@ -45,7 +45,7 @@ def embed(
     """Write the features of a table's texts or of images to the zarr array `output`.
 
     `earlier` names arrays that the same embedder wrote: their samples are left out, and their ids
-    are not given again.
+    are not given again. Returns a summary of the rows that were written.
     """
     run = _embed_texts if embedder.kind == "texts" else _embed_images
     return run(as_list(data), output, embedder, client, device, earlier)

@@ -1,4 +1,4 @@
-"""Embed texts and images that a program holds, with no table, task or file of features."""
+"""Embed texts and images that are in memory, without Dask tasks or an output file."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ class LoadedEmbedder:
         return check_finite(self._encoder.embed(texts)[0], name), self._encoder.unreadable(texts)
 
     def embed_images(self, images: Sequence[Any]) -> np.ndarray:
-        """Return the features of files' paths or bytes, of Pillow images, or of arrays."""
+        """Return a row of features for each path, file's bytes, Pillow image or array."""
         if self._encoder is None:
             self._encoder = self._load_for_images()
         (encoder, margin), parts = self._encoder, []
@@ -50,9 +50,9 @@ class LoadedEmbedder:
         return check_finite(np.concatenate(parts), str(self.embedder.model))
 
     def _load_for_images(self) -> tuple[Any, int | None]:
-        """The encoder, and the margin by which large pictures may be reduced first."""
+        """Return the encoder, and the `margin` to pass to `resize`."""
         settings = self.embedder
-        no_images: Any = None  # "pixels" looks at some only to settle its shape
+        no_images: Any = None  # only needed to choose a shape for "pixels", which is known
         size = settings.image_shape or settings.size
         model = find_model(
             str(settings.model), no_images, size, settings.network, settings.revision
@@ -67,7 +67,7 @@ def _read(images: Sequence[Any], position: int, least_side: int | None) -> Image
         return _picture(images[position], least_side)
     except (MissingExtraError, MemoryError):
         raise
-    except Exception as error:  # Decoders answer damage with errors of every type.
+    except Exception as error:  # Decoders raise errors of every type on damaged files.
         raise InputError(
             f"This model takes images, and item {position} (counting from 0) cannot be read as "
             f"one: {error}"

@@ -1,4 +1,4 @@
-"""A network's linear layers, computed by the integer kernel."""
+"""Run a network's linear layers in quantised form, through the integer kernel."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from emsl_dist.kernels import integer_product
 
 
 class IntegerLinear(nn.Module):
-    """Stands in for a linear layer on the CPU. Models read `weight` too, so that stays."""
+    """A quantised linear layer for the CPU. It keeps `weight`, which some models read directly."""
 
     def __init__(self, layer: nn.Linear, then_gelu: bool) -> None:
         super().__init__()
@@ -32,9 +32,9 @@ class IntegerLinear(nn.Module):
 
 
 def use_integers(network: nn.Module, agrees: Callable[[], bool] = lambda: True) -> bool:
-    """Replace the linear layers that the kernel can take, and put them back unless it `agrees`.
+    """Quantise the linear layers that suit the kernel, and undo that if `agrees()` is false.
 
-    Returns whether any stay replaced.
+    Returns whether any layer stays quantised.
     """
     changes = [
         (parent, name, parent.get_submodule(name), new)
@@ -51,7 +51,11 @@ def use_integers(network: nn.Module, agrees: Callable[[], bool] = lambda: True) 
 
 
 def _replacements(children: dict[str, nn.Module]) -> dict[str, nn.Module]:
-    """A transformer's MLP is known by its parts: a layer that widens, GELU, and maybe one back."""
+    """Return the quantised replacements for a module's children, by name.
+
+    In a transformer's MLP (a widening layer, GELU, and perhaps a narrowing layer), the GELU is
+    fused into the first layer.
+    """
     # A subclass may compute something else.
     layers = {name: layer for name, layer in children.items() if type(layer) is nn.Linear}
     gelus = [name for name, child in children.items() if type(child).__name__ == "GELUActivation"]

@@ -1,4 +1,4 @@
-"""The rows of features that earlier runs left in batches and arrays, found by their keys."""
+"""Find, by key, the rows of features that earlier runs left in batches and arrays."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ DAMAGE = (FileNotFoundError, ValueError, KeyError, RuntimeError)
 
 
 class KeptRows:
-    """The keys and flags of the rows that are stored somewhere, and the way to their features."""
+    """An index of the stored rows. It holds their keys and flags, and reads features on demand."""
 
     def __init__(self, exact: bool) -> None:
         self.exact = exact
@@ -31,7 +31,7 @@ class KeptRows:
         self.n_rows += len(batch.keys)
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
-        """The number of a row that has each key, or -1."""
+        """Return the number of a reusable row for each key, or -1 if there is none."""
         unwanted = OUTDATED | APPROXIMATE * self.exact
         usable = np.flatnonzero((np.concatenate(self.flags) & unwanted) == 0)
         if not len(usable):
@@ -41,7 +41,7 @@ class KeptRows:
         return np.where(keys[at] == wanted, usable[first[at]], -1)
 
     def copy(self, wanted: np.ndarray, file: IO[bytes]) -> tuple[np.ndarray, int]:
-        """Write the wanted rows' features to a file. Returns each one's place, and the width."""
+        """Write the wanted features to a file. Returns each key's row there, and the width."""
         needed, places = np.unique(self.find(wanted), return_inverse=True)
         for read, rows in self.sources:
             first, last = np.searchsorted(needed, [rows.start, rows.stop])
@@ -65,7 +65,7 @@ def crc_of(features: np.ndarray) -> int:
 
 
 def chunk_readers(location: Location) -> Iterator[Callable[[], Batch]]:
-    """Yield a reader for each chunk. It refuses one that is lost, or that another run wrote."""
+    """Yield a reader for each chunk of an array. A reader raises if the checksum is wrong."""
     try:
         saved = (location / ROW_KEYS).read_arrays()
         array, crcs = zarr.open_array(location.url, mode="r"), saved["crcs"]

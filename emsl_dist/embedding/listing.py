@@ -1,4 +1,4 @@
-"""The files of a folder tree, as the links in it lead to them."""
+"""List the files of a folder tree, following links."""
 
 import os
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def _walk_local(folder: str, above: tuple[str, ...]) -> Iterator[dict[str, Any]]
 
 
 def _leads_back(folder: str, above: tuple[str, ...]) -> bool:
-    """Whether a linked folder holds one that was passed on the way to it."""
+    """Return whether a linked folder contains one of the folders `above`, which makes a cycle."""
     target = os.path.join(os.path.realpath(folder), "")
     return any(os.path.join(passed, "").startswith(target) for passed in above)
 
@@ -75,7 +75,7 @@ def _leads_back(folder: str, above: tuple[str, ...]) -> bool:
 def _stat(path: str) -> dict[str, Any]:
     try:
         stat = os.stat(path)
-    except OSError:  # a broken link, which is named when it cannot be read
+    except OSError:  # a broken link, which is reported later, when it is read
         return {"name": path, "size": 0}
     times = {"mtime": stat.st_mtime_ns, "created": stat.st_ctime_ns}
     return {"name": path, "size": stat.st_size, "ino": stat.st_ino, **times}

@@ -1,4 +1,4 @@
-"""A model's files, on Hugging Face or in a folder: pin their version, and load them quietly."""
+"""Pin the version of a model on Hugging Face or in a folder, and load its files quietly."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ _MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".pt", ".txt", ".model", ".s
 
 
 def folder_checksum(folder: str, expected: str | None = None, *, nested: bool = False) -> str:
-    """Return a digest of a model's files, which survives a copy. Refuse any but the expected."""
+    """Return a digest of the content of a model's files. Raises if it is not the `expected` one."""
     fs, path = filesystem(folder)
     checksum = hashlib.sha256()
     for name, info in walk(fs, path).items():
@@ -34,10 +34,10 @@ def folder_checksum(folder: str, expected: str | None = None, *, nested: bool = 
 
 
 def model_attributes(location: str, version: str, *, nested: bool = False) -> dict[str, str]:
-    """Return what the features say of their model."""
+    """Return the attributes by which an array of features names its model."""
     if "://" not in location:
         return {"model": location, "model_version": version}
-    # Stored graphs know a folder by the sizes and times of its files, and have no checksum.
+    # Older stored graphs have no checksum, and identify a folder by its files' sizes and times.
     fs, path = filesystem(location)
     listing = fs.find(path, detail=True).values() if nested else fs.ls(path, detail=True)
     files = sorted((x for x in listing if x["type"] != "directory"), key=lambda x: x["name"])
@@ -49,7 +49,7 @@ def model_attributes(location: str, version: str, *, nested: bool = False) -> di
 def hub_commit(
     name: str, revision: str | None, extra: str, files: tuple[str, ...] = ("config.json",)
 ) -> str:
-    """Return the commit of a model that has one of these files."""
+    """Return the commit of a model on Hugging Face, which must have one of these files."""
     if "://" in name:
         raise InputError(f"The model's folder {name} is not there. Put it back, or check the name.")
     hub = require("huggingface_hub", extra)
@@ -68,7 +68,7 @@ def hub_commit(
 def loading(
     location: str, revision: str | None, what: str, extra: str
 ) -> Iterator[tuple[str, str | None]]:
-    """A name and revision that transformers accepts. What goes wrong is said of the model."""
+    """Yield a name and revision for transformers, and turn loading errors into `InputError`."""
     transformers, safetensors = require("transformers", extra), require("safetensors", extra)
     try:
         with _local(location, revision) as address, _quiet(transformers):
@@ -82,7 +82,7 @@ def loading(
 
 @contextmanager
 def _local(location: str, revision: str | None) -> Iterator[tuple[str, str | None]]:
-    """transformers cannot read a folder behind a URL."""
+    """Yield a name and revision, first downloading a remote folder, as transformers reads none."""
     fs, path = filesystem(location)
     if "://" not in location:
         yield location, revision
@@ -96,7 +96,7 @@ def _local(location: str, revision: str | None) -> Iterator[tuple[str, str | Non
 
 @contextmanager
 def _quiet(transformers: Any) -> Iterator[None]:
-    """Every worker would draw a bar and list the classifier weights that are not used."""
+    """Silence transformers, or every worker would draw a bar and list the unused weights."""
     log = transformers.utils.logging
     level, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()

@@ -39,7 +39,7 @@ def phrases_of(classes: Mapping[str, str | None]) -> list[str]:
 def embed_names(
     phrases: list[str], embedder: Embedder, n_features: int, device: str = "cpu"
 ) -> np.ndarray | None:
-    """Return a row of features for each phrase, or None if the model has no side for texts.
+    """Return a row of features for each phrase, or None if the model cannot embed texts.
 
     An empty phrase gets zeros.
     """
@@ -60,7 +60,7 @@ def embed_names(
 
 
 def _embed_captions(phrases: list[str], location: str, revision: str) -> np.ndarray | None:
-    """SigLIP's and CLIP's text side, as directions for the pooled output of the image side."""
+    """Return SigLIP's or CLIP's text features in the space of the pooled image, or else None."""
     if location == PIXELS:
         return None
     torch, transformers = require("torch", "vision"), require("transformers", "vision")

@@ -1,4 +1,4 @@
-"""The features array that embedding writes, and the finished batches kept beside it meanwhile."""
+"""Write the array of features, keeping finished batches beside it until it is complete."""
 
 import json
 import os
@@ -36,13 +36,13 @@ _CODECS = (ZstdCodec(level=1), Crc32cCodec())
 
 
 class FeaturesOutput:
-    """Batches gather in `<path>.partial`; the array appears at the path only once it is whole.
+    """A resumable output. Batches gather in `<path>.partial` until the array can be written.
 
     Batches and arrays both list the key of each row, so a row that either holds is never embedded
-    again, wherever its sample now stands. Other files in the two folders are left alone.
+    again, even if its sample has moved. Other files in the two folders are left alone.
 
     The array is staged beside the batches, committed by the rule of `store.commit`, and then copied
-    into place. A commit first deletes the arrays staged before it, which ends their copying.
+    into place. A commit first deletes earlier staged arrays, which stops whoever is copying them.
     """
 
     def __init__(self, path: str) -> None:
@@ -82,7 +82,7 @@ class FeaturesOutput:
             self._kept.add(batch, partial(read_batch, file))
 
     def finish(self, keys: np.ndarray, samples: Samples, attributes: dict[str, Any]) -> int:
-        """Make the array of these rows, unless it is there already, and return its width."""
+        """Write the array of these rows, unless it is up to date, and return its width."""
         with self._turn():
             self._check_owner()
             pointer = Pointer.read(self.location / POINTER)
@@ -111,7 +111,7 @@ class FeaturesOutput:
         except OSError as error:
             raise InputError(f"Cannot write {self.location}: {error}.") from error
         if _METADATA in names:
-            with suppress(ValueError, AttributeError):  # A damaged one is judged by its company.
+            with suppress(ValueError, AttributeError):  # If it is damaged, the other files decide.
                 attributes = (self.location / _METADATA).read_json().get("attributes", {})
                 if str(attributes.get("embedded_by")).startswith("emsl "):
                     return
@@ -125,14 +125,14 @@ class FeaturesOutput:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """On a disk, commands finish in turn, and none of them loses to another's commit."""
+        """Hold a lock if the output is on a disk, so that commands commit one after another."""
         if not self.partial.is_local:
             yield
             return
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked((self.partial / _LOCK).url))
-            except FileNotFoundError:  # The one before has cleared the folder away.
+            except FileNotFoundError:  # The lock's last holder has just removed the folder.
                 stack.enter_context(locked((self.partial / _LOCK).url))
             yield
         with suppress(OSError):  # Windows keeps a file that another command has open
@@ -165,7 +165,7 @@ class FeaturesOutput:
             if (
                 all(array.attrs[name] == value for name, value in attributes.items())
                 and np.array_equal((self.location / ROW_KEYS).read_arrays()["keys"], keys)
-                and self._kept.n_rows == len(keys)  # or a chunk is damaged
+                and self._kept.n_rows == len(keys)  # fewer means that a chunk is damaged
                 and all(np.array_equal(saved[name], x) for name, x in vars(samples).items())
             ):
                 return array.shape[1]
@@ -231,7 +231,7 @@ def _generation(pointer: Pointer) -> int:
 def _write_features(
     staged: Location, file: IO[bytes], places: np.ndarray, width: int, attributes: dict[str, Any]
 ) -> np.ndarray:
-    """Write the file's rows at these places, and return each chunk's checksum."""
+    """Write the file's rows in the order of `places`, and return each chunk's checksum."""
     step = min(len(places), max(CHUNK_BYTES // (4 * width), 1))
     array = zarr.create_array(
         staged.url,

@@ -1,4 +1,4 @@
-"""Run a network for all the threads of a process, on its device and in its quickest arithmetic."""
+"""Run one network for all the threads of a process, in the fastest accurate number format."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -26,14 +26,14 @@ _BATCH_SCALES = {"cpu": 1, "mps": 16, "cuda": 64}
 class Runner:
     """Turns a batch of samples into float32 features.
 
-    `prepare` makes a batch ready on the CPU, in any number of threads. `forward` takes that to the
-    network. On a GPU one thread at a time does so, while the others prepare. `probe` is a batch
-    on which a quicker arithmetic must agree with float32 before it is used.
+    `prepare` preprocesses a batch on the CPU, in any number of threads. `forward` runs the network
+    on the result. On a GPU, one thread at a time does so while the others preprocess. `probe` is a
+    test batch, on which a faster number format must agree with float32 before it is used.
 
     Attributes
     ----------
     arithmetic : "float32", "bfloat16" or "integers".
-    batch_scale : how many times one core's batch the device should be given.
+    batch_scale : the batch size for the device, as a multiple of that for one core.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Runner:
             self._try_integers(network, probe)
 
     def __call__(self, batch: Sequence[Any] | np.ndarray) -> np.ndarray:
-        """A batch that does not fit in memory is halved, and so are those that follow."""
+        """Return (samples, features). If memory runs out, this and later batches are halved."""
         scale = self.batch_scale
         try:
             return self._run(batch)
@@ -72,7 +72,7 @@ class Runner:
                     f"The model needs more memory than {self.device} has free, even for one "
                     "sample. Choose a smaller model, size or number of workers, or another device."
                 ) from error
-        # Outside the handler, whose traceback holds the failed pass's tensors.
+        # Retry outside the handler, whose traceback keeps the failed pass's tensors alive.
         self.batch_scale = max(scale // 2, 1)
         middle = len(batch) // 2
         return np.concatenate([self(batch[:middle]), self(batch[middle:])])
@@ -114,7 +114,7 @@ def _agree(quick: np.ndarray, exact: np.ndarray) -> bool:
 
 @contextmanager
 def one_core() -> Iterator[None]:
-    """Tasks already run side by side, one to a core."""
+    """Limit torch to one thread, since there is already a task on each core."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

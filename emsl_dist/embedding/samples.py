@@ -1,4 +1,4 @@
-"""Which sample each row of features is, and which samples of some data are new."""
+"""Record which sample each row of features came from, and tell new samples from known ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ ROW_KEYS = "keys.npz"
 
 @dataclass(frozen=True)
 class Samples:
-    """For each sample its id, its place in the data, and a mark: a digest of name and content."""
+    """Each sample's id, position in the data, and mark, which is a digest of name and content."""
 
     ids: np.ndarray
     positions: np.ndarray
@@ -32,7 +32,7 @@ class Samples:
 
     @classmethod
     def read(cls, features: PathLike) -> Self:
-        """The samples of an array that `embed` wrote."""
+        """Return the samples of an array that `embed` wrote."""
         location = Location.of(features)
         saved = (location / ROW_KEYS).read_arrays()
         if "marks" not in saved:
@@ -81,7 +81,10 @@ def is_taken(ids: np.ndarray, earlier: Sequence[Samples]) -> np.ndarray:
 
 
 def _number_on(samples: Samples, earlier: Sequence[Samples], data: str) -> Samples:
-    """Rows without ids are known only if a whole earlier part is there: two may agree by chance."""
+    """Return the new rows of data without ids, numbered on from the earlier rows if need be.
+
+    Single rows may be equal by chance, so rows count as known only if a whole earlier part recurs.
+    """
     contained = [Samples.none()]
     for part in earlier:
         is_here = np.isin(part.marks, samples.marks)

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A text is read whole up to this many characters. Of a longer one, as many are read in all.
+# A text is read whole up to this many characters. A longer one is cut to excerpts of that total.
 MOST_CHARACTERS = 2**17
 _N_EXCERPTS = 32
 _MOST_TOKENS, _LEAST_CHARACTERS = 64, 16
 _SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*\s+|[。！？]|\n\s*""")
-_RIDGE = 1.5  # less favours a lone sentence, and more a subject that recurs
+_RIDGE = 1.5  # a lower penalty favours a lone sentence, and a higher one a recurring subject
 
 Count = Callable[[list[str]], np.ndarray]
 
@@ -40,7 +40,7 @@ def excerpts(text: str, most: int) -> str:
 
 
 def cut_text(text: str, count: Count, limit: int) -> Chunks:
-    """Return chunks of at most `limit` tokens. `count` includes those that the model adds."""
+    """Return chunks of at most `limit` tokens. `count` counts tokens, special ones included."""
     added = int(count([""])[0])
     pieces, lengths = _within(_sentences(text), count, min(limit, added + _MOST_TOKENS))
     totals = np.cumsum(lengths - added)
@@ -51,7 +51,7 @@ def cut_text(text: str, count: Count, limit: int) -> Chunks:
 
 
 def pool(opening: np.ndarray, sentences: np.ndarray, opening_share: float) -> np.ndarray:
-    """Return one row from the features of a text's chunks, about as long as one of theirs.
+    """Return one row of features for a text's chunks, with the norm of the opening's features.
 
     The sentences are joined by generalised max pooling (Murray and Perronnin, CVPR 2014): a ridge
     regression finds the vector that is equally similar to each. So many sentences that say the
@@ -71,7 +71,7 @@ def pool(opening: np.ndarray, sentences: np.ndarray, opening_share: float) -> np
 
 
 def _sentences(text: str) -> list[str]:
-    """Pieces that join up to the text. A very short one, such as "Dr. ", goes with the next."""
+    """Return the text cut into sentences. A very short one, such as "Dr. ", joins the next."""
     cuts = [0]
     for match in _SENTENCE_END.finditer(text):
         if match.end() - cuts[-1] >= _LEAST_CHARACTERS and match.end() < len(text):
@@ -89,7 +89,7 @@ def _within(pieces: list[str], count: Count, most: int) -> tuple[list[str], np.n
 
 
 def _halves(piece: str) -> list[str]:
-    """Cut after a space near the middle, if there is one."""
+    """Return the piece's two halves, cut after a space near the middle if there is one."""
     middle = len(piece) // 2
     cut = piece.rfind(" ", middle // 2, middle + 1) + 1 or piece.find(" ", middle, -1) + 1 or middle
     return [piece[:cut], piece[cut:]] if 0 < cut < len(piece) else [piece]

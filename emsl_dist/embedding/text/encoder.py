@@ -1,4 +1,4 @@
-"""A sentence-transformers model, fed batches of texts that are about equally long."""
+"""Run a sentence-transformers model on batches of texts that are about equally long."""
 
 import threading
 from typing import Any
@@ -24,9 +24,9 @@ _PROBE = ["Where is my parcel?", "The invoice of 3 March was paid twice, so plea
 
 
 class TextEncoder:
-    """Pooling and the default prefix are the model's, and its own code is never run.
+    """Embeds texts with the model's own pooling and prefix, and long texts in chunks.
 
-    A text over the model's limit is read in chunks.
+    Code that ships with the model is never run.
     """
 
     def __init__(self, location: str, revision: str, prefix: str | None, compute: Compute) -> None:
@@ -69,7 +69,7 @@ class TextEncoder:
         return [excerpts(text, most) for text in texts]
 
     def _count(self, texts: list[str]) -> np.ndarray:
-        with self._tokenizing:  # a few at a time, as the tokenizer holds all that it cuts off
+        with self._tokenizing:  # a few at a time, as the tokenizer keeps the truncated tokens too
             starts = range(0, len(texts), _TEXTS_PER_COUNT)
             return np.concatenate(
                 [self._tokens.count(texts[s : s + _TEXTS_PER_COUNT]) for s in starts]
@@ -87,7 +87,7 @@ class TextEncoder:
         return np.concatenate(parts)[np.argsort(order)]
 
     def _encode_long(self, texts: list[str]) -> np.ndarray:
-        """A chunk that several of the texts have, such as a footer, is embedded once."""
+        """Return a pooled row for each text. A shared chunk, such as a footer, is embedded once."""
         cut = [cut_text(text, self._count, self._tokens.limit) for text in texts]
         distinct = list(dict.fromkeys(c for text in cut for c in (text.opening, *text.sentences)))
         features = self._encode(distinct, self._count(distinct))
@@ -101,7 +101,7 @@ class TextEncoder:
 
     @torch.no_grad()
     def _check_weights(self) -> None:
-        """transformers makes up the weights that a checkpoint lacks. Only unused ones may be."""
+        """Refuse a checkpoint that lacks weights in use, which transformers would set at random."""
         # sentence-transformers hides the loading report, but each loaded tensor is marked.
         missing = {
             name: weight

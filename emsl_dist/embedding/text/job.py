@@ -48,11 +48,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("emsl_dist")
 
-# A task is the unit of resuming, and of sorting by length.
+# Each task's result is saved for resuming, and its texts are sorted by length to save padding.
 TEXTS_PER_TASK, _CHARACTERS_PER_TASK = 1024, 2**20
 # The driver holds the texts of this many tasks for each thread.
 _TASKS_IN_HAND = 16
-# Up to this share of a table may be in scripts that the model cannot read, as stray rows are.
+# A table is refused if more than this share of it is in scripts that the model cannot read.
 _MOST_UNREADABLE = 0.01
 
 
@@ -66,8 +66,8 @@ class EmbeddedTexts(NamedTuple):
 class TextEmbedJob:
     """Turn a table's texts into a zarr array of features, as `emsl embed` does.
 
-    Making a job reads the table once, so that its mistakes show before any work. Only this process
-    reads it. A text over the model's limit is read in chunks, which are pooled into one row.
+    Creating a job reads the table once, so that its errors show before any work. The workers need
+    no access to it. A text over the model's limit is read in chunks, and pooled into one row.
 
     Parameters
     ----------
@@ -97,10 +97,16 @@ class TextEmbedJob:
 
     Examples
     --------
+    A model that counts two words stands in here for the default, which would be downloaded.
+
+    >>> import pandas as pd
+    >>> from sentence_transformers import SentenceTransformer
+    >>> from sentence_transformers.sentence_transformer.modules import BoW
     >>> from emsl_dist.text.embed import TextEmbedJob
-    >>> job = TextEmbedJob("tickets.csv", "features.zarr", text_column="body")  # doctest: +SKIP
-    >>> job.run().n_features  # doctest: +SKIP
-    384
+    >>> SentenceTransformer(modules=[BoW(["card", "refund"])]).save("model")
+    >>> pd.DataFrame({"body": ["my card is lost", "refund me"]}).to_csv("tickets.csv", index=False)
+    >>> TextEmbedJob("tickets.csv", "features.zarr", "model", text_column="body").run()
+    EmbeddedTexts(n_texts=2, n_features=2, n_empty=0, n_truncated=0)
     """
 
     def __init__(
@@ -177,7 +183,7 @@ class TextEmbedJob:
         return EmbeddedTexts(len(samples), width, *counts)
 
     def _scan(self, frame: pd.DataFrame) -> tuple[np.ndarray, ...]:
-        """Each row's id, mark and key, and the length of its text."""
+        """Return the rows' ids, marks and keys, and the lengths of their texts."""
         contents = _digests(frame["text"].tolist())
         marks, sizes = make_marks(frame["id"].tolist(), contents), frame["text"].str.len()
         return to_numpy(frame["id"]), marks, _keys(self.model, contents), sizes.to_numpy(np.int64)
@@ -209,7 +215,7 @@ class TextEmbedJob:
                         self._check_scripts(keys)
 
     def _check_scripts(self, keys: np.ndarray) -> np.ndarray:
-        """Refuse a table that the model cannot read. Returns a mask of the stray texts."""
+        """Refuse a table that the model cannot read. Returns a mask of the unreadable texts."""
         is_unreadable = self.output.flags(keys) & UNREADABLE > 0
         if is_unreadable.mean() > _MOST_UNREADABLE:
             self.output.discard_batches()

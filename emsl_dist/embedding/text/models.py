@@ -1,4 +1,4 @@
-"""Name a sentence model on the driver, and load it once in each process that embeds."""
+"""Find a sentence model on the driver, and load it once in each process that embeds."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class TextModel:
 
 
 def find_text_model(name: str, prefix: str | None = None, revision: str | None = None) -> TextModel:
-    """Check that the model exists and pin its version, without loading it."""
+    """Return the model with its version pinned. It must exist, but is not loaded."""
     if importlib.util.find_spec("sentence_transformers") is None:  # Importing it takes seconds.
         require("sentence_transformers", "text")
     fs, path = filesystem(name)
@@ -49,7 +49,7 @@ _loading = threading.Lock()
 
 
 def load_text_encoder(model: TextModel, compute: Compute) -> TextEncoder:
-    """A process's threads share one copy."""
+    """Return the loaded model, of which a process's threads share one copy."""
     with _loading:
         return _load(model, compute)
 

@@ -1,4 +1,4 @@
-"""How much of a text a model reads: where it cuts, and which letters it has no tokens for."""
+"""Find where a model truncates a text, and which letters it has no tokens for."""
 
 import copy
 from collections.abc import Callable
@@ -38,8 +38,8 @@ class TokenCounter:
         self.limit = n_given if is_cut else int(stated if stated > n_given else NO_LIMIT)
 
     def count(self, texts: list[str]) -> np.ndarray:
-        """Return each text's length, counted to just past the limit."""
-        if self.tokenizer is None:  # a model of whole words, which reads them all
+        """Return each text's number of tokens, counted to just past the limit."""
+        if self.tokenizer is None:  # a model of word vectors, which has no limit
             return np.array([len(text.split()) for text in texts])
         encoded = self._encode([self.prefix + text for text in texts])
         return np.array([len(ids) + self._added for ids in encoded["input_ids"]])
@@ -68,19 +68,19 @@ class TokenCounter:
 
 
 def _own_tokenizer(model: SentenceTransformer) -> Any:
-    """The tokenizer that a plain text meets, or None if it is not one of Hugging Face's."""
+    """Return the model's tokenizer for plain text, or None if it is not one of Hugging Face's."""
     module: Any = model[0]
     while isinstance(module, Router):
         route = "text" if "text" in module.sub_modules else module.default_route
         steps: Any = module.sub_modules[route or next(iter(module.sub_modules))]
         module = steps[0]
     tokenizer = getattr(module, "tokenizer", None)
-    if isinstance(tokenizer, Tokenizer):  # A static model's, whose settings must stay as they are.
+    if isinstance(tokenizer, Tokenizer):  # Copy a static model's, so that its settings stay.
         return PreTrainedTokenizerFast(tokenizer_object=copy.deepcopy(tokenizer))
     return tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None
 
 
 def _n_given(prepared: dict[str, Any]) -> int:
-    """The tokens of a batch of one text, without its padding."""
+    """Return the number of tokens in a batch of one text, without its padding."""
     mask = prepared.get("attention_mask")
     return int(prepared["input_ids"].numel() if mask is None else mask.sum())

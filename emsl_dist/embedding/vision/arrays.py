@@ -1,4 +1,4 @@
-"""Images as the rows of one array: .npy, .npz or zarr. An image's id is its row number."""
+"""Read images from the rows of one array: .npy, .npz or zarr. An image's id is its row number."""
 
 import itertools
 import math
@@ -99,7 +99,7 @@ class StoredArray:
 
 
 class ArrayImages(ImageSource):
-    """Each image is a row."""
+    """Images that are the rows of an array."""
 
     is_numbered = True
 

@@ -1,4 +1,4 @@
-"""Lend the attention kernel to the plain vision transformers, which mask nothing."""
+"""Use our attention kernel in plain vision transformers, which need no attention mask."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ _NAME = "emsl"
 
 
 def use_own_attention(backbone: Any) -> None:
-    """Where the processor and the model suit it."""
+    """Switch the model to our attention kernel, if the processor and the model suit it."""
     config = backbone.config
-    if integer_product.BITS == 8 and config.model_type in ("dinov2", "vit"):  # so it has AVX-512
+    if integer_product.BITS == 8 and config.model_type in ("dinov2", "vit"):  # 8 implies AVX-512
         head = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
         if head == attention.HEAD:
             AttentionInterface.register(_NAME, _attend)

@@ -7,14 +7,14 @@ _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _LEAST_SPAN = 0.25
 # The share of pixels at each end of the range that may be hot or dead.
 _OUTLIERS = 0.005
-# The least share of a picture that is not marker or border.
+# Markers and borders are ignored only if at least this share of the picture remains.
 _LEAST_BULK = 0.1
 
 
 def to_brightness(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
     """Return the pixels on a scale from 0 to 1, and whether `keep_detail` stretched them.
 
-    Scanners put 10, 12 or 14 bits into 16 without saying so.
+    The bit depth is guessed from the values, as scanners put 10, 12 or 14 bits into 16 unmarked.
     """
     values = pixels.astype(np.float64)
     if not np.isfinite(values).all():

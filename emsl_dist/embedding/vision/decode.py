@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 from emsl_dist.embedding.vision.contrast import keep_detail, to_brightness
 from emsl_dist.embedding.vision.dicom import brightness_of, is_dicom, read_dataset
 
-# Raise this when any file comes to be decoded otherwise, so that stored rows are not reused.
+# Increase this whenever decoding changes for any file, so that stored rows are not reused.
 DECODING = 2
 MAX_PIXELS = 80_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -37,7 +37,7 @@ def check_size(height: int, width: int) -> None:
 
 
 def decode(data: bytes, least_side: int | None = None) -> Image.Image:
-    """The picture in a file's bytes. Its size is checked before any pixel is unpacked.
+    """Return the picture in a file's bytes. Its size is checked before any pixel is unpacked.
 
     With `least_side`, a large JPEG is decoded at down to an eighth of its size, but no smaller
     than that.
@@ -67,7 +67,7 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
 
 
 def from_pixels(pixels: np.ndarray) -> Image.Image:
-    """The picture in a (height, width) array, or one with up to 4 channels first or last."""
+    """Return the picture in a (height, width) array, with up to 4 channels first or last."""
     if pixels.ndim == 3 and pixels.shape[-1] > 4:
         pixels = np.moveaxis(pixels, 0, -1)
     if pixels.ndim == 3 and pixels.shape[-1] == 1:
@@ -85,7 +85,7 @@ def is_stretched(image: Image.Image) -> bool:
 def resize(
     image: Image.Image, shape: tuple[int, int, int], margin: int | None = None
 ) -> np.ndarray:
-    """The whole picture as bytes of shape (height, width, 1 or 3).
+    """Return the whole picture as a uint8 array of shape (height, width, 1 or 3).
 
     It is squeezed and never cropped: a finding can lie at the very edge. With `margin`, a
     large picture is first averaged down to no less than that many times the size, which is quicker.
@@ -96,7 +96,7 @@ def resize(
 
 
 def _seek_only_page(image: Image.Image) -> None:
-    """A TIFF's previews are not pages, and neither are the extra pictures in a phone's JPEG."""
+    """Go to the only page, or raise. A TIFF's previews and a phone JPEG's extras do not count."""
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return
     if image.format != "TIFF":
@@ -112,7 +112,10 @@ def _seek_only_page(image: Image.Image) -> None:
 
 
 def _low_bytes(image: Any, data: bytes) -> np.ndarray | None:
-    """Pillow keeps the high bytes of 16-bit colour. The other byte order gives it the low ones."""
+    """Return the low bytes of a picture in 16-bit colour, or None for any other picture.
+
+    Pillow keeps only the high bytes, so the file is decoded again with the byte order swapped.
+    """
     modes = {
         tile.args if isinstance(tile.args, str) else str(tile.args[0])
         for tile in image.tile

@@ -14,7 +14,7 @@ _SHORT_VALUE = 256
 
 
 def is_dicom(head: bytes) -> bool:
-    """Whether a file starts with DICOM's preamble or, as old scanners write, a first element."""
+    """Return whether a file starts with DICOM's preamble or, as from old scanners, an element."""
     if head[DICOM_PREAMBLE - 4 : DICOM_PREAMBLE] == b"DICM":
         return True
     head = head.removeprefix(b"DICM")
@@ -29,7 +29,7 @@ def is_dicom(head: bytes) -> bool:
 
 
 def read_dataset(data: bytes) -> Any:
-    """The data set of a file with one image, whose pixels are not yet unpacked."""
+    """Return the pydicom data set of a file with one image, without unpacking its pixels."""
     pydicom = require("pydicom", "vision")
     has_preamble = data[DICOM_PREAMBLE - 4 : DICOM_PREAMBLE] == b"DICM"
     dataset = pydicom.dcmread(
@@ -74,7 +74,7 @@ def brightness_of(dataset: Any) -> tuple[np.ndarray, bool]:
         brightness = (values - low) / (high - low or 1)
         if is_deep:
             brightness, is_stretched = keep_detail(brightness, _is_padding(pixels, dataset))
-    # A MONOCHROME1 image may also say INVERSE, and means the one inversion.
+    # A MONOCHROME1 image may also say INVERSE, and is still inverted only once.
     is_inverse = dataset.get("PresentationLUTShape") == "INVERSE"
     if is_inverse or dataset.PhotometricInterpretation == "MONOCHROME1":
         return 1 - brightness, is_stretched
@@ -82,13 +82,13 @@ def brightness_of(dataset: Any) -> tuple[np.ndarray, bool]:
 
 
 def _is_padding(pixels: np.ndarray, dataset: Any) -> np.ndarray | None:
-    """The pixels outside a scanner's field of view, if the file names their value."""
+    """Return a mask of the pixels outside the field of view, or None if the file names none."""
     value = _first(dataset, "PixelPaddingValue")
     return None if value is None else pixels == np.array(int(value)).astype(pixels.dtype)
 
 
 def _modality_values(pixels: np.ndarray, dataset: Any) -> tuple[np.ndarray, float, float]:
-    """The values in the modality's units, and the least and greatest that the file could hold."""
+    """Return the values in the modality's units, and the least and greatest possible ones."""
     if dataset.get("ModalityLUTSequence"):
         values, top = _look_up(
             pixels, dataset.ModalityLUTSequence[0], dataset, pixels.dtype.kind == "i"
@@ -123,7 +123,7 @@ def _window(values: np.ndarray, dataset: Any) -> np.ndarray:
 def _look_up(
     values: np.ndarray, table: Any, dataset: Any, is_signed: bool
 ) -> tuple[np.ndarray, int]:
-    """The table's entry for each value, and the greatest entry that its depth allows.
+    """Return the table's entry for each value, and the greatest entry that its depth allows.
 
     pydicom 3.0 holds the index in the entries' own type, so it wraps round in a long table.
     """
@@ -143,7 +143,7 @@ def _look_up(
 
 
 def _top(bits: int, entries: np.ndarray) -> int:
-    """Some tables claim fewer bits than they use."""
+    """Return the greatest value of a lookup table's depth. Some claim fewer bits than they use."""
     return 2 ** max(bits, int(entries.max()).bit_length()) - 1
 
 

@@ -1,4 +1,4 @@
-"""Images as files: loose in a folder tree, or inside zip and tar archives."""
+"""Read image files from a folder tree, or from inside zip and tar archives."""
 
 import os
 import posixpath
@@ -37,7 +37,7 @@ UNSUPPORTED_SUFFIXES = (
     *(".nii", ".nii.gz", ".nrrd", ".mha", ".svs", ".ndpi", ".czi", ".nd2", ".fits"),
 )
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-# What often lies beside images, one to each, and is not worth opening to look for DICOM.
+# Common sidecar files, which are not worth opening to look for DICOM.
 _OTHER_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".xml", ".yaml", ".md", ".html", ".npy", ".cls")
 # JPEG, PNG, GIF, WebP, and the boxes of AVIF and HEIC.
 _SIGNATURES = re.compile(
@@ -52,11 +52,11 @@ class ImageFile(NamedTuple):
     version: str
     member: str | int | None = None  # a zip member's name, or a tar member's offset
     checksum: bytes | None = None  # of a tar member, which was read to be listed
-    folder: str = ""  # the one that was named, where there are several
+    folder: str = ""  # the input folder that holds it, if several were given
 
     @property
     def path(self) -> str:
-        """The whole address, as if an archive were a folder."""
+        """Return the whole address, as if an archive were a folder."""
         return self.url if self.member is None else f"{self.url}/{self.name}"
 
 
@@ -64,7 +64,7 @@ _Member = tuple[str, int, str | int, bytes | None]  # name, size, address and ch
 
 
 class FileImages(ImageSource):
-    """Each image is a file."""
+    """Images that are files, loose or in archives."""
 
     def __init__(self, files: list[ImageFile], ids: list[str]) -> None:
         self.files, self.ids = files, ids
@@ -102,7 +102,7 @@ def name_files(files: list[ImageFile]) -> list[str]:
 
 
 def as_text(name: str) -> str:
-    """A name in a legacy encoding is not text that zarr or a table could hold."""
+    """Return a file's name as valid Unicode, escaping any bytes of a legacy encoding."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -130,7 +130,7 @@ def list_files(filesystem: AbstractFileSystem, path: str) -> list[ImageFile]:
 def _not_unpacked(
     packed: list[ImageFile], loose: list[ImageFile], pool: ThreadPoolExecutor
 ) -> list[ImageFile]:
-    """People unpack an archive and keep it: that is one set of images, not two."""
+    """Return the archived files that have no loose copy. People often keep what they unpack."""
 
     def outside(file: ImageFile) -> tuple[str, int]:
         return file.name.rpartition("/")[2], file.size
@@ -175,7 +175,7 @@ def _zip_members(stream: Any) -> Iterator[_Member]:
 
 
 def _tar_members(stream: Any, is_compressed: bool) -> Iterator[_Member]:
-    """In the archive's own order, the only one in which a compressed tar can be read quickly."""
+    """Yield the images in the archive's own order, the only fast one for a compressed tar."""
     with tarfile.open(fileobj=stream) as archive:
         for entry in archive:
             # tar stores a second name of a file as a link to the first.

@@ -1,4 +1,4 @@
-"""Notice that images have been added, removed or changed, wherever they have been copied to."""
+"""Detect images that were added, removed or changed, even after the collection was copied."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _IMAGES_PER_TASK = 4096
 
 
 class Fingerprint(NamedTuple):
-    """Images are the same if their `digest` is. An equal `stamp` only spares reading them."""
+    """Identifies a collection of images by `digest`. An unchanged `stamp` saves computing that."""
 
     stamp: str  # of the files' places, sizes and times
     digest: str  # of the images' ids and content
@@ -34,7 +34,7 @@ def fingerprint_images(
     client: Client | None = None,
     id_column: str | None = None,
 ) -> Fingerprint:
-    """Return `known` if no file has been touched since, or else read every image."""
+    """Return the images' fingerprint. If no file changed since `known`, no image is read."""
     stamp = stamp_of(locations)
     if known is not None and known.stamp == stamp:
         return known

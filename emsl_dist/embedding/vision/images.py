@@ -30,7 +30,7 @@ __all__ = ["ImageSource", "Unreadable", "holds_images", "image_table", "open_ima
 def open_images(
     locations: PathLike | Sequence[PathLike], key: str | None = None, id_column: str | None = None
 ) -> ImageSource:
-    """List the images at some paths or fsspec URLs, without decoding any.
+    """Return the images at some paths or fsspec URLs as one source, without decoding any.
 
     A location is a folder tree, a zip or tar archive, a folder of archives, or one image; ids are
     then file names, or relative paths if names repeat. Or it is a single .npy, .npz or zarr
@@ -102,7 +102,7 @@ def _holds_images(name: str, key: str | None) -> bool:
 
 
 def _packs_images(url: str) -> bool:
-    """A zip may hold a table instead. A tar is taken for images, since listing it takes long."""
+    """Return whether an archive holds images. A tar is assumed to, as listing it takes long."""
     return not url.lower().endswith(".zip") or bool(list_files(*filesystem(url)))
 
 
@@ -123,7 +123,7 @@ def as_list(locations: PathLike | Sequence[PathLike]) -> list[str]:
 
 
 def to_url(location: str) -> str:
-    """An address that means the same from any working directory."""
+    """Return a URL that means the same from any working directory."""
     fs, path = filesystem(location)
     return fs.unstrip_protocol(path)
 

@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("emsl_dist")
 
-# A task is the unit of resuming; a forward pass is the unit of memory.
+# Each task's result is saved for resuming. Memory depends only on the size of a forward pass.
 IMAGES_PER_TASK = 128
 _IMAGES_AHEAD = 8
 
@@ -67,7 +67,7 @@ class EmbeddedImages(NamedTuple):
 class EmbedJob:
     """Turn images into a zarr array of features, as `emsl embed` does.
 
-    Making a job checks the images, the model and the output, so mistakes show before any work.
+    Creating a job checks the images, the model and the output, so errors show before any work.
 
     Parameters
     ----------
@@ -203,7 +203,7 @@ class EmbedJob:
     def _embed_missing(
         self, images: ImageSource, keys: np.ndarray, client: Client | None
     ) -> dict[bytes, str]:
-        """Returns why each unreadable image is so. The next run tries those again."""
+        """Embed the images that the output lacks. Returns, by key, why any was unreadable."""
         reasons: dict[bytes, str] = {}
         if not len(missing := rows_to_embed(keys, self.output.has(keys), "images")):
             return reasons
@@ -219,10 +219,10 @@ class EmbedJob:
 
 
 def _new_files(images: FileImages, samples: Samples, earlier: list[Samples]) -> Samples:
-    """The files that no earlier features hold. One whose id is taken gets more of its path."""
+    """Return the files that no earlier features hold, adding folders to any id that is taken."""
     new = unknown(samples, earlier)
     for part in earlier:
-        # In a collection that is mostly still there, a known name with new content is no new file.
+        # If most of a part is still there, a known name with new content is a changed file.
         is_here = np.isin(part.marks, samples.marks)
         if is_here.mean() >= 0.5 and (is_changed := is_taken(new.ids, [part[~is_here]])).any():
             raise InputError(
@@ -251,7 +251,7 @@ def _embed(
         x if isinstance(x, Unreadable) else (resize(x, shape, margin), is_stretched(x))
         for x in images.read(margin and margin * max(shape[:2]))
     )
-    if model.is_pretrained:  # With the others there is too little to overlap.
+    if model.is_pretrained:  # Other models are too quick to gain from reading ahead.
         resized = read_ahead(resized, len(images), max(encoder.batch_size(), _IMAGES_AHEAD))
     skipped: dict[bytes, Unreadable] = {}
     flags: list[int] = []

@@ -1,4 +1,4 @@
-"""Name a model on the driver, and load it once in each process that embeds."""
+"""Find an image model on the driver, and load it once in each process that embeds."""
 
 import copy
 import functools
@@ -37,7 +37,7 @@ class ImageModel:
 
     @property
     def is_pretrained(self) -> bool:
-        """The others are cheap, and always run in float32."""
+        """Return False for "pixels" and `emsl deep` networks, which always run in float32."""
         return self.location != PIXELS and not self.trained_here
 
 
@@ -46,7 +46,7 @@ class Encoder:
     image_shape: ImageShape
     embed: Callable[[np.ndarray], np.ndarray]  # (n, *image_shape) uint8 to (n, d) float32
     batch_size: Callable[[], int] = lambda: 256  # which falls if memory runs out
-    at_work: Callable[[], AbstractContextManager[Any]] = nullcontext  # goes around a task
+    at_work: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered around each task
 
 
 def find_model(
@@ -56,7 +56,7 @@ def find_model(
     network: str | None = None,
     revision: str | None = None,
 ) -> ImageModel:
-    """Check that the model exists and pin its version, without loading it.
+    """Return the model with its version pinned. It must exist, but is not loaded.
 
     Only "pixels" takes a whole shape for its `size`.
     """
@@ -91,10 +91,10 @@ def find_model(
 _loading = threading.Lock()
 
 
-def load_encoder(model: ImageModel, compute: Compute | None = None) -> Encoder:
-    """A process's threads share one copy."""
+def load_encoder(model: ImageModel, compute: Compute) -> Encoder:
+    """Return the loaded model, of which a process's threads share one copy."""
     with _loading:
-        return _load(model, compute or Compute(precision="float32"))
+        return _load(model, compute)
 
 
 @functools.lru_cache(maxsize=1)
@@ -130,7 +130,10 @@ def _load(model: ImageModel, compute: Compute) -> Encoder:
 
 
 def _copy_for_each_thread(network: Any) -> Callable[[Any], Any]:
-    """A user's module may keep state during a pass. The copies share their weights."""
+    """Return a function that embeds with a copy of the network for each thread.
+
+    A user's module may keep state during a pass. The copies share their weights.
+    """
     own = threading.local()
 
     def embed(pixels: Any) -> Any:
@@ -142,7 +145,7 @@ def _copy_for_each_thread(network: Any) -> Callable[[Any], Any]:
 
 
 def _pixels_shape(images: ImageSource, size: int | None) -> ImageShape:
-    """Small images keep their size, and grey ones their single channel, judged on a sample."""
+    """Return a shape from the first images: small ones keep their size, grey ones one channel."""
     sample = images.select(range(min(len(images), 64))).read()
     shapes = [
         (image.height, image.width, 3 if _has_colour(image) else 1)

@@ -19,7 +19,7 @@ CUSTOM = "custom"
 
 
 def small_cnn(image_shape: ImageShape) -> nn.Module:
-    """Five convolutions sized for a CPU, and one more for each doubling past 32 pixels."""
+    """Return five convolutions sized for a CPU, and one more for each doubling past 32 pixels."""
     side, channels = max(image_shape[:2]), image_shape[2]
     plan = [(32, 2), (64, 2), (64, 1), (128, 2), (128, 1)]
     plan[1:1] = [(32, 2)] * max((side // 32).bit_length() - 1, 0)
@@ -37,7 +37,7 @@ def small_cnn(image_shape: ImageShape) -> nn.Module:
 
 
 def cnn13(image_shape: ImageShape) -> nn.Module:
-    """The 13-layer network of Laine and Aila (2017), for images of 12 pixels a side or more."""
+    """Return the 13-layer network of Laine and Aila (2017), for sides of 12 pixels or more."""
 
     def convolution(inputs: int, outputs: int, size: int = 3, padding: int = 1) -> nn.Module:
         return nn.Sequential(
@@ -88,14 +88,14 @@ class ImageClassifier(nn.Module):
         self.head = nn.Linear(self._count_features(), len(self.classes))
 
     def features(self, images: Tensor) -> Tensor:
-        """The features of (n, C, H, W) images whose values lie in [0, 1]."""
+        """Return the features of (n, C, H, W) images whose values lie in [0, 1]."""
         return self.encoder((images - self.mean) / self.std).flatten(1)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
 
     def embed(self, pixels: Tensor) -> Tensor:
-        """The float32 features of (n, H, W, C) uint8 images."""
+        """Return the float32 features of (n, H, W, C) uint8 images."""
         with torch.no_grad():
             return self.features(to_unit_range(pixels.to(self.mean.device))).float()
 
@@ -113,7 +113,7 @@ class ImageClassifier(nn.Module):
 
 
 def to_unit_range(pixels: Tensor) -> Tensor:
-    """(n, H, W, C) uint8 to (n, C, H, W) float32."""
+    """Return (n, H, W, C) uint8 images as (n, C, H, W) float32 from 0 to 1."""
     return pixels.permute(0, 3, 1, 2).contiguous() / 255
 
 
@@ -140,9 +140,33 @@ def _custom_encoder(encoder: str | nn.Module) -> nn.Module:
 def load_classifier(
     folder: str | os.PathLike[str], encoder: str | nn.Module | None = None
 ) -> ImageClassifier:
-    """Read a saved network, on the CPU and in evaluation mode.
+    """Load a network that `emsl deep` or `DeepEMS1L.save` wrote.
 
-    The folder never names code to run, so the weights of a custom network need its `encoder`.
+    Parameters
+    ----------
+    folder : str or path-like
+        The saved network's folder, which may be an fsspec URL.
+    encoder : str or torch.nn.Module, optional
+        For a custom network, the module or "package.module:factory" that was given for training.
+        It is needed because the folder never names code to run.
+
+    Returns
+    -------
+    torch.nn.Module
+        The network, on the CPU and in evaluation mode. It maps floats from 0 to 1, of shape
+        (n, channels, height, width), to logits of shape (n, n_classes), ordered as its `classes`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import torch
+    >>> from emsl_dist.deep import DeepEMS1L, Recipe
+    >>> from emsl_dist.vision.networks import load_classifier
+    >>> images = np.random.default_rng(0).integers(256, size=(40, 8, 8), dtype="uint8")
+    >>> model = DeepEMS1L(recipe=Recipe(steps=2, rounds=1)).fit(images, [0, 1, -1, -1] * 10)
+    >>> model.save("network")
+    >>> load_classifier("network")(torch.rand(3, 1, 8, 8)).shape
+    torch.Size([3, 2])
     """
     try:
         config = (Location.of(folder) / "config.json").read_json()

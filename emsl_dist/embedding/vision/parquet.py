@@ -1,4 +1,4 @@
-"""Images in a column of Parquet files, as Hugging Face stores them."""
+"""Read images from a column of Parquet files, as Hugging Face stores them."""
 
 import json
 from collections.abc import Iterable
@@ -34,7 +34,7 @@ class RowGroup(NamedTuple):
 
 
 class ParquetImages(ImageSource):
-    """Each image is a cell: the bytes of a file, or its path from the Parquet file's folder."""
+    """Images in cells, each a file's bytes or its path from the Parquet file's folder."""
 
     def __init__(self, cells: list[tuple[RowGroup, int]], ids: list[str]) -> None:
         self.cells, self.ids = cells, ids
@@ -106,7 +106,7 @@ class _Cells:
 
 
 def image_columns(schema: pa.Schema) -> list[str]:
-    """Return the columns of `bytes` and `path`. Hugging Face's sounds look alike, but say so."""
+    """Return the struct columns with `bytes`, except those that Hugging Face marks as no image."""
     said = (schema.metadata or {}).get(b"huggingface")
     features = json.loads(said).get("info", {}).get("features", {}) if said else {}
     return [
@@ -133,7 +133,7 @@ def _choose_column(part: str, schema: pa.Schema, column: str | None) -> str:
 
 
 def _read_ids(path: str, images: list[str], id_column: str | None) -> list[str] | None:
-    """The ids by which the table's labels go, or None for row numbers."""
+    """Return the table's ids, as its labels would use them, or None for row numbers."""
     table = open_table(path)
     header = next(table.headers())
     others = Header(header.line, ["" if name in images else name for name in header.names])

@@ -1,4 +1,4 @@
-"""Find the samples' pictures by id, for a page. A picture that may be another's is not shown."""
+"""Find samples' pictures by id, for display. One that may be another sample's is left out."""
 
 import logging
 import unicodedata
@@ -26,7 +26,7 @@ ImageFinder = Callable[[Sequence[str]], dict[str, Image.Image]]
 
 
 def image_finder(locations: Locations, key: str | None = None) -> ImageFinder:
-    """Return a function from ids to their pictures, which goes by the names of these images."""
+    """Return a function from ids to their pictures, which matches the ids to the images' names."""
     source = open_images(locations, key)
 
     def find(ids: Sequence[str]) -> dict[str, Image.Image]:
@@ -52,7 +52,7 @@ def embedded_image_finder(
 
 
 def match_images(ids: Sequence[str], source: ImageSource) -> np.ndarray:
-    """Return each id's row in the source, or -1. An id's folders must be the picture's too."""
+    """Return each id's row in the source, or -1. A folder in an id must match the file's."""
     rows = find_rows(ids, source.ids, len(source))
     if not isinstance(source, FileImages):
         return rows
@@ -67,13 +67,13 @@ def match_images(ids: Sequence[str], source: ImageSource) -> np.ndarray:
 
 
 def _share_folders(name: str, path: str) -> bool:
-    """Whether the last folder that an id names, if any, is the one that the file lies in."""
+    """Return whether the last folder that an id names, if any, is the one that the file lies in."""
     ours, theirs = (unicodedata.normalize("NFKD", text).replace("\\", "/") for text in (name, path))
     return "/" not in ours or ours.split("/")[-2] == theirs.split("/")[-2]
 
 
 class _EmbeddedImages:
-    """Nothing is listed until a picture of this part is asked for."""
+    """The pictures behind one array of features. They are listed when one is first asked for."""
 
     def __init__(self, features: PathLike, locations: Locations, key: str | None) -> None:
         self.features, self.locations, self.key = features, locations, key
@@ -83,7 +83,7 @@ class _EmbeddedImages:
         return _read(self._source, rows) if rows else {}
 
     def _locate(self, row: int) -> int:
-        """The picture's row in the source: where it was, or else wherever it now stands."""
+        """Return the source's row with this sample's name and content, or -1 if there is none."""
         source, mark = self._source, self._samples.marks[row]
         position, name = int(self._samples.positions[row]), str(self._samples.ids[row])
         places = [position] if position < len(source) else []

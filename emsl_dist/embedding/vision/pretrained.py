@@ -1,4 +1,4 @@
-"""Pretrained image models from Hugging Face, as feature extractors."""
+"""Use pretrained image models from Hugging Face as feature extractors."""
 
 import json
 import re
@@ -26,9 +26,9 @@ class Preprocessing(NamedTuple):
 
 
 class PretrainedEncoder(nn.Module):
-    """The model's own summary of an image, beside the spatial means of two inner layers.
+    """Concatenates a model's pooled output with the spatial means of two inner layers.
 
-    The three parts are equally long and the whole has length 1, which tells `build_graph` that
+    The three parts have equal norms and the whole has norm 1, which tells `build_graph` that
     the columns share a unit.
     """
 
@@ -42,11 +42,11 @@ class PretrainedEncoder(nn.Module):
 
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
-        """The float32 features of (n, H, W, C) uint8 images."""
+        """Return the float32 features of (n, H, W, C) uint8 images."""
         return self(self.prepare(pixels.numpy(force=True)))
 
     def forward(self, images: Tensor) -> Tensor:
-        """The features of images that `prepare` has made ready."""
+        """Return the features of images that `prepare` has preprocessed."""
         images = images.to(self.backbone.device)
         output = self.backbone(images, output_hidden_states=True, **self._unshuffled(images))
         summary = getattr(output, "pooler_output", None) if self.has_pooler else None
@@ -59,14 +59,14 @@ class PretrainedEncoder(nn.Module):
         return functional.normalize(torch.cat(parts, dim=1))
 
     def probe(self) -> np.ndarray:
-        """A batch of one picture, with shading and some grain, on which to try the model."""
+        """Return a test batch of one picture, with shading and some noise."""
         height, width, channels = self.image_shape
         waves = np.outer(np.sin(np.linspace(0, 9, height)), np.cos(np.linspace(0, 5, width)))
         grain = np.random.default_rng(0).integers(0, 16, (1, height, width, channels))
         return (120 + 100 * waves[..., None] + grain).astype(np.uint8)
 
     def _unshuffled(self, images: Tensor) -> dict[str, Tensor]:
-        """A masked autoencoder sorts its patches by this noise, even when it hides none."""
+        """Return the arguments that stop a masked autoencoder from shuffling its patches."""
         if self.backbone.config.model_type != "vit_mae":
             return {}
         n_patches = self.backbone.embeddings.patch_embeddings.num_patches
@@ -75,7 +75,7 @@ class PretrainedEncoder(nn.Module):
     def _spatial_mean(self, layer: Tensor) -> Tensor:
         if layer.ndim == 4:
             return layer.float().mean((2, 3))
-        # A transformer keeps a few tokens of huge length, which would swamp the mean.
+        # A transformer keeps a few tokens of huge norm, which would swamp the mean.
         norm = getattr(self.backbone, "layernorm", None)
         if getattr(norm, "normalized_shape", None) == layer.shape[2:] and norm is not None:
             return norm(layer.float()).mean(1)
@@ -85,7 +85,7 @@ class PretrainedEncoder(nn.Module):
 def load_pretrained(
     location: str, revision: str | None = None, side: int | None = None
 ) -> PretrainedEncoder:
-    """A model by its Hugging Face name or folder, on the CPU. Code shipped with it is never run."""
+    """Return a Hugging Face model or folder, loaded on the CPU. Its own code is never run."""
     transformers = require("transformers", "vision")
     with loading(location, revision, "images", "vision") as (name, revision):
         config = json.loads(_fetch(name, "config.json", revision).read_bytes())
@@ -127,8 +127,8 @@ def _transformers_model(transformers: Any, name: str, revision: str | None) -> t
 def _preprocessing(
     transformers: Any, name: str, revision: str | None, config: dict[str, Any]
 ) -> Preprocessing:
-    """The model's processor gives the side and scales the values. It is not allowed to crop."""
-    if timm := config.get("pretrained_cfg"):  # timm's own transform cannot be told that
+    """Return the input size and pixel scaling of the model's processor, without its cropping."""
+    if timm := config.get("pretrained_cfg"):  # timm's own transform always crops
         return _standardising(timm["input_size"][-1], timm["mean"], timm["std"])
     auto = transformers.models.auto.image_processing_auto
     if not auto.get_image_processor_config(name, revision=revision):

@@ -1,4 +1,4 @@
-"""What every collection of images offers, whatever holds it."""
+"""The interface that folders, archives, arrays and tables of images share."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -35,10 +35,10 @@ class ImageSource(ABC):
 
     @abstractmethod
     def select(self, rows: Iterable[int]) -> Self:
-        """These rows alone, under the same ids. Compressed containers read fastest in order."""
+        """Return a source of these rows, with the same ids. Archives read fastest in order."""
 
     def read(self, least_side: int | None = None) -> Iterator[Image.Image | Unreadable]:
-        """Each image in turn, as 8-bit grey or RGB, or the reason why it cannot be read.
+        """Yield each image as 8-bit grey or RGB, or the reason why it cannot be read.
 
         `least_side` lets a large one come at reduced size, where that is quicker.
         """
@@ -47,11 +47,11 @@ class ImageSource(ABC):
                 yield self._read_one(row, least_side)
             except (MissingExtraError, MemoryError):
                 raise
-            except Exception as error:  # Decoders answer damage with errors of every type.
+            except Exception as error:  # Decoders raise errors of every type on damaged files.
                 yield Unreadable(name, " ".join(str(error).split()) or type(error).__name__)
 
     def checksum(self, row: int) -> bytes:
-        """Return a digest of the image's content. One that cannot be fetched goes by its id."""
+        """Return a digest of the image's content. If it cannot be fetched, its id is used."""
         try:
             return self._checksum(row)
         except MemoryError:
@@ -60,7 +60,7 @@ class ImageSource(ABC):
             return digest(f"unreadable {self.ids[row]}".encode())
 
     def names(self) -> list[str]:
-        """Return what each image is called, whatever other images lie around it."""
+        """Return each image's own name, which unlike its id does not depend on other images."""
         return self.ids
 
     @abstractmethod
@@ -88,7 +88,7 @@ _per_thread = threading.local()
 
 
 def keep_open(key: Hashable, opener: Callable[[ExitStack], T]) -> T:
-    """This thread's last container stays open from one batch to the next.
+    """Return the container that `opener` opens. Each thread keeps its last one open, by `key`.
 
     A compressed stream can only be read forwards, so opening it for each batch would take time
     quadratic in its length.
@@ -100,7 +100,7 @@ def keep_open(key: Hashable, opener: Callable[[ExitStack], T]) -> T:
 
 
 def read_ahead(items: Iterator[T], count: int, depth: int) -> Iterator[T]:
-    """`count` items, which a helper thread makes up to `depth` before they are wanted.
+    """Yield `count` items, which a helper thread prefetches up to `depth` items ahead.
 
     Each thread keeps its helper, and so the container that the helper has open.
     """

@@ -1,4 +1,4 @@
-"""timm's plain ResNets, which the `vision` extra runs without timm and its torchvision."""
+"""Load timm's plain ResNets without timm, which would also need torchvision."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ TIMM_RESNETS = {
 
 
 def load_timm_resnet(architecture: str, weights: Path) -> nn.Module:
-    """They are the ResNets of transformers under other names."""
+    """Return the equivalent ResNet of transformers, with timm's weights."""
     transformers = require("transformers", "vision")
     layer_type, depths = TIMM_RESNETS[architecture]
     widths = [(64 if layer_type == "basic" else 256) * 2**stage for stage in range(4)]
@@ -29,7 +29,7 @@ def load_timm_resnet(architecture: str, weights: Path) -> nn.Module:
 
 
 def _rename(key: str) -> str:
-    """timm's name for a ResNet weight, in the words of transformers."""
+    """Return transformers' name for one of timm's ResNet weights."""
     *path, tensor = key.split(".")
     if "downsample" in path:
         unit, is_convolution = "shortcut", path[-1] == "0"
