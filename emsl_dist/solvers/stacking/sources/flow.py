@@ -21,7 +21,7 @@ from emsl_dist.solvers.start import (
     scores_in_buckets,
 )
 
-_ROWS_TOGETHER = 2**16  # on a member
+_VALUES_TOGETHER = 2**20  # of one fold on a member. The solves' shared tables cannot spill.
 _ROWS_PER_CLASS, _SAMPLED_ROWS = 400, (4000, 20_000)
 
 
@@ -42,7 +42,8 @@ class Flow(BatchSource):
         team = trainings[0].team
         if not trainings[0].left_out:
             return [self.scores]
-        if len(trainings) > 1 and not (team.peers and team.most_rows <= _ROWS_TOGETHER):
+        is_small = team.most_rows * max(len(self._sizes), 16) <= _VALUES_TOGETHER
+        if len(trainings) > 1 and not (team.peers and is_small):
             # Solving together saves only messages, and takes several times the memory.
             return [self.predict(training, ()) for training in trainings]
         seeds = [training.seeds for training in trainings]
