@@ -82,7 +82,10 @@ class WideGraph:
                 offset = at * n_each - first
                 start, stop = max(offset, 0), min(offset + n_each, seeds.n_columns)
                 if start < stop:
-                    yield table[block][:, start - offset : stop - offset], seeds[block][:, start:stop]
+                    yield (
+                        table[block][:, start - offset : stop - offset],
+                        seeds[block][:, start:stop],
+                    )
 
         def begin(first: int, block: Block) -> None:
             for own, place in pieces(first, block):

@@ -158,7 +158,7 @@ def _margins(scores: np.ndarray) -> np.ndarray:
     for column in scores.T:  # numpy is several times slower along short rows
         np.maximum(second, np.minimum(best, column), out=second)
         np.maximum(best, column, out=best)
-    return (scores.T - np.where(scores.T == best, second, best)).T
+    return (scores.T - np.where(best == scores.T, second, best)).T
 
 
 def _or_one(divisor: np.ndarray) -> np.ndarray:
