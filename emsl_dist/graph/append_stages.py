@@ -232,12 +232,12 @@ def write_block(
     writer: StoreWriter,
 ) -> BlockSummary:
     """Write the block anew, with its changes in it and its nodes in a new order."""
+    patch = _patch(block, arrivals, entries, store, plan)
+    assert patch is not None  # or `patch_block` would have kept the block
 
     def read(name: str) -> np.ndarray:
         return patch.apply(name, store.read_unpatched(name, block))
 
-    patch = _patch(block, arrivals, entries, store, plan)
-    assert patch is not None  # or `patch_block` would have kept the block
     rows, halo_rows, halo_blocks = map(read, ("rows", "halo_rows", "halo_blocks"))
     stored = store.read_unpatched_matrix(block)
     indptr, indices, weights = patch.apply_to_matrix(stored, len(halo_rows))

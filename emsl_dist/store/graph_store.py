@@ -681,7 +681,7 @@ class StoreWriter:
         remove_drafts(self.data)
         # The tasks have synced their shards, which would take the driver long one by one.
         self.data.sync(
-            done=[f"{name}/c" for name in (*manifest["blocks"][0]["receipts"], _PATCHES)]
+            done=[f"{name}/c" for name in (*contents["blocks"][0]["receipts"], _PATCHES)]
         )
         self._may_be_committed = True
         try:
