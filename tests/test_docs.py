@@ -1,14 +1,18 @@
 """The docs' examples run, their commands parse, and their links lead somewhere."""
 
+import argparse
 import re
 import shlex
 
 import pytest
 
+from emsl_dist import AutoLabeller, Project
 from emsl_dist.cli.main import build_parser
+from emsl_dist.solvers.stacking.stack import Stack
 from tests.services import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("deploy/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/**/*.md")])
+ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
 
 
 def blocks(language):
@@ -46,3 +50,37 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_s_source_joins_the_stack(digits, monkeypatch):
+    source, _ = re.findall(r"```python\n(.*?)```", ARCHITECTURE, re.S)
+    exec(source, names := {})
+    start = Stack.__init__
+
+    def with_one_more(self, team, labels, likelihood, sources):
+        start(self, team, labels, likelihood, [*sources, names["TwoHops"](sources[1].wide)])
+
+    monkeypatch.setattr(Stack, "__init__", with_one_more)
+    X, truth, y = digits
+    model = AutoLabeller().fit(X, y)
+    assert "two hops" in model.report_.trust
+    assert (model.transduction_ == truth).mean() > 0.95
+
+
+def test_the_architecture_s_command_runs(digits, tmp_path, capsys):
+    _, command = re.findall(r"```python\n(.*?)```", ARCHITECTURE, re.S)
+    exec(command, names := {})
+    parser = argparse.ArgumentParser()
+    names["register"](parser.add_subparsers())
+    Project.create(tmp_path / "p", digits[0][:100])
+    arguments = parser.parse_args(["count", str(tmp_path / "p")])
+    arguments.handler(arguments)
+    assert capsys.readouterr().out == "100\n"
+
+
+def test_every_result_of_a_benchmark_is_used():
+    text = "".join(page.read_text() for page in PAGES)
+    modules = set(re.findall(r"benchmarks\.(\w+)", text))
+    for result in ROOT.glob("benchmarks/results/*.md"):
+        command = re.search(r"benchmarks\.(\w+)", result.read_text())
+        assert result.name in text or (command and command[1] in modules), result.name

@@ -16,13 +16,16 @@ BY_HAND = ("emsl annotate ", "dask ", "pip ")
 
 
 def says(printed, expected):
-    """Whether a line was printed with about these numbers, which vary with the processor."""
+    """Whether a line was printed with about these numbers. `...` stands for any words.
+
+    Embeddings differ a little between processors, and so do the questions that follow from them.
+    """
     wanted = [float(number.replace(",", "")) for number in NUMBER.findall(expected)]
     words = [re.escape(part) for part in NUMBER.split(" ".join(expected.split()))]
-    pattern = re.compile(f"({NUMBER.pattern})".join(words))
+    pattern = re.compile(f"({NUMBER.pattern})".join(words).replace(re.escape("..."), ".*?"))
     for match in pattern.finditer(" ".join(printed.split())):
         found = [float(number.replace(",", "")) for number in match.groups()]
-        slack = [0.03 if number <= 1 else max(2, 0.05 * number) for number in wanted]
+        slack = [0.03 if number <= 1 else max(3, 0.08 * number) for number in wanted]
         if all(abs(a - b) <= most for a, b, most in zip(found, wanted, slack, strict=True)):
             return True
     return False
@@ -31,6 +34,7 @@ def says(printed, expected):
 def test_a_result_that_is_far_off_is_noticed():
     printed = "Wrote it.\naccuracy  0.951 on 1,150 rows\n"
     assert says(printed, "accuracy 0.96 on 1,140 rows")
+    assert says(printed, "Wrote ... 1,150 rows")
     assert not says(printed, "accuracy 0.99 on 1,150 rows")
     assert not says(printed, "accuracy 0.95 on 900 rows")
     assert not says(printed, "error 0.951 on 1,150 rows")

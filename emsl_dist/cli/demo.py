@@ -50,6 +50,8 @@ def _practice(args: argparse.Namespace) -> None:
     from emsl_dist.practice.files import answer_file, write_set
 
     if args.answer:
-        logger.info("Answered the %d rows of %s", answer_file(args.answer), args.answer)
+        counts = answer_file(args.answer)
+        classes = ", ".join(f"{count} {name}" for name, count in counts.items())
+        logger.info("Answered the %d rows of %s: %s", counts.sum(), args.answer, classes)
     else:
         logger.info("Wrote %s", ", ".join(write_set(args.set, ".")))

@@ -39,13 +39,14 @@ def answered(questions: pd.DataFrame, folder: PathLike) -> pd.DataFrame:
     return questions.assign(label=given.where(given.notna(), questions["id"].map(truth)))
 
 
-def answer_file(path: PathLike) -> int:
-    """Fill in a CSV table of questions beside a practice set, and return its number of rows."""
+def answer_file(path: PathLike) -> pd.Series:
+    """Fill in a CSV table of questions beside a practice set, and return each label's count."""
     file = Path(path)
     if file.suffix != ".csv" or not file.is_file() or not file.with_name(TRUTH).is_file():
         raise InputError(f"{file} is not a .csv file beside the {TRUTH} of a practice set.")
     with reading(file):
         questions = pd.read_csv(file, dtype=str, keep_default_na=False)
+    answers = answered(questions, file.parent)
     with replacing(file) as draft:
-        answered(questions, file.parent).to_csv(draft, index=False)
-    return len(questions)
+        answers.to_csv(draft, index=False)
+    return answers["label"].value_counts()
