@@ -123,8 +123,8 @@ def test_one_column_keeps_every_row_whole(save, tmp_path):
 
 def test_a_row_of_empty_cells_keeps_its_number(save):
     assert read(save("text,label\none,a\n,\n\nthree,b\n,\n")) == (list("012"), ["one", "", "three"])
-    with pytest.raises(InputError, match=r"line 3, column 'x'.*missing"):
-        read_features(save("x,y\n1.5,2\n,\n3,4\n"))
+    features = read_features(save("x,y\n1.5,2\n,\n3,4\n")).array.compute(scheduler="sync")
+    np.testing.assert_array_equal(features, [[1.5, 2], [np.nan, np.nan], [3, 4]])
 
 
 def test_further_headers_are_no_samples(save):

@@ -13,7 +13,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "info", help="say where a project stands, or describe a graph store"
     )
-    parser.add_argument("store", metavar="PROJECT|STORE")
+    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
     parser.add_argument("--json", action="store_true", help="print it as JSON")
     parser.add_argument("--verify", action="store_true", help="check every shard's checksum")
     add_cluster_options(parser)

@@ -130,6 +130,7 @@ def build_graph(
     Examples
     --------
     >>> import pandas as pd
+    >>> from emsl_dist import build_graph
     >>> table = pd.DataFrame({"age": [23, 61, None, 35] * 5, "plan": ["basic", "pro"] * 10})
     >>> build_graph(table).n_samples
     20

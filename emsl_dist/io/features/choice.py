@@ -83,7 +83,7 @@ def named_columns(
     """Return the columns that `request.columns` names. No pattern matches labels or groups."""
     entries = [part for entry in request.columns for part in (entry, *entry.split(","))]
     by_name = {header.find(entry) for entry in entries}
-    if clashes := sorted(by_name & _all_named(header, request.excluded)):
+    if clashes := sorted(_all_named(header, request.excluded).intersection(by_name)):
         raise InputError(
             f"{path}: {header.names[clashes[0]]!r} holds labels or groups, and cannot be a feature "
             f"too. Take it out of {_OPTION}."

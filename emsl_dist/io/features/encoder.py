@@ -6,7 +6,7 @@ as text, so a CSV file, a Parquet file and a data frame of the same table give t
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from emsl_dist.io.numbers import MISSING, NUMBER
 from emsl_dist.io.tables import Header, some
 from emsl_dist.io.tables.arrow import to_arrow
 
-Cells = pa.Array | pa.ChunkedArray | pd.Series
+Cells: TypeAlias = pa.Array | pa.ChunkedArray | pd.Series
 
 # For all columns together. The commonest categories get one each, and the others none.
 MOST_INDICATORS = 256
@@ -228,7 +228,7 @@ def fit_code(name: str, cells: pa.ChunkedArray) -> tuple[Code, np.ndarray] | Non
         return (code, no_counts) if spread or marks_gaps else None
     if found := date_format(filled):
         dates = _fit_dates(name, found, to_days(filled, found), len(text))
-        return dates and (dates, no_counts)
+        return (dates, no_counts) if dates else None
     return _fit_categories(name, text)
 
 

@@ -125,6 +125,7 @@ class _Forest:
         from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
         self.trees: list[Any] = []
+        self.columns: slice | np.ndarray  # those that the trees predict
         self.scale = np.ones(seeds.n_classes, np.float32)
         if seeds.multilabel:
             usual, is_known = _prevalence(seeds), seeds.values >= 0
