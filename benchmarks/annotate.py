@@ -34,8 +34,8 @@ from emsl_dist.annotate.samples import Samples
 from emsl_dist.project.questions import ProjectAdviser
 
 N_TILES = 48
-# For each size of grid in a laptop's window: its columns, and the other classes under a tile.
-LAYOUTS = {12: (4, 4), 24: (8, 2), 48: (12, 0)}
+# For each size of grid in a full-HD window: its columns, and the other classes under a tile.
+LAYOUTS = {12: (6, 4), 24: (8, 4), 48: (12, 2)}
 N_SINGLE = 800
 GROWTH = 1.25  # of the labels from one fit to the next; the page itself fits more often
 

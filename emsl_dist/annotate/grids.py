@@ -11,7 +11,8 @@ from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.project.answers import ANSWER, GRID, label_in
 
 _SIZES = 12, 24, 48
-_WRONG_PER_SCREEN = 4
+_FEWEST_WRONG, _WRONG_PER_ROUND = 4, 120  # on a screen, and in one screen of each class
+_DOUBT_POWER = 3  # half of the tiles come from the least sure eighth
 _RECENT_STEPS = 20
 
 
@@ -51,7 +52,7 @@ class Grids:
         return sorted(filter(left.get, names), key=lambda name: seen[name] / left[name])
 
     def suitable_size(self) -> int:
-        """Return how many tiles make a screen with about four wrong ones.
+        """Return the size of screen that leaves a few tiles to correct.
 
         While many guesses are wrong, small screens reach every class sooner, and the fit learns
         from the corrections. The share of wrong ones is that of the last grids, or the fit's own.
@@ -64,13 +65,15 @@ class Grids:
                 said = Counter(entry.label for entry in step.entries if entry.kind == ANSWER)
                 n_tiles += len(step.entries)
                 n_wrong += len(step.entries) - max(said.values(), default=0)
-        fitting = [size for size in _SIZES if size * n_wrong / n_tiles <= _WRONG_PER_SCREEN]
+        most_wrong = max(_FEWEST_WRONG, _WRONG_PER_ROUND / len(self._guesses.classes))
+        fitting = [size for size in _SIZES if size * n_wrong / n_tiles <= most_wrong]
         return max(fitting, default=_SIZES[0])
 
     def choose(self, name: str, n: int) -> list[int]:
         """Return up to n rows for a class, the likeliest first.
 
-        They are spread over all that are on offer, since the likeliest alone teach a fit little.
+        They are spread over all that are on offer, and more densely over the least sure, since
+        the likeliest teach a fit little.
         """
         if self._guesses.codes is not None:
             places = np.flatnonzero(np.isin(self._offers, self._codes.get(name, [])))
@@ -78,7 +81,8 @@ class Grids:
         else:
             places = self._findings_on_offer(name, n)
         if len(places) > n:
-            places = places[np.linspace(0, len(places) - 1, n).round().astype(int)]
+            shares = 1 - np.linspace(1, 0, n) ** _DOUBT_POWER
+            places = places[np.arange(n) + (shares * (len(places) - n)).round().astype(int)]
         return self._guesses.rows[places].tolist()
 
     def _classes_on_offer(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ def register(commands: Commands) -> None:
         nargs="+",
         default=[],
         metavar="IMAGES",
-        help="the samples' pictures, as for `emsl embed`",
+        help="the samples' pictures: image files, folders, archives or arrays",
     )
     shown.add_argument("--texts", metavar="TABLE", help="a table of the samples' texts")
     parser.add_argument("--text-column", metavar="NAME", help="its column (default: text)")
