@@ -72,8 +72,8 @@ class Grids:
     def choose(self, name: str, n: int) -> list[int]:
         """Return up to n rows for a class, the likeliest first.
 
-        They are spread over all that are on offer, and more densely over the least sure, since
-        the likeliest teach a fit little.
+        They are spread over all that are on offer, since the likeliest teach a fit little. Once
+        the classes have a screen of labels each, they lie more densely among the least sure.
         """
         if self._guesses.codes is not None:
             places = np.flatnonzero(np.isin(self._offers, self._codes.get(name, [])))
@@ -81,7 +81,8 @@ class Grids:
         else:
             places = self._findings_on_offer(name, n)
         if len(places) > n:
-            shares = 1 - np.linspace(1, 0, n) ** _DOUBT_POWER
+            is_early = self._guesses.n_labels < _SIZES[0] * len(self._guesses.classes)
+            shares = 1 - np.linspace(1, 0, n) ** (1 if is_early else _DOUBT_POWER)
             places = places[np.arange(n) + (shares * (len(places) - n)).round().astype(int)]
         return self._guesses.rows[places].tolist()
 

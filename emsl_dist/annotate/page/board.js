@@ -25,13 +25,13 @@ export class Board {
     new ResizeObserver(() => this.layOut()).observe(this.area);
   }
 
-  /** The columns and rows that fit, for `most` tiles that are as large as can be. */
+  /** The columns and rows for `most` tiles, as large as can be. `keepsRoom` is for other classes. */
   shape(most = this.most) {
     const { clientWidth: width, clientHeight: height } = this.area;
     const fitting = (length, side) => Math.max(1, Math.floor((length + GAP) / (side + GAP)));
     if (!state.has_pictures) {
       const columns = Math.min(fitting(width, TEXT_WIDTH), most > FEWEST_PLACES ? Infinity : 4);
-      return [columns, Math.min(fitting(height, TEXT_HEIGHT), Math.ceil(most / columns))];
+      return [columns, Math.min(fitting(height, TEXT_HEIGHT + (this.keepsRoom && columns > 1 ? CAPTION : 0)), Math.ceil(most / columns))];
     }
     let side = Math.min(width, 420);
     while (side > LEAST_PICTURE && fitting(width, side) * fitting(height, side + CAPTION) < most) side--;

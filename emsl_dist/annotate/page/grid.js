@@ -30,6 +30,7 @@ export class GridScreen {
 
   setSize(size) {
     this.size = size;
+    this.board.keepsRoom = !size;
     this.board.most = size || SIZES.at(-1);
   }
 
