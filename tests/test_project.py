@@ -72,7 +72,11 @@ def test_python_does_the_same_with_frames(tmp_path):
     asked = project.suggest(9)
     assert list(asked)[:4] == ["id", "guess", "confidence", "label"] and asked["label"].isna().all()
     assert project.add_labels(asked.assign(label=truth[asked["id"]].to_numpy()), "first").n_new == 9
-    assert project.labels()["how"].value_counts().to_dict() == {"suggested": 8, "given": 6, "random": 1}
+    assert project.labels()["how"].value_counts().to_dict() == {
+        "suggested": 8,
+        "given": 6,
+        "random": 1,
+    }
 
     predicted = project.predictions()
     assert np.mean(predicted["label"].str.lower() == truth.to_numpy()) > 0.98

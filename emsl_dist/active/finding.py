@@ -72,8 +72,9 @@ def _by_features(team: Team, search: Search) -> Score:
     kernel = team.kept(_Kernel)
     features, step = kernel.features, len(search.examples) // _MOST_EXAMPLES + 1
     points = features.at(search.examples[::step])
-    if search.texts is not None:
-        directions = agreed(team, lambda: in_space(team, features.space, search.texts).T)
+    texts = search.texts
+    if texts is not None:
+        directions = agreed(team, lambda: in_space(team, features.space, texts).T)
         lengths = np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-30)
         points = np.vstack([points, (directions / lengths).astype(np.float32)])
     n_examples, others = len(points), search.others

@@ -29,7 +29,9 @@ def to_parts(model: Model) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the model's JSON and its arrays by name."""
     view, sides, refinement, fallback = model.view, model.sides, model.refinement, model.fallback
     embedder = view.embedder and asdict(view.embedder)
-    views = [{"kind": view.kind, "embedder": embedder, "bundle": None, "reading": view.reading}]
+    views: list[dict[str, Any]] = [
+        {"kind": view.kind, "embedder": embedder, "bundle": None, "reading": view.reading}
+    ]
     if sides.vocabulary:
         views.append({"kind": "words", "columns": list(sides.text_columns)})
     if sides.encoder:

@@ -84,7 +84,8 @@ def estimate(rows: Rows, answers: Answers | None = None) -> Accuracy:
         sentence += f" This is the fit of {fit.entry.time}, on {n_labels:,} labels."
         if stale:
             sentence += f" It is stale, as {stale}."
-    return Accuracy(*asdict(found).values(), len(questions), n_open, **about, sentence=sentence)
+    counts = {"n_random": len(questions), "n_skipped": n_open}
+    return Accuracy(**(asdict(found) | counts | about), sentence=sentence)
 
 
 def announce(rows: Rows) -> None:

@@ -125,7 +125,7 @@ def _teach(
     model = teach(lesson, view, classes, thresholds, rejects_novel, sides, "trees" in trusted)
 
     def certified(model: Model) -> Model:
-        certificate = evidence and evidence.certificate(judge_own(model, rows, audited))
+        certificate = evidence.certificate(judge_own(model, rows, audited)) if evidence else None
         return replace(model, certificate=certificate)
 
     fallback = model.fallback and certified(model.fallback)

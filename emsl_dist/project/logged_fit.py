@@ -134,7 +134,7 @@ def current_fit(
         return latest
     labels = answers.labels(rows.ids, rows.count)
     key = _solve(rows, answers, labels, options, connect, restart, for_new_samples)
-    details = {
+    details: dict[str, Any] = {
         "key": key,
         "options": asdict(options),
         "graph": rows.contents.graph,

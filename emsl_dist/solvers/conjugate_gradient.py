@@ -143,8 +143,11 @@ def _step(team: Team, runs: Sequence[_Run], lengths: np.ndarray) -> None:
 
 
 def _turn(team: Team, runs: Sequence[_Run], memories: np.ndarray) -> None:
-    pairs = list(zip(runs, memories, strict=True))
-    team.each(lambda block: [run.turn(memory, block) for run, memory in pairs])
+    def turn_all(block: Block) -> None:
+        for run, memory in zip(runs, memories, strict=True):
+            run.turn(memory, block)
+
+    team.each(turn_all)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, active: np.ndarray) -> np.ndarray:

@@ -142,6 +142,6 @@ def _opaque(image: Image.Image) -> Image.Image:
 def _from_brightness(brightness: np.ndarray, stretched: bool) -> Image.Image:
     image = _opaque(Image.fromarray(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8)))
     image.info["stretched"] = stretched
-    if _keeps_depth.get() and brightness.shape == np.shape(image):
+    if _keeps_depth.get() and brightness.shape == np.asarray(image).shape:
         image.info["brightness"] = brightness.astype(np.float32)
     return image

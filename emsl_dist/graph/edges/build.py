@@ -133,7 +133,9 @@ class EdgeBuild:
         (self.scratch / "rows.arrays").write_arrays({"rows": rows})
         self._ends_of_row = np.bincount(rows[: len(ends)], ends, self.n_rows)
         self._digest.update(rows.tobytes())
-        for start in range(0, self.n_rows, BATCH_IDS) if self.ids is not None else ():
+        if self.ids is None:
+            return
+        for start in range(0, self.n_rows, BATCH_IDS):
             self._digest.update(repr(self.ids[start : start + BATCH_IDS].tolist()).encode())
 
     def reuse(self, source: Source | None, settings: GraphSettings) -> GraphStore | None:

@@ -1,5 +1,6 @@
 """Which sources each kind of job consults, and what of them a fit keeps for new samples."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -163,7 +164,7 @@ def _folds(team: Team, seeds: Seeds) -> Folds:
 
 
 def _class_sources(
-    team: Team, labels: Folds, rows: WordRows | ColumnRows | None, teachers: list[Source]
+    team: Team, labels: Folds, rows: WordRows | ColumnRows | None, teachers: Sequence[Source]
 ) -> list[Source]:
     """Return the sources of one view. `teachers` guess the classes of rows with no label."""
     if isinstance(rows, WordRows):

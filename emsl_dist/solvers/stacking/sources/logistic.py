@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from emsl_dist.runtime.arrays import BlockArray
+from emsl_dist.runtime.block import Block
 from emsl_dist.solvers.consensus import agreed_each
 from emsl_dist.solvers.distributions import softmax
 from emsl_dist.solvers.linear import Linear, fit_logistic
@@ -35,7 +36,12 @@ class Logistic(BatchSource):
         self.model = models[-1]
         folds = zip(trainings, models, strict=True)
         tables = [training.columns.logits(model, self.rows) for training, model in folds]
-        team.each(lambda b: [np.copyto(table[b], softmax(table[b])) for table in tables])
+
+        def to_probabilities(block: Block) -> None:
+            for table in tables:
+                np.copyto(table[block], softmax(table[block]))
+
+        team.each(to_probabilities)
         return tables
 
     def _fit(self, training: Training) -> Linear:
