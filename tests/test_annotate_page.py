@@ -305,6 +305,25 @@ def test_a_grid_and_a_search_save_only_what_is_on_the_screen(project, visit):
         assert TRUTH[[ada.answer("bee") for _ in range(2)]].tolist() == ["bee"] * 2
 
 
+def test_a_new_group_gets_its_class_in_a_grid(project, visit):
+    project.add_labels(given := BY_ID[BY_ID != "cow"][:30].to_dict())
+    with serve(project) as address:
+        assert finish(Tab(address), "review") is None
+        ada = visit(address)
+        ada.go("Grid")
+        ada.tiles()
+        ada.page.get_by_label("What the grid shows").select_option('{"group":0}')
+        ada.sees("far from every label")
+        rows = ada.tiles()
+        assert len(rows) > 5 and set(TRUTH[rows]) == {"cow"}
+        ada.click(f"Label {len(rows)}")
+        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        ada.keyboard.type("cow\n")
+        ada.click("Confirm")
+        expect(ada.status).to_contain_text("Saved")
+        assert labels_of(project) == given | {f"s{row}": "cow" for row in rows}
+
+
 def test_a_second_person_answers_blind_and_a_disagreement_is_settled(store, labels, visit):
     with serve(store, labels) as address:
         ada = visit(address, "Ada")

@@ -33,8 +33,8 @@ class Grids:
         self._denied: defaultdict[str, list[int]] = defaultdict(list)
         for sample, skips in journal.skips.items():
             for skip in (skip for skip in skips if skip.how == GRID):
-                name = journal.changes.name_now(skip.label or NO_FINDING, skip.number)
-                self._denied[name or ""].append(job.row_of(sample))
+                denied = journal.changes.name_now(skip.label or NO_FINDING, skip.number)
+                self._denied[denied or ""].append(job.row_of(sample))
         self._answered = job.rows_of(journal.votes)
         self._taken = [*desk.held(but=tab), *job.rows_of(journal.drawn).tolist()]
         if guesses.codes is not None:
@@ -90,7 +90,7 @@ class Grids:
         """Return the class under which each row is on offer, or -1, and that class's score."""
         guesses = self._guesses
         offers, chances = codes[:, 0].copy(), guesses.scores[:, 0].copy()
-        denials = defaultdict(set)
+        denials: defaultdict[int, set[int]] = defaultdict(set)
         for name, rows in self._denied.items():
             for place in self._places(rows).tolist():
                 denials[place].update(self._codes.get(name, ()))
@@ -108,11 +108,10 @@ class Grids:
         if guesses.marks is None or (name != NO_FINDING and name not in self._codes):
             return np.arange(0)
         if name == NO_FINDING:
-            scores, is_guessed = -guesses.scores.max(axis=1), ~guesses.marks.any(axis=1)
+            scores = -guesses.scores.max(axis=1)
             known = self._answered.tolist()
         else:
             scores = guesses.scores[:, self._codes[name]].max(axis=1)
-            is_guessed = guesses.marks[:, self._codes[name]].any(axis=1)
             said = (
                 (s, as_findings(label_in([*v.values()][-1]) or ""))
                 for s, v in journal.votes.items()
@@ -121,7 +120,8 @@ class Grids:
         is_open = np.ones(len(scores), bool)
         is_open[self._places([*self._taken, *known, *self._denied[name]])] = False
         places = np.flatnonzero(is_open)
-        n_offered = max(n, np.count_nonzero(is_guessed[places]) if name == NO_FINDING else 0)
+        n_clear = np.count_nonzero(guesses.marks[places].sum(axis=1) == 0)
+        n_offered = max(n, int(n_clear)) if name == NO_FINDING else n
         return places[np.argsort(-scores[places], kind="stable")[:n_offered]]
 
     def _places(self, rows: list[int]) -> np.ndarray:

@@ -60,7 +60,7 @@ class Guesses:
             return None, []
         scores = self.scores[at].tolist()
         if self.marks is not None:
-            present = [self.classes[code] for code in np.flatnonzero(self.marks[at])]
+            present = [self.classes[code] for code in np.flatnonzero(self.marks[at]).tolist()]
             return present, list(zip(self.classes, scores, strict=True))
         assert self.codes is not None
         pairs = zip(self.codes[at].tolist(), scores, strict=True)

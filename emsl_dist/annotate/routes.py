@@ -185,7 +185,7 @@ class Routes:
                 for entry in entries
                 if job.row_of(str(entry.sample)) >= 0
             ]
-            self._desk.hold(asker.tab, (sample["row"] for sample in samples))
+            self._desk.hold(asker.tab, job.rows_of(str(e.sample) for e in entries).tolist())
             return {"samples": samples}
 
     def _change_class(self, asker: Asker, request: Json) -> Json:

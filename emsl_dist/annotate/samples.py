@@ -52,8 +52,8 @@ class Samples:
     @classmethod
     def of_project(cls, rows: Rows) -> "Samples":
         contents, find = rows.contents, image_finder(rows)
-        texts = contents.embedder.text_columns if contents.embedder else ()
-        texts = list(texts) if contents.kind == TEXTS else []
+        embedder = contents.embedder
+        texts = list(embedder.text_columns) if embedder and contents.kind == TEXTS else []
         others = [n for n in rows.columns.schema.names if n not in (*texts, contents.id_column)]
         names = texts + others[:MOST_COLUMNS]
         ids = None if rows.ids is None else rows.ids[:]

@@ -80,7 +80,8 @@ def undo(job: Job, name: str, person: str | None, is_undone: bool) -> None:
             return []
         for entry in step.entries:
             if entry.kind == RENAME and entry.details["to"] and not entry.details["merges"]:
-                _check_renaming(job, *[entry.label, entry.details["to"]][:: -1 if is_undone else 1])
+                old, new = str(entry.label), entry.details["to"]
+                _check_renaming(job, *((new, old) if is_undone else (old, new)))
         return [Entry(UNDO, annotator=person, details={"of": name, "undone": is_undone})]
 
     job.write(entries)

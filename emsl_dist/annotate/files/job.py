@@ -99,7 +99,7 @@ class FileJob(Job):
         self.name = files.path.name
         self._format = TableFormat.current()  # the page's threads do not inherit it
         reader = self._reader = self._reader_for(files)
-        tables = [*files.given, *[files.path] * _has_content(files.path)]
+        tables = [*files.given, *[str(files.path)] * _has_content(files.path)]
         table = LabelFile(files.path, reader, self.folder)
         audit = LabelFile(self.folder / audits.FILE, reader, self.folder)
         given: Lines = {}
@@ -219,9 +219,9 @@ class FileJob(Job):
             multilabel = any(kinds or [kind for _, kind in options.earlier[:1]])
         return Reader(ids, count, options, multilabel, self.classes.names)
 
-    def _settings(self, tables: Sequence[str | Path]) -> list[Entry]:
+    def _settings(self, tables: Sequence[str]) -> list[Entry]:
         """Return the entries for the kind of job and for the patients, as far as they are new."""
-        reader, journal, groups = self._reader, self.journal, {}
+        reader, journal, groups = self._reader, self.journal, dict[str, str]()
         task = {"multilabel": reader.multilabel, "case_sensitive": reader.options.case_sensitive}
         entries = [Entry(TASK, details=task)] * (not task.items() <= journal.task.items())
         for table in tables:

@@ -65,7 +65,7 @@ class Mirror:
 
     def renamings(self) -> list[Entry]:
         """Return an entry for each class whose name was corrected throughout the file."""
-        before, after = defaultdict(set), defaultdict(set)
+        before, after = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
         edited = self._edits()[0]
         for row, said in edited.items():
             for names, cells in (before, self._wanted(self._job.id_of(row))), (after, said):
@@ -75,7 +75,7 @@ class Mirror:
         new = {frozenset(rows): name for name, rows in after.items()}
         entries = []
         for old, rows in before.items():
-            name = new.get(frozenset(rows))
+            name = new.get(frozenset(rows), "")
             if name and old not in in_file and self._job.classes.find(name) in (None, old):
                 similarity = SequenceMatcher(None, old.casefold(), name.casefold()).ratio()
                 if len(rows) > 1 or similarity >= _LIKE_A_CORRECTION:
