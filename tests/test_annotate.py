@@ -84,14 +84,14 @@ def test_an_answer_that_was_not_seen_is_not_overwritten(store, labels):
 
 
 def test_annotators_who_disagree_are_read_written_and_settled(store, labels):
-    labels.write_text("id,label,annotator\n0,ant,Ada\n0,bee,Bo\n1,bee,Ada\n")
+    labels.write_text("id,label,annotator\n0,ant,first\n0,bee,second\n1,bee,first\n")
     with serve(store, labels) as address:
-        tab = Tab(address, "disputes", person="Cy")
-        assert [vote["person"] for vote in tab.question()["votes"]] == ["Ada", "Bo"]
+        tab = Tab(address, "disputes", person="third")
+        assert [vote["person"] for vote in tab.question()["votes"]] == ["first", "second"]
         tab.answer("ant")
-        assert labels.read_text() == "id,label,annotator\n0,ant,Cy\n0,,Bo\n1,bee,Ada\n"
+        assert labels.read_text() == "id,label,annotator\n0,ant,third\n0,,second\n1,bee,first\n"
         tab.call("undo", step=tab.state["undo"]["step"], undone=True)
-    assert labels.read_text() == "id,label,annotator\n0,ant,Ada\n0,bee,Bo\n1,bee,Ada\n"
+    assert labels.read_text() == "id,label,annotator\n0,ant,first\n0,bee,second\n1,bee,first\n"
 
 
 def test_a_disk_with_no_locks_syncs_each_answer(store, labels, monkeypatch):
@@ -111,7 +111,7 @@ def test_an_answer_whose_file_was_never_written_is_written_at_the_next_start(
     store, labels, monkeypatch
 ):
     with serve(store, labels) as address:
-        tab = Tab(address, person="Ada")
+        tab = Tab(address, person="first")
         row = tab.question()["row"]
         tab.answer("ant")
         monkeypatch.setattr(LabelFile, "prepare", lambda *_: lambda: None)  # as in a kill

@@ -57,7 +57,7 @@ def test_the_table_ends_with_exactly_the_confirmed_answers(store, labels, visit)
             return server, server.stdout.readline().strip()
 
         server, address = start()
-        people = {name: (visit(address, name), Confirmed()) for name in ("Ada", "Bo")}
+        people = {name: (visit(address, name), Confirmed()) for name in ("first", "second")}
         opened = labels.read_text()  # in a spreadsheet
         for number, action in enumerate(actions):
             person, confirmed = people[rng.choice(list(people))]

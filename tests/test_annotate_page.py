@@ -66,112 +66,114 @@ def picture_of(person):
 
 def test_typing_is_never_taken_for_something_else(store, labels, texts, visit):
     with serve(store, labels, *texts, "--classes", "not urgent", "card_arrival", "3d") as address:
-        ada, given = visit(address), {}
-        expect(ada.editor.locator(".text")).to_contain_text(f"number {ada.shown()} {MARKUP}")
-        expect(ada.editor.locator(".context")).to_have_text("channelby post")
+        person, given = visit(address), {}
+        expect(person.editor.locator(".text")).to_contain_text(f"number {person.shown()} {MARKUP}")
+        expect(person.editor.locator(".context")).to_have_text("channelby post")
 
-        ada.keyboard.type("urgent\n")
-        expect(ada.accept).to_contain_text("not urgent")
+        person.keyboard.type("urgent\n")
+        expect(person.accept).to_contain_text("not urgent")
         assert not lines_of(labels)
-        given[ada.press("Shift+Enter")] = "urgent"
-        given[ada.answer("2fa problem")] = "2fa problem"
-        given[ada.press("x", "Backspace", "2", "Enter")] = "card_arrival"
-        given[ada.answer("3")] = "3d"
-        ada.keyboard.type("card arival")
-        expect(ada.accept).to_contain_text("Do you mean card_arrival?")
-        given[ada.press("Enter", "Enter")] = "card_arrival"
-        given[ada.answer(MARKUP)] = MARKUP
+        given[person.press("Shift+Enter")] = "urgent"
+        given[person.answer("2fa problem")] = "2fa problem"
+        given[person.press("x", "Backspace", "2", "Enter")] = "card_arrival"
+        given[person.answer("3")] = "3d"
+        person.keyboard.type("card arival")
+        expect(person.accept).to_contain_text("Do you mean card_arrival?")
+        given[person.press("Enter", "Enter")] = "card_arrival"
+        given[person.answer(MARKUP)] = MARKUP
         assert lines_of(labels) == given
-        assert ada.page.title() == "emsl annotate" and not ada.page.locator("main img").count()
+        assert (
+            person.page.title() == "emsl annotate" and not person.page.locator("main img").count()
+        )
 
         held = []
-        ada.page.route("**/api/save?*", lambda request: held.append(request), times=1)
-        given[ada.shown()] = "not urgent"
-        ada.keyboard.type("1\n")
-        ada.keyboard.type("next one")
-        expect(ada.status).to_have_text("Saving…")
+        person.page.route("**/api/save?*", lambda request: held.append(request), times=1)
+        given[person.shown()] = "not urgent"
+        person.keyboard.type("1\n")
+        person.keyboard.type("next one")
+        expect(person.status).to_have_text("Saving…")
         held[0].continue_()
-        ada.shown()
-        expect(ada.typed).to_have_value("next one")
+        person.shown()
+        expect(person.typed).to_have_value("next one")
 
-        ada.lose_next_reply()
-        given[ada.press("Enter")] = "next one"
-        expect(ada.status).to_contain_text("Saved next one")
+        person.lose_next_reply()
+        given[person.press("Enter")] = "next one"
+        expect(person.status).to_contain_text("Saved next one")
         assert lines_of(labels) == given
         assert len(Tab(address).call("history")["items"]) == len(given)
 
 
 def test_looking_changes_nothing_and_history_outlasts_a_restart(store, labels, texts, visit):
     with serve(store, labels, *texts, "--classes", "ant", "bee") as address:
-        ada = visit(address, "Ada")
+        person = visit(address, "first")
         rows, older = [], labels.read_text()
         for _ in range(3):
-            rows.append(ada.answer("1"))
-        current, saved = ada.shown(), labels.read_text()
-        assert [ada.press("ArrowLeft") for _ in range(3)] == [current, rows[2], rows[1]]
+            rows.append(person.answer("1"))
+        current, saved = person.shown(), labels.read_text()
+        assert [person.press("ArrowLeft") for _ in range(3)] == [current, rows[2], rows[1]]
         for _ in range(5):
-            ada.keyboard.press("ArrowRight")
-        expect(ada.editor).to_have_attribute("data-row", str(current))
+            person.keyboard.press("ArrowRight")
+        expect(person.editor).to_have_attribute("data-row", str(current))
         assert labels.read_text() == saved and len(Tab(address).call("history")["items"]) == 3
 
         labels.write_text(older)  # a spreadsheet saves what it had opened
-        expect(ada.alert).to_contain_text("without 3 of the page's answers")
+        expect(person.alert).to_contain_text("without 3 of the page's answers")
         assert labels.read_text() == saved
         labels.write_text(saved.replace("ant", "Ant"))
-        expect(ada.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
-        rows.append(ada.answer("ant"))
+        expect(person.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
+        rows.append(person.answer("ant"))
         assert lines_of(labels) == dict.fromkeys(rows, "Ant")
-        ada.press("Shift+ArrowRight")
-    expect(ada.alert).to_contain_text("does not reply")
+        person.press("Shift+ArrowRight")
+    expect(person.alert).to_contain_text("does not reply")
 
     with serve(store, labels, *texts, "--classes", "bee"):
-        ada.press("Control+z")
-        ada.press("Control+z")
-        assert ada.shown() == rows[3] and rows[3] not in lines_of(labels)
-        ada.press("Control+Shift+z")
-        ada.page.reload()
-        expect(ada.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
-        ada.go("History")
-        ada.page.get_by_label("Search the history").fill(f"NUMBER {rows[0]}")
-        ada.page.locator(f".entry[data-row='{rows[0]}']").click()
-        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
-        ada.keyboard.type("2\n")
-        expect(ada.status).to_contain_text("Saved bee")
+        person.press("Control+z")
+        person.press("Control+z")
+        assert person.shown() == rows[3] and rows[3] not in lines_of(labels)
+        person.press("Control+Shift+z")
+        person.page.reload()
+        expect(person.editor.get_by_role("option")).to_contain_text(["1Ant", "2bee"])
+        person.go("History")
+        person.page.get_by_label("Search the history").fill(f"NUMBER {rows[0]}")
+        person.page.locator(f".entry[data-row='{rows[0]}']").click()
+        expect(person.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        person.keyboard.type("2\n")
+        expect(person.status).to_contain_text("Saved bee")
         assert lines_of(labels) == dict.fromkeys(rows, "Ant") | {rows[0]: "bee"}
-        ada.page.goto(address.replace("token=", "token=old"))
-        ada.sees("Open the whole address")
+        person.page.goto(address.replace("token=", "token=old"))
+        person.sees("Open the whole address")
 
 
 def test_findings(store, labels, images, visit):
     with serve(store, labels, *images, "--multilabel", "--classes", *FINDINGS) as address:
-        ada = visit(address, viewport=TABLET["viewport"])
-        ada.shown()
-        for finding in ada.editor.locator(".finding").all():
+        person = visit(address, viewport=TABLET["viewport"])
+        person.shown()
+        for finding in person.editor.locator(".finding").all():
             expect(finding).to_be_in_viewport(ratio=1)
-        first = ada.answer("0 14 2? 3")
-        ada.press("Control+z")
-        expect(ada.accept).to_contain_text("Finding C, Finding N, Finding B?")
-        assert ada.press("Enter") == first
-        second = ada.answer("0")
-        third = ada.shown()
-        ada.keyboard.type("0 Gas")
-        ada.accept.dblclick()
-        expect(ada.alert).to_contain_text("Gas is new")
+        first = person.answer("0 14 2? 3")
+        person.press("Control+z")
+        expect(person.accept).to_contain_text("Finding C, Finding N, Finding B?")
+        assert person.press("Enter") == first
+        second = person.answer("0")
+        third = person.shown()
+        person.keyboard.type("0 Gas")
+        person.accept.dblclick()
+        expect(person.alert).to_contain_text("Gas is new")
         unknown = {first: "Finding C|Finding N|Finding B?|Gas?", second: "Gas?", third: "Gas"}
         assert lines_of(labels) == unknown
-        ada.click("It is absent there")
-        expect(ada.status).to_contain_text("Gas is absent")
+        person.click("It is absent there")
+        expect(person.status).to_contain_text("Gas is absent")
         assert lines_of(labels)[second] == "No Finding"
 
-        ada.typed.focus()
+        person.typed.focus()
         held = []
-        ada.page.route("**/image/*", lambda request: held.append(request))
-        ada.press("Enter", "Enter")
-        ada.page.wait_for_timeout(400)
-        ada.keyboard.press("Enter")
-        ada.page.wait_for_timeout(100)
+        person.page.route("**/image/*", lambda request: held.append(request))
+        person.press("Enter", "Enter")
+        person.page.wait_for_timeout(400)
+        person.keyboard.press("Enter")
+        person.page.wait_for_timeout(100)
         assert len(lines_of(labels)) == 4
-        ada.page.unroute_all(behavior="ignoreErrors")
+        person.page.unroute_all(behavior="ignoreErrors")
 
 
 @pytest.mark.parametrize(
@@ -214,41 +216,41 @@ def test_the_picture_is_the_embedded_file_at_its_full_depth(labels, tmp_path, vi
     for number in range(20):
         (tmp_path / "data" / "bad" / f"{number:02}.png").write_text("damaged")
     with serve(graph, labels, "--images", tmp_path / "data") as address:
-        ada = visit(address)
-        row = ada.shown()
-        np.testing.assert_array_equal(picture_of(ada), np.rint(pixels[row] / 257))
-        ada.keyboard.type("]" * 24)
-        ada.page.wait_for_function(
+        person = visit(address)
+        row = person.shown()
+        np.testing.assert_array_equal(picture_of(person), np.rint(pixels[row] / 257))
+        person.keyboard.type("]" * 24)
+        person.page.wait_for_function(
             "() => /contrast=2\\d\\d/.test(document.querySelector('.frame img').src)"
         )
-        assert len(np.unique(picture_of(ada)[4:-4])) > 40  # 8 bits leave two greys there
+        assert len(np.unique(picture_of(person)[4:-4])) > 40  # 8 bits leave two greys there
 
 
 def test_classes_are_changed_and_changed_back(project, visit):
     project.add_labels(BY_ID[:9])
     with serve(project) as address:
-        ada, bo = visit(address, "Ada"), visit(address, "Bo")
-        ada.go("Classes")
-        ada.click("Edit ant")
+        person, partner = visit(address, "first"), visit(address, "second")
+        person.go("Classes")
+        person.click("Edit ant")
         for field, value in {"Name": "emmet", "Key": "e", "Description": "Six legs"}.items():
-            ada.page.locator("main dialog").get_by_label(field).fill(value)
-        ada.click("Save")
-        bo.shown()
-        bo.keyboard.type("e")
-        expect(bo.accept).to_have_text("emmetEnter")
-        expect(bo.editor.locator(".description")).to_have_text("Six legs")
-        ada.click("Edit bee")
-        ada.page.get_by_label("Merge it into").select_option("cow")
-        ada.click("Merge")
-        expect(ada.status).to_contain_text("Merged")
-        ada.click("Edit emmet")
-        ada.click("Remove")
-        expect(ada.status).to_contain_text("Removed")
+            person.page.locator("main dialog").get_by_label(field).fill(value)
+        person.click("Save")
+        partner.shown()
+        partner.keyboard.type("e")
+        expect(partner.accept).to_have_text("emmetEnter")
+        expect(partner.editor.locator(".description")).to_have_text("Six legs")
+        person.click("Edit bee")
+        person.page.get_by_label("Merge it into").select_option("cow")
+        person.click("Merge")
+        expect(person.status).to_contain_text("Merged")
+        person.click("Edit emmet")
+        person.click("Remove")
+        expect(person.status).to_contain_text("Removed")
         assert list(labels_of(project).values()) == ["cow"] * 6
         for _ in range(5):
-            ada.keyboard.press("Control+z")
-        expect(ada.page.locator("#undo")).to_be_disabled()
-        expect(ada.page.locator(".classes kbd, .what")).to_have_text(
+            person.keyboard.press("Control+z")
+        expect(person.page.locator("#undo")).to_be_disabled()
+        expect(person.page.locator(".classes kbd, .what")).to_have_text(
             ["1", "ant", "2", "bee", "3", "cow"]
         )
         assert labels_of(project) == BY_ID[:9].to_dict()
@@ -257,117 +259,117 @@ def test_classes_are_changed_and_changed_back(project, visit):
 def test_a_grid_and_a_search_save_only_what_is_on_the_screen(project, visit):
     project.add_labels(given := BY_ID[:9].to_dict())
     with serve(project) as address:
-        ada = visit(address)
-        ada.go("Grid")
-        ada.page.get_by_label("Samples on a screen").select_option("48")
-        expect(ada.page.locator(".tile").nth(12)).to_be_visible()
-        ada.page.locator(".tick").first.focus()
-        rows, name = ada.tiles(), ada.page.locator(".subject option:checked").text_content()
-        ada.page.set_viewport_size({"width": 800, "height": 520})
-        expect(ada.page.locator(".tile").last).to_be_hidden()
-        shown = ada.tiles()
+        person = visit(address)
+        person.go("Grid")
+        person.page.get_by_label("Samples on a screen").select_option("48")
+        expect(person.page.locator(".tile").nth(12)).to_be_visible()
+        person.page.locator(".tick").first.focus()
+        rows, name = person.tiles(), person.page.locator(".subject option:checked").text_content()
+        person.page.set_viewport_size({"width": 800, "height": 520})
+        expect(person.page.locator(".tile").last).to_be_hidden()
+        shown = person.tiles()
         assert 3 < len(shown) < len(rows)
-        ada.keyboard.press("Space")
-        ada.keyboard.press("ArrowRight")
-        ada.keyboard.type("yak")
-        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
-        ada.keyboard.press("Enter")
-        expect(ada.page.locator(".tile.changed")).to_contain_text("yak")
-        ada.keyboard.press("ArrowRight")
-        ada.keyboard.press(".")
-        other = ada.page.locator(".others [aria-pressed=true]").text_content()
-        ada.keyboard.press("Enter")
-        ada.keyboard.press("Enter")
-        expect(ada.status).to_have_text(f"Saved {len(shown) - 1} answers.")
+        person.keyboard.press("Space")
+        person.keyboard.press("ArrowRight")
+        person.keyboard.type("yak")
+        expect(person.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        person.keyboard.press("Enter")
+        expect(person.page.locator(".tile.changed")).to_contain_text("yak")
+        person.keyboard.press("ArrowRight")
+        person.keyboard.press(".")
+        other = person.page.locator(".others [aria-pressed=true]").text_content()
+        person.keyboard.press("Enter")
+        person.keyboard.press("Enter")
+        expect(person.status).to_have_text(f"Saved {len(shown) - 1} answers.")
         confirmed = {f"s{row}": name for row in shown[2:]} | {
             f"s{shown[1]}": "yak",
             f"s{shown[2]}": other,
         }
         assert other != name
         assert labels_of(project) == given | confirmed
-        ada.keyboard.press("Control+z")
-        expect(ada.page.locator(".line")).to_contain_text("Undone")
-        assert ada.tiles() == shown and labels_of(project) == given
+        person.keyboard.press("Control+z")
+        expect(person.page.locator(".line")).to_contain_text("Undone")
+        assert person.tiles() == shown and labels_of(project) == given
 
-        ada.go("Search")
-        ada.keyboard.type("NOTE s14\n")
-        assert ada.tiles()[:2] == [14, 140]
-        ada.keyboard.press("ArrowRight")
-        ada.keyboard.press("Space")
-        ada.keyboard.press("Enter")
-        expect(ada.status).to_have_text("Saved 1 answer.")
+        person.go("Search")
+        person.keyboard.type("NOTE s14\n")
+        assert person.tiles()[:2] == [14, 140]
+        person.keyboard.press("ArrowRight")
+        person.keyboard.press("Space")
+        person.keyboard.press("Enter")
+        expect(person.status).to_have_text("Saved 1 answer.")
         assert labels_of(project) == given | {"s140": "cow"}
-        ada.click("Like this one")
-        ada.sees("The nearest")
-        assert set(TRUTH[ada.tiles()]) == {"cow"}
-        ada.go("Classes")
-        ada.click("Find bee")
-        assert TRUTH[[ada.answer("bee") for _ in range(2)]].tolist() == ["bee"] * 2
+        person.click("Like this one")
+        person.sees("The nearest")
+        assert set(TRUTH[person.tiles()]) == {"cow"}
+        person.go("Classes")
+        person.click("Find bee")
+        assert TRUTH[[person.answer("bee") for _ in range(2)]].tolist() == ["bee"] * 2
 
 
 def test_a_new_group_gets_its_class_in_a_grid(project, visit):
     project.add_labels(given := BY_ID[BY_ID != "cow"][:30].to_dict())
     with serve(project) as address:
         assert finish(Tab(address), "review") is None
-        ada = visit(address)
-        ada.go("Grid")
-        ada.tiles()
-        ada.page.get_by_label("What the grid shows").select_option('{"group":0}')
-        ada.sees("far from every label")
-        rows = ada.tiles()
+        person = visit(address)
+        person.go("Grid")
+        person.tiles()
+        person.page.get_by_label("What the grid shows").select_option('{"group":0}')
+        person.sees("far from every label")
+        rows = person.tiles()
         assert len(rows) > 5 and set(TRUTH[rows]) == {"cow"}
-        ada.click(f"Label {len(rows)}")
-        expect(ada.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
-        ada.keyboard.type("cow\n")
-        ada.click("Confirm")
-        expect(ada.status).to_contain_text("Saved")
+        person.click(f"Label {len(rows)}")
+        expect(person.page.locator("dialog .editor")).to_have_attribute("aria-busy", "false")
+        person.keyboard.type("cow\n")
+        person.click("Confirm")
+        expect(person.status).to_contain_text("Saved")
         assert labels_of(project) == given | {f"s{row}": "cow" for row in rows}
 
 
 def test_a_second_person_answers_blind_and_a_disagreement_is_settled(store, labels, visit):
     with serve(store, labels) as address:
-        ada = visit(address, "Ada")
-        ada.go("Results")
-        ada.page.get_by_label("second person").select_option("1")
-        ada.go("Label")
-        row = ada.answer("ant")
-        bo = visit(address, "Bo")
-        assert bo.shown() == row and not bo.editor.locator(".vote").count()
-        expect(bo.accept).to_contain_text("Choose a class")
-        bo.answer("bee")
-        assert labels.read_text() == f"id,label,annotator\n{row},ant,Ada\n{row},bee,Bo\n"
-        expect(ada.editor.get_by_role("option")).to_have_count(2)
-        ada.click("Disagreements")
-        expect(ada.editor.locator(".vote")).to_have_text(["Adaant", "Bobee"])
-        ada.answer("bee")
-        ada.sees("Nobody disagrees")
+        person = visit(address, "first")
+        person.go("Results")
+        person.page.get_by_label("second person").select_option("1")
+        person.go("Label")
+        row = person.answer("ant")
+        partner = visit(address, "second")
+        assert partner.shown() == row and not partner.editor.locator(".vote").count()
+        expect(partner.accept).to_contain_text("Choose a class")
+        partner.answer("bee")
+        assert labels.read_text() == f"id,label,annotator\n{row},ant,first\n{row},bee,second\n"
+        expect(person.editor.get_by_role("option")).to_have_count(2)
+        person.click("Disagreements")
+        expect(person.editor.locator(".vote")).to_have_text(["firstant", "secondbee"])
+        person.answer("bee")
+        person.sees("Nobody disagrees")
         assert lines_of(labels) == {row: "bee"}
 
 
 def test_doubts_are_told_truly_and_a_confirmation_holds_for_its_label(project, visit):
     project.add_labels(BY_ID[:18].to_dict() | {"s0": "cow"})
     with serve(project) as address:
-        ada = visit(address)
-        ada.click("Doubtful")
-        ada.sees("Not checked yet")
-        ada.click("Check now")
-        assert ada.shown() == 0
-        expect(ada.editor.locator(".vote")).to_have_text(["Givencow", "Suggestedant"])
-        ada.press("Shift+ArrowRight")
-        ada.sees("Only skipped samples are left")
-        ada.click("Go through the 1 skipped")
-        ada.press("Enter")
+        person = visit(address)
+        person.click("Doubtful")
+        person.sees("Not checked yet")
+        person.click("Check now")
+        assert person.shown() == 0
+        expect(person.editor.locator(".vote")).to_have_text(["Givencow", "Suggestedant"])
+        person.press("Shift+ArrowRight")
+        person.sees("Only skipped samples are left")
+        person.click("Go through the 1 skipped")
+        person.press("Enter")
         assert not project.review().doubtful
         project.add_labels({"s0": "bee"})
-        ada.sees("stale")
-        ada.click("Check again")
-        assert ada.shown() == 0
+        person.sees("stale")
+        person.click("Check again")
+        assert person.shown() == 0
 
         project.add_labels({f"s{row}": f"kind {row}" for row in range(18)})
         assert finish(Tab(address), "review") is None
-        ada.go("Results")
-        expect(ada.page.locator("#estimate .fit")).to_contain_text("on 18 labels. It is current")
-        assert not ada.page.locator(".curve").count()
+        person.go("Results")
+        expect(person.page.locator("#estimate .fit")).to_contain_text("on 18 labels. It is current")
+        assert not person.page.locator(".curve").count()
 
 
 def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, monkeypatch):
@@ -376,16 +378,16 @@ def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, m
     folder = tmp_path / "labels.csv.annotate"
     tables = str(folder / "predictions.csv"), str(folder / "audit.csv")
     with serve(store, labels) as address:
-        ada = visit(address)
-        ada.click("Audit")
-        ada.click("Begin the audit")
-        ada.shown()
-        expect(ada.accept).to_contain_text("Choose a class")
-        ada.sees("31 more answers needed")
-        ada.click("None of these")
-        expect(ada.status).to_contain_text("Skipped")
-        with ada.page.expect_response("**/api/leave?*"):
-            ada.go("Results")
+        person = visit(address)
+        person.click("Audit")
+        person.click("Begin the audit")
+        person.shown()
+        expect(person.accept).to_contain_text("Choose a class")
+        person.sees("31 more answers needed")
+        person.click("None of these")
+        expect(person.status).to_contain_text("Skipped")
+        with person.page.expect_response("**/api/leave?*"):
+            person.go("Results")
         tab = Tab(address, "audit")
         for _ in range(30):
             tab.answer(TRUTH[tab.question()["row"]])
@@ -400,17 +402,17 @@ def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, m
         figures = json.loads(capsys.readouterr().out)
         assert tab.call("results")["audit"]["accuracy"]["value"] == figures["accuracy"]["value"] < 1
 
-        ada.page.get_by_label("Accepted rows must be right").select_option("0.8")
-        ada.click("Certify")
-        with ada.page.expect_download() as download:
-            ada.page.get_by_role("link", name="Download the certified table").click()
+        person.page.get_by_label("Accepted rows must be right").select_option("0.8")
+        person.click("Certify")
+        with person.page.expect_download() as download:
+            person.page.get_by_role("link", name="Download the certified table").click()
         assert pd.read_csv(download.value.path())["accepted"].mean() > 0.8
         labels.write_text(labels.read_text().replace("0,ant", "0,bee", 1))
-        expect(ada.page.locator("#audit .stale")).to_contain_text("answers have changed")
-        expect(ada.page.locator("#tables .stale")).to_be_visible()
-        ada.click("Write predictions")
-        ada.sees("on 91 labels. It is current")
-        expect(ada.page.locator("#audit")).to_contain_text("Go to the audit")
+        expect(person.page.locator("#audit .stale")).to_contain_text("answers have changed")
+        expect(person.page.locator("#tables .stale")).to_be_visible()
+        person.click("Write predictions")
+        person.sees("on 91 labels. It is current")
+        expect(person.page.locator("#audit")).to_contain_text("Go to the audit")
         assert lines_of(labels).items() > answered.items()
 
 
@@ -442,12 +444,12 @@ def proxy(address, prefix):
 def test_a_tablet_behind_a_proxy(store, labels, images, visit):
     with (
         serve(store, labels, *images, "--classes", "ant") as direct,
-        proxy(direct, "/user/ada/proxy/8000/") as address,
+        proxy(direct, "/user/first/proxy/8000/") as address,
     ):
-        ada = visit(address, **TABLET)
-        row, frame = ada.shown(), ada.editor.locator(".frame").bounding_box()
+        person = visit(address, **TABLET)
+        row, frame = person.shown(), person.editor.locator(".frame").bounding_box()
         assert frame["height"] > 450
-        touches = ada.page.context.new_cdp_session(ada.page)
+        touches = person.page.context.new_cdp_session(person.page)
 
         def move(*paths):
             for kind, at in ("touchStart", 0), ("touchMove", 1), ("touchMove", 2):
@@ -458,14 +460,14 @@ def test_a_tablet_behind_a_proxy(store, labels, images, visit):
         move((300, 250, 200), (360, 410, 460))
         for _ in range(4):
             move((50, 300, 640))
-        box = ada.editor.locator(".frame img").bounding_box()
+        box = person.editor.locator(".frame img").bounding_box()
         assert box["height"] > 2 * frame["height"]
         left = box["x"] + (box["width"] - box["height"]) / 2  # of the square picture in its box
         assert left == pytest.approx(frame["x"], abs=2)
-        ada.editor.get_by_role("option").tap()
-        expect(ada.status).to_contain_text("Saved")
+        person.editor.get_by_role("option").tap()
+        expect(person.status).to_contain_text("Saved")
         assert lines_of(labels) == {row: "ant"}
-        ada.page.close()
+        person.page.close()
 
 
 @pytest.mark.skipif(not AXE.is_file(), reason="needs axe-core: set EMSL_TEST_AXE")
@@ -476,13 +478,13 @@ def test_every_screen_fits_and_is_accessible(device, kind, store, labels, visit,
     write_labels(labels, dict(enumerate(np.char.add(TRUTH[:9], "|" * (kind == "images")))))
     with serve(store, labels, *request.getfixturevalue(kind)) as address:
         await_fit(Tab(address))
-        ada = visit(address, **device)
-        ada.shown()
-        expect(ada.editor.locator(".neighbours li")).to_have_count(4)
-        assert ada.editor.locator(".stage").bounding_box()["height"] > 150
+        person = visit(address, **device)
+        person.shown()
+        expect(person.editor.locator(".neighbours li")).to_have_count(4)
+        assert person.editor.locator(".stage").bounding_box()["height"] > 150
         marks = {"Label": ".stage", "Grid": ".tile", "History": ".entry", "Classes": ".what"}
         for screen, mark in (marks | {"Search": ".nothing", "Results": ".card h2"}).items():
-            ada.go(screen)
-            expect(ada.page.locator(mark).first).to_be_visible()
-            assert not ada.serious_findings()
-            assert ada.page.evaluate("main.scrollWidth <= innerWidth")
+            person.go(screen)
+            expect(person.page.locator(mark).first).to_be_visible()
+            assert not person.serious_findings()
+            assert person.page.evaluate("main.scrollWidth <= innerWidth")

@@ -32,15 +32,15 @@ def undo(tab, step=None, undone=True):
 
 
 def test_a_step_is_logged_once_and_undone_after_a_restart(project):
-    with serve(project, "--annotator", "Ada") as address:
+    with serve(project, "--annotator", "first") as address:
         tab = Tab(address)
         question = tab.question()
         item = {"row": question["row"], "version": "", "label": {"present": ["ant"]}}
         for _ in range(2):
             tab.call("save", step="a:1", how=question["how"], items=[item])
     (entry,) = project.history().to_dict("records")
-    assert entry.items() >= {"id": question["id"], "annotator": "Ada", "undone": False}.items()
-    with serve(project, "--annotator", "Ada") as again:
+    assert entry.items() >= {"id": question["id"], "annotator": "first", "undone": False}.items()
+    with serve(project, "--annotator", "first") as again:
         tab = Tab(again)
         assert again == address and tab.call("state")["state"]["undo"]["step"] == "a:1"
         undo(tab)
@@ -115,7 +115,7 @@ def test_a_project_takes_no_other_file(project, more, capsys):
 def test_the_journal_that_follows_the_log_equals_one_that_reads_it_anew(project):
     job, rng = Job(project, Samples.of_project(project.rows())), np.random.default_rng(0)
     for number in range(150):
-        person, row = rng.choice(["Ada", "Bo", None]), int(rng.integers(8))
+        person, row = rng.choice(["first", "second", None]), int(rng.integers(8))
         if job.journal.steps and rng.random() < 0.3:
             saving.undo(job, str(rng.choice(list(job.journal.steps))), person, rng.random() < 0.7)
             continue

@@ -44,8 +44,8 @@ class ClassChanges:
             if entry.kind == UNDO:
                 # An undone renaming is renamed back, since others may have used the new name.
                 if names := renamings.get(details["of"]):
-                    order = -1 if details["undone"] else 1
-                    self._changes.append(_Change(entry.number, *names[::order]))
+                    old, new = (names[1], names[0]) if details["undone"] else names
+                    self._changes.append(_Change(entry.number, old, new))
             elif entry.kind == RENAME and details["to"] and not details["merges"]:
                 renamings[step_of(entry)] = entry.label, details["to"]
                 self._changes.append(_Change(entry.number, entry.label, details["to"]))
