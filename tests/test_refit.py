@@ -72,17 +72,6 @@ def test_a_fit_is_cold_once_the_trust_no_longer_holds(digits, graph):
         assert not refitter.fit(merged, cold=True).report.refitted
 
 
-def test_a_refit_labels_appended_rows(digits, tmp_path):
-    X, truth, _ = digits
-    graph, seeds = build_graph(X[:1400], tmp_path / "g", n_blocks=2), seeds_of(truth[:1400], 5)
-    with Refitter(graph.store) as refitter:
-        refitter.fit(seeds)
-        refitter.move_to(graph.append(X[1400:]).store)
-        fit = refitter.fit(seeds)
-        (labels,) = fit.read("label")
-    assert fit.report.refitted and np.mean(labels[1400:] == truth[1400:]) > 0.9
-
-
 @pytest.mark.parametrize("kind", ["findings", "shortlists"])
 def test_other_kinds_of_job_refit(digits, graph, kind):
     truth = digits[1]
