@@ -112,11 +112,12 @@ def test_one_label_a_class_gives_fixed_weights(digits):
 
 def test_held_out_labels_of_one_class_do_not_move_the_weights(digits):
     X, truth = digits[0][:600], digits[1][:600] < 3
-    y = draw_labels(truth.astype(int), 1, 0)
-    fixed = AutoLabeller().fit(X, y).trust_
-    y[np.flatnonzero(~truth)[:9]] = 0
-    model = AutoLabeller().fit(X, y)
-    assert model.trust_ == fixed and "fixed" in model.report_.note
+    models = []
+    for others in np.flatnonzero(~truth)[:18].reshape(2, 9):
+        y = np.full(600, -1)
+        y[others], y[truth.argmax()] = 0, 1
+        models.append(AutoLabeller().fit(X, y))
+    assert models[0].trust_ == models[1].trust_ and "fixed" in models[0].report_.note
 
 
 def test_workers_give_the_same_bits(faint, graph, model, client):

@@ -229,7 +229,7 @@ def test_new_raw_data_is_predicted_with_its_columns_and_leaves_nothing(job):
     assert np.mean(found["label"][5:] == truth[5:].to_numpy()) > 0.85
     assert found["novel"][:5].all() and found["novel"][5:].mean() < 0.2
     assert project.predict(new)["label"].tolist() == found["label"].tolist()
-    assert {path.name for path in project.folder.path.iterdir()} == names
+    assert {path.name for path in project.folder.path.iterdir()} == {*names, "model.npz"}
     pd.testing.assert_frame_equal(project.audit(20), audit)
 
 

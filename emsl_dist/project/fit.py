@@ -125,7 +125,9 @@ class Labelling:
             write_fit_record(
                 table, result, self.labels, self.settings, given_ids, facts, seconds, written
             )
-        logger.info("Labelled %s samples with %s.", f"{self.store.n_rows:,}", result.report.method)
+        logger.info(
+            "Labelled %s samples by --method %s.", f"{self.store.n_rows:,}", result.report.method
+        )
         return result.report
 
 

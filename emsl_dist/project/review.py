@@ -171,7 +171,7 @@ def review_lines(figures: Review) -> list[str]:
         rows = [(d.id, d.given, d.likelier, f"{d.doubt:.3f}") for d in figures.doubtful[:_LISTED]]
         lines += aligned([("id", "given", "likelier", "doubt"), *rows])
     if figures.novel_groups:
-        lines += ["", f"{len(figures.novel_groups)} groups far from any label; largest:"]
+        lines += ["", f"Groups far from any label: {len(figures.novel_groups)}. The largest:"]
         groups = [(f"{g.size:,}", ", ".join(g.ids[:3])) for g in figures.novel_groups[:_LISTED]]
         lines += aligned([("samples", "typical"), *groups])
     return lines
@@ -187,7 +187,7 @@ def _annotator_lines(figures: Review) -> list[str]:
     lines = ["", f"{len(figures.annotators):,} annotators; least accurate first:"]
     lines += aligned([("annotator", "votes", "accuracy", "usual confusion"), *people])
     if figures.unsettled:
-        lines += ["", f"{len(figures.unsettled):,} samples need another opinion; first:"]
+        lines += ["", f"Samples that need another opinion: {len(figures.unsettled):,}. The first:"]
         rows = [(u.id, u.label, f"{u.probability:.3f}") for u in figures.unsettled[:_LISTED]]
         lines += aligned([("id", "consensus", "probability"), *rows])
     return lines

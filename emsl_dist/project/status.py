@@ -71,7 +71,8 @@ def _describe_data(report: Status, rows: Rows) -> str | None:
     if "missing" in problems:
         report.lines["moved"] = problems["missing"]
     if embedder:
-        report.lines["model"] = f"{embedder.model}, revision {str(embedder.revision)[:12]}"
+        revision = f", revision {embedder.revision[:12]}" if embedder.revision else ""
+        report.lines["model"] = f"{embedder.model}{revision}"
     else:
         _describe_columns(report, settings)
     if counts := EdgeCounts.of(settings):

@@ -84,6 +84,19 @@ def review(
     Returns
     -------
     Review
+        The estimated accuracy, the doubtful labels and the groups of no known class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_iris
+    >>> from emsl_dist import build_graph
+    >>> from emsl_dist.review import review
+    >>> X, truth = load_iris(return_X_y=True)
+    >>> y = np.where(np.arange(150) % 3 == 0, truth, -1)
+    >>> y[0] = 2  # a mistake
+    >>> review(build_graph(X), y, curve=False).doubtful[0].row
+    0
     """
     n_rows = graph.n_samples
     ids = graph.ids if is_indexed(y) or is_indexed(groups) else None
