@@ -81,7 +81,7 @@ def test_a_list_of_edges_is_no_features(tmp_path, header):
     sign = " " if "#" in header else ","
     edges = "".join(f"{row % 7 + 3}{sign}{row * 5 % 11}\n" for row in range(30))
     (tmp_path / "edges.csv").write_text(header + edges)
-    with pytest.raises(InputError, match=r"edges.*Graph\.from_scipy"):
+    with pytest.raises(InputError, match=r"list of edges.*--edges"):
         open_source(tmp_path / "edges.csv")
 
 
