@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import FsspecStore
 
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
@@ -14,6 +16,7 @@ from emsl_dist.store.shard import Shard
 
 # A part's last chunk is stored whole, so larger ones would waste more. Text is compressed.
 _CHUNK_BYTES, _TEXT_CHUNK_ROWS = 2**17, 2**16
+_IN_MEMORY = "memory://"
 
 
 class Receipt(NamedTuple):
@@ -38,14 +41,23 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
         n_bytes = longest * int(np.prod(row_shape)) * np.dtype(dtype).itemsize
         n_chunks = max(1, -(-n_bytes // _CHUNK_BYTES))
     chunk = max(1, -(-longest // n_chunks))
+    place: Any = location.url
+    if place.startswith(_IN_MEMORY):
+        place = FsspecStore(_memory(), path=f"/{place.removeprefix(_IN_MEMORY)}")
     zarr.create_array(
-        location.url,
+        place,
         shape=(n_parts, chunk * n_chunks, *row_shape),
         dtype=dtype,
         chunks=(1, chunk, *row_shape),
         shards=(1, chunk * n_chunks, *row_shape),
         compressors=[ZstdCodec(level=1), Crc32cCodec()] if dtype is str else [Crc32cCodec()],
     )
+
+
+@cache
+def _memory() -> Any:
+    """Return zarr's wrapper of the files in memory, which is slow to make for each array."""
+    return FsspecStore.from_url(_IN_MEMORY).fs
 
 
 def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
