@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
-# The tests of a file share their clusters, so each file stays in one process.
-PYTEST := -m pytest -n 2 --dist loadfile
+# The tests of a file share their clusters, so each file stays in one process. Many tests wait for
+# other processes, so three keep two cores busy.
+PYTEST := -m pytest -n 3 --dist loadfile
 # What needs no extra, no server and no browser.
 CORE := $(addprefix tests/test_,$(addsuffix .py,\
 	checkpoints claims cli estimators evaluate graph io_features io_labels io_output kernels links store))
@@ -12,6 +13,9 @@ QUICK := $(addprefix tests/test_,$(addsuffix .py,\
 
 # Python must keep its bytecode, since the tests start a few hundred processes.
 unexport PYTHONDONTWRITEBYTECODE
+# Idle threads of OpenMP and OpenBLAS would spin on the cores that other tests need.
+test quick lowest: export OMP_WAIT_POLICY := passive
+test quick lowest: export OPENBLAS_THREAD_TIMEOUT := 4
 
 .PHONY: demo test quick lowest lint docs
 

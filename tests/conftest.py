@@ -1,3 +1,4 @@
+import gc
 import logging
 from types import SimpleNamespace
 
@@ -7,6 +8,10 @@ from distributed import Client
 from sklearn.datasets import load_digits
 
 from emsl_dist.runtime.cluster import loopback_cluster
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through torch and all else that was imported
 
 
 @pytest.fixture(scope="session")

@@ -455,6 +455,8 @@ def test_a_tablet_behind_a_proxy(store, labels, images, visit):
             for kind, at in ("touchStart", 0), ("touchMove", 1), ("touchMove", 2):
                 points = [{"x": path[at], "y": 400, "id": n} for n, path in enumerate(paths)]
                 touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            # Fingers that lift in motion make a fling, and the next tap would only stop that.
+            person.page.wait_for_timeout(200)
             touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
         move((300, 250, 200), (360, 410, 460))

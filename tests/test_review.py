@@ -160,7 +160,7 @@ def test_the_page_shows_flipped_labels_and_a_withheld_class(
     assert sum("image/jpeg" in source for source in page.sources) >= 16
 
     table = pd.read_csv("doubtful.csv")
-    table.assign(label=table["likelier"]).to_csv("doubtful.csv", index=False)
+    table.assign(label=names[truth[table["id"]]]).to_csv("doubtful.csv", index=False)
     corrected = run("doubtful.csv", "--later-wins", "--group-column", "writer")
     assert not {each["row"] for each in corrected["doubtful"]} & set(rows[:10])
     assert main(["review", store, "labels.csv", "--doubtful", "labels.csv"]) == 2
