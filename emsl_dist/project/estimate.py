@@ -84,7 +84,7 @@ def estimate(rows: Rows, answers: Answers | None = None) -> Accuracy:
         sentence += f" This is the fit of {fit.entry.time}, on {n_labels:,} labels."
         if stale:
             sentence += f" It is stale, as {stale}."
-    counts = {"n_random": len(questions), "n_skipped": n_open}
+    counts: dict[str, Any] = {"n_random": len(questions), "n_skipped": n_open}
     return Accuracy(**(asdict(found) | counts | about), sentence=sentence)
 
 

@@ -1,5 +1,7 @@
 """The image classifiers that `emsl deep` trains, and how a saved one is loaded."""
 
+from __future__ import annotations
+
 import os
 import pkgutil
 from collections.abc import Callable, Sequence
