@@ -11,6 +11,7 @@ root_doc = "docs/index"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "deploy/**", "benchmarks/results/*"]
 myst_heading_anchors = 3
 highlight_language = "text"
+default_role = "literal"  # docstrings put names in single backticks
 
 autodoc_mock_imports = ["safetensors", "torch"]  # so that the site builds without the extras
 autodoc_typehints = "none"

@@ -1,6 +1,10 @@
 """The slow work that a person asks for: the review, the audit's draw, and the tables."""
 
+import logging
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import chain, zip_longest
@@ -135,7 +139,8 @@ class Reviewer(Background):
             if n_classes < 2 - job.journal.multilabel:
                 wanted = "a finding" if job.journal.multilabel else "two classes"
                 raise InputError(f"Label {wanted} first.")
-        review = current_review(job.rows, job.project.connect)
+        with _unlogged():
+            review = current_review(job.rows, job.project.connect)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         with desk.changed:
             self.review, self._reviewed = review, Made(now, review.n_labels, self._tried)
@@ -158,3 +163,18 @@ def _novel(review: Review) -> list[Lead]:
         for group in review.novel_groups
     ]
     return [lead for lead in chain.from_iterable(zip_longest(*groups)) if lead]
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Drop this thread's messages, which each review would repeat. The page has its sentences."""
+    logger, thread = logging.getLogger("emsl_dist"), threading.get_ident()
+
+    def is_another_threads(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(is_another_threads)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_another_threads)

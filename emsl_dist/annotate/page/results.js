@@ -4,6 +4,8 @@ import { address, call, change, state } from "./api.js";
 import { curve } from "./chart.js";
 import { button, count, h, percent, refill, several, when } from "./dom.js";
 
+const withCode = (text) => text.split(/`(emsl [^`]*)`/).map((part, at) => at % 2 ? h("code", {}, part) : part);
+
 const PRECISIONS = [0.8, 0.9, 0.95, 0.98, 0.99];
 const SHARES = [0, 0.05, 0.1, 0.2, 0.5, 1];
 
@@ -74,7 +76,7 @@ export class ResultsScreen {
     const isReviewed = review && state.reviewed;
     return [
       h("h2", {}, "How good is it?"),
-      isReviewed ? [review.summary.map((sentence) => h("p", {}, sentence)), curve(review), fitLine(state.reviewed)] : h("p", {}, "Not checked yet."),
+      isReviewed ? [review.summary.map((sentence) => h("p", {}, withCode(sentence))), curve(review), fitLine(state.reviewed)] : h("p", {}, "Not checked yet."),
       h("div.actions", {}, task("review", isReviewed ? "Check again" : "Check now", "Checking…")),
     ];
   }
