@@ -17,7 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test quick lowest: export OMP_WAIT_POLICY := passive
 test quick lowest: export OPENBLAS_THREAD_TIMEOUT := 4
 
-.PHONY: demo test quick lowest lint docs
+.PHONY: demo test quick lowest lint docs site
 
 demo: .venv/installed
 	$(BIN)/emsl demo
@@ -40,6 +40,10 @@ lint: .venv/installed-test
 
 docs: .venv/installed-docs
 	$(BIN)/python docs/site/commands.py
+	$(MAKE) --no-print-directory site
+
+# CI builds only this, so that a test can tell if the page of commands is out of date.
+site: .venv/installed-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site . build/site
 	@echo "Open build/site/docs/index.html"
 
