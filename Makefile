@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 # The tests of a file share their clusters, so each file stays in one process. Many tests wait for
 # other processes, so three keep two cores busy.
-PYTEST := -m pytest -n 3 --dist loadfile
+PYTEST := -m pytest -n 3 --dist loadfile --no-loadscope-reorder
 # What needs no extra, no server and no browser.
 CORE := $(addprefix tests/test_,$(addsuffix .py,\
 	checkpoints claims cli estimators evaluate graph io_features io_labels io_output kernels links store))

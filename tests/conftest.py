@@ -9,6 +9,17 @@ from sklearn.datasets import load_digits
 
 from emsl_dist.runtime.cluster import loopback_cluster
 
+LONG_FILES = {
+    *("active", "annotate_faults", "annotate_page", "claims", "cli", "commit", "deep", "deploy"),
+    *("edges", "estimators", "faults", "graph_search", "guides", "jobs", "project", "team"),
+    *("text_embed", "views", "vision_embed", "votes"),
+}
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the long files, so that no process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONG_FILES)
+
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through torch and all else that was imported
