@@ -1,4 +1,4 @@
-"""The errors and warnings that emsl_dist raises on purpose."""
+"""The errors and warnings that emsl_dist raises on purpose, and helpers for messages."""
 
 import importlib
 from types import ModuleType
@@ -33,3 +33,9 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs the package {error.name!r}. In your clone of emsl_dist, run: "
             f'pip install ".[{extra}]"'
         ) from error
+
+
+def counted(n: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 class" or "1,200 classes"."""
+    ending = "" if n == 1 else "es" if noun.endswith("s") else "s"
+    return f"{n:,} {noun}{ending}"
