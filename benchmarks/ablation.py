@@ -1,8 +1,8 @@
 """What each hand-made rule of the graph and of EMS-1L is worth: the error without it, less with it.
 
-    python -m benchmarks.ablation --data DIR > benchmarks/results/ablation.md
+    python -m benchmarks.ablation --data DIR
 
-The rules were made on the nine sets of `benchmarks.accuracy`, and are judged on others.
+The rules were made on handwritten digits, Fashion-MNIST, PneumoniaMNIST and scikit-learn's tables.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.report import print_table
+from benchmarks.report import print_table, results
 from emsl_dist import EMS1L, build_graph
 from emsl_dist.graph import reduction
 from emsl_dist.solvers import blend, sizes, start
@@ -37,7 +37,7 @@ GRAPH_RULES = {
     "fewer components": patch.object(
         reduction,
         "_fit_dense",
-        lambda x, m, n, seed: _fit_dense(x, m, 50 if x.shape[1] > 50 else n, seed),
+        lambda x, m, n, *rest: _fit_dense(x, m, 50 if x.shape[1] > 50 else n, *rest),
     ),
     "whitening": patch.object(reduction, "_evened", lambda axes, _: axes),
     "rows of length 1": patch.object(
@@ -94,14 +94,14 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     rows = [trial for name in args.sets for trial in trials(name, args.data, args.draws)]
-    results = pd.DataFrame(rows, columns=["set", "rule", "labels", "error", "error by class"])
-    print("# What each rule is worth\n\nWritten by `python -m benchmarks.ablation --data DIR`.\n")
-    for measure in ("error", "error by class"):
-        print(f"## Points of {measure} that a rule saves, over 1 and 5 labels a class and 10 %\n")
-        table = results[results["rule"] != ""].pivot_table(measure, "rule", "set", sort=False)
-        table["mean"] = table.mean(axis=1)
-        cells = table.map(lambda value: "" if np.isnan(value) else f"{value:+.2f}")
-        print_table(["Rule", *cells.columns], cells.itertuples())
+    found = pd.DataFrame(rows, columns=["set", "rule", "labels", "error", "error by class"])
+    with results("ablation"):
+        for measure in ("error", "error by class"):
+            print(f"Points of {measure} that a rule saves, over 1 and 5 labels a class and 10 %.\n")
+            table = found[found["rule"] != ""].pivot_table(measure, "rule", "set", sort=False)
+            table["mean"] = table.mean(axis=1)
+            cells = table.map(lambda value: "" if np.isnan(value) else f"{value:+.2f}")
+            print_table(["Rule", *cells.columns], cells.itertuples())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Error and calibration of the default and its peers, on the same graphs and the same labels.
 
-    python -m benchmarks.accuracy --data DIR --cache DIR > benchmarks/results/accuracy.md
+    python -m benchmarks.accuracy --data DIR --cache DIR
 
 The cache keeps each set's graph and every finished trial, so the same command resumes. Empty it
 after changing the code. Seeds from 1000 on are for tuning; reported figures use those from 0.
@@ -17,6 +17,7 @@ import pandas as pd
 from sklearn.metrics import f1_score
 
 from benchmarks import datasets, peers
+from benchmarks.report import results as saved_results
 from emsl_dist import EMS1L, LGC, AutoLabeller, Graph, build_graph
 
 # name: (labels a class or share of the rows, share of the labels that are wrong)
@@ -136,9 +137,10 @@ def report(results: pd.DataFrame) -> None:
             tables[f"{measure[0].upper()}{measure[1:]}, %"] = summary(results, measure)
     vanished = results.groupby("method", sort=False)["vanished"]
     tables["Fits that lost a class"] = vanished.agg(lost=np.count_nonzero, fits="size")
-    print(f"# Accuracy over {results['draw'].nunique()} draws, by `benchmarks.accuracy`")
-    for title, table in tables.items():
-        print(f"\n## {title}\n\n{markdown(table)}")
+    with saved_results("accuracy"):
+        print(f"Means and standard deviations over {results['draw'].nunique()} draws of labels.")
+        for title, table in tables.items():
+            print(f"\n## {title}\n\n{markdown(table)}")
 
 
 def main() -> None:

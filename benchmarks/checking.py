@@ -1,8 +1,8 @@
 """How well `emsl review` tells the truth that it is not given.
 
-    python -m benchmarks.checking --data DIR --xray features.zarr > benchmarks/results/checking.md
+    python -m benchmarks.checking --data DIR --xray features.zarr [PART ...]
 
-Name parts to run only those. docs/accuracy.md says where the data comes from.
+docs/accuracy.md says where the data comes from.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.preprocessing import normalize
 
 from benchmarks import datasets, xray
-from benchmarks.report import print_table
+from benchmarks.report import print_table, results
 from benchmarks.steps import Steps, add_cache_option, open_steps
 from benchmarks.watch import watch
 from emsl_dist import AutoLabeller
@@ -37,6 +37,7 @@ from emsl_dist.steps.solve import fit
 
 SETS = ("banking77", "clinc150", "cifar10", "mnist")
 WITH_STRAYS = "clinc150 with out-of-scope rows"
+FLIPPED = 0.1
 FIRST_SEED = 100  # the constants were chosen on draws below this
 
 
@@ -65,9 +66,8 @@ class Benchmark:
         five-fold logistic regression (C = 30, centred rows of length 1)."""
         rows = []
         for name in self.args.sets:
-            for share in 0.05, 0.1:
-                found = self.draws(f"doubt-{name}-{share}", _flip, *self.load(name), share)
-                rows.append([name, f"{share:.0%}", *(f"{v:.4f}" for v in found.mean(axis=0))])
+            found = self.draws(f"doubt-{name}", _flip, *self.load(name), FLIPPED)
+            rows.append([name, f"{FLIPPED:.0%}", *(f"{v:.4f}" for v in found.mean(axis=0))])
         print_table(["Set", "Flipped", "emsl", "cleanlab"], rows)
 
     def novelty(self) -> None:
@@ -76,12 +76,12 @@ class Benchmark:
         rows = []
         for name in (WITH_STRAYS if name == "clinc150" else name for name in self.args.sets):
             _, truth, graph = self.load(name)
-            for amount in 5, 20, 0.1:
+            for amount in 5, 20:
                 found = self.draws(f"novelty-{name}-{amount}", _withhold, graph, truth, amount)
                 found = found.mean(axis=0)
                 aurocs = ("-" if np.isnan(value) else f"{value:.3f}" for value in found[:2])
                 groups = "{:.1f} of {:.0f}".format(*found[2:4])
-                rows.append([name, _amount(amount), *aurocs, groups, *_percents(found[4:])])
+                rows.append([name, f"{amount} a class", *aurocs, groups, *_percents(found[4:])])
         header = ["Set", "Labels", "AUROC, withheld", "AUROC, out of scope", "Classes found"]
         print_table([*header, "Withheld rows marked", "Known rows marked"], rows)
 
@@ -140,25 +140,6 @@ class Benchmark:
             rows.append([name, *seconds, *(f"{ratio:.2f}" for ratio in runs[1] / runs[0])])
         print_table(["Set", "propagate", "review", "Ratio", "Ratio of CPU seconds"], rows)
 
-    def memory(self) -> None:
-        """Peak memory with one worker, on generated rows of 16 columns in 10 classes. The same
-        180 labels cover 9 of them."""
-
-        def measure(n_rows: int) -> list[int]:
-            random, truth = np.random.default_rng(0), np.arange(n_rows) % 10
-            X = 1.5 * random.normal(size=(10, 16))[truth] + random.normal(size=(n_rows, 16))
-            self.steps.graph(str(n_rows), lambda: X.astype(np.float32))
-            y = np.where((np.arange(n_rows) < 200) & (truth < 9), truth, -1)
-            usages = [watch(*each, "--workers", 1) for each in self._commands(str(n_rows), y)]
-            return [peak for use in usages for peak in (use.driver_peak, max(use.child_peaks))]
-
-        rows = [
-            [f"{n:,}", *(f"{peak / 1e6:.0f} MB" for peak in self.steps(f"memory-{n}", measure, n))]
-            for n in (50_000, 400_000)
-        ]
-        header = [f"{c}, {p}" for c in ("propagate", "review") for p in ("driver", "worker")]
-        print_table(["Rows", *header], rows)
-
     def _commands(self, name: str, y: np.ndarray) -> list[list[object]]:
         folder, store = self.steps.folder, self.steps.store(name)
         labels = folder / f"{name}.labels.csv"
@@ -167,10 +148,6 @@ class Benchmark:
             ["propagate", store, labels, "-o", folder / f"{name}.predictions.csv"],
             ["review", store, labels, "-o", folder / f"{name}.html", "--json"],
         ]
-
-
-def _amount(amount: float) -> str:
-    return f"{amount} a class" if amount >= 1 else f"{amount:.0%}"
 
 
 def _percents(shares: np.ndarray) -> list[str]:
@@ -293,14 +270,7 @@ def _timed(command: list[object]) -> tuple[float, float]:
     return watch(*command).seconds, sum(os.times()[2:4]) - before
 
 
-PARTS = {
-    "doubt": "Doubtful labels",
-    "novelty": "Rows of no labelled class",
-    "estimate": "The estimated accuracy",
-    "findings": "Several labels a sample",
-    "time": "Time",
-    "memory": "Memory",
-}
+PARTS = ("doubt", "novelty", "estimate", "findings", "time")
 
 
 def main() -> None:
@@ -315,14 +285,14 @@ def main() -> None:
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     warnings.simplefilter("ignore")
-    print("# Checking a result\n\nWritten by `python -m benchmarks.checking`.\n")
     with open_steps(args.cache) as steps:
         benchmark = Benchmark(args, steps)
         for part in args.parts or PARTS:
             run = getattr(benchmark, part)
-            draws = "" if part in ("time", "memory") else f" {args.draws} draws."
-            print(f"## {PARTS[part]}\n\n{' '.join(run.__doc__.split())}{draws}\n")
-            run()
+            draws = "" if part == "time" else f" {args.draws} draws."
+            with results(f"checking-{part}"):
+                print(f"{' '.join(run.__doc__.split())}{draws}\n")
+                run()
 
 
 if __name__ == "__main__":

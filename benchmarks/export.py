@@ -1,6 +1,6 @@
-"""Exported models: accuracy, novelty and drift, size, and speed. docs/export.md has the method.
+"""Exported models: accuracy, novelty and drift, and speed. docs/export.md has the method.
 
-python -m benchmarks.export accuracy|novelty|size|speed --data DIR
+python -m benchmarks.export accuracy|novelty|speed --data DIR
 """
 
 import argparse
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import zarr
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
@@ -36,9 +35,6 @@ def load(name: str, data: Path) -> tuple[np.ndarray, np.ndarray]:
         table = pd.read_csv(data / "adult.csv.gz")
         y = pd.factorize(table.pop(table.columns[-1]), sort=True)[0]
         X = table.select_dtypes("number").to_numpy(np.float32)
-    elif name == "trec":
-        X = np.load(data / "trec.features.npy")
-        y = pd.factorize(pd.read_csv(data / "trec.csv.gz")["label"], sort=True)[0]
     elif name == "cifar10":
         X = np.load(data / "cifar10-train.features.npy")
         y = np.load(data / "cifar10-train.npz")["labels"].ravel()
@@ -124,32 +120,6 @@ def _drift_rate(
     return float(np.mean([predictor.drift(batch()).is_drift for _ in range(TRIALS)]))
 
 
-def size(args: argparse.Namespace, scratch: Path) -> None:
-    """WordNet's glosses, and then more rows that are simulated by mixing pairs of one class."""
-    files = [args.data / f"wordnet/data.{kind}" for kind in ("noun", "verb", "adj", "adv")]
-    lines = [line for file in files for line in file.read_text().splitlines() if line[0] != " "]
-    glosses = pd.DataFrame({"text": [line.partition(" | ")[2] for line in lines]})
-    y = np.array([int(line.split()[1]) for line in lines])
-    generator = np.random.default_rng(0)
-    firsts = np.flatnonzero(datasets.draw_labels(y, PER_CLASS, 0) >= 0)
-    part = np.union1d(firsts, generator.choice(len(y), args.texts, replace=False))
-    project, _, figures = exported(
-        scratch / "texts", glosses.iloc[part].reset_index(drop=True), y[part], 0
-    )
-    rows = [[f"{len(part):,} glosses", figures["n_prototypes"], megabytes(scratch / "texts/model")]]
-
-    X, y_part = zarr.open_array(project.folder.path / "features.zarr", mode="r")[:], y[part]
-    members = [np.flatnonzero(y_part == code) for code in range(y.max() + 1)]
-    for n_rows in len(y) // 3, len(y):
-        codes, folder = generator.permutation(y)[:n_rows], scratch / str(n_rows)
-        pairs = np.array([generator.choice(members[code], 2) for code in codes])
-        mixed = X[pairs[:, 0]] + generator.random((n_rows, 1), np.float32) * X[pairs[:, 1]]
-        mixed /= np.linalg.norm(mixed, axis=1, keepdims=True)
-        figures = exported(folder, mixed, codes, 0)[2]
-        rows.append([f"{n_rows:,} simulated", figures["n_prototypes"], megabytes(folder / "model")])
-    print_table([f"Rows, in {y.max() + 1} classes", "Prototypes", "MB"], rows)
-
-
 def speed(args: argparse.Namespace, scratch: Path) -> None:
     table = pd.read_csv(args.data / "banking77.csv.gz")
     X, y = load("banking77", args.data)
@@ -203,13 +173,12 @@ def _compare(
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, novelty, size, speed)}
+    parts = {part.__name__: part for part in (accuracy, novelty, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--texts", type=int, default=4000, help="of WordNet, for size")
     parser.add_argument("--rows", type=int, default=1_000_000, help="for speed")
     args = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -8,7 +8,6 @@ and cifar10-siglip.npz with cifar10-siglip.features.npy. The constants were set 
 
 import argparse
 import functools
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -188,30 +187,6 @@ def harm(jobs: Callable[..., Job], draws: int) -> None:
     print_table(["Simulated hint", *changes["random"]], rows)
 
 
-def speed(n_rows: int, pairs: int) -> None:
-    from sklearn.datasets import make_blobs
-
-    from emsl_dist import AutoLabeller
-
-    X, y = make_blobs(n_rows, 16, centers=10, cluster_std=7, random_state=0)
-    graph, rng = build_graph(X.astype(np.float32)), np.random.default_rng(0)
-    labels = draw_labels(y, 0.01, 0)
-    hints = {
-        f"hint {at}": np.where(rng.random(n_rows) < 0.6, y, rng.integers(10, size=n_rows))
-        for at in range(5)
-    }
-    rows = []
-    for _ in range(pairs):
-        seconds = []
-        for given in (None, hints):
-            start = time.perf_counter()
-            AutoLabeller().fit(graph, labels, hints=given)
-            seconds.append(time.perf_counter() - start)
-        rows.append([*(f"{s:.1f}" for s in seconds), f"{seconds[1] / seconds[0]:.2f}"])
-    print(f"Seconds to fit {n_rows:,} generated rows in 10 classes, with 1 % labelled.\n")
-    print_table(["No hints", "Five hints on every row", "Ratio"], rows)
-
-
 def _amount(amount: float) -> str:
     return f"{amount} a class" if amount >= 1 else f"{100 * amount:g} %" if amount else "none"
 
@@ -219,19 +194,14 @@ def _amount(amount: float) -> str:
 def main() -> None:
     parts = {"names": names, "rules": rules, "harm": harm}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="PART", help="names, rules, harm or speed")
-    parser.add_argument("--data", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="names, rules or harm")
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="for speed")
-    parser.add_argument("--pairs", type=int, default=1, help="for speed")
     args = parser.parse_args()
     jobs = functools.cache(lambda name, n_classes=None: Job(name, args.data, n_classes))
     for part in args.parts or parts:
         with results(f"hints_{part}"):
-            if part == "speed":
-                speed(args.rows, args.pairs)
-            else:
-                parts[part](jobs, args.draws)
+            parts[part](jobs, args.draws)
 
 
 if __name__ == "__main__":

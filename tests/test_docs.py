@@ -12,6 +12,7 @@ from emsl_dist.solvers.stacking.stack import Stack
 from tests.services import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("deploy/**/*.md")])
+SOURCES = [file for top in ("emsl_dist", "deploy", "tests") for file in (ROOT / top).rglob("*.py")]
 ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
 
 
@@ -50,6 +51,12 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_source_files_that_a_page_names_exist(page):
+    named = set(re.findall(r"`((?:\w+/)+\w+\.py)`", page.read_text())) - {"cli/count.py"}
+    assert not {name for name in named if not any(file.match(name) for file in SOURCES)}
 
 
 def test_the_architecture_s_source_joins_the_stack(digits, monkeypatch):

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from contextlib import chdir
 
 import pytest
 
@@ -13,6 +15,25 @@ NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 SCHEDULER = "tcp://127.0.0.1:8786"
 # A guide's reader does these by hand, and other tests cover them.
 BY_HAND = ("emsl annotate ", "dask ", "pip ")
+# Four guides begin with these commands, which embed the tickets. They are run once for all four.
+TICKETS = """emsl practice --set tickets
+emsl init tickets.emsl tickets.csv --text-column body --classes classes.csv
+"""
+
+
+def run(lines):
+    for line in lines:
+        if line and not line.startswith(BY_HAND):
+            program, *arguments = shlex.split(line, comments=True)
+            assert (program, main(arguments)) == ("emsl", 0), line
+
+
+@pytest.fixture(scope="module")
+def tickets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tickets")
+    with chdir(folder):
+        run(TICKETS.splitlines())
+    return folder
 
 
 def says(printed, expected):
@@ -44,6 +65,9 @@ def test_a_result_that_is_far_off_is_noticed():
 def test_a_guide_gives_its_stated_result(guide, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     text, printed, n_results = guide.read_text(encoding="utf-8"), "", 0
+    if TICKETS in text:
+        shutil.copytree(request.getfixturevalue("tickets"), tmp_path, dirs_exist_ok=True)
+        text = text.replace(TICKETS, "")
     if SCHEDULER in text:
         text = text.replace(SCHEDULER, request.getfixturevalue("cluster").scheduler_address)
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
@@ -55,8 +79,6 @@ def test_a_guide_gives_its_stated_result(guide, tmp_path, monkeypatch, capsys, r
         if language == "python":
             exec(block, {})
         else:
-            for line in (line for line in lines if line and not line.startswith(BY_HAND)):
-                program, *arguments = shlex.split(line, comments=True)
-                assert (program, main(arguments)) == ("emsl", 0), line
+            run(lines)
         printed = "".join(capsys.readouterr())
     assert n_results
