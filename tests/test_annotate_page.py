@@ -373,7 +373,7 @@ def test_doubts_are_told_truly_and_a_confirmation_holds_for_its_label(project, v
 
 
 def test_one_audit_leads_to_a_download(store, labels, tmp_path, visit, capsys, monkeypatch):
-    monkeypatch.setattr("emsl_dist.project.logged_audit.USUAL_SIZE", 31)
+    monkeypatch.setattr("emsl_dist.project.audit.USUAL_SIZE", 31)
     write_labels(labels, dict(enumerate(TRUTH[:12])))
     folder = tmp_path / "labels.csv.annotate"
     tables = str(folder / "predictions.csv"), str(folder / "audit.csv")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binom, binomtest, chisquare
 
-from emsl_dist.checking.evaluation.audit import draw_audit
+from emsl_dist.checking.audit.sample import draw_audit
 from emsl_dist.checking.evaluation.guarantee import certify
 from emsl_dist.checking.evaluation.intervals import share_interval
 from emsl_dist.cli.main import main

@@ -9,7 +9,7 @@ from scipy.stats import hypergeom
 
 from emsl_dist import InputError, Project
 from emsl_dist.checking.evaluation.strata import class_intervals, draw_by_strata, stratify
-from emsl_dist.project import logged_audit
+from emsl_dist.project import audit as auditing
 from emsl_dist.project.answers import CERTIFICATE, RANDOM, SKIP
 from emsl_dist.project.log import Entry
 from tests.project_data import answers, emsl, fill_in, table
@@ -116,22 +116,22 @@ def test_the_page_and_tables_share_one_audit_in_which_a_last_skip_is_wrong(job):
     def skip(samples):
         log.append(*(Entry(SKIP, s, how=RANDOM, details={"skipped": True}) for s in samples))
 
-    assert logged_audit.progress(rows) is None
+    assert auditing.progress(rows) is None
     skip(truth.index[60::2])  # as random questions, before the fit
     drawn = project.audit(100, seed=3)["id"].tolist()
-    assert (logged_audit.progress(rows).n_needed, logged_audit.progress(rows).waiting) == (
+    assert (auditing.progress(rows).n_needed, auditing.progress(rows).waiting) == (
         100,
         drawn,
     )
     project.add_labels(answers(truth, drawn[:46]))
     skip(drawn[46:60])
-    state = logged_audit.progress(rows)
+    state = auditing.progress(rows)
     assert (state.n_answers, state.n_skipped, state.n_needed) == (60, 14, 40)
     assert state.accuracy.value <= 46 / 60 and log.latest(CERTIFICATE) is None
     assert project.certify().attrs["accuracy"]["value"] == state.accuracy.value
-    assert logged_audit.extend(rows, project.connect, 30)[:100] == drawn
+    assert auditing.extend(rows, project.connect, 30)[:100] == drawn
     assert project.audit(200, seed=3)["label"].notna().sum() == 46
     project.add_labels(
         answers(truth, truth.index.difference([*project.folder.answers().drawn])[-5:])
     )
-    assert "stale" in logged_audit.progress(rows).sentence
+    assert "stale" in auditing.progress(rows).sentence

@@ -13,11 +13,11 @@ from emsl_dist import AutoLabeller, Project, build_graph
 from emsl_dist.checking.evaluation.powered import Trials, powered_interval
 from emsl_dist.checking.review.provenance import estimate_from, try_on_unseen
 from emsl_dist.io.findings import Findings
-from emsl_dist.project import logged_review
 from emsl_dist.project.answers import DOUBTED, SUGGESTED, answer_entry
 from emsl_dist.project.estimate import estimate, history
 from emsl_dist.project.log import Log
-from emsl_dist.project.random_questions import random_answers
+from emsl_dist.project.provenance import random_answers
+from emsl_dist.project.review import note_questions
 from tests.project_data import answers, emsl, table
 
 
@@ -67,7 +67,7 @@ def job(tmp_path, monkeypatch):
 
 
 def ask(project, ids, random=()):
-    logged_review.note_questions(project.rows(), list(ids), SUGGESTED, list(random))
+    note_questions(project.rows(), list(ids), SUGGESTED, list(random))
 
 
 def test_only_random_questions_give_a_project_its_figure(job, caplog, capsys):

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.annotate import Tab
 from emsl_dist import InputError, Project, StoreError
-from emsl_dist.project.evidence import with_hints
+from emsl_dist.project.fit_inputs import with_hints
 from tests.page_tools import serve
 from tests.project_data import CLASSES, answers, emsl, snapshot, table
 

@@ -17,7 +17,7 @@ from emsl_dist.project.answers import (
     Answers,
     label_in,
 )
-from emsl_dist.project.audit_entries import Draws
+from emsl_dist.project.audit_draws import Draws
 from emsl_dist.project.class_changes import FINDING, RENAME, UNDO, step_of
 from emsl_dist.project.hints import HINTS
 from emsl_dist.project.log import Entry, Transaction

@@ -1,10 +1,6 @@
 """The slow work that a person asks for: the review, the audit's draw, and the tables."""
 
-import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import chain, zip_longest
@@ -17,9 +13,9 @@ from emsl_dist.checking.review import Review
 from emsl_dist.errors import InputError
 from emsl_dist.io.records import check_predictions_output
 from emsl_dist.project import answers as logged
-from emsl_dist.project import logged_audit
-from emsl_dist.project.logged_fit import current_fit
-from emsl_dist.project.logged_review import current_review
+from emsl_dist.project import audit as auditing
+from emsl_dist.project.fit import current_fit
+from emsl_dist.project.review import current_review
 
 TASKS = "audit", "new audit", "certify", "predictions", "review"  # the most urgent first
 _FEWEST_CHANGES, _SHARE_CHANGED = 20, 0.2  # between reviews that nobody asked for
@@ -118,9 +114,9 @@ class Reviewer(Background):
         else:
             if task == "new audit":
                 current_fit(rows, None, project.connect)
-            state = logged_audit.progress(rows, precision)
+            state = auditing.progress(rows, precision)
             n_more = state and max(state.n_needed - len(state.waiting), 0)
-            logged_audit.extend(rows, project.connect, n_more or None)
+            auditing.extend(rows, project.connect, n_more or None)
         job.refresh()
         if task in ("certify", "predictions"):
             assert job.journal.fit is not None
@@ -139,8 +135,7 @@ class Reviewer(Background):
             if n_classes < 2 - job.journal.multilabel:
                 wanted = "a finding" if job.journal.multilabel else "two classes"
                 raise InputError(f"Label {wanted} first.")
-        with _unlogged():
-            review = current_review(job.rows, job.project.connect)
+        review = current_review(job.rows, job.project.connect)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         with desk.changed:
             self.review, self._reviewed = review, Made(now, review.n_labels, self._tried)
@@ -163,18 +158,3 @@ def _novel(review: Review) -> list[Lead]:
         for group in review.novel_groups
     ]
     return [lead for lead in chain.from_iterable(zip_longest(*groups)) if lead]
-
-
-@contextmanager
-def _unlogged() -> Iterator[None]:
-    """Drop this thread's messages, which each review would repeat. The page has its sentences."""
-    logger, thread = logging.getLogger("emsl_dist"), threading.get_ident()
-
-    def is_another_threads(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    logger.addFilter(is_another_threads)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_another_threads)

@@ -27,7 +27,7 @@ from emsl_dist.annotate.reviewer import TASKS, Reviewer
 from emsl_dist.errors import InputError
 from emsl_dist.io.output import write_table
 from emsl_dist.limits import check_choice, check_count, check_number
-from emsl_dist.project import logged_audit
+from emsl_dist.project import audit as auditing
 from emsl_dist.project.answer_tables import label_columns
 from emsl_dist.project.answers import ANSWER, SKIP, TASK, label_in
 from emsl_dist.project.log import Entry
@@ -289,9 +289,7 @@ class Routes:
             return self._reviewer.results() | {"audit": audit and audit | {"n_left": n_left}}
 
     def _audit_figures(self, precision: float) -> Json | None:
-        progress = (
-            logged_audit.progress(self.job.rows, precision) if self.job.journal.audit else None
-        )
+        progress = auditing.progress(self.job.rows, precision) if self.job.journal.audit else None
         if progress is None:
             return None
         return {name: value for name, value in asdict(progress).items() if name != "waiting"}

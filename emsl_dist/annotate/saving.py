@@ -12,7 +12,7 @@ from emsl_dist.io.findings import ABSENT, PRESENT, UNCERTAIN, Findings
 from emsl_dist.limits import check_choice
 from emsl_dist.project import answers as logged
 from emsl_dist.project.answers import Label, answer_entry, label_in, overrules
-from emsl_dist.project.audit_entries import STRATIFIED
+from emsl_dist.project.audit_draws import STRATIFIED
 from emsl_dist.project.class_changes import RENAME, UNDO
 from emsl_dist.project.log import Entry
 

@@ -9,9 +9,9 @@ from emsl_dist.io.answers import cell_text
 from emsl_dist.project.answers import ANSWER, Answers, label_in
 from emsl_dist.project.class_changes import step_of
 from emsl_dist.project.connection import Connect, connect_to
+from emsl_dist.project.fit_inputs import groups_of
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.log import Entry
-from emsl_dist.project.logged_fit import groups_of
 from emsl_dist.steps.votes import tally_of
 
 CONSENSUS = "consensus"  # as `how`, for a label that nobody gave

@@ -1,277 +1,350 @@
-"""Draw a random sample of predictions, and accept those whose precision its answers guarantee."""
+"""A project's audit. Its draw and its answers are in the log, tied to the fit that they check."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from emsl_dist.checking.evaluation import guarantee
-from emsl_dist.checking.evaluation.audit import draw_audit
-from emsl_dist.checking.evaluation.comparison import Comparison, compare
-from emsl_dist.checking.evaluation.metrics import measure
-from emsl_dist.checking.evaluation.summary import as_text, listed
+from emsl_dist.checking.audit import pooled
+from emsl_dist.checking.audit.blank_table import keep_copy
+from emsl_dist.checking.audit.one_class import certify_class, check_no_groups, draw_class, spelled
+from emsl_dist.checking.audit.pooled import Certification, check_settings, write_certified  # noqa: F401
+from emsl_dist.checking.evaluation.intervals import Estimate, share_interval
+from emsl_dist.checking.wording import percent
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import PathLike
-from emsl_dist.io.findings import Findings
+from emsl_dist.io import receipts
+from emsl_dist.io.answers import cell_text
+from emsl_dist.io.files import check_output, check_writable, output_target
+from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.labels import Labels
+from emsl_dist.io.lists import read_id_list
 from emsl_dist.io.output import write_table
-from emsl_dist.io.prediction_table import Predictions, PredictionTable
-from emsl_dist.io.predictions import label_text
-from emsl_dist.io.records import write_record
-from emsl_dist.io.tables import some
-from emsl_dist.limits import check_count, check_number
-from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
+from emsl_dist.io.prediction_table import PredictionTable
+from emsl_dist.io.records import read_record
+from emsl_dist.project.answers import AUDIT, CERTIFICATE, FIT, RANDOM, Answers, label_in
+from emsl_dist.project.audit_draws import STRATIFIED, Draws, n_asked, random_skips
+from emsl_dist.project.connection import Connect
+from emsl_dist.project.fit import Fit, current_fit, staleness
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.importing import import_sheets, read_sheets
+from emsl_dist.project.log import Entry
 
-_TELLING = 10  # answers of a class; with fewer, even all right ones allow a recall under 70 %
+USUAL_SIZE = 300
 
 
 @dataclass(frozen=True)
-class Certification:
-    """`figures` are plain JSON, `lines` say the same in words, and `accepted` has a flag a row."""
+class AuditProgress:
+    """How far the latest fit's audit has come. The figures are those of its pooled draw.
 
-    table: PredictionTable
-    figures: dict[str, Any]
-    lines: list[str]
-    accepted: np.ndarray
+    Attributes
+    ----------
+    waiting : the ids that are still to be asked, in order; those of the classes' draws come last.
+    n_answers : the samples that count so far, of which `n_skipped` have no answer and are wrong.
+    n_needed : how many more answers are worth giving before `certify`.
+    share_accepted : of the predictions, if it were certified now.
+    fit, stale : the time of the audited fit, and why it is no longer current.
+    """
 
-    def columns(self, start: int, batch: Any) -> dict[str, Any]:
-        """Return `accepted`, and any `tuned_label`, for a batch that begins at row `start`.
+    waiting: list[str]
+    n_drawn: int
+    n_answers: int
+    n_skipped: int
+    accuracy: Estimate
+    n_needed: int
+    share_accepted: float
+    fit: str
+    stale: str | None
+    multilabel: bool
 
-        The batch is an Arrow table, a frame or a mapping of columns, with the scores among them.
-        """
-        n_rows = len(next(iter(batch.values()))) if isinstance(batch, Mapping) else len(batch)
-        rows = slice(start, start + n_rows)
-        columns: dict[str, Any] = {"accepted": self.accepted[rows]}
-        if thresholds := self.figures.get("thresholds"):
-            scores = np.column_stack([np.asarray(batch[name]) for name in self.table.score_names])
-            present = (scores > np.array(list(thresholds.values()))).astype(np.int8)
-            present[~self.table.has_label(rows)] = -1
-            columns["tuned_label"] = label_text(list(thresholds), present)
-        return columns
+    @property
+    def sentence(self) -> str:
+        """All this in words."""
+        found, sentences = self.accuracy, [f"This audit checks the fit of {self.fit}."]
+        if self.stale:
+            sentences.append(f"That fit is stale, as {self.stale}.")
+        if found.value is not None:
+            right = "have every finding right" if self.multilabel else "are right"
+            sentences.append(
+                f"Of {self.n_answers:,} random samples, {percent(found.value)} {right} (95 % "
+                f"interval {percent(found.low)} to {percent(found.high)})."
+            )
+        if self.n_skipped:
+            sentences.append(f"The {self.n_skipped:,} without a full answer count as wrong.")
+        step = (
+            f"Answers still needed: {self.n_needed:,}." if self.n_needed else "It can be certified."
+        )
+        return " ".join([*sentences, step])
 
 
 def draw(
-    table: PredictionTable,
-    given: np.ndarray,
+    fit: Fit,
     n: int,
     seed: int = 0,
     groups: np.ndarray | None = None,
-) -> np.ndarray:
-    """Return n random rows whose labels were not given, in the order in which to answer them.
+    is_planned: bool = True,
+    of_class: str | None = None,
+) -> list[str]:
+    """Return the ids of the fit's audit, which is drawn or made longer so that it has n of them.
 
-    With `groups`, a code for each row, whole groups are drawn. A larger n continues the same list,
-    and other predictions give another.
+    Without `is_planned`, n is no size that was chosen beforehand, as where a page draws as it goes.
+    With `of_class`, the draw is that class's. It stands beside the pooled one and other classes'.
     """
-    return draw_audit(table.ids, n, salt_for(table, given, seed), groups, leave_out=given)
+    rows, answers = fit.rows, fit.rows.folder.answers()
+    table, given, before = PredictionTable(fit.path), _given(fit), Draws.of(answers.audit)
+    if of_class is not None:
+        check_no_groups(groups)
+        classes = tuple(read_record(fit.path)["classes"])
+        of_class = spelled(table, of_class, answers.multilabel, classes)
+    earlier = before.lists().get(of_class, [])
+    is_begun = n_asked(earlier, _done(fit, answers), before.beside(of_class)) > 0
+    n_drawn = max(n, len(earlier)) if is_begun else n
+    if of_class is None:
+        drawn = pooled.draw(table, given, n_drawn, seed, groups)
+        ids = rows.ids_of(drawn)
+        planned = before.planned if is_begun else len(ids) if is_planned else None
+        codes = None if groups is None else groups[drawn].tolist()
+        draws = Draws(ids, codes, planned, seed, before.by_class)
+    else:
+        by_strata = draw_class(table, given, of_class, n_drawn, seed, answers.multilabel)[1]
+        ids, draws = (
+            by_strata.ids,
+            replace(before, by_class=before.by_class | {of_class: by_strata}),
+        )
+    if is_begun and ids[: len(earlier)] != earlier:
+        raise InputError(
+            "This fit's audit was drawn with another --seed or --groups, and has answers. To draw "
+            "again until one passes would void the guarantee, so continue that one."
+        )
+    if ids != earlier:
+        details = {
+            "fit": fit.entry.number,
+            "key": fit.entry.details["key"],
+            "fingerprint": asdict(table.fingerprint),
+            **draws.details(),
+        }
+        how = RANDOM if of_class is None else STRATIFIED
+        rows.folder.log.append(Entry(AUDIT, how=how, details=details))
+    return ids
 
 
-def salt_for(table: PredictionTable, given: np.ndarray, seed: int) -> int:
-    """Return the seed for a draw from these predictions, or refuse if there is nothing to draw."""
-    check_count("seed", seed, least=0)
-    if len(given) >= table.n_rows:
-        raise InputError(f"{table.path}: every label was given, so there is none to check.")
-    return table.fingerprint.labels + table.fingerprint.confidences + seed
+def extend(rows: Rows, connect: Connect, n: int | None = None) -> list[str]:
+    """Begin the pooled audit or make it longer, and return its ids.
+
+    It gets `n` more samples; by default, as many as it needs. An open audit is continued even if
+    its fit is stale, so that looking never ends one. The caller must hold `Folder.turn`.
+    """
+    answers = rows.folder.answers()
+    fit = _open_fit(rows, answers)
+    if fit is None:
+        return draw(current_fit(rows, None, connect), n or USUAL_SIZE)
+    draws, state = Draws.of(answers.audit), progress(rows)
+    assert state is not None
+    if draws.groups:
+        raise InputError("This audit is of whole groups. Extend it with `emsl audit --groups`.")
+    if not draws.pooled:
+        return draw(fit, n or USUAL_SIZE)
+    n_more = n or max(state.n_answers + state.n_needed - state.n_drawn, state.n_drawn // 4, 1)
+    return draw(fit, state.n_drawn + n_more, draws.seed, is_planned=draws.planned is not None)
+
+
+def progress(rows: Rows, precision: float = 0.95) -> AuditProgress | None:
+    """Return the state of the latest fit's audit, or None if it has none. It logs nothing."""
+    answers = rows.folder.answers()
+    fit = _open_fit(rows, answers)
+    if fit is None:
+        return None
+    draws, done = Draws.of(answers.audit), _done(fit, answers)
+    waiting = [sample for sample in answers.drawn if sample not in done]
+    result = _pooled(fit, answers, PredictionTable(fit.path), draws, precision)
+    n_answers = n_skipped = n_asked(draws.pooled, done, draws.beside(None))
+    accuracy, share, n_more = share_interval(np.zeros(n_answers, bool)), 0.0, len(waiting)
+    if result:
+        figures = result.figures
+        n_skipped, accuracy = figures["n_skipped"], Estimate(**figures["accuracy"])
+        share, n_more = figures["share_accepted"], figures["more_answers"] or 0
+        if n_answers < (draws.planned or len(draws.pooled)) and share < 1:
+            n_more = sum(sample not in done for sample in draws.pooled[: draws.planned])
+    about = fit.entry.time, staleness(rows, answers), answers.multilabel
+    counts = len(draws.pooled), n_answers, n_skipped
+    return AuditProgress(waiting, *counts, accuracy, n_more, share, *about)
+
+
+def audit_table(rows: Rows, ids: list[str]) -> dict[str, Any]:
+    """Return the table to fill in: the answers so far and the data's columns, but no prediction."""
+    answers, found = rows.folder.answers(), rows.rows_of(ids)
+    labels = [label_in(answers.current[name]) if name in answers.current else None for name in ids]
+    cells = [label and cell_text(label, answers.classes) for label in labels]
+    return rows.with_columns({"id": pa.array(ids), "label": pa.array(cells, pa.string())}, found)
+
+
+def set_aside(rows: Rows, output: str, options: LabelOptions) -> str | None:
+    """If `output` is the open audit with a person's edits, log its answers and return its hash.
+
+    Any other file of a person's is refused.
+    """
+    check_writable(output)
+    target = output_target(output)
+    if receipts.is_replaceable(target):
+        return None
+    content, answers = receipts.hash_of(target), rows.folder.answers()
+    try:
+        listed = {name for name in read_id_list(output) if name}
+    except InputError:
+        listed = set()
+    if not listed or not listed <= set(answers.drawn) or staleness(rows, answers):
+        check_output(output)
+    take_answers(rows, output, answers.drawn, options)
+    return content
+
+
+def write_audit(rows: Rows, ids: list[str], output: str, supersedes: str | None) -> None:
+    if supersedes:
+        keep_copy(output)
+    write_table(output, audit_table(rows, ids), supersedes=supersedes)
+
+
+def take_answers(rows: Rows, source: Any, drawn: list[str], options: LabelOptions) -> int:
+    """Log a table's answers to the drawn samples, and return the number of its other answers."""
+    (sheet,), wanted = read_sheets(rows, [source], None, options), set(drawn)
+    said = [answer for answer in sheet.said if answer.sample in wanted]
+    if sheet.said and len(said) < min(len(sheet.said), len(wanted)) / 2:
+        raise InputError(
+            f"{source if sheet.source else 'This table'} is not the project's latest audit: only "
+            f"{len(said):,} of its {len(sheet.said):,} answers are to drawn samples. To use them "
+            f"as labels, run `emsl import {rows.folder.name} TABLE`."
+        )
+    import_sheets(rows.folder, [replace(sheet, said=said, memberships={})], options)
+    return len(sheet.said) - len(said)
 
 
 def certify(
-    table: PredictionTable,
-    given: np.ndarray,
-    drawn: np.ndarray,
-    answers: Labels,
+    rows: Rows,
+    source: Any,
+    precision: float,
     *,
-    planned: int | None,
-    precision: float = 0.95,
     sensitivity: float | None = None,
     best_f1: bool = False,
-    groups: np.ndarray | None = None,
-    case_sensitive: bool = False,
-    source: str = "the audit",
-    n_asked: int | None = None,
-    overruled: np.ndarray | None = None,
-) -> Certification:
-    """Return the rows that have `precision` with 95 % confidence, and the figures behind them.
-
-    A drawn row that has no full answer counts as wrong, unless the audit ends before it. Answers
-    to other rows count for nothing.
-
-    Parameters
-    ----------
-    given : the rows whose labels the run was given, which count as right unless `overruled`.
-    drawn : the audit's rows in the order of the draw. `groups` has the patient of each.
-    planned : the size of the first draw, or None if no size was chosen before the answers.
-    sensitivity, best_f1 : how to choose each finding's threshold for `tuned_label`.
-    source : what to call the audit in a message.
-    n_asked : how many of `drawn` count. By default the audit ends with its last answer.
-    """
-    check_settings(precision, sensitivity)
-    if table.confidence is None:
-        raise InputError(f"{table.path}: there is no column 'confidence' to rank rows by.")
-    given, drawn = np.unique(np.asarray(given, np.int64)), np.asarray(drawn, np.int64)
-    n_used = int(np.isin(drawn, given).sum())
-    if n_used:
+    reuse: bool = False,
+    **reading: Any,
+) -> tuple[Fit, Certification]:
+    """Return the audited fit and its certification. `source` may hold more answers."""
+    pooled.check_settings(precision, sensitivity)
+    entry, fit = _audited(rows, rows.folder.answers(), reuse)
+    draws, ids = Draws.of(entry), entry.details["ids"]
+    n_undrawn = 0 if source is None else take_answers(rows, source, ids, LabelOptions(**reading))
+    answers, table = rows.folder.answers(), PredictionTable(fit.path)
+    if asdict(table.fingerprint) != entry.details["fingerprint"]:
+        raise InputError("The fit has been made again since its audit was drawn. Draw a new one.")
+    if (best_f1 or sensitivity is not None) and not draws.pooled:
+        raise InputError("--best-f1 and --sensitivity need an audit without --class.")
+    overruled = _contradicted(rows, answers, table, fit) if reuse else np.arange(0)
+    tuning = {"sensitivity": sensitivity, "best_f1": best_f1, "overruled": overruled}
+    result = of_all = _pooled(fit, answers, table, draws, precision, **tuning)
+    for name, by_strata in reversed(draws.by_class.items()):
+        asked = by_strata.ids[: n_asked(by_strata.ids, _done(fit, answers), draws.beside(name))]
+        said = _said(fit, answers, asked, table.n_rows)
+        if len(said.rows):
+            audited = _given(fit), by_strata, rows.rows_of(asked), said
+            result = certify_class(table, *audited, answers.case_sensitive, overruled, result)
+    if result is None:
+        name = rows.folder.name
         raise InputError(
-            f"{source}: {n_used:,} of its samples were given to the run as labels, so it cannot "
-            "check that run. Draw a new audit."
+            f"The audit has no answers yet. Fill in its table and run `emsl certify {name} TABLE`, "
+            f"or answer it in `emsl annotate {name}`."
         )
-    answered = np.flatnonzero(np.isin(drawn[:n_asked], answers.rows))
-    if not len(answered):
-        raise InputError(f"{source} has no answers yet. Fill in its column 'label'.")
-    tunes = best_f1 or sensitivity is not None
-    predictions = table.take(drawn, scores=answers.multilabel)
-    values = answers.values[np.searchsorted(answers.rows, drawn[answered])]
-    truth = Labels(answered, values, len(drawn), answers.classes)
-    comparison = compare(predictions, truth, answered, groups, case_sensitive)
-    is_whole = (comparison.truth >= 0).reshape(len(answered), -1).all(axis=1)
-    correct = np.zeros(n_asked or answered[-1] + 1, bool)
-    correct[answered] = comparison.is_correct() & is_whole
-    counted = drawn[: len(correct)]
-
-    has_label = table.has_label()
-    pool = np.delete(np.where(has_label, table.confidence, np.float32(-np.inf)), given)
-    in_pool = drawn - np.searchsorted(given, drawn)
-    certificate = guarantee.certify(pool, in_pool, correct, precision, groups, planned=planned)
-    accepted = np.zeros(table.n_rows, bool)
-    if certificate.threshold is not None:
-        accepted = has_label & (table.confidence >= certificate.threshold)
-        accepted[counted] = correct  # a person's answer outranks the threshold
-        # Where some of a given row's findings were unknown, the fit has guessed them.
-        is_settled = table.confidence[given] >= 1 if answers.multilabel else True
-        accepted[given] = has_label[given] & is_settled
-        if overruled is not None:
-            accepted[overruled] = False
-    n_accepted = int(accepted.sum())
-    figures: dict[str, Any] = asdict(certificate) | {
-        "n_skipped": len(correct) - int(is_whole.sum()),
-        "n_undrawn": len(answers.rows) - len(answered),
-        "n_groups": len(counted if groups is None else np.unique(groups[: len(counted)])),
-        "n_given": len(given),
-        "n_accepted": n_accepted,
-        "n_to_review": table.n_rows - n_accepted,
-        "barely_audited": _barely_audited(table, comparison),
-    }
-    lines = _describe(certificate, figures, comparison, len(drawn))
-    new = comparison.classes[len(table.classes) :]
-    if table.classes and new:
-        lines.append(f"Answers of {some(new)}, which the predictions never give, count as wrong.")
-    if comparison.multilabel and comparison.scores:
-        metrics = measure(comparison)
-        figures["findings"] = asdict(metrics)
-        lines = [*as_text(metrics), "", *lines]
-    if tunes:
-        figures["thresholds"] = _tune(predictions, comparison, sensitivity)
-        lines += ["", "Thresholds from the audit; `accepted` still speaks of `label`:"]
-        lines += [f"  {name}: {value:.4f}" for name, value in figures["thresholds"].items()]
-    return Certification(table, figures, lines, accepted)
+    result.figures.update(n_undrawn=n_undrawn, is_current=not _is_outdated(rows, answers))
+    if n_undrawn:
+        result.lines.append(f"{n_undrawn:,} answers were not drawn, and count for nothing.")
+    if not result.figures["is_current"]:
+        result.lines.append(f"All this is of the fit of {fit.entry.time}, which is out of date.")
+    details = {"audit": entry.number, "figures": result.figures}
+    last = rows.folder.log.latest(CERTIFICATE)
+    if of_all and (last is None or last.details != details):
+        rows.folder.log.append(Entry(CERTIFICATE, details=details))
+    return fit, result
 
 
-def check_settings(precision: float, sensitivity: float | None) -> None:
-    """Refuse the settings that `certify` would, before a table is read."""
-    check_number("--precision", precision, 0, 1)
-    if sensitivity is not None:
-        check_number("--sensitivity", sensitivity, 0, 1)
-
-
-def write_certified(
-    table: PredictionTable,
-    certification: Certification,
-    output: PathLike,
-    given: np.ndarray,
-    record: Mapping[str, Any],
-) -> None:
-    """Copy the table with the certification's columns, and the run's `record` with its figures."""
-
-    def batches() -> Iterator[dict[str, Any]]:
-        start = 0
-        for batch in table.batches():
-            columns = certification.columns(start, batch)
-            start += len(columns["accepted"])
-            yield batch | columns
-
-    write_table(output, batches())
-    facts = {**record, "certified": certification.figures}
-    write_record(output, facts, table.ids[given], [], table.fingerprint)
-
-
-def _barely_audited(table: PredictionTable, comparison: Comparison) -> list[str]:
-    """Return the classes that too few answers name for any figure of their own, rarest first."""
-    n_predicted = Counter[str]()
-    for cell, count in zip(table.cells, np.bincount(table.codes).tolist(), strict=True):
-        names = Findings.parse(cell).present if comparison.multilabel else filter(None, [cell])
-        n_predicted.update(dict.fromkeys(names, count))
-    truth = comparison.truth
-    if comparison.multilabel:
-        counts = (truth == 1).sum(axis=0)
-    else:
-        counts = np.bincount(truth[truth >= 0], minlength=len(comparison.classes))
-    n_answers = dict(zip(comparison.classes, counts.tolist(), strict=True))
-    classes = dict.fromkeys([*table.classes, *n_predicted])
-    few = [name for name in classes if n_answers.get(name, 0) < _TELLING]
-    return sorted(few, key=lambda name: (n_answers.get(name, 0), n_predicted[name]))
-
-
-def _tune(
-    predictions: Predictions, comparison: Comparison, sensitivity: float | None
-) -> dict[str, float]:
-    if not comparison.multilabel or not comparison.scores or predictions.top:
-        raise InputError(
-            "--best-f1 and --sensitivity need several labels a sample, and each finding's score."
-        )
-    thresholds = choose_thresholds(
-        predictions.scores[comparison.rows],
-        comparison.truth[:, : len(predictions.classes)],
-        sensitivity=sensitivity,
+def _pooled(
+    fit: Fit, answers: Answers, table: PredictionTable, draws: Draws, precision: float, **more: Any
+) -> Certification | None:
+    """Return the certification by the pooled draw, or None if that has no answer."""
+    count = n_asked(draws.pooled, _done(fit, answers), draws.beside(None))
+    said = _said(fit, answers, draws.pooled[:count], table.n_rows)
+    if not len(said.rows):
+        return None
+    return pooled.certify(
+        table,
+        _given(fit),
+        fit.rows.rows_of(draws.pooled),
+        said,
+        planned=draws.planned,
+        precision=precision,
+        groups=None if draws.groups is None else np.array(draws.groups),
+        case_sensitive=answers.case_sensitive,
+        n_asked=count,
+        **more,
     )
-    return dict(zip(predictions.classes, thresholds.tolist(), strict=True))
 
 
-def _describe(
-    certificate: guarantee.Certificate,
-    figures: dict[str, Any],
-    comparison: Comparison,
-    n_drawn: int,
-) -> list[str]:
-    accuracy, n_answers = certificate.accuracy, certificate.n_answers
-    name = "Rows with every finding right" if comparison.multilabel else "Accuracy"
-    groups = f" in {figures['n_groups']:,} groups" if figures["n_groups"] < n_answers else ""
-    lines = [
-        f"{name}: {accuracy.value:.1%} (95 % interval {accuracy.low:.1%} to {accuracy.high:.1%}), "
-        f"from {n_answers:,} drawn samples{groups}."
-    ]
-    if figures["n_skipped"]:
-        partly = " or answered in part" if comparison.multilabel else ""
-        lines.append(
-            f"{figures['n_skipped']:,} of them were skipped{partly}, and count as wrong until they "
-            "are answered."
+def _said(fit: Fit, answers: Answers, ids: list[str], n_rows: int) -> Labels:
+    """Return the answers for these samples, with the names that their classes had in the fit."""
+    said = answers.labels_at(ids, fit.rows.rows_of(ids), n_rows)
+    in_fit = read_record(fit.path)["classes"]
+    # A class that took in another one keeps its name, so the fit's other name counts as wrong.
+    renamed = answers.renamed_since(fit.entry.number).items()
+    former = {now: then for then, now in renamed if then in in_fit and now not in in_fit}
+    names = [former.get(name, name) for name in said.classes.tolist()]
+    return replace(said, classes=np.array(names, str))
+
+
+def _done(fit: Fit, answers: Answers) -> set[str]:
+    """Return the samples that have an answer, or were skipped since this fit."""
+    skips = random_skips(fit.rows.folder.log, answers).items()
+    return {*answers.current, *(sample for sample, number in skips if number > fit.entry.number)}
+
+
+def _open_fit(rows: Rows, answers: Answers) -> Fit | None:
+    """Return the latest fit if it has an audit that can go on."""
+    if not (answers.fit and answers.audit) or answers.fit.details["graph"] != rows.contents.graph:
+        return None
+    fit = Fit(rows, answers.fit)
+    return fit if fit.exists() else None
+
+
+def _audited(rows: Rows, answers: Answers, reuse: bool) -> tuple[Entry, Fit]:
+    name = rows.folder.name
+    with rows.folder.log.reading() as log:
+        entry, fits = log.latest(AUDIT), {fit.number: fit for fit in log.entries(FIT)}
+    if entry is None:
+        raise InputError(f"The project has no audit. Draw one with `emsl audit {name} -o TABLE`.")
+    fit = Fit(rows, fits[entry.details["fit"]])
+    is_kept = fit.exists() and rows.store.grew_from(fit.entry.details["graph"])
+    if not is_kept or (_is_outdated(rows, answers) and not reuse):
+        raise InputError(
+            f"The audit checks the fit of {fit.entry.time}, and that is stale: the answers, the "
+            f"rows or the options have changed since. Draw a new audit with `emsl audit {name}`; "
+            "`emsl import` takes the old one's answers as labels."
+            + " Or pass --reuse to certify the earlier fit as it was."
+            * is_kept
         )
-    if figures["n_undrawn"]:
-        lines.append(f"{figures['n_undrawn']:,} answers were not drawn, and count for nothing.")
-    target = f"{100 * certificate.precision:g}%"
-    if certificate.threshold is None:
-        lines.append(f"Accepted no rows: this audit cannot vouch for a precision of {target}.")
-    else:
-        lines.append(
-            f"Accepted {figures['n_accepted']:,} rows, with a confidence of "
-            f"{certificate.threshold:.6g} or more or a person's label. With 95 % confidence, at "
-            f"least {target} of them are right. {figures['n_to_review']:,} rows go to review."
-        )
-    if few := figures["barely_audited"]:
-        lines.append(
-            f"All this is of the rows as a whole. It says little about {listed(few)}, with fewer "
-            f"than {_TELLING} answers each: such a class may be mostly missed or mostly wrong. "
-            "`emsl audit --class NAME` checks one."
-        )
-    if certificate.more_answers:
-        wanted = n_answers + certificate.more_answers
-        step = "go on down the audit"
-        if wanted > n_drawn:
-            step = f"run `emsl audit` again with -n {wanted}"
-        lines.append(
-            f"At these error rates, {certificate.more_answers:,} more answers would raise the "
-            f"accepted share of the predictions from {certificate.share_accepted:.0%} to "
-            f"{certificate.share_with_more:.0%}: {step}."
-        )
-    elif certificate.share_accepted < 1:
-        lines.append("More answers would gain little. Lower --precision, or give more labels.")
-    return lines
+    return entry, fit
+
+
+def _is_outdated(rows: Rows, answers: Answers) -> bool:
+    return answers.audit is None or staleness(rows, answers) is not None
+
+
+def _given(fit: Fit) -> np.ndarray:
+    return np.sort(fit.rows.rows_of(read_record(fit.path)["given_ids"]))
+
+
+def _contradicted(rows: Rows, answers: Answers, table: PredictionTable, fit: Fit) -> np.ndarray:
+    """Return the rows that a person has labelled, since the fit, differently from the fit."""
+    later = {s: e for s, e in answers.current.items() if e.number > fit.entry.details["last_entry"]}
+    found = rows.rows_of(list(later))
+    is_there = (found >= 0) & (found < table.n_rows)
+    said = np.array([entry.label for entry in later.values()], object)[is_there]
+    predicted = table.take(found[is_there], scores=False).labels
+    differs = [set(a.split("|")) != set(b.split("|")) for a, b in zip(said, predicted, strict=True)]
+    return found[is_there][np.array(differs, bool)]

@@ -13,9 +13,9 @@ from emsl_dist.checking.review.provenance import (
 from emsl_dist.checking.review.summary import random_questions_say
 from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.project.answers import FIT, Answers
+from emsl_dist.project.fit import Fit, staleness
 from emsl_dist.project.folder import Folder, Rows
-from emsl_dist.project.logged_fit import Fit, staleness
-from emsl_dist.project.random_questions import TRIALS, predictor_of, random_answers
+from emsl_dist.project.provenance import TRIALS, predictor_of, random_answers
 
 logger = logging.getLogger("emsl_dist")
 

@@ -19,8 +19,8 @@ from emsl_dist.io.ids import find_rows
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.prediction_table import Predictions
 from emsl_dist.project import samples
+from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
-from emsl_dist.project.review import text_finder
 from emsl_dist.store.graph_store import StoredIds
 
 if TYPE_CHECKING:

@@ -28,8 +28,8 @@ from emsl_dist.project.columns import DataColumns
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.export_audit import Evidence
 from emsl_dist.project.export_lesson import lesson_of, shortened
+from emsl_dist.project.fit import SOLUTION, Fit, current_fit
 from emsl_dist.project.folder import Rows
-from emsl_dist.project.logged_fit import SOLUTION, Fit, current_fit
 from emsl_dist.project.views import cells_of, views_of
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import Solution

@@ -12,7 +12,7 @@ import numpy as np
 from emsl_dist.checking.evaluation import guarantee
 from emsl_dist.portable.model import Verdicts
 from emsl_dist.project.answers import CERTIFICATE, Answers
-from emsl_dist.project.audit_entries import Draws
+from emsl_dist.project.audit_draws import Draws
 from emsl_dist.project.folder import Rows
 
 _FIGURES = ("n_answers", "accuracy", "precision", "threshold", "share_accepted")

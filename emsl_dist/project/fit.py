@@ -1,221 +1,204 @@
-"""From a graph and labels to a table of predictions, for a project and for separate files alike."""
+"""A project's fits. Each knows what it was made from, so that one still current is not repeated."""
 
 import logging
-import time
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from distributed import Client
+import pyarrow.parquet as pq
 
-from emsl_dist.errors import InputError, StoreError
-from emsl_dist.graph.build import GraphSettings, build_store
-from emsl_dist.graph.graph import Graph
-from emsl_dist.graph.source import Source
-from emsl_dist.io.files import locate
-from emsl_dist.io.label_options import LabelOptions
+from emsl_dist.errors import StoreError
+from emsl_dist.io.files import PathLike, open_input
+from emsl_dist.io.fingerprints import Fingerprint
 from emsl_dist.io.labels import Labels
-from emsl_dist.io.records import check_predictions_output
-from emsl_dist.limits import check_choice
+from emsl_dist.io.output import write_table
+from emsl_dist.io.receipts import receipts_of, withdraw
+from emsl_dist.io.records import read_record, record_path, write_record
+from emsl_dist.project.answers import AUDIT, FIT, Answers
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.layout import TableLayout
-from emsl_dist.solvers.methods import Settings, settings_for
-from emsl_dist.solvers.outcome import Report
-from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.steps.labels import column_names_of, options_for_store, read_seeds
-from emsl_dist.steps.solve import check_seeds, fit, normalised_prior, open_checkpoint
-from emsl_dist.steps.votes import settle
-from emsl_dist.steps.write import write_fit, write_fit_record
+from emsl_dist.project.files.fit import propagate, run  # noqa: F401
+from emsl_dist.project.fit_inputs import fit_key, hints_seen, inputs_of, side_column_keys
+from emsl_dist.project.folder import Rows
+from emsl_dist.project.labelling import Destination, FitOptions, Labelling
+from emsl_dist.project.layout import TableLayout, rearranged
+from emsl_dist.project.log import Entry
+from emsl_dist.project.provenance import note_trials
+from emsl_dist.project.views import tidy_views
+from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.store.checkpoint import Checkpoint
-from emsl_dist.store.graph_store import GraphStore, StoredIds, check_target, remove_store
-from emsl_dist.store.location import Location
-from emsl_dist.store.solution import check_name
+from emsl_dist.store.solution import Solution
 
+SOLUTION = "latest"
+_OWN_FILE = re.compile(r"fit-([0-9a-f]{16})\.parquet(\.run\.json|\.checkpoint)?")
+_CELLS_PER_BATCH = 2**21
 logger = logging.getLogger("emsl_dist")
 
 
 @dataclass(frozen=True)
-class FitOptions:
-    """The choices that change a fit's result."""
+class Fit:
+    """A finished fit: its entry in the log, and its table of predictions in the storage."""
 
-    method: str = "auto"
-    sensitivity: float | None = None
-    reject_novel: bool = False
-    class_prior: Mapping[str, float] | None = None
+    rows: Rows
+    entry: Entry
 
-    def __post_init__(self) -> None:
-        check_choice("method", self.method, ("auto", "ems1l", "lgc"))
-        if self.method != "auto" and (self.sensitivity is not None or self.reject_novel):
-            raise InputError("--sensitivity and --reject-novel are for --method auto.")
-        if self.method == "lgc" and self.class_prior:
-            raise InputError("--method lgc has no use for --class-prior. Drop one of the two.")
+    @property
+    def options(self) -> FitOptions:
+        return FitOptions(**self.entry.details["options"])
 
-    def uses_groups(self, multilabel: bool) -> bool:
-        return multilabel or self.method == "auto"
+    @property
+    def path(self) -> str:
+        return _table_of(self.rows, self.entry.details["key"])
 
-    def settings(self, labels: Labels, seeds: Seeds) -> Settings:
-        if self.sensitivity is not None and not labels.multilabel:
-            raise InputError("--sensitivity is for several labels a sample: add --multilabel.")
-        prior, classes = None, labels.classes.tolist()
-        if self.class_prior:
-            if set(self.class_prior) != set(classes):
-                raise InputError(
-                    f"--class-prior must name each of {classes}; got {list(self.class_prior)}."
-                )
-            prior = normalised_prior([self.class_prior[name] for name in classes], seeds)
-        return settings_for(self.method, prior, self.sensitivity, self.reject_novel)
+    def exists(self) -> bool:
+        """Whether its files are there. The record is written last."""
+        name = self.path.rpartition("/")[2]
+        return {name, record_path(name)} <= set(self.rows.storage.names())
+
+    def batches(self, layout: TableLayout | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield the predictions' own columns, each batch with its first row."""
+        record, start = read_record(self.path), 0
+        wanted = (layout or TableLayout()).for_ids(self.rows.ids)
+        with open_input(self.path) as stream:
+            file = pq.ParquetFile(stream)
+            width = len(file.schema.names) + len(self.rows.columns.schema)
+            for batch in file.iter_batches(min(2**16, max(256, _CELLS_PER_BATCH // width))):
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                yield start, rearranged(columns, record["classes"], record["multilabel"], wanted)
+                start += len(batch)
+
+    def table(
+        self, layout: TableLayout | None = None, extra: Any = None
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the user's table: predictions, what `extra(start, batch)` adds, and the data."""
+        for start, batch in self.batches(layout):
+            ours = batch | extra(start, batch) if extra else batch
+            yield self.rows.with_columns(ours, np.arange(start, start + len(batch["id"])))
+
+    def write(self, output: PathLike, batches: Iterator[dict[str, Any]], **facts: Any) -> None:
+        """Write a table of this fit with its record, so that the commands for files can read it."""
+        record = read_record(self.path)
+        write_table(output, batches)
+        facts |= {"project": str(self.rows.folder.path), "store": self.rows.store.root.url}
+        given, fingerprint = np.array(record["given_ids"], object), record["fingerprint"]
+        write_record(output, record | facts, given, (), Fingerprint(**fingerprint))
 
 
-@dataclass(frozen=True)
-class Destination:
-    """Where a fit goes: a table, and the store under the name `solution` unless that is None.
+def staleness(rows: Rows, answers: Answers) -> str | None:
+    """Return why the latest fit is not current, or None if it is."""
+    if answers.fit is None:
+        return "there is none yet"
+    fit = Fit(rows, answers.fit)
+    if fit.entry.details["graph"] != rows.contents.graph:
+        return "the rows have changed since"
+    if fit.entry.details.get("columns", []) != side_column_keys(rows):
+        return "the columns have changed since"
+    labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
+    is_same = fit_key(rows, answers, labels, fit.options) == fit.entry.details["key"]
+    if is_same:
+        return None
+    has_same_hints = fit.entry.details.get("saw", {}) == hints_seen(rows, answers)
+    return f"the {'answers' if has_same_hints else 'hints or classes'} have changed since"
 
-    With no `layout`, the table has every score that the fit keeps.
+
+def current_fit(
+    rows: Rows,
+    options: FitOptions | None,
+    connect: Connect,
+    restart: bool = False,
+    for_new_samples: bool = False,
+) -> Fit:
+    """Return the fit of the present rows and answers, which is made unless it exists.
+
+    No `options` means those of the latest fit. A new fit sees all the answers, and so ends the
+    audit of the one before. `for_new_samples` asks for all that `predict` needs in the store.
+    The caller has the turn.
     """
-
-    table: str
-    layout: TableLayout | None = None
-    solution: str | None = "latest"
-    restart: bool = False  # discard the checkpoint of an interrupted fit
-    origin: Mapping[str, Any] | None = None  # for the solution to keep
-
-
-class Labelling:
-    """One fit. Its inputs are checked on creation and in `attach`, before any cluster starts."""
-
-    def __init__(
-        self, labels: Labels, seeds: Seeds, ids: Any, options: FitOptions, destination: Destination
-    ) -> None:
-        self.started = time.perf_counter()
-        self.labels, self.destination = labels, destination
-        self.seeds = (
-            seeds if options.uses_groups(labels.multilabel) else replace(seeds, groups=None)
-        )
-        self.settings = options.settings(labels, self.seeds)
-        self.layout = destination.layout.for_ids(ids) if destination.layout else None
-        # Only the labelled rows' ids are kept, since the caller frees the rest.
-        self.labelled_ids = seeds.rows if ids is None else ids[seeds.rows]
-        self.checkpoint = Checkpoint(Location.of(f"{destination.table}.checkpoint"), fingerprint="")
-        if destination.restart:
-            self.checkpoint.remove()
-
-    def attach(self, store: GraphStore) -> None:
-        self.store = store
-        folder = self.checkpoint.folder.url
-        votes = self.labels.votes.digest() if self.labels.votes else b""
-        self.checkpoint = open_checkpoint(folder, store, self.seeds, self.settings, votes)
-
-    def finish(self, client: Client | None, inputs: Mapping[str, Any]) -> Report:
-        """Solve and write. `inputs` go into the record, to say what the fit was made from."""
-        table, solution = self.destination.table, self.destination.solution
-        origin = self.destination.origin
-        consensus = settle(self.store, self.labels, self.seeds, client)
-        given_ids = self.labelled_ids[np.isin(self.seeds.rows, consensus.given)]
-        with fit(self.store, consensus.seeds, self.settings, client, self.checkpoint) as result:
-            consensus.publish(result)
-            solved = time.perf_counter()
-            facts = {**inputs, "workers": len(client.nthreads()) if client else 0}
-            written = write_fit(
-                result, self.labels, table, solution, self.layout, origin, self.layout is None
-            )
-            now = time.perf_counter()
-            seconds = {"predictions": now - solved, "total": now - self.started}
-            write_fit_record(
-                table, result, self.labels, self.settings, given_ids, facts, seconds, written
-            )
-        logger.info(
-            "Labelled %s samples by --method %s.", f"{self.store.n_rows:,}", result.report.method
-        )
-        return result.report
-
-
-def propagate(
-    store_path: str,
-    label_paths: Sequence[str],
-    reading: LabelOptions,
-    options: FitOptions,
-    destination: Destination,
-    connect: Connect,
-) -> None:
-    """Label every row of a stored graph from tables of labels."""
-    store = GraphStore.open(store_path)
-    reading = options_for_store(reading, store, destination.solution or "latest")
-    job = _from_files(label_paths, reading, StoredIds.of(store), store.n_rows, options, destination)
-    job.attach(store)
-    with connect() as client:
-        job.finish(client, _inputs(None, label_paths, store_path))
-
-
-def run(
-    features: tuple[Source, np.ndarray | None],
-    settings: GraphSettings,
-    store_path: str | None,
-    overwrite: bool,
-    label_paths: Sequence[str],
-    reading: LabelOptions,
-    options: FitOptions,
-    destination: Destination,
-    connect: Connect,
-) -> None:
-    """Build the graph of features and their ids, unless the store has it, and then `propagate`."""
-    source, ids = features
-    del features
-    check_predictions_output(destination.table, [source.name, *label_paths])
-    if not store_path:
-        destination = replace(destination, solution=None)
-    elif not overwrite:
-        reading = options_for_store(reading, store_path, destination.solution or "latest")
-    names = column_names_of({"column_names": source.column_names, "reading": source.reading})
-    reading = replace(reading, feature_names=names)
-    job = _from_files(label_paths, reading, ids, source.n_rows, options, destination)
-    # Beside the output, workers can reach it and a second attempt finds it.
-    path, store = store_path or f"{destination.table}.temporary-graph", None
-    with suppress(StoreError):
-        store = None if overwrite else GraphStore.open(path)
-    if store and not store_path and Graph(store).verify():
-        store = None  # a commit that was sent twice can outlive another run's clearing up
-    overwrite = overwrite or not store_path
-    if store and store.manifest["fingerprint"] == settings.fingerprint(source):
-        logger.info("Using the graph of these features in %s", path)
-        store.tidy()  # in case the build was killed as it did so
-        job.attach(store)
-    else:
-        store = None
-        check_target(path, overwrite)
-        job.checkpoint.latest()  # any that exists belongs to another graph, and is refused
-    inputs = _inputs(source.name, label_paths, store_path)
-    with connect() as client:
-        if store is None:
-            job.attach(build_store(source, path, settings, client, ids, overwrite))
-        del source, ids  # which the store now holds
-        job.finish(client, inputs)
-    if not store_path:
-        remove_store(job.store.root)
-
-
-def _from_files(
-    paths: Sequence[str],
-    reading: LabelOptions,
-    ids: Any,
-    n_samples: int,
-    options: FitOptions,
-    destination: Destination,
-) -> Labelling:
-    if destination.solution is not None:
-        check_name(destination.solution)
-    check_predictions_output(destination.table, [*paths, *reading.only])
-    labels, seeds = read_seeds(paths, ids, n_samples, reading)
-    if reading.group_column and not options.uses_groups(labels.multilabel):
-        raise InputError("--group-column is for --method auto, or several labels a sample.")
-    check_seeds(seeds, ", ".join(paths))
-    return Labelling(labels, seeds, ids, options, destination)
-
-
-def _inputs(features: str | None, labels: Sequence[str], store: str | None) -> dict[str, Any]:
-    return {
-        "features": features and locate(features),
-        "labels": [locate(path) for path in labels],
-        "store": store and locate(store),
+    answers = rows.folder.answers()
+    latest = answers.fit and Fit(rows, answers.fit)
+    options = options or (latest.options if latest else FitOptions())
+    if latest and latest.options == options and not restart and not staleness(rows, answers):
+        if not latest.exists() or (for_new_samples and not _serves_new_samples(latest)):
+            labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
+            _solve(rows, answers, labels, options, connect, False, for_new_samples)
+        _tidy(rows)
+        return latest
+    labels = answers.labels(rows.ids, rows.count)
+    key = _solve(rows, answers, labels, options, connect, restart, for_new_samples)
+    details: dict[str, Any] = {
+        "key": key,
+        "options": asdict(options),
+        "graph": rows.contents.graph,
+        "last_entry": answers.last,
+        "n_labels": len(labels.rows),
     }
+    if seen := hints_seen(rows, answers):
+        details["saw"] = seen
+    if columns := side_column_keys(rows):
+        details["columns"] = columns
+    with rows.folder.log.writing() as log:
+        log.append([Entry(FIT, details=details)])
+        entry = log.latest(FIT)
+    assert entry is not None
+    _tidy(rows)
+    return Fit(rows, entry)
+
+
+def _solve(
+    rows: Rows,
+    answers: Answers,
+    labels: Labels,
+    options: FitOptions,
+    connect: Connect,
+    restart: bool,
+    scores_novelty: bool,
+) -> str:
+    key = fit_key(rows, answers, labels, options)
+    if options.method != "auto" and hints_seen(rows, answers):
+        logger.info("Only --method auto uses the classes' names and the hints.")
+    labels, seeds = inputs_of(rows, answers, labels, options.method == "auto")
+    origin = {"fit": key, "novelty": scores_novelty}
+    destination = Destination(_table_of(rows, key), None, SOLUTION, restart, origin)
+    job = Labelling(labels, replace(seeds, measures_views=False), rows.ids, options, destination)
+    if scores_novelty and isinstance(job.settings, AutoSettings) and not labels.multilabel:
+        job.settings = replace(job.settings, score_novelty=True)
+    try:
+        job.attach(rows.store)
+    except StoreError:  # the checkpoint is of another release, or of a fit with no novelty
+        job.checkpoint.remove()
+        job.attach(rows.store)
+    with connect() as client:
+        report = job.finish(
+            client, {"fit": key, "last_entry": answers.last, "store": rows.store.root.url}
+        )
+    note_trials(rows, answers, key, destination.table, labels, report)
+    return key
+
+
+def _serves_new_samples(fit: Fit) -> bool:
+    try:
+        origin = Solution.open(fit.rows.store, SOLUTION).origin
+    except StoreError:
+        return False
+    return origin.get("fit") == fit.entry.details["key"] and bool(origin.get("novelty"))
+
+
+def _table_of(rows: Rows, key: str) -> str:
+    return (rows.storage / f"fit-{key}.parquet").url
+
+
+def _tidy(rows: Rows) -> None:
+    """Keep the latest fit, and the one that the latest audit checks."""
+    with rows.folder.log.reading() as log:
+        kept = {entry.details["key"] for entry in map(log.latest, (FIT, AUDIT)) if entry}
+    with suppress(OSError):
+        for match in filter(None, map(_OWN_FILE.fullmatch, rows.storage.names())):
+            place = rows.storage / match[0]
+            if match[2] == ".checkpoint":
+                Checkpoint(place, "").remove()
+            elif match[1] not in kept:
+                withdraw(receipts_of(place))
+                place.remove()
+        tidy_views(rows)

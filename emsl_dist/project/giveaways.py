@@ -1,6 +1,5 @@
 """Look among the columns that a project learns from for one that gives the label away."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +15,12 @@ from emsl_dist.steps.labels import feature_columns
 
 _MOST_LABELS, _FEWEST_LABELS, _MOST_CELLS = 2000, 300, 2**19
 _MOST_WARNINGS = 5
-logger = logging.getLogger("emsl_dist")
 
 
 def with_giveaways(figures: Review, rows: Rows, labels: Labels) -> Review:
     """Return the review with its `giveaways`, and a warning for each of the first few."""
     found = giveaways_of(rows, labels)
     warnings = list(map(str, found[:_MOST_WARNINGS]))
-    for warning in warnings:
-        logger.warning("warning: %s", warning)
     return replace(figures, giveaways=found, warnings=[*warnings, *figures.warnings])
 
 

@@ -22,7 +22,7 @@ from emsl_dist.io.tables import some
 from emsl_dist.project.answers import rows_of
 from emsl_dist.project.class_changes import ClassChanges
 from emsl_dist.project.folder import Folder, Rows
-from emsl_dist.project.hint_tables import ABSTAINS, HintTable, read_hint_table
+from emsl_dist.project.hint_reader import ABSTAINS, HintTable, read_hint_table
 from emsl_dist.project.importing import options_for_project, source_name
 from emsl_dist.project.log import Entry, Transaction
 from emsl_dist.solvers.hints import MAX_HINTS, Guesses

@@ -30,10 +30,10 @@ from emsl_dist.project.columns import DataColumns, joined
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.data import check_exists, saved
 from emsl_dist.project.export import Taught, judge_own, sides_of, teach_model
-from emsl_dist.project.export_reading import contents_for, read_for
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.ingest import Batch, read_batch
 from emsl_dist.project.layout import TableLayout
+from emsl_dist.project.model_inputs import contents_for, read_for
 from emsl_dist.project.versions import tidy
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
@@ -77,7 +77,7 @@ def predict(
         if client:
             preflight(client, [solution.manifest])
         batches = predict_columns(store, solution, source, ids, client, wanted)
-        write_new(output, batches, Run(_facts_of(solution)), {"features": locate(source.name)})
+        write_new(output, batches, Run(facts_of(solution)), {"features": locate(source.name)})
 
 
 def predict_with_model(
@@ -152,7 +152,7 @@ def predicting(
                 yield model.columns(verdicts, _ids_at(batch, span), wanted)
 
         table = _with_columns(ours(), batch, copy, rows.contents.id_column)
-        yield table, Run(_facts_of(taught.solution), model, tallies)
+        yield table, Run(facts_of(taught.solution), model, tallies)
     remove_features(features)
     copy.remove()
     tidy(rows.folder)
@@ -244,7 +244,7 @@ def _columns_of(batch: Batch, copy: Location) -> DataColumns:
     return DataColumns([(copy if batch.columns else None, batch.source.n_rows)])
 
 
-def _facts_of(solution: Solution) -> dict[str, Any]:
+def facts_of(solution: Solution) -> dict[str, Any]:
     classes, multilabel = solution.classes, solution.multilabel
     return {"classes": classes, "multilabel": multilabel, "solution": solution.origin}
 

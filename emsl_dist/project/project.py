@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 import pyarrow as pa
 
+from emsl_dist.checking.audit.pooled import Certification
 from emsl_dist.checking.origin import open_predictions
 from emsl_dist.checking.review import Review
+from emsl_dist.checking.review.output import check_outputs, write_review_page
 from emsl_dist.embedding.vision.pictures import ImageFinder
 from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
@@ -19,22 +21,23 @@ from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
 from emsl_dist.io.records import check_predictions_output
 from emsl_dist.portable.drift import Drift
-from emsl_dist.project import building, importing, logged_audit, logged_review
+from emsl_dist.project import audit as auditing
+from emsl_dist.project import building, importing
 from emsl_dist.project.answer_tables import history_columns, label_columns
 from emsl_dist.project.answers import GIVEN, answer_entry
 from emsl_dist.project.connection import Connect, connect_to
 from emsl_dist.project.estimate import Accuracy, announce, estimate
 from emsl_dist.project.evaluate import Evaluation, evaluate
 from emsl_dist.project.export import export
-from emsl_dist.project.fit import FitOptions
+from emsl_dist.project.fit import current_fit
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hints import ImportedHints, classes_in, import_hints, layers_of
+from emsl_dist.project.labelling import FitOptions
 from emsl_dist.project.layout import TableLayout
-from emsl_dist.project.logged_fit import current_fit
 from emsl_dist.project.manifest import Setup
 from emsl_dist.project.names import setup_for_names
 from emsl_dist.project.predict import predicting, write_new
-from emsl_dist.project.review import check_outputs, write_review_page
+from emsl_dist.project.review import current_review, write_doubtful
 from emsl_dist.project.samples import image_finder, text_finder
 from emsl_dist.project.status import Status, status
 from emsl_dist.project.suggest import (
@@ -534,7 +537,7 @@ class Project:
             The estimated accuracy, the doubtful labels and the groups of no known class.
         """
         with self._turn() as rows:
-            return logged_review.current_review(rows, self.connect)
+            return current_review(rows, self.connect)
 
     def write_review(self, page: str | None = None, doubtful: str | None = None) -> Review:
         """Write the result of `review`.
@@ -554,9 +557,9 @@ class Project:
         check_outputs(page, doubtful)
         with self._turn() as rows:
             finders = (image_finder(rows), text_finder(rows)) if page else (None, None)
-            figures = logged_review.current_review(rows, self.connect)
+            figures = current_review(rows, self.connect)
             if doubtful:
-                logged_review.write_doubtful(rows, figures, doubtful)
+                write_doubtful(rows, figures, doubtful)
             if page:
                 write_review_page(page, self.folder.path.name, figures, *finders)
         return figures
@@ -595,7 +598,7 @@ class Project:
         """
         with self._turn() as rows:
             ids = self._draw(rows, n, of_class, seed, groups, reading)
-            return _frame([logged_audit.audit_table(rows, ids)])
+            return _frame([auditing.audit_table(rows, ids)])
 
     def write_audit(
         self,
@@ -632,9 +635,9 @@ class Project:
         """
         output = os.fspath(output)
         with self._turn() as rows:
-            edited = logged_audit.set_aside(rows, output, LabelOptions(**reading))
+            edited = auditing.set_aside(rows, output, LabelOptions(**reading))
             ids = self._draw(rows, n, of_class, seed, groups, reading)
-            logged_audit.write_audit(rows, ids, output, edited)
+            auditing.write_audit(rows, ids, output, edited)
         return len(ids)
 
     def certify(self, answers: Any = None, precision: float = 0.95, **options: Any) -> pd.DataFrame:
@@ -658,14 +661,14 @@ class Project:
             The table of `predictions` with a column `accepted`. Its `attrs` hold the figures.
         """
         with self._turn() as rows:
-            fit, result = logged_audit.certify(rows, answers, precision, **options)
+            fit, result = auditing.certify(rows, answers, precision, **options)
             frame = _frame(fit.table(extra=result.columns))
         frame.attrs = result.figures
         return frame
 
     def write_certified(
         self, output: PathLike | None, answers: Any = None, precision: float = 0.95, **options: Any
-    ) -> logged_audit.Certification:
+    ) -> Certification:
         """Write the table of `certify`.
 
         Parameters
@@ -687,7 +690,7 @@ class Project:
         if output is not None:
             check_predictions_output(output, [answers if isinstance(answers, str) else None])
         with self._turn() as rows:
-            fit, result = logged_audit.certify(rows, answers, precision, **options)
+            fit, result = auditing.certify(rows, answers, precision, **options)
             if output is not None:
                 fit.write(output, fit.table(extra=result.columns), certified=result.figures)
         return result
@@ -761,7 +764,7 @@ class Project:
             if codes is None:
                 raise InputError("Found no column of patients. Name it with --group-column.")
         fit = current_fit(rows, None, self.connect)
-        return logged_audit.draw(fit, n, seed, codes, of_class=of_class)
+        return auditing.draw(fit, n, seed, codes, of_class=of_class)
 
 
 def _frame(batches: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

@@ -12,11 +12,11 @@ from emsl_dist.errors import InputError, StoreError
 from emsl_dist.io.labels import Labels
 from emsl_dist.project.adviser import Adviser, Lesson, Questions, as_rows
 from emsl_dist.project.answers import GRID, QUESTIONS, RANDOM, SEARCHED, SUGGESTED, Answers
-from emsl_dist.project.evidence import with_hints
-from emsl_dist.project.fit import FitOptions
+from emsl_dist.project.fit import SOLUTION, Fit, staleness
+from emsl_dist.project.fit_inputs import fit_key, inputs_of, with_hints
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.hints import classes_in, layers_of
-from emsl_dist.project.logged_fit import SOLUTION, Fit, fit_key, inputs_of, staleness
+from emsl_dist.project.labelling import FitOptions
 from emsl_dist.project.names import name_vectors, telling_names
 from emsl_dist.runtime.session import bind
 from emsl_dist.solvers.seeds import Seeds

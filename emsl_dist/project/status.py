@@ -9,9 +9,9 @@ from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.tables import some
 from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
 from emsl_dist.project.estimate import estimate
+from emsl_dist.project.fit import staleness
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.hints import layers_of, names_in
-from emsl_dist.project.logged_fit import staleness
 from emsl_dist.project.manifest import FEATURES
 from emsl_dist.project.names import telling_names
 from emsl_dist.project.versions import settled

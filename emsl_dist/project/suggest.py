@@ -21,11 +21,11 @@ from emsl_dist.limits import MAX_ROWS, check_choice, check_count
 from emsl_dist.project.adviser import Adviser, Questions
 from emsl_dist.project.answers import QUESTIONS, RANDOM, SEARCHED, SUGGESTED
 from emsl_dist.project.connection import Connect
+from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.log import Entry
-from emsl_dist.project.logged_review import note_questions
 from emsl_dist.project.questions import ProjectAdviser
-from emsl_dist.project.review import text_finder
+from emsl_dist.project.review import note_questions
 from emsl_dist.steps.labels import options_for_store, read_seeds
 from emsl_dist.store.graph_store import GraphStore, StoredIds
 
@@ -84,7 +84,7 @@ class Tasks:
 def ask_project(rows: Rows, asking: Asking, connect: Connect) -> tuple[dict[str, Any], str]:
     """Return the columns of a project's next questions, and any advice. The log notes them."""
     with connect() as client, ProjectAdviser(rows, client, **asking.options) as adviser:
-        questions, columns = _ask(adviser, asking)
+        questions, columns = ask(adviser, asking)
         ids = columns["id"].to_pylist()
         if asking.find is not None:
             name = adviser.spelling(str(asking.find), is_described=True)
@@ -97,7 +97,7 @@ def ask_project(rows: Rows, asking: Asking, connect: Connect) -> tuple[dict[str,
     return rows.with_columns(columns, questions.rows), questions.note
 
 
-def _ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, dict[str, Any]]:
+def ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, dict[str, Any]]:
     """Return the questions, and the columns of their table."""
     if asking.find is not None:
         questions = adviser.find(str(asking.find), asking.n, skip, asking.like)
@@ -173,7 +173,7 @@ def suggest(
         answered = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, as_classes).rows
     with connect() as client, Adviser(store, client, **asking.options) as adviser:
         adviser.learn(labels, seeds.groups)
-        _, columns = _ask(adviser, asking, answered)
+        _, columns = ask(adviser, asking, answered)
     tasks = Tasks([*labels.classes.tolist(), *tasks.classes], tasks.image_url, find_texts)
     write_questions(output, columns, labels.multilabel, tasks)
 

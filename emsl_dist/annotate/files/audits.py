@@ -7,16 +7,16 @@ import numpy as np
 
 from emsl_dist.annotate.files.reader import Reader
 from emsl_dist.annotate.job import Job
-from emsl_dist.checking.evaluation.audit import AuditRecord, draw_audit
+from emsl_dist.checking.audit.sample import AuditRecord, draw_audit
 from emsl_dist.errors import InputError
 from emsl_dist.io.files import locate
 from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.io.records import check_predictions_output
-from emsl_dist.project import logged_audit
+from emsl_dist.project import audit as auditing
 from emsl_dist.project.answers import AUDIT, DOUBTED, NOVEL, RANDOM, SKIP, SUGGESTED, answer_entry
-from emsl_dist.project.audit_entries import Draws
+from emsl_dist.project.audit_draws import Draws
+from emsl_dist.project.fit import Fit, current_fit
 from emsl_dist.project.log import Entry
-from emsl_dist.project.logged_fit import Fit, current_fit
 
 FILE = "audit.csv"
 _RELEASED_QUEUES = {"next": SUGGESTED, "doubtful": DOUBTED, "novel": NOVEL, "audit": RANDOM}
@@ -48,7 +48,7 @@ def follow_record(job: Job) -> None:
     if audit and fit and record and record.confidences is not None:
         drawn = audit.details["ids"]
         if len(record.ids) > len(drawn) and record.ids[: len(drawn)] == drawn:
-            logged_audit.draw(Fit(job.rows, fit), len(record.ids), record.seed)
+            auditing.draw(Fit(job.rows, fit), len(record.ids), record.seed)
 
 
 def adopt_released(job: Job, reader: Reader) -> None:
@@ -85,4 +85,4 @@ def _continue_draw(job: Job, answered: list[int]) -> None:
     order = draw_audit(table.ids, table.n_rows, leave_out=job.rows_of(job.journal.votes))
     n_drawn = int(np.flatnonzero(np.isin(order, answered))[-1]) + 1
     seed = -(table.fingerprint.labels + table.fingerprint.confidences) % 2**64
-    logged_audit.draw(fit, n_drawn, seed, is_planned=False)
+    auditing.draw(fit, n_drawn, seed, is_planned=False)

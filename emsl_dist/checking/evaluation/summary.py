@@ -5,25 +5,12 @@ from collections.abc import Sequence
 from emsl_dist.checking.evaluation.comparison import Mistake
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.metrics import Metrics
+from emsl_dist.checking.wording import NAMED, aligned, listed, percent
 from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 
-NAMED = 3  # classes in one sentence
 _FEW_POSITIVES = 10
 _WEAK_F1, _WEAK_AUC = 0.8, 0.75
-
-
-def percent(share: float | None) -> str:
-    """Return a share as a percentage, with a decimal near 0 and 1 so that neither is claimed."""
-    assert share is not None
-    digits = 1 if 0 < min(share / 3, 1 - share) < 0.01 else 0
-    return f"{min(100 * share, 99.9) if share < 1 else 100:.{digits}f} %"
-
-
-def listed(items: Sequence[str], most: int = NAMED) -> str:
-    """Return the first few items as in a sentence, such as "a, b, c and 4 more"."""
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most + 1 else items
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def ranking_says(mean: Estimate, aucs: Sequence[Estimate]) -> str:
@@ -115,8 +102,3 @@ def as_text(metrics: Metrics) -> list[str]:
     ]
     headline = (f"{name:<24}{estimate}" for name, estimate in metrics.headline().items())
     return [*headline, "", *aligned([header, *rows])]
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from emsl_dist.checking.evaluation.intervals import Estimate
-from emsl_dist.checking.evaluation.summary import NAMED, listed, percent, ranking_says
+from emsl_dist.checking.evaluation.summary import ranking_says
 from emsl_dist.checking.review.figures import RANDOM_QUESTIONS, ClassReview, Review
+from emsl_dist.checking.wording import NAMED, listed, percent
 
 _FEWEST_JUDGED = 3
 _WEAK_SHARE, _WEAK_AUC = 0.8, 0.75

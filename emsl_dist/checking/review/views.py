@@ -8,13 +8,11 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import bdtr
 
-from emsl_dist.checking.evaluation.summary import aligned
 from emsl_dist.io.features.encoder import Categories, fit_code, text_of
 
 # A column gives the label away if alone it is this accurate, with at most this share of the errors
 # of a constant guess, and if all the columns together would do so by chance at most this often.
 _LEAST_ACCURACY, _MOST_ERRORS, _RISK = 0.93, 0.25, 0.01
-_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -57,22 +55,6 @@ class Giveaway:
             "If it is filled in only once the label is known, the estimates are too good. Then "
             "leave it out with `emsl init PROJECT --update --feature-columns ...`."
         )
-
-
-def view_lines(views: Sequence[ViewReview], measure: str) -> list[str]:
-    """Return a table of the views as lines of text."""
-    rows = [(view.name, f"{view.trust:.2f}", view.change) for view in views]
-    return ["", *aligned([("view", "trust", f"adds to the {measure}"), *rows])] if views else []
-
-
-def giveaway_lines(giveaways: Sequence[Giveaway]) -> list[str]:
-    """Return a table of the first few as lines of text."""
-    rows = [
-        (each.column, each.finding or "the label", f"{each.accuracy:.3f}", f"{each.baseline:.3f}")
-        for each in giveaways[:_LISTED]
-    ]
-    header = "column", "gives away", "accuracy alone", "a constant guess"
-    return ["", *aligned([header, *rows])] if giveaways else []
 
 
 def find_giveaways(cells: pa.Table, values: np.ndarray, classes: Sequence[str]) -> list[Giveaway]:

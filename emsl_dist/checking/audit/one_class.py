@@ -4,7 +4,8 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from emsl_dist.checking.evaluation.audit import turns_of
+from emsl_dist.checking.audit.pooled import Certification, salt_for
+from emsl_dist.checking.audit.sample import turns_of
 from emsl_dist.checking.evaluation.comparison import compare
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.strata import (
@@ -21,7 +22,6 @@ from emsl_dist.io.labels import Labels
 from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.io.tables import some
 from emsl_dist.limits import check_count
-from emsl_dist.project.audit import Certification, salt_for
 
 
 def draw_class(

@@ -32,7 +32,7 @@ from emsl_dist.project.answers import (
     Label,
     label_in,
 )
-from emsl_dist.project.audit_entries import Draws, n_asked, random_skips
+from emsl_dist.project.audit_draws import Draws, n_asked, random_skips
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.log import Entry, Log
 from emsl_dist.solvers.outcome import Report
