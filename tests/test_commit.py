@@ -1,7 +1,6 @@
-"""Who may commit and what may be deleted, on a local disk and on a real S3 server."""
+"""Who may commit and what may be deleted, on a local disk and on moto's imitation of S3."""
 
 import gc
-import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -22,31 +21,16 @@ from emsl_dist.store.commit import ConflictError, Pointer
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import remove_own
 from emsl_dist.store.solution import Solution
-from tests.services import environment, free_port, is_listening, running, wait_until
 from tests.test_store import X, fail
 
 W = np.ones((4, 4))
 
 
-@pytest.fixture(scope="module")
-def s3():
-    port = free_port()
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    server = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with running(server, environment(**settings)), pytest.MonkeyPatch.context() as patch:
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        options = {"endpoint_url": settings["AWS_ENDPOINT_URL"], "key": "dummy", "secret": "dummy"}
-        patch.setitem(fsspec.config.conf, "s3", options)
-        wait_until(lambda: is_listening(port))
-        files = s3fs.S3FileSystem(use_listings_cache=False)
-        files.mkdir("data")
-        yield files
+@pytest.fixture
+def s3(s3, monkeypatch):
+    """The files of the imitated S3, which every s3:// URL then names."""
+    monkeypatch.setitem(fsspec.config.conf, "s3", s3.options)
+    return s3.files
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -21,10 +21,16 @@ X = np.random.default_rng(0).normal(size=(200, 4))
 IDS = [f"{row:03}é" for row in range(200)]
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    path = tmp_path_factory.mktemp("store") / "g.zarr"
+    build_graph(X, path, n_blocks=3, ids=IDS)
+    return path
+
+
 @pytest.fixture
-def path(tmp_path):
-    build_graph(X, tmp_path / "g.zarr", n_blocks=3, ids=IDS)
-    return tmp_path / "g.zarr"
+def path(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "g.zarr")
 
 
 def contents(folder):
@@ -62,6 +68,20 @@ def test_it_can_be_moved_and_keeps_its_ids(path, tmp_path):
     assert graph.ids.tolist() == IDS
     assert (graph.to_scipy() != W).nnz == 0
     assert graph.verify() == []
+
+
+@pytest.mark.parametrize("rows", [[], [199, 0, 77]])
+def test_values_are_read_by_row_from_any_blocks(original, rows):
+    store, rows = Graph.open(original).store, np.array(rows, int)
+    assert store.read_rows("rows", rows).tolist() == rows.tolist()
+    assert store.read_rows("features", rows).shape == (len(rows), 4)
+
+
+@pytest.mark.parametrize("url", ["memory://parts", "memory:///parts"])
+def test_a_part_in_memory_is_found_however_its_url_is_spelt(url):
+    location, ids = Location(url) / str(len(url)), np.array(IDS, np.dtypes.StringDType())
+    parts.create_parts(location, (1, 200), str)
+    assert parts.read_part(location, 0, parts.write_part(location, 0, ids)).tolist() == IDS
 
 
 def test_it_is_replaced_only_when_asked(path):

@@ -1,4 +1,4 @@
-"""The layout of a graph store. docs/format.md describes it."""
+"""A graph store: its blocks, and read access to one version. docs/format.md has the format."""
 
 import json
 import os
@@ -13,31 +13,28 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
-from emsl_dist.store.commit import BESIDE_POINTER, ConflictError, Pointer, commits_after, sweep
+from emsl_dist.store.commit import ConflictError, Pointer, commits_after
 from emsl_dist.store.disk import DRAFT
+from emsl_dist.store.graph_files import (
+    OWN_ENTRY,
+    PATCHES,
+    STORE_FILES,
+    VERSION_FILES,
+    folders_of,
+    manifest_in,
+    read_manifest,
+    read_pointer,
+    sweep_store,
+)
 from emsl_dist.store.location import Location, Scratch
-from emsl_dist.store.ownership import ZARR_ARRAY, inside, remove_drafts, remove_own
+from emsl_dist.store.ownership import remove_drafts, remove_own
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
 from emsl_dist.store.patch import Csr, Patch
 from emsl_dist.version import __version__
 
 FORMAT_VERSION = 3
 IDS_PER_PART = 2**16
-_VERSION, _LOCK = r"graph-[0-9a-f]{16}-\d+", rf"zarr\.json{BESIDE_POINTER}"
-_OWN_ENTRY = re.compile(f"{_VERSION}|{_LOCK}")
-# What is written into a solution's folder, a build's scratch folder, and a version's folder.
-SOLUTION_FILES = (*ZARR_ARRAY, *inside(r"classes|(model|row)_.+", ZARR_ARRAY))
-_SCRATCH_FILES = (rf".+\.(arrays|npz)({BESIDE_POINTER})?", r"[\w-]+/\d+", r"[\w-]+/\w+/\d+")
-_VERSION_FILES = (
-    r"zarr\.json",
-    rf"solution-.+\.json({BESIDE_POINTER})?",
-    *inside(r"\w+", ZARR_ARRAY),
-    *inside(r"scores-(.+-[0-9a-f]{16}-\d+|[0-9a-f]{32})", SOLUTION_FILES),
-    *inside("scratch", _SCRATCH_FILES),
-)
-_STORE_FILES = (r"zarr\.json", _LOCK, *inside(_VERSION, _VERSION_FILES))
 _MATRIX = ("indptr", "indices", "weights")
-_PATCHES = "patches"
 _EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
@@ -82,25 +79,14 @@ class BlockSummary(NamedTuple):
         return self.receipts["copies"][0] + (self.patch["n_followers"] if self.patch else 0)
 
 
-def read_manifest(root: Location) -> dict[str, Any] | None:
-    return _manifest_in(Pointer.read(root / "zarr.json"))
-
-
-def _manifest_in(pointer: Pointer) -> dict[str, Any] | None:
-    try:
-        return json.loads(pointer.seen or "{}").get("attributes", {}).get("emsl_dist")
-    except (ValueError, AttributeError) as error:
-        raise StoreError(f"{pointer.file} is damaged: {error}") from error
-
-
-class _Tenancy:
-    """Shared by the handles on a store that was given no path, which goes with the last one."""
+class _Remover:
+    """Shared by the handles on a store that was given no path. The last one's end deletes it."""
 
     def __init__(self, root: Location) -> None:
-        weakref.finalize(self, remove_own, root, _STORE_FILES)
+        weakref.finalize(self, remove_own, root, STORE_FILES)
 
 
-_tenancies: weakref.WeakValueDictionary[Location, _Tenancy] = weakref.WeakValueDictionary()
+_removers: weakref.WeakValueDictionary[Location, _Remover] = weakref.WeakValueDictionary()
 
 
 class GraphStore:
@@ -144,11 +130,11 @@ class GraphStore:
         self.blocks = [
             BlockSummary(**{"folder": manifest["data"]} | block) for block in manifest["blocks"]
         ]
-        self.id_folders = manifest.get("id_folders") or [manifest["data"]] * len(manifest["ids"])
+        self.id_folders = folders_of(manifest)["ids"]
         self.n_rows = sum(block.n_rows for block in self.blocks)
         self.mean_degree = sum(block.volume for block in self.blocks) / self.n_rows
         if re.fullmatch(r"memory://emsl-[0-9a-f]{32}", root.url):
-            self._tenancy = _tenancies.get(root) or _tenancies.setdefault(root, _Tenancy(root))
+            self._remover = _removers.get(root) or _removers.setdefault(root, _Remover(root))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -308,8 +294,9 @@ class GraphStore:
         """
         places, values = [], []
         for block in range(len(self.blocks)):
-            _, nodes, slots = np.intersect1d(self.read("rows", block), rows, True, True)
-            if len(nodes):
+            own = self.read("rows", block)
+            _, nodes, slots = np.intersect1d(own, rows, assume_unique=True, return_indices=True)
+            if len(nodes) or not len(rows):
                 places.append(slots)
                 values.append(self.read(name, block)[nodes])
         return np.concatenate(values)[np.argsort(np.concatenate(places))]
@@ -413,30 +400,15 @@ class GraphStore:
             for name, receipt in block.receipts.items():
                 yield self.root / block.folder / name, index, receipt
             if block.patch:
-                yield self.root / block.patch["folder"] / _PATCHES, index, block.patch["receipt"]
+                yield self.root / block.patch["folder"] / PATCHES, index, block.patch["receipt"]
         for name, receipt in self.manifest["model"].items():
             yield self.data / f"model_{name}", 0, receipt
         for part, receipt in enumerate(self.manifest["ids"]):
             yield self.root / self.id_folders[part] / "ids", part, receipt
 
-    def folders(self) -> dict[str, list[str]]:
-        """Tell which folders this version needs.
-
-        Returns
-        -------
-        dict of str to list of str
-            The folder of each of the "blocks", of their "patches" ("" for none), and of each part
-            of the "ids".
-        """
-        return {
-            "blocks": [block.folder for block in self.blocks],
-            _PATCHES: [block.patch["folder"] if block.patch else "" for block in self.blocks],
-            "ids": self.id_folders,
-        }
-
     def tidy(self) -> None:
         """Remove what interrupted writers left, as far as the store can be written."""
-        _sweep(self.root)
+        sweep_store(self.root)
 
     def _read(self, array: Location, part: int, receipt: Receipt) -> np.ndarray:
         with self._noticing_changes():
@@ -458,8 +430,8 @@ class GraphStore:
 
 @lru_cache(maxsize=8)
 def _read_patch(folder: Location, block: int, receipt: Receipt) -> Patch:
-    """A task reads several arrays of its block, and each needs the patch, which never changes."""
-    return Patch.from_bytes(read_part(folder / _PATCHES, block, receipt, thorough=False))
+    """Return a block's patch. It never changes, and a task needs it for several arrays."""
+    return Patch.from_bytes(read_part(folder / PATCHES, block, receipt, thorough=False))
 
 
 class StoredIds:
@@ -471,7 +443,7 @@ class StoredIds:
 
     @classmethod
     def of(cls, store: GraphStore) -> Self | None:
-        """None if the rows go by number."""
+        """Return the store's ids, or None if its rows go by number."""
         return cls(store) if store.manifest["ids"] else None
 
     def __len__(self) -> int:
@@ -480,86 +452,70 @@ class StoredIds:
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         if isinstance(rows, slice):
             return self.store.read_ids(*rows.indices(len(self))[:2])
-        ids, firsts = np.empty(len(rows), np.dtypes.StringDType()), rows - rows % IDS_PER_PART
-        for first in np.unique(firsts).tolist():
-            ids[firsts == first] = self[first : first + IDS_PER_PART][rows[firsts == first] - first]
+        ids = np.empty(len(rows), np.dtypes.StringDType())
+        parts, offsets = np.divmod(rows, IDS_PER_PART)
+        for part in np.unique(parts).tolist():
+            wanted = parts == part
+            ids[wanted] = self[part * IDS_PER_PART : (part + 1) * IDS_PER_PART][offsets[wanted]]
         return ids
-
-
-def _sweep(root: Location) -> None:
-    entries = [name for name in root.names() if _OWN_ENTRY.fullmatch(name)]
-    if manifest := read_manifest(root):
-        store = GraphStore(root, manifest)
-        versions = [store.folders(), *manifest.get("earlier", ())]
-        named = {manifest["data"]}.union(*(names for v in versions for names in v.values())) - {""}
-        sweep(root, entries, named, manifest["generation"], _VERSION_FILES)
-        # A folder that is named for some blocks may hold others that have been written anew.
-        for folder in named if "earlier" in manifest else ():
-            arrays = set((root / folder).names())
-            for kind, names in ("blocks", store.blocks[0].receipts), (_PATCHES, [_PATCHES]):
-                places = (enumerate(version.get(kind, ())) for version in versions)
-                live = {str(block) for some in places for block, name in some if name == folder}
-                for array in arrays.intersection(names) if len(live) < len(store.blocks) else ():
-                    shards = root / folder / array / "c"
-                    numbers = filter(str.isdecimal, shards.names())
-                    sweep(shards, numbers, live, 0, [r"\d+", r"\d+/\d+"])
-        sweep(store.data, ["scratch"], (), 0, _SCRATCH_FILES)  # where format 1 kept it
 
 
 def remove_store(root: Location) -> None:
     """Delete a graph store, whole or unfinished. Any other file in its folder stays."""
-    pointer = Pointer.read(root / "zarr.json")
-    if _manifest_in(pointer):
+    pointer = read_pointer(root)
+    if manifest_in(pointer):
         pointer.file.remove()  # first, so that a kill leaves no store with holes
     elif pointer.seen is not None:
         return
-    remove_own(root, _STORE_FILES)
+    remove_own(root, STORE_FILES)
 
 
-def _memory_root() -> Location:
+def memory_root() -> Location:
+    """Return a new folder in memory. A store there is deleted with its last handle."""
     return Location(f"memory://emsl-{uuid.uuid4().hex}")
 
 
 def _from_files(files: dict[str, bytes], manifest: dict[str, Any]) -> GraphStore:
-    root = _memory_root()
+    """Unpickle a store that was in memory. Users' pickles name this function."""
+    root = memory_root()
     for name, content in files.items():
         (root / name).write(content)
     return GraphStore(root, manifest)
 
 
-def check_target(path: str | os.PathLike[str], overwrite: bool) -> dict[str, Any] | None:
-    """Refuse to build where something would be lost. Returns the manifest to be replaced."""
-    return _check_target(Pointer.read(Location.of(path) / "zarr.json"), overwrite)
-
-
-def _check_target(pointer: Pointer, overwrite: bool) -> dict[str, Any] | None:
-    root, previous = pointer.file.parent, _manifest_in(pointer)
+def check_target(path: str | os.PathLike[str], overwrite: bool) -> Pointer:
+    """Refuse to build where something would be lost. Returns the pointer, as it was checked."""
+    root = Location.of(path)
+    pointer = read_pointer(root)
+    previous = manifest_in(pointer)
     names = [name for name in root.names() if not re.fullmatch(DRAFT, name)]
-    is_begun = pointer.seen is None and any(map(_OWN_ENTRY.fullmatch, names))
+    is_begun = pointer.seen is None and any(map(OWN_ENTRY.fullmatch, names))
     if previous is None and names and not is_begun:
-        pointer.check()
+        pointer.check()  # the files may be those of a build that has just finished
         raise StoreError(f"{root} exists and is not a graph store. Choose another path.")
     if previous is not None and not overwrite:
         raise StoreError(
             f"{root} already holds a graph. Choose another path, or replace it with "
             "--overwrite (overwrite=True in Python)."
         )
-    return previous
+    return pointer
 
 
 class StoreWriter:
-    """Writes a version into a folder of its own, which the root's metadata names last of all.
+    """Writes one version of a store into a folder of its own.
 
-    So it appears whole or not at all, and the version before it stays readable until then.
+    The manifest names that folder last of all. So the version appears whole or not at all, and the
+    one before it stays readable until then. Within `attempt`, the driver creates the arrays, tasks
+    write the blocks, and the driver calls `commit` or `extend`.
     """
 
     def __init__(
         self, path: str | os.PathLike[str] | None, fingerprint: str, overwrite: bool
     ) -> None:
-        self.root = _memory_root() if path is None else Location.of(path)
+        self.root = memory_root() if path is None else Location.of(path)
         self.fingerprint = fingerprint
-        self.pointer = Pointer.read(self.root / "zarr.json")
-        self.previous = _check_target(self.pointer, overwrite)
+        self.pointer = check_target(self.root.url, overwrite)
+        self.previous = manifest_in(self.pointer)
         self.generation = self.previous.get("generation", 0) + 1 if self.previous else 0
         self.folder = f"graph-{uuid.uuid4().hex[:16]}-{self.generation}"
         self.data = self.root / self.folder
@@ -572,7 +528,7 @@ class StoreWriter:
         return {"folder": self.folder, "data": self.data}
 
     def use_scratch(self, key: str) -> Location:
-        """Attempts with the same key share their scratch files, which lets a later one resume."""
+        """Return the scratch folder. Attempts with one key share it, so a later one can resume."""
         self.scratch = Scratch(self.root.url) / f"graph-{key[:16]}-{self.generation}" / "scratch"
         return self.scratch
 
@@ -597,7 +553,10 @@ class StoreWriter:
     def create_blocks(
         self, n_blocks: int, most_rows: int, most_entries: int, per_row: np.dtype | None = None
     ) -> None:
-        """The sizes are upper bounds for any one block. `per_row` has a field for each array."""
+        """Create the arrays of the blocks, given upper bounds for any one block's size.
+
+        `per_row` has a field for each further array, such as the features.
+        """
         layout: dict[str, tuple[tuple[int, ...], Any]] = {
             "rows": ((most_rows,), np.int32),
             "indptr": ((most_rows + 1,), np.int32),
@@ -614,6 +573,7 @@ class StoreWriter:
             create_parts(self.data / name, (n_blocks, *shape), dtype)
 
     def write_block(self, block: int, adjacency: Adjacency, **per_row: np.ndarray) -> BlockSummary:
+        """Write one block's arrays, and return its entry for the manifest."""
         arrays = adjacency._asdict() | per_row
         copies = per_row.get("copies", np.empty((0, 3)))
         return BlockSummary(
@@ -627,11 +587,11 @@ class StoreWriter:
         )
 
     def create_patches(self, n_blocks: int, most_bytes: int) -> None:
-        create_parts(self.data / _PATCHES, (n_blocks, most_bytes), np.uint8)
+        create_parts(self.data / PATCHES, (n_blocks, most_bytes), np.uint8)
 
     def write_patch(self, block: int, content: np.ndarray) -> dict[str, Any]:
         """Store the bytes of a `Patch`, and return its folder and receipt."""
-        receipt = write_part(self.data / _PATCHES, block, content)
+        receipt = write_part(self.data / PATCHES, block, content)
         return {"folder": self.folder, "receipt": receipt}
 
     def commit(
@@ -641,6 +601,7 @@ class StoreWriter:
         model: Mapping[str, np.ndarray],
         ids: np.ndarray | None,
     ) -> GraphStore:
+        """Write the model and the ids, make this version the store's, and return it."""
         id_receipts = [] if ids is None else self._write_ids(ids)
         return self._switch(
             {
@@ -656,8 +617,11 @@ class StoreWriter:
     def extend(
         self, store: GraphStore, changes: dict[str, Any], ids: np.ndarray | None, keep: int
     ) -> GraphStore:
-        """Commit `store` with `changes` to its manifest and more `ids`, and keep older versions."""
-        earlier = [store.folders(), *store.manifest.get("earlier", ())][:keep]
+        """Commit `store` with `changes` to its manifest and more `ids`, and return the new version.
+
+        The `keep` versions before it stay readable.
+        """
+        earlier = [folders_of(store.manifest), *store.manifest.get("earlier", ())][:keep]
         grown_from = [*store.manifest.get("grown_from", ()), store.manifest["fingerprint"]]
         contents = store.manifest | changes | {"earlier": earlier, "grown_from": grown_from}
         if ids is not None:
@@ -680,9 +644,7 @@ class StoreWriter:
         metadata = json.dumps(_EMPTY_GROUP | {"attributes": {"emsl_dist": manifest}})
         remove_drafts(self.data)
         # The tasks have synced their shards, which would take the driver long one by one.
-        self.data.sync(
-            done=[f"{name}/c" for name in (*contents["blocks"][0]["receipts"], _PATCHES)]
-        )
+        self.data.sync(done=[f"{name}/c" for name in (*contents["blocks"][0]["receipts"], PATCHES)])
         self._may_be_committed = True
         try:
             self.pointer.advance(metadata.encode(), self.generation)
@@ -698,10 +660,10 @@ class StoreWriter:
         """Remove what this attempt wrote, unless the manifest names it or may come to."""
         with suppress(OSError, StoreError):
             if not self._may_be_committed:
-                remove_own(self.data, _VERSION_FILES)
+                remove_own(self.data, VERSION_FILES)
             if not keep_scratch:
-                remove_own(self.scratch.parent, _VERSION_FILES)
-            _sweep(self.root)
+                remove_own(self.scratch.parent, VERSION_FILES)
+            sweep_store(self.root)
             self.root.remove_if_empty()
 
     def _write_ids(self, ids: np.ndarray, first: int = 0) -> list[Receipt]:

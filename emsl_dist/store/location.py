@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -43,7 +44,7 @@ class Location:
     """An absolute path or URL, so that it means the same on every worker."""
 
     url: str
-    _is_kept: ClassVar[bool] = True
+    _is_synced: ClassVar[bool] = True
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> Self:
@@ -83,6 +84,8 @@ class Location:
     def filesystem(self) -> fsspec.AbstractFileSystem:
         if self.is_local:  # fsspec would take "::" in its name for a chain of file systems
             return fsspec.filesystem("file")
+        if self.in_memory:
+            return fsspec.filesystem("memory")
         try:
             filesystem = fsspec.url_to_fs(self.url)[0]  # the URL may name a host and a login
         except (ImportError, ValueError) as error:
@@ -95,11 +98,20 @@ class Location:
         """The name that `filesystem` knows it by."""
         return self.url if self.is_local else fsspec.url_to_fs(self.url)[1]
 
+    @property
+    def zarr_store(self) -> Any:
+        """What zarr's functions take as this folder."""
+        if not self.in_memory:
+            return self.url
+        from zarr.storage import FsspecStore  # here, as an exported model runs without zarr
+
+        return FsspecStore(_async_memory(), path=self.path)
+
     def exists(self) -> bool:
         return self.filesystem.exists(self.path)
 
     def names(self) -> list[str]:
-        """What the folder holds; nothing if there is no folder."""
+        """Return the names in the folder, sorted. A missing folder has none."""
         try:
             paths = self.filesystem.ls(self.path, detail=False)
         except FileNotFoundError:
@@ -113,7 +125,7 @@ class Location:
             self.filesystem.rm_file(self.path)  # `rm` would take the path for a pattern
 
     def remove_if_empty(self) -> None:
-        """Safe while another process starts to write here."""
+        """Delete this folder if it is empty. Another process may be starting to write in it."""
         if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.url)
@@ -144,7 +156,7 @@ class Location:
         return traffic.count(self.filesystem.cat_file(self.path))
 
     def read_buffer(self) -> np.ndarray:
-        """Return the file's bytes as an array, whose large pages fill several times as fast."""
+        """Return the file's bytes as an array, which fills faster than `bytes` does."""
         if self.is_local:
             with open(self.url, "rb") as file:
                 content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
@@ -154,7 +166,7 @@ class Location:
     def write(self, content: bytes | memoryview, clear_drafts: bool = True) -> None:
         """Replace the file whole or not at all."""
         traffic.count(content)
-        if self.is_local and not self._is_kept:
+        if self.is_local and not self._is_synced:
             disk.replace_unsynced(self.url, content)
         elif self.is_local:
             with self.replacing(clear_drafts) as file:
@@ -203,7 +215,7 @@ class Location:
         self.write(json.dumps(value, indent=1).encode())
 
     def read_arrays(self) -> dict[str, np.ndarray]:
-        """The arrays of an .npz file, whose own checksums catch damage."""
+        """Return the arrays of an .npz file, whose own checksums catch damage."""
         try:
             content = self.read()
             # NumPy parses headers with `ast`, which some CPythons fail to do on two threads at
@@ -218,13 +230,21 @@ class Location:
         self.write(pack_arrays(arrays))
 
 
+@cache
+def _async_memory() -> Any:
+    """Return zarr's wrapper of the files in memory, which is too slow to make for each array."""
+    from zarr.storage import FsspecStore
+
+    return FsspecStore.from_url("memory://").fs
+
+
 class Scratch(Location):
     """A place for files that can be made again, and that several attempts may write at once.
 
     They are not synced, so a reader must check them.
     """
 
-    _is_kept = False
+    _is_synced = False
 
     def read_arrays(self) -> dict[str, np.ndarray]:
         try:
@@ -239,9 +259,10 @@ class Scratch(Location):
 def read_ranges(
     files: Sequence[Location], starts: list[int], stops: list[int], room: np.ndarray | None = None
 ) -> np.ndarray:
-    """The bytes of some ranges, end to end. An object store is asked for all of them at once.
+    """Return the bytes of some ranges of files, end to end.
 
-    They may be put into `room`, which spares a run of reads the page faults of new memory.
+    An object store is asked for all of them at once. They may be put into `room`, which spares a
+    run of reads the page faults of new memory.
     """
     if files and not files[0].is_local:
         paths = {file: file.path for file in set(files)}
@@ -251,7 +272,8 @@ def read_ranges(
         ranges = zip(parts, starts, stops, strict=True)
         parts = [part if len(part) <= b - a else part[a:b] for part, a, b in ranges]
         return traffic.count(np.frombuffer(bytearray().join(parts), np.uint8), len(paths))
-    content, filled = np.empty(sum(stops) - sum(starts), np.uint8) if room is None else room, 0
+    content = np.empty(sum(stops) - sum(starts), np.uint8) if room is None else room
+    filled = 0
     for location, own in groupby(zip(files, starts, stops, strict=True), itemgetter(0)):
         with open(location.url, "rb") as file:
             for _, start, stop in own:

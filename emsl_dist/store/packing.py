@@ -1,7 +1,7 @@
 """Named arrays in one string of bytes, for patches and scratch files.
 
-An .npz file costs a quarter of a millisecond an array and three copies of each value, which was a
-fifth of an append. Here the arrays are views of the bytes that were read.
+An .npz file costs a quarter of a millisecond an array and three copies of each value, which would
+be a fifth of an append, and safetensors holds no records. Here arrays are views of the bytes read.
 
 The bytes are a checksum and the header's length, as 32-bit integers; the header, a JSON list of
 each array's name, NumPy type and shape; and the values, each from a multiple of 64 bytes.

@@ -2,13 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore
 
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
@@ -16,7 +14,6 @@ from emsl_dist.store.shard import Shard
 
 # A part's last chunk is stored whole, so larger ones would waste more. Text is compressed.
 _CHUNK_BYTES, _TEXT_CHUNK_ROWS = 2**17, 2**16
-_IN_MEMORY = "memory://"
 
 
 class Receipt(NamedTuple):
@@ -33,7 +30,7 @@ def _receipt(values: np.ndarray) -> Receipt:
 
 
 def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None:
-    """`shape` is (parts, the longest part's length, ...). Unused room is not stored."""
+    """Create an array of shape (parts, the longest part's length, ...). Gaps take no room."""
     n_parts, longest, *row_shape = shape
     if dtype is str:
         n_chunks = max(1, -(-longest // _TEXT_CHUNK_ROWS))
@@ -41,11 +38,8 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
         n_bytes = longest * int(np.prod(row_shape)) * np.dtype(dtype).itemsize
         n_chunks = max(1, -(-n_bytes // _CHUNK_BYTES))
     chunk = max(1, -(-longest // n_chunks))
-    place: Any = location.url
-    if place.startswith(_IN_MEMORY):
-        place = FsspecStore(_memory(), path=f"/{place.removeprefix(_IN_MEMORY)}")
     zarr.create_array(
-        place,
+        location.zarr_store,
         shape=(n_parts, chunk * n_chunks, *row_shape),
         dtype=dtype,
         chunks=(1, chunk, *row_shape),
@@ -54,20 +48,15 @@ def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None
     )
 
 
-@cache
-def _memory() -> Any:
-    """Return zarr's wrapper of the files in memory, which is slow to make for each array."""
-    return FsspecStore.from_url(_IN_MEMORY).fs
-
-
 def write_part(location: Location, part: int, values: np.ndarray) -> Receipt:
+    """Write one part of an array that `create_parts` made, and return its receipt."""
     if not len(values):
         return _receipt(values)
     if shard := Shard.of(location, part):
         values = np.asarray(values, shard.dtype)
         shard.write(values)
     else:
-        array = zarr.open_array(location.url, mode="r+", zarr_format=3)
+        array = zarr.open_array(location.zarr_store, mode="r+", zarr_format=3)
         values = np.asarray(values, dtype=array.dtype)
         array[part, : len(values)] = values
     return _receipt(values)
@@ -84,7 +73,7 @@ def read_part(
         if shard := Shard.of(location, part):
             values = shard.read(receipt[0], thorough)
         else:
-            array = zarr.open_array(location.url, mode="r", zarr_format=3)
+            array = zarr.open_array(location.zarr_store, mode="r", zarr_format=3)
             values = np.asarray(array[part, : receipt[0]])
     except (ConnectionError, MemoryError, PermissionError, TimeoutError):
         raise
@@ -103,6 +92,6 @@ def _damaged(location: Location, part: int, cause: str) -> StoreError:
 
 
 def write_whole(location: Location, values: np.ndarray) -> Receipt:
-    """Store a small array as a single part."""
+    """Store a small array as a single part, and return its receipt."""
     create_parts(location, (1, *values.shape), values.dtype)
     return write_part(location, 0, values)

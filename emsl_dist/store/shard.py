@@ -1,7 +1,7 @@
 """Whole shards of numbers, laid out as zarr's sharding codec specifies.
 
-A block is always read and written whole. zarr goes chunk by chunk through an event loop, which took
-most of the time of an append.
+A block is always read and written whole. zarr goes chunk by chunk through an event loop, which
+would take most of the time of an append.
 """
 
 from typing import NamedTuple, Self
@@ -26,7 +26,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def of(cls, array: Location, part: int) -> Self | None:
-        """None for an array of text, which is compressed."""
+        """Return a part's shard, or None for an array of text, which zarr compresses."""
         metadata = (array / "zarr.json").read_json()
         if metadata["data_type"] == "string":
             return None
@@ -50,7 +50,7 @@ class Shard(NamedTuple):
         self.file.write_within(self.array / "c", content.data)
 
     def read(self, n_rows: int, checks_chunks: bool) -> np.ndarray:
-        """Raises ValueError if the file is damaged."""
+        """Return the first `n_rows` rows. Raises ValueError if the file is damaged."""
         shape = n_rows, *self.chunk_shape[1:]
         n_bytes, filled = int(np.prod(shape)) * self.dtype.itemsize, 0
         if n_bytes == 0:

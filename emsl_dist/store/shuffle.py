@@ -19,6 +19,7 @@ class Inbox(NamedTuple):
     pieces: np.ndarray  # for each: its sender, first byte, last byte + 1, and the sum of its words
 
     def read(self, dtype: np.dtype, room: np.ndarray | None = None) -> np.ndarray:
+        """Return the records, in the order of their senders. `room` is as in `read_ranges`."""
         senders, starts, stops, sums = self.pieces[self.pieces[:, 2] > self.pieces[:, 1]].T
         is_first = np.ones(len(senders), bool)  # pieces that lie end to end are read as one
         is_first[1:] = (senders[1:] != senders[:-1]) | (starts[1:] != stops[:-1])
@@ -78,5 +79,5 @@ def _order(receivers: np.ndarray, n_receivers: int) -> np.ndarray:
 
 
 def inboxes(folder: Location, sent: np.ndarray) -> list[Inbox]:
-    """`sent` stacks what each sender's `send` returned."""
+    """Return each receiver's inbox. `sent` stacks what each sender's `send` returned."""
     return [Inbox(folder, pieces) for pieces in sent.swapaxes(0, 1)]

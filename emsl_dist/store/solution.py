@@ -12,7 +12,8 @@ import numpy as np
 
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.store.commit import BESIDE_POINTER, ConflictError, Pointer, commits_after, sweep
-from emsl_dist.store.graph_store import SOLUTION_FILES, GraphStore, read_manifest
+from emsl_dist.store.graph_files import SOLUTION_FILES, read_manifest
+from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import remove_drafts, remove_own
 from emsl_dist.store.parts import Receipt, create_parts, read_part, write_part, write_whole
@@ -37,6 +38,7 @@ def _saved_in(pointer: Pointer) -> dict[str, Any]:
 
 
 def solution_names(store: GraphStore) -> list[str]:
+    """Return the names of the solutions that the store holds."""
     matches = (re.fullmatch(r"solution-(\w[\w.-]*)\.json", entry) for entry in store.data.names())
     return [match[1] for match in matches if match]
 
@@ -113,6 +115,7 @@ class Solution:
 
     @classmethod
     def open(cls, store: GraphStore, name: str) -> Self:
+        """Return a kept solution. Raises StoreError if there is none, or it is another graph's."""
         pointer = _pointer(store, name)
         if pointer.seen is None:
             raise StoreError(
@@ -155,9 +158,11 @@ class Solution:
         classes: np.ndarray | None = None,
         per_row: Mapping[str, np.ndarray] | None = None,
     ) -> tuple[Receipt, ...]:
-        """Every class's scores or, with their `classes`, each row's `top` best. -1 is no class.
+        """Write one part, and return its receipts.
 
-        Any process may write a part. The one that will commit must `accept` the receipts, in order.
+        `scores` has every class's scores or, with their `classes`, each row's `top` best, where -1
+        is no class. Any process may write a part. The one that will commit must `accept` the
+        receipts, in order.
         """
         if self.top and classes is None:
             classes = np.argsort(-scores, axis=1, kind="stable")[:, : self.top]
@@ -171,6 +176,7 @@ class Solution:
         return tuple(receipts)
 
     def accept(self, receipts: tuple[Receipt, ...]) -> None:
+        """Record what `write` returned for the next part."""
         top = [self.top_receipts] if self.top else []
         lists = self.receipts, *top, *self.per_row_receipts.values()
         for kept, receipt in zip(lists, receipts, strict=True):
@@ -182,6 +188,7 @@ class Solution:
         classes: np.ndarray | None = None,
         per_row: Mapping[str, np.ndarray] | None = None,
     ) -> None:
+        """Write and accept the next part."""
         self.accept(self.write(len(self.receipts), scores, classes, per_row))
 
     def commit(self) -> None:
@@ -228,6 +235,7 @@ class Solution:
                 remove_own(self.scores, SOLUTION_FILES)
 
     def shards(self) -> Iterator[tuple[Location, int, Receipt]]:
+        """Yield the arguments of `read_part` for all that the solution consists of."""
         for part, receipt in enumerate(self.receipts):
             yield self.scores, part, receipt
         for part, receipt in enumerate(self.top_receipts):
@@ -239,7 +247,7 @@ class Solution:
             yield self._beside(f"model_{key}"), 0, receipt
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Every class's scores for the given rows. A score that was not kept is 0."""
+        """Return the rows' scores, of shape (rows, classes). A score that was not kept is 0."""
         if not self.top:
             return self._take(self.scores, self.receipts, rows)
         result = np.zeros((len(rows), len(self.classes) + 1), np.float32)  # the last is for -1
@@ -247,7 +255,7 @@ class Solution:
         return result[:, :-1]
 
     def take_top(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The best classes of the given rows and their scores, from a solution that has `top`."""
+        """Return the rows' best classes and their scores, each of shape (rows, top)."""
         classes = self._take(self._beside("classes"), self.top_receipts, rows)
         return classes, self._take(self.scores, self.receipts, rows)
 
@@ -265,7 +273,7 @@ class Solution:
         return result
 
     def _beside(self, name: str) -> Location:
-        """An array in the scores' own folder, so that a solution comes and goes as one."""
+        """Return an array in the scores' own folder, so that a solution comes and goes as one."""
         return self.scores / name
 
     def _check_graph(self, root: Location) -> None:
@@ -274,7 +282,10 @@ class Solution:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """A winner deletes the loser's folder, which shows as any kind of error: name the cause."""
+        """After an error, abandon the solution, and say so if another writer is the cause.
+
+        The winner of a race deletes the loser's folder, which shows as any kind of error.
+        """
         try:
             yield
         except Exception:
@@ -286,7 +297,7 @@ class Solution:
 
 
 def _is_fit_of(store: GraphStore, fingerprint: str) -> bool:
-    """Rows may have been added between the fit and the opening of `store`, in either order."""
+    """Tell whether the store grew from the fit's graph, or both grew into the latest version."""
     if store.grew_from(fingerprint):
         return True
     latest = GraphStore.open(store.root.url)
@@ -301,7 +312,8 @@ def _sweep(data: Location, name: str) -> None:
     stale = [entry for entry in entries if re.fullmatch(own, entry)]
     sweep(data, stale, {saved.get("scores")}, saved.get("generation", 0), SOLUTION_FILES)
     # In format 1 a folder's name does not say which solution it belongs to.
-    if stale := [entry for entry in entries if re.fullmatch(r"scores-[0-9a-f]{32}", entry)]:
+    stale = [entry for entry in entries if re.fullmatch(r"scores-[0-9a-f]{32}", entry)]
+    if stale:
         pointers = (entry for entry in entries if re.fullmatch(r"solution-.*\.json", entry))
         named = {(data / entry).read_json().get("scores") for entry in pointers}
         sweep(data, stale, named, 0, SOLUTION_FILES)
