@@ -16,7 +16,7 @@ from emsl_dist.cli.projects import label_reading, project_at, require
 from emsl_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from emsl_dist.project.audit import Certification
+    from emsl_dist.checking.audit.pooled import Certification
 
 logger = logging.getLogger("emsl_dist")
 
@@ -110,8 +110,8 @@ def _add_group_options(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def _audit(args: argparse.Namespace) -> None:
+    from emsl_dist.checking.audit.blank_table import read_audit_groups, write_audit
     from emsl_dist.io.files import check_writable
-    from emsl_dist.project.audit_files import read_audit_groups, write_audit
 
     if args.only:
         raise InputError("An audit is drawn from all the predictions. Drop --only.")
@@ -150,10 +150,10 @@ def _certify(args: argparse.Namespace) -> None:
 
 
 def _certify_files(args: argparse.Namespace) -> "Certification":
-    from emsl_dist.checking.evaluation.audit import AuditRecord
+    from emsl_dist.checking.audit.filled_table import certify_table
+    from emsl_dist.checking.audit.pooled import check_settings, write_certified
+    from emsl_dist.checking.audit.sample import AuditRecord
     from emsl_dist.io.records import check_predictions_output
-    from emsl_dist.project.audit import check_settings, write_certified
-    from emsl_dist.project.audit_evidence import certify_table
 
     check_settings(args.precision, args.sensitivity)
     if args.output:

@@ -99,7 +99,8 @@ def prediction_inputs(args: argparse.Namespace) -> list[str]:
 
 def _evaluate(args: argparse.Namespace) -> None:
     from emsl_dist.io.files import check_output
-    from emsl_dist.project.evaluate import evaluate, write_files_report, write_project_report
+    from emsl_dist.project.evaluate import evaluate, write_project_report
+    from emsl_dist.project.files.evaluate import write_files_report
 
     if args.report:
         shown = [*(args.images or []), args.texts]

@@ -104,7 +104,7 @@ def _named_share(text: str) -> tuple[str, float]:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from emsl_dist.project import fit
+    from emsl_dist.project.files import fit
 
     if args.edges:
         _run_on_edges(args)
@@ -132,9 +132,9 @@ def _run_on_edges(args: argparse.Namespace) -> None:
     The labels are read after the build, because only the edges say which samples there are.
     """
     from emsl_dist.io.records import check_predictions_output
-    from emsl_dist.project import fit
     from emsl_dist.project.connection import connect_to
     from emsl_dist.project.data import check_exists
+    from emsl_dist.project.files import fit
     from emsl_dist.store.graph_store import remove_store
 
     reading, options, destination = _for_files(args)
@@ -154,7 +154,7 @@ def _run_on_edges(args: argparse.Namespace) -> None:
 
 
 def _propagate(args: argparse.Namespace) -> None:
-    from emsl_dist.project import fit
+    from emsl_dist.project.files import fit
 
     if project := project_at(args.store, args):
         refuse_labels(args.store, args)
@@ -175,7 +175,7 @@ def _fitting(args: argparse.Namespace) -> dict[str, Any]:
 
 def _for_files(args: argparse.Namespace) -> tuple[Any, Any, Any]:
     """Return the `LabelOptions`, `FitOptions` and `Destination` that the arguments give."""
-    from emsl_dist.project.fit import Destination, FitOptions
+    from emsl_dist.project.labelling import Destination, FitOptions
 
     destination = Destination(args.output, layout_from_args(args), args.solution, args.restart)
     return label_options_from_args(args), FitOptions(**_fitting(args)), destination

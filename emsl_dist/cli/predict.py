@@ -30,7 +30,8 @@ def register(commands: Commands) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     from emsl_dist.portable.folder import is_model
-    from emsl_dist.project.predict import predict, predict_with_model
+    from emsl_dist.project.files.predict import predict
+    from emsl_dist.project.predict import predict_with_model
     from emsl_dist.store.graph_store import GraphStore
 
     layout, drift = layout_from_args(args), None

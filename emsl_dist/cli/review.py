@@ -46,7 +46,8 @@ def register(commands: Commands) -> None:
 
 
 def _review(args: argparse.Namespace) -> None:
-    from emsl_dist.project.review import review_files, review_lines
+    from emsl_dist.checking.review.output import review_lines
+    from emsl_dist.project.files.review import review_files
 
     if project := project_at(args.store, args, ["images", "texts", "text_column"]):
         refuse_labels(args.store, args)

@@ -59,7 +59,8 @@ def register(commands: Commands) -> None:
 
 
 def _suggest(args: argparse.Namespace) -> None:
-    from emsl_dist.project.suggest import Asking, Tasks, suggest
+    from emsl_dist.project.files.suggest import suggest
+    from emsl_dist.project.suggest import Asking, Tasks
 
     candidates = "auto" if args.candidates == 0 else args.candidates
     asking = {"n": args.n, "strategy": args.strategy, "candidates": candidates, "seed": args.seed}
