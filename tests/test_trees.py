@@ -33,6 +33,12 @@ def test_a_projected_table_is_split_on_its_own_columns():
     assert error(AutoLabeller().fit(np.hstack([X, noise]), Y).transduction_) < 0.1
 
 
+@pytest.mark.filterwarnings("error")
+def test_labels_of_nearly_as_many_classes_raise_no_warning():
+    y = np.append(np.arange(30) % 24, np.full(170, -1))
+    assert "trees" in AutoLabeller().fit(X[:200], y).trust_
+
+
 def test_no_tree_is_judged_by_labels_that_it_saw():
     random = np.where(Y >= 0, np.random.default_rng(2).integers(0, 2, N), -1)
     held = AutoLabeller().fit(X, random).report_.held_out

@@ -34,9 +34,10 @@ _ROWS_AT_ONCE = 4096
 
 
 class Trees(BatchSource):
-    """`rows` gives a block's (nodes, columns) features. No other source can build on this one.
+    """A random forest as a source. No other source can build on it.
 
-    `screen` takes a fold's features and labels, and returns a mask of the features to split on.
+    `rows` gives a block's (nodes, columns) features. `screen` takes a fold's features and labels,
+    and returns a mask of the features to split on.
     """
 
     is_stateless = True
@@ -111,7 +112,7 @@ class Trees(BatchSource):
 
 
 class _Forest:
-    """It predicts the chances of classes, or how far those of findings are from the prevalence."""
+    """Predicts the classes' probabilities, or each finding's departure from its prevalence."""
 
     def __init__(
         self,
@@ -138,11 +139,16 @@ class _Forest:
             new_tree = partial(DecisionTreeClassifier)
         n_draws = min(len(targets), _MOST_DRAWS, _DRAWN_VALUES // seeds.n_classes)
         rng = np.random.RandomState([0, *left_out])
+        # scikit-learn warns if there are under two rows a class. Rows of weight 0 change no tree.
+        n_rows = len(targets)
+        if not seeds.multilabel and 2 * len(np.unique(targets)) > n_rows:
+            features, targets = np.tile(features, (2, 1)), np.tile(targets, 2)
+            weights = np.pad(weights, (0, n_rows))
         features = np.ascontiguousarray(features, np.float32)
         # On few labels, scikit-learn's checks take longer than the trees.
         with sklearn.config_context(skip_parameter_validation=True):
             for _ in range(n_trees if n_draws else 0):
-                uses = np.bincount(rng.randint(len(targets), size=n_draws), minlength=len(targets))
+                uses = np.bincount(rng.randint(n_rows, size=n_draws), minlength=len(targets))
                 tree = new_tree(max_features="sqrt", random_state=rng.randint(2**31 - 1))
                 tree.fit(features, targets, uses * weights.astype(float), check_input=False)
                 self.trees.append(tree.tree_)
@@ -171,7 +177,10 @@ def table_trees(team: Team, labels: Folds) -> Trees | None:
 
 
 def _back_to_columns(team: Team) -> np.ndarray | None:
-    """The matrix from stored features to a table's columns; empty if they are the same."""
+    """Return the matrix from stored features to a table's columns, or None for no table.
+
+    It is empty if they are the same.
+    """
     model, reading = team.store.read_model(), team.store.manifest["settings"].get("reading", {})
     lengths, components = model.get("lengths", np.zeros(1)), model["components"]
     is_embedding = "origin" in reading or model["unit_input"] or np.allclose(lengths, 1, atol=2e-3)
@@ -181,5 +190,5 @@ def _back_to_columns(team: Team) -> np.ndarray | None:
 
 
 def _prevalence(seeds: Seeds) -> np.ndarray:
-    """Of each finding, and never 0 or 1."""
+    """Return each finding's prevalence, smoothed so that it is never 0 or 1."""
     return (seeds.counts + 0.5) / ((seeds.values >= 0).sum(axis=0) + 1)
