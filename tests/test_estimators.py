@@ -10,12 +10,28 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from emsl_dist import EMS1L, LGC, AutoLabeller, EMS1LClustering, Graph, InputError, build_graph
+from emsl_dist.estimators import base
 from emsl_dist.graph import build
 from tests.oracles import new_sample_weights, random_graph
 
 CLASSIFIER_EXCEPTIONS = {
     "check_classifiers_classes": "-1 marks an unlabelled row, so it cannot be a class",
 }
+
+
+@pytest.fixture(scope="module")
+def shared_graph_of():
+    """`graph_of`, but the same features get the same graph. Builds are most of the checks' time."""
+    graphs, graph_of = {}, base.graph_of
+
+    def remembered(source, ids, store, settings, client):
+        key = settings.fingerprint(source), repr((source.column_names, ids))
+        if key not in graphs:
+            graphs[key] = graph_of(source, ids, store, settings, client)
+        return graphs[key]
+
+    yield remembered
+    graphs.clear()
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -29,7 +45,9 @@ CLASSIFIER_EXCEPTIONS = {
     ],
     ids=["auto", "EMS1L", "LGC", "clustering"],
 )
-def test_scikit_learns_checks(estimator, exceptions):
+def test_scikit_learns_checks(estimator, exceptions, shared_graph_of, monkeypatch):
+    if not isinstance(estimator, EMS1LClustering):  # which checks the shared code with real builds
+        monkeypatch.setattr(base, "graph_of", shared_graph_of)
     results = check_estimator(estimator, expected_failed_checks=exceptions, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert failed == {}
