@@ -86,7 +86,12 @@ def test_the_guesses_are_the_predictors_own(predictor, multilabel):
 
 
 @pytest.mark.parametrize(
-    "options", [{"predictor": "svm"}, {"predictor": "auto", "class_balance": 0}]
+    "options",
+    [
+        {"predictor": "svm"},
+        {"predictor": "auto", "class_balance": 0},
+        {"predictor": "lgc", "refit": True},
+    ],
 )
 def test_a_predictor_that_cannot_be_meant_is_refused(small, options):
     with pytest.raises(InputError, match="predictor"):

@@ -72,7 +72,7 @@ def test_it_follows_the_flow_where_classes_are_clusters(digits):
     flow = EMS1L().fit(model.graph_, y)
     assert error(model.transduction_, truth, y) < error(flow.transduction_, truth, y) + 0.005
     assert max(model.trust_, key=model.trust_.get) == "flow" and model.n_iter_ > 0
-    assert "from 50 held-out labels: flow" in model.report_.note
+    assert "chosen by 50 held-out labels: flow" in model.report_.note
 
 
 def test_confidence_and_the_estimate_mean_what_they_say(faint, model):

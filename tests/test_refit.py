@@ -1,5 +1,6 @@
 """Fits that go on from the last one, and folds that run together."""
 
+import pickle
 from dataclasses import replace
 
 import dask
@@ -8,7 +9,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from benchmarks.datasets import draw_labels
-from emsl_dist import AutoLabeller, Graph, build_graph
+from emsl_dist import ActiveLearner, AutoLabeller, Graph, InputError, build_graph
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.team import Team
 from emsl_dist.scaling.simulation import run_in_turns
@@ -70,6 +71,37 @@ def test_a_fit_is_cold_once_the_trust_no_longer_holds(digits, graph):
         kinds = [refitter.fit(s).report.refitted for s in (few, many, many, renamed, merged)]
         assert kinds == [False, False, True, False, False]
         assert not refitter.fit(merged, cold=True).report.refitted
+
+
+def test_a_learner_refits_across_appends_until_the_rows_have_doubled(digits):
+    X, truth, _ = digits
+    graph = build_graph(X[:800], n_blocks=2)
+    with ActiveLearner(graph, draw_labels(truth[:800], 5, 0), refit=True) as learner:
+        learner.query(1)
+        learner.move_to(graph.append(X[800:1300], keep=0))
+        rows = learner.query(20)
+        assert rows.max() >= 800 and learner._chooser.report.refitted
+        labels = learner.teach(rows, truth[rows]).transduction_
+        assert learner._chooser.report.refitted and np.sum(learner.y_ >= 0) == 70
+        cold = AutoLabeller().fit(learner.graph, learner.y_).transduction_
+        assert np.mean(labels != truth[:1300]) < np.mean(cold != truth[:1300]) + 0.01
+
+        learner.move_to(learner.graph.append(X[1300:]))
+        assert len(learner.transduction_) == len(X) and not learner._chooser.report.refitted
+
+
+def test_a_learner_that_moves_equals_a_new_one_and_renumbers_outside_samples():
+    X = np.random.default_rng(0).normal(size=(91, 2)) + 20 * (np.arange(91) % 3)[:, None]
+    learner = ActiveLearner(X[:60], np.r_[-1, 1, 2, [-1] * 57])
+    assert learner.teach_new(X[90:], [7]).tolist() == [60]
+    with pytest.raises(InputError, match="did not come from this one"):
+        learner.move_to(build_graph(X))
+    handles = learner.move_to(learner.graph.append(X[60:90]))
+    assert handles.tolist() == [90] and learner.transduction_.tolist() == [7, 1, 2] * 30
+    learner.withdraw(handles)
+    expected = ActiveLearner(learner.graph, learner.y_).score_rows(range(90))
+    for moved in learner, pickle.loads(pickle.dumps(learner)):
+        np.testing.assert_allclose(moved.score_rows(range(90)), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["findings", "shortlists"])

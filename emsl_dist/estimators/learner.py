@@ -13,6 +13,7 @@ from emsl_dist.active.propagator import Impulses, Propagator
 from emsl_dist.active.strategies import STRATEGIES
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.alignment import aligned, is_indexed
+from emsl_dist.estimators.auto import AutoLabeller
 from emsl_dist.estimators.base import GraphClassifier
 from emsl_dist.estimators.ledger import Ledger
 from emsl_dist.estimators.targets import decode
@@ -23,6 +24,7 @@ from emsl_dist.limits import MAX_HOPS, MAX_ROWS, check_choice, check_count, chec
 from emsl_dist.prediction import FitInMemory, Predicted, predict
 from emsl_dist.runtime.executors import Program
 from emsl_dist.solvers.auto import AutoSettings
+from emsl_dist.solvers.methods import Settings
 from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.solvers.shortlist.resolve import as_distributions
 from emsl_dist.steps import choose
@@ -89,6 +91,9 @@ class ActiveLearner:
         The share of `prior` that goes to all classes alike, so that regions far from every label
         keep some worth however sure the predictor is. Unless this or `prior` is 0, "auto", "megu"
         and "risk" also cover the data while there are fewer labels than rows asked for.
+    refit : bool, default=False
+        Let each fit of the default method go on from the last, as on the labelling page. That is
+        quicker, and the guesses may then differ a little from those of `AutoLabeller`.
 
     Examples
     --------
@@ -103,7 +108,9 @@ class ActiveLearner:
     True
     """
 
-    predictor: str | GraphClassifier = "lgc"  # of pickles that are older than the choice
+    # The values in pickles that are older than these parameters.
+    predictor: str | GraphClassifier = "lgc"
+    refit = False
 
     def __init__(
         self,
@@ -122,14 +129,9 @@ class ActiveLearner:
         predictor_alpha: float | None = None,
         class_balance: bool | None = None,
         exploration: float = choose.EXPLORATION,
+        refit: bool = False,
     ) -> None:
-        is_lgc_set = predictor_alpha is not None or class_balance is not None
-        if predictor is None:
-            predictor = "lgc" if is_lgc_set else "auto"
-        if not isinstance(predictor, GraphClassifier):
-            check_choice("predictor, if not a classifier of emsl_dist,", predictor, ("auto", "lgc"))
-        if is_lgc_set and predictor != "lgc":
-            raise InputError('predictor_alpha and class_balance are for predictor="lgc".')
+        predictor = _checked_predictor(predictor, predictor_alpha, class_balance, refit)
         predictor_alpha = choose.LGC_ALPHA if predictor_alpha is None else predictor_alpha
         check_choice("strategy", strategy, STRATEGIES)
         check_number("alpha", alpha, 0, 1)
@@ -144,6 +146,7 @@ class ActiveLearner:
         self.graph = graph if isinstance(graph, Graph) else build_graph(graph, client=client)
         self.strategy = strategy
         self.predictor = predictor
+        self.refit = refit
         self.n_candidates = n_candidates
         self.client = client
         self._rng = np.random.default_rng(random_state)
@@ -175,7 +178,7 @@ class ActiveLearner:
             Row numbers, best first; fewer if fewer are left.
         """
         check_count("n", n, 0, MAX_ROWS)
-        pending, skip = (self._checked_rows(rows, self.graph.n_samples) for rows in (pending, skip))
+        pending, skip = (_checked_rows(rows, self.graph.n_samples) for rows in (pending, skip))
         return self._chooser.choose(n, self.strategy, self.n_candidates, self._rng, pending, skip)
 
     @_exclusive
@@ -194,7 +197,7 @@ class ActiveLearner:
         ActiveLearner
             This learner.
         """
-        rows = self._checked_rows(rows, self._ledger.n_samples)
+        rows = _checked_rows(rows, self._ledger.n_samples)
         if len(np.unique(rows)) < len(rows):
             raise InputError("rows holds the same row twice. Give each row one label.")
         self._adopt(self._ledger.taught(rows, labels))
@@ -241,6 +244,28 @@ class ActiveLearner:
         self._adopt(ledger.taught(rows, labels))
         return rows
 
+    @_exclusive
+    def move_to(self, graph: Graph) -> np.ndarray:
+        """Go on with a graph to which rows were appended, and keep the labels.
+
+        With `refit`, the stacking weights are kept too, until the rows have more than doubled.
+
+        Parameters
+        ----------
+        graph : Graph
+            A later version of this learner's graph, as `Graph.append` returns it.
+
+        Returns
+        -------
+        ndarray of shape (n_outside,)
+            The new numbers of all the samples of `teach_new`, in the order in which they came.
+            Their old numbers now stand for the appended rows.
+        """
+        self._chooser.move_to(graph.store)
+        self.graph, self._model = graph, self._chooser.model
+        self._adopt(self._ledger.grown(graph.n_samples))
+        return np.arange(graph.n_samples, self._ledger.n_samples)
+
     def score_rows(self, rows: Any) -> np.ndarray:
         """Return what each row's label is worth.
 
@@ -254,7 +279,7 @@ class ActiveLearner:
         ndarray of shape (n,)
             Higher is better. For "auto" and "megu", the bits of entropy that it should remove.
         """
-        return self._worth(Impulses.at(self._checked_rows(rows, self.graph.n_samples)))
+        return self._worth(Impulses.at(_checked_rows(rows, self.graph.n_samples)))
 
     def score_new(self, X: Any) -> np.ndarray:
         """Return what the labels of samples outside the graph are worth.
@@ -318,7 +343,7 @@ class ActiveLearner:
         probabilities : ndarray of shape (n, n_classes)
             Their part of `label_distributions_`.
         """
-        labels, scores = self._chooser.results(self._checked_rows(rows, self.graph.n_samples))
+        labels, scores = self._chooser.results(_checked_rows(rows, self.graph.n_samples))
         return decode(self.classes_, labels), _dense(scores)
 
     @_exclusive
@@ -338,7 +363,7 @@ class ActiveLearner:
             Row numbers, nearest first, and -1 where there are fewer.
         """
         check_count("k", k, most=MAX_ROWS)
-        return self._chooser.nearest_labelled(self._checked_rows(rows, self.graph.n_samples), k)
+        return self._chooser.nearest_labelled(_checked_rows(rows, self.graph.n_samples), k)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -390,20 +415,23 @@ class ActiveLearner:
         self._adopt(ledger)
 
     def _adopt(self, ledger: Ledger) -> None:
-        self._chooser.learn(ledger.seeds, self._program_for(ledger), ledger.known)
+        self._chooser.learn(ledger.seeds, self._predictor_for(ledger), ledger.known)
         self._ledger = ledger
         self._cached: tuple[np.ndarray, Any] | None = None
 
-    def _program_for(self, ledger: Ledger) -> Program | None:
+    def _predictor_for(self, ledger: Ledger) -> Program | choose.Refit | None:
         """Return the predictor's fit, or None for the LGC that takes any labels."""
         if self.predictor == "lgc":
             return None
         seeds = ledger.seeds_for_fit()
         if not choose.can_fit(seeds):
             return None
-        if isinstance(self.predictor, str):
-            return self._chooser.fitting(seeds, AutoSettings())
-        return self._chooser.fitting(seeds, self.predictor._settings(seeds, ledger.classes))
+        settings: Settings = AutoSettings()
+        if not isinstance(self.predictor, str):
+            settings = self.predictor._settings(seeds, ledger.classes)
+        if self.refit and isinstance(settings, AutoSettings):
+            return choose.Refit(seeds, settings)
+        return self._chooser.fitting(seeds, settings)
 
     @_exclusive
     def _results(self) -> tuple[np.ndarray, Any]:
@@ -421,9 +449,7 @@ class ActiveLearner:
         source = open_source(X, like=self.graph.store, client=self.client)[0]
         with self._lock:
             results, report = self._results(), self._chooser.report
-        model = dict(report.model) if report else {}
-        if report and report.thresholds:
-            model["thresholds"] = np.array(report.thresholds)
+        model = report.for_new_samples() if report else {}
         return predict(self.graph.store, FitInMemory(*results, model), source, self.client)
 
     def _attach(self, X: Any) -> Attachment:
@@ -431,13 +457,29 @@ class ActiveLearner:
         chunks = attach(self.graph.store, source, self.client)
         return Attachment(*map(np.concatenate, zip(*chunks, strict=True)))
 
-    @staticmethod
-    def _checked_rows(rows: Any, n_samples: int) -> np.ndarray:
-        rows = np.atleast_1d(rows)
-        is_whole = rows.dtype.kind in "iu" or not rows.size
-        if rows.ndim != 1 or not is_whole or np.any((rows < 0) | (rows >= n_samples)):
-            raise InputError(f"rows must be row numbers from 0 to {n_samples - 1}; got {rows}.")
-        return rows.astype(np.int64)
+
+def _checked_predictor(
+    predictor: Any, alpha: float | None, class_balance: bool | None, refit: bool
+) -> str | GraphClassifier:
+    """Return the predictor that the arguments mean, or refuse those that it would ignore."""
+    is_lgc_set = alpha is not None or class_balance is not None
+    if predictor is None:
+        predictor = "lgc" if is_lgc_set else "auto"
+    if not isinstance(predictor, GraphClassifier):
+        check_choice("predictor, if not a classifier of emsl_dist,", predictor, ("auto", "lgc"))
+    if is_lgc_set and predictor != "lgc":
+        raise InputError('predictor_alpha and class_balance are for predictor="lgc".')
+    if refit and predictor != "auto" and not isinstance(predictor, AutoLabeller):
+        raise InputError('refit is for predictor="auto" or an AutoLabeller.')
+    return predictor
+
+
+def _checked_rows(rows: Any, n_samples: int) -> np.ndarray:
+    rows = np.atleast_1d(rows)
+    is_whole = rows.dtype.kind in "iu" or not rows.size
+    if rows.ndim != 1 or not is_whole or np.any((rows < 0) | (rows >= n_samples)):
+        raise InputError(f"rows must be row numbers from 0 to {n_samples - 1}; got {rows}.")
+    return rows.astype(np.int64)
 
 
 def _dense(scores: np.ndarray | sp.csr_array) -> np.ndarray:

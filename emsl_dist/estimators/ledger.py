@@ -32,21 +32,11 @@ class Ledger:
 
     @classmethod
     def of(cls, y: Any, n_rows: int) -> Self:
-        if isinstance(y, Seeds):
-            return cls._of_seeds(y, n_rows)
+        """Return the ledger of the labels in `y`, which may be None."""
         classes, codes = encode(np.full(n_rows, UNLABELLED) if y is None else y, n_rows)
         check_class_count(len(classes), multilabel=codes.ndim == 2)
         seeds = Seeds.from_codes(codes, len(classes))
         return cls(n_rows, classes, seeds.rows, seeds.values)
-
-    @classmethod
-    def _of_seeds(cls, seeds: Seeds, n_rows: int) -> Self:
-        """Unlike a matrix y, seeds can have one finding. With none, all rows are of one class."""
-        if seeds.multilabel and seeds.n_classes:
-            return cls(n_rows, np.arange(seeds.n_classes), seeds.rows, seeds.values)
-        codes = np.zeros(len(seeds.rows), np.int32) if seeds.multilabel else seeds.values
-        classes, values = distinct_classes(codes)
-        return cls(n_rows, classes, seeds.rows, values)
 
     @property
     def seeds(self) -> Seeds:
@@ -58,9 +48,15 @@ class Ledger:
         return self.n_rows + (len(self.outside.rows) if self.outside else 0)
 
     def joined(self, samples: Attachment) -> Self:
+        """Return the ledger with more samples from outside, which have no labels yet."""
         if self.outside:
             samples = Attachment(*map(np.concatenate, zip(self.outside, samples, strict=True)))
         return replace(self, outside=samples)
+
+    def grown(self, n_rows: int) -> Self:
+        """Return the ledger for a graph that now has `n_rows`. Outside samples follow those."""
+        rows = np.where(self.rows < self.n_rows, self.rows, self.rows + n_rows - self.n_rows)
+        return replace(self, n_rows=n_rows, rows=rows)
 
     def taught(self, rows: np.ndarray, labels: Any) -> Self:
         """Return the ledger with these rows' labels replaced. -1 withdraws one."""

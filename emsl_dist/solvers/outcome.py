@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emsl_dist.errors import counted
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team, Values
@@ -30,6 +31,8 @@ class HeldOut(NamedTuple):
 
 @dataclass
 class Report:
+    """What a fit tells the driver. It is small, and `as_json` of it goes into the run's record."""
+
     method: str
     n_iter: int = 0
     n_inner_iter: int = 0
@@ -60,15 +63,23 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("held_out", "model")}
 
+    def for_new_samples(self) -> dict[str, np.ndarray]:
+        """Return the arrays of `model`, and any "thresholds"."""
+        return self.model | ({"thresholds": np.array(self.thresholds)} if self.thresholds else {})
+
     def tell_stop(self, solve: str, converged: bool, otherwise: str = HIT_LIMIT) -> None:
+        """Record why a solve stopped."""
         self.stopped[solve] = MET_TOLERANCE if converged else otherwise
         self.converged &= bool(converged)
 
     def tell_trust(self, trust: dict[str, float], judged: np.ndarray) -> None:
+        """Record the stacking weights, with a note for the user. `judged` is as in `HeldOut`."""
         n_judged = int(judged.reshape(len(judged), -1).any(axis=1).sum())
-        basis = f"from {n_judged:,} held-out labels" if n_judged else "fixed, as labels are too few"
+        basis = f"chosen by {counted(n_judged, 'held-out label')}"
+        if not n_judged:
+            basis = "fixed, as too few labels can be held out"
         weights = ", ".join(f"{name} {weight:.2f}" for name, weight in trust.items())
-        self.trust, self.note = trust, f"Weights of the evidence, {basis}: {weights}."
+        self.trust, self.note = trust, f"How much each model counts, {basis}: {weights}."
 
 
 @dataclass
@@ -132,7 +143,7 @@ def publish(
 def decide(
     scores: np.ndarray, multilabel: bool, thresholds: Sequence[float] | np.ndarray | None = None
 ) -> np.ndarray:
-    """Labels from scores. A row that favours no class gets none."""
+    """Return each row's class or findings. A row that favours no class gets none."""
     if multilabel:
         return (scores > np.asarray(0.5 if thresholds is None else thresholds)).astype(np.int8)
     return np.where(
@@ -143,7 +154,7 @@ def decide(
 def confidence(
     scores: np.ndarray, multilabel: bool, labels: np.ndarray | None = None
 ) -> np.ndarray:
-    """The probability of a row's label or, among several, that of its least certain answer."""
+    """Return the probability of each row's label, or of its least certain finding."""
     if not multilabel:
         return scores.max(axis=1)
     is_present = scores > 0.5 if labels is None else np.where(labels < 0, scores > 0.5, labels)

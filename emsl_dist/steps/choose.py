@@ -1,7 +1,8 @@
 """Choose the rows to label next. `ActiveLearner` and the commands both come through here."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Client
@@ -20,6 +21,7 @@ from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.executors import Program
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
+from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.methods import Settings, classify
 from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
@@ -74,6 +76,13 @@ def load_solution(team: Team, solution: Solution) -> None:
     team.results = results
 
 
+class Refit(NamedTuple):
+    """A predictor: the default method on these labels, going on from its last fit."""
+
+    seeds: Seeds
+    settings: AutoSettings
+
+
 class Chooser:
     """Keeps a graph and a predictor's probabilities on the workers, and chooses rows by them.
 
@@ -82,22 +91,22 @@ class Chooser:
     """
 
     def __init__(self, store: GraphStore, model: Model, client: Client | None) -> None:
-        self.store, self.model = store, model
-        self.report: Report | None = None  # of the latest fit, if the predictor is a classifier
-        self._own = Session(store, 2, client)
+        self.model, self._client = model, client
         self._refitter = Refitter(store, client)
-        self._session = self._own  # or the refitter's; only one of them holds the graph
-        self._copies: Copies | None = None
+        self._open(store)
 
-    def learn(self, seeds: Seeds, predictor: Program | None, known: Known | None = None) -> None:
+    def learn(
+        self, seeds: Seeds, predictor: Program | Refit | None, known: Known | None = None
+    ) -> None:
         """Replace the labels.
 
-        `predictor` leaves a fit's results on the team, and None stands for the model's LGC.
-        `known` is needed only if Y has more than the seeds, such as samples from outside the graph.
+        `predictor` is a `Refit`, a program that leaves a fit's results on the team, or None for
+        the model's LGC. `known` is needed only if Y has more than the seeds, such as samples from
+        outside the graph.
         """
         self.seeds, self._known = seeds, known or Known.of(seeds)
         self._in_buckets = needs_shortlists(self.store.n_rows, seeds)
-        self._predictor: Program | None = predictor or bind(
+        self._predictor = predictor or bind(
             spread_labels, self.model, seeds, self._known.sources, self._in_buckets
         )
         n_columns = N_BUCKETS if self._in_buckets else int(np.prod(table_shape(seeds)))
@@ -105,8 +114,19 @@ class Chooser:
 
     def learn_by_refit(self, seeds: Seeds) -> None:
         """Replace the labels, and let the default method go on from its last fit."""
-        self.learn(seeds, None)
-        self._predictor = None
+        self.learn(seeds, Refit(seeds, AutoSettings()))
+
+    def move_to(self, store: GraphStore) -> None:
+        """Go on with a later version of the graph, to which rows were appended.
+
+        The labels must then be learnt again. A refit keeps the stacking weights.
+        """
+        if not store.grew_from(self.store.manifest["fingerprint"]):
+            raise InputError("That graph did not come from this one by appending rows.")
+        self.close()
+        self._refitter.move_to(store)
+        self.model = replace(self.model, prior=self.model.prior * self.store.n_rows / store.n_rows)
+        self._open(store)
 
     def fitting(self, seeds: Seeds, settings: Settings) -> Program:
         """Return the predictor that fits a classifier as `steps.solve.fit` does."""
@@ -169,17 +189,25 @@ class Chooser:
         """Free the workers' memory. A later call loads the graph and runs the predictor again."""
         self._session.close()
 
+    def _open(self, store: GraphStore) -> None:
+        self.store = store
+        self.report: Report | None = None  # of the latest fit, if the predictor is a classifier
+        self._own = Session(store, 2, self._client)
+        self._session = self._own  # or the refitter's; only one of them holds the graph
+        self._copies: Copies | None = None
+
     def _fitted(self) -> Session:
+        """Return the session that holds the predictor's results for the present labels."""
         if self._is_fitted:
             return self._session
-        if self._predictor:
+        if isinstance(self._predictor, Refit):
+            self._own.close()
+            fit = self._refitter.fit(*self._predictor)
+            self._session, self.report = fit.session, fit.report
+        else:
             self._refitter.close()
             self._session, self.report = self._own, self._own.run(self._predictor)
             self._own.restore = self._predictor
-        else:
-            self._own.close()
-            fit = self._refitter.fit(self.seeds)
-            self._session, self.report = fit.session, fit.report
         self._is_fitted = True
         return self._session
 

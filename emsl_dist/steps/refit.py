@@ -16,20 +16,20 @@ from emsl_dist.solvers.seeds import N_BUCKETS, Seeds
 from emsl_dist.steps.solve import Fit, check_seeds, needs_shortlists
 from emsl_dist.store.graph_store import GraphStore
 
-_MOST_GROWTH = 2.0  # of the labels, beyond which the sources are weighed again
+_MOST_GROWTH = 2.0  # of the labels or the rows, beyond which the sources are weighed again
 _MOST_REVISED = 0.1  # the share of the weighed labels that may be corrected or withdrawn
 
 
 class Refitter:
-    """Fit the default method again and again, as labels arrive.
+    """Fit the default method again and again, as labels and rows arrive.
 
     The first fit is a cold one, identical to that of `solve.fit`. A refit keeps the blocks loaded,
     reuses the stacking weights without cross-validation, and starts its solvers where they
     last ended. Its `report.held_out` and `report.accuracy` are those of the last cold fit, and it
     has no "doubt". It depends on the fits before it, so predictions are never written from it.
 
-    A fit is cold again once the classes, views or settings change, the labels have more than
-    doubled, or a tenth of the labels have been corrected or withdrawn.
+    A fit is cold again once the classes, views or settings change, the labels or the rows have more
+    than doubled, or a tenth of the labels have been corrected or withdrawn.
 
     Parameters
     ----------
@@ -43,7 +43,7 @@ class Refitter:
         self.store, self._client = store, client
         self._session: Session | None = None
         self._weighing: Weighing | None = None
-        self._weighed: tuple[Seeds, object] | None = None  # its labels and kind of job
+        self._weighed: tuple[Seeds, object, int] | None = None  # its labels, kind of job and rows
 
     def __enter__(self) -> Self:
         return self
@@ -56,6 +56,11 @@ class Refitter:
         if self._session:
             self._session.close()
         self._session = None
+
+    def move_to(self, store: GraphStore) -> None:
+        """Go on with a later version of the graph, to which rows were appended."""
+        self.close()
+        self.store = store
 
     def fit(self, seeds: Seeds, settings: AutoSettings | None = None, cold: bool = False) -> Fit:
         """Label every row.
@@ -88,7 +93,7 @@ class Refitter:
         session.restore = program
         if not report.refitted:
             self._weighing = session.run(take_weighing)
-            self._weighed = seeds, kind
+            self._weighed = seeds, kind, self.store.n_rows
         report.seconds["solve"] = time.perf_counter() - start
         return Fit(session, report)
 
@@ -101,8 +106,8 @@ class Refitter:
     def _still_holds(self, seeds: Seeds, kind: object) -> bool:
         if not self._weighed:
             return False
-        before, kind_before = self._weighed
-        if kind != kind_before:
+        before, kind_before, n_rows_before = self._weighed
+        if kind != kind_before or self.store.n_rows > _MOST_GROWTH * n_rows_before:
             return False
         _, then, now = np.intersect1d(before.rows, seeds.rows, return_indices=True)
         is_same = before.values[then] == seeds.values[now]

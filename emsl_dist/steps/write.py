@@ -92,9 +92,7 @@ def write_fit(
     try:
         write_parts(output, parts())
         if solution:
-            solution.model = dict(fit.report.model)
-            if fit.report.thresholds:
-                solution.model["thresholds"] = np.array(fit.report.thresholds)
+            solution.model = fit.report.for_new_samples()
             with keeping():
                 solution.commit()
     except BaseException:
@@ -131,6 +129,7 @@ def write_fit_record(
     seconds: dict[str, float],
     fingerprint: Fingerprint,
 ) -> None:
+    """Write the record of a run beside its predictions: inputs, settings, times and report."""
     graph = dict(fit.session.store.manifest["settings"])
     for by_column in ("column_names", "reading"):
         graph.pop(by_column, None)
