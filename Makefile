@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(P
 # The tests of a file share their clusters, so each file stays in one process. Many tests wait for
 # other processes, so three keep two cores busy.
 PYTEST := -m pytest -n 3 --dist loadfile --no-loadscope-reorder
-# What needs no extra, no server and no browser.
+# The tests that need no torch, and no Slurm.
 CORE := $(addprefix tests/test_,$(addsuffix .py,\
 	checkpoints claims cli estimators evaluate graph io_features io_labels io_output kernels links store))
 QUICK := $(addprefix tests/test_,$(addsuffix .py,\
@@ -73,5 +73,5 @@ $(BIN)/python:
 	grep -Eo '"[a-z][^" ]*>=[0-9.]+"' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/pins.txt
 	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(@D)/pins.txt \
 		--editable ".[dashboard,s3,slurm]" "aiobotocore[boto3]" "moto[s3]" flask flask-cors \
-		hypothesis pytest pytest-timeout pytest-xdist
+		hypothesis playwright pytest pytest-timeout pytest-xdist
 	touch $@
