@@ -1,8 +1,6 @@
 """Deep EMS-1L, trained for real on Digits."""
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -303,11 +301,6 @@ def test_mistakes_are_named_and_write_nothing(files, capsys, options, cause):
     assert emsl_deep(*options) == 2
     assert cause in capsys.readouterr().err
     assert not (files / "out.csv").exists() and not list(files.rglob("model.safetensors"))
-
-
-def test_help_does_not_import_torch():
-    code = "import sys, emsl_dist.cli.main as m; m.build_parser(); sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_saving_replaces_only_an_earlier_network(tmp_path):

@@ -26,6 +26,7 @@ import zarr
 from distributed import Client, Security
 
 from emsl_dist import build_graph
+from emsl_dist.cli.main import main
 from emsl_dist.io.features import chunks, read_features, text
 from emsl_dist.runtime.cluster import embedded_cluster
 from tests.services import (
@@ -89,7 +90,8 @@ def test_a_job_runs_over_tls_with_its_data_only_in_s3(compose, s3, digits, tmp_p
     save_digits(digits, "s3://data", storage_options=s3.options)
     run = "run s3://data/x.parquet s3://data/labels.csv -o s3://data/p.csv --store s3://data/g.zarr"
     env = compose.env | {"DASK_SCHEDULER_ADDRESS": compose.address}
-    job = emsl("submit", *run.split(), "--blocks", 2, env=env, cwd=tmp_path).stdout.strip()
+    options = "--blocks 2 --method lgc"
+    job = emsl("submit", *run.split(), *options.split(), env=env, cwd=tmp_path).stdout.strip()
     emsl("status", job, "--wait", env=env)
 
     assert error_on_digits(digits, "s3://data/p.csv", storage_options=s3.options) < 0.1
@@ -104,7 +106,7 @@ def test_a_job_runs_over_tls_with_its_data_only_in_s3(compose, s3, digits, tmp_p
     assert set(s3.files.ls("data")) == {
         f"data/{name}" for name in ("x.parquet", "labels.csv", "g.zarr", "p.csv", "p.csv.run.json")
     }
-    emsl("info", "s3://data/g.zarr", "--verify", env=compose.env)
+    assert main(["info", "s3://data/g.zarr", "--verify"]) == 0
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.zarr", "x.parquet", "x.csv"])
@@ -123,11 +125,11 @@ def test_features_are_read_from_s3_in_parts(s3, digits, tmp_path, monkeypatch, n
     np.testing.assert_array_equal(features.array.compute(scheduler="threads"), X)
 
 
-def test_a_missing_bucket_is_refused_before_any_work(s3, digits, tmp_path):
-    save_digits(digits, tmp_path)
-    run = "run x.parquet labels.csv -o s3://typo/p.csv"
-    result = emsl(*run.split(), env=environment(**s3.settings), cwd=tmp_path, status=2)
-    assert "s3://typo/p.csv: cannot be written" in result.stderr
+def test_a_missing_bucket_is_refused_before_any_work(s3, digits, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save_digits(digits, ".")
+    assert main(["run", "x.parquet", "labels.csv", "-o", "s3://typo/p.csv"]) == 2
+    assert "s3://typo/p.csv: cannot be written" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("certificate", ["none", "another"])

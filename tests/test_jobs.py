@@ -56,10 +56,10 @@ def has_ended(process):
         return True
 
 
-def test_a_job_outlives_its_client(emsl, digits):
+def test_a_project_is_made_and_labelled_by_jobs_that_outlive_their_clients(emsl, digits):
     save_digits(digits, ".")
-    job = emsl("submit", "run", "x.parquet", "labels.csv", "-o", "p.csv").out.strip()
-    assert not os.path.exists("p.csv")
+    job = emsl("submit", "init", "job", "x.parquet").out.strip()
+    assert not os.path.exists("job")
 
     def under_way():
         state = json.loads(emsl("status", job, "--json").out)
@@ -68,13 +68,17 @@ def test_a_job_outlives_its_client(emsl, digits):
     state = wait_until(under_way)
     assert (state["id"], state["state"], state["exit_status"]) == (job, "running", None)
     assert state["progress"]["done"] >= 0
-    followed = emsl("status", job, "--wait")
-    assert followed.out == f"{job} finished\n"
-    assert followed.err.count("Labelled 1,797 samples") == 1
-    assert error_on_digits(digits, "p.csv") < 0.1
+    assert emsl("status", job, "--wait").out == f"{job} finished\n"
     assert f"{job} finished" in " ".join(emsl("status").out.split())
     (listed,) = json.loads(emsl("status", "--json").out)
     assert (listed["state"], listed["exit_status"], listed["stage"]) == ("finished", 0, None)
+
+    for command in "import job labels.csv", "propagate job -o p.csv --method lgc":
+        job = emsl("submit", *command.split()).out.strip()
+        followed = emsl("status", job, "--wait")
+        assert followed.out == f"{job} finished\n"
+    assert followed.err.count("Labelled 1,797 samples") == 1
+    assert error_on_digits(digits, "p.csv") < 0.1
 
 
 def test_a_failed_job_keeps_its_message_and_status(emsl):
@@ -105,14 +109,6 @@ def test_a_job_outlives_its_worker(emsl, own_client, held_job):
     log = emsl("status", held_job, "--wait").err
     assert "Resuming" in log
     assert "Evaluated 2 samples" in log
-
-
-def test_a_project_is_made_and_labelled_by_jobs(emsl, digits):
-    save_digits(digits, ".")
-    for command in "init job x.parquet", "import job labels.csv", "propagate job -o p.csv":
-        job = emsl("submit", *command.split()).out.strip()
-        assert emsl("status", job, "--wait").out == f"{job} finished\n"
-    assert error_on_digits(digits, "p.csv") < 0.1
 
 
 def test_mistakes_are_refused_at_once(emsl, own_client):

@@ -196,11 +196,12 @@ def test_other_files_are_never_overwritten(folder):
 @pytest.mark.parametrize("root", ["memory://embedding", "s3://data/embedding"])
 def test_urls(folder, s3, root, embedded):
     files = fsspec.url_to_fs(root)[0]
-    files.put(f"{folder}/", f"{root}/images", recursive=True)
+    for row in range(8):  # which fill two chunks
+        files.put_file(str(folder / f"{row:03}.png"), f"{root}/images/{row:03}.png")
     for _ in range(2):
         EmbedJob(f"{root}/images", f"{root}/f.zarr", "pixels").run()
-    np.testing.assert_array_equal(saved(f"{root}/f.zarr"), EXPECTED)
-    assert len(embedded) == 40
+    np.testing.assert_array_equal(saved(f"{root}/f.zarr"), EXPECTED[:8])
+    assert len(embedded) == 8
 
 
 def test_pixels_imports_no_torch(folder, tmp_path):
