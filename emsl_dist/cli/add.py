@@ -6,6 +6,7 @@ import logging
 from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster
 from emsl_dist.cli.projects import FEATURE_OPTIONS, add_new_data, project_at
+from emsl_dist.errors import counted
 
 logger = logging.getLogger("emsl_dist")
 
@@ -17,7 +18,8 @@ def register(commands: Commands) -> None:
         "--keep",
         type=int,
         metavar="N",
-        help="a store's earlier versions that stay readable for running jobs (default: 2)",
+        help="how many earlier versions of a store to keep, for jobs that are still reading them "
+        "(default: 2)",
     )
     add_cluster_options(parser)
     parser.set_defaults(handler=_add)
@@ -28,7 +30,7 @@ def _add(args: argparse.Namespace) -> None:
     if project is None:
         _add_to_store(args)
     elif n_new := project.append(args.features):
-        logger.info("Added %s samples. Run `emsl propagate` to label them.", f"{n_new:,}")
+        logger.info("Added %s. Next, run `emsl propagate`.", counted(n_new, "sample"))
     else:
         logger.info("The project has all these samples already.")
 
@@ -45,8 +47,8 @@ def _add_to_store(args: argparse.Namespace) -> None:
     with cluster(args) as client:
         grown = append_rows(store, source, ids, client, keep)
     logger.info(
-        "Added %s samples as rows %d to %d of %r. Run `emsl propagate` to label them.",
-        f"{source.n_rows:,}",
+        "Added %s as rows %d to %d of %r. Next, run `emsl propagate`.",
+        counted(source.n_rows, "sample"),
         store.n_rows,
         grown.n_rows - 1,
         Graph(grown),

@@ -17,8 +17,9 @@ from emsl_dist.cli.label_options import (
     add_label_options,
     label_options_from_args,
 )
-from emsl_dist.cli.options import Commands, add_cluster_options, cluster
-from emsl_dist.cli.projects import refuse_labels
+from emsl_dist.cli.options import Commands, add_cluster_options, add_seed, cluster
+from emsl_dist.cli.projects import add_project_or_store, refuse_labels
+from emsl_dist.cli.sample_options import add_sample_options
 from emsl_dist.errors import InputError
 from emsl_dist.limits import check_count
 
@@ -30,46 +31,37 @@ logger = logging.getLogger("emsl_dist")
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("annotate", help="label the most useful samples in a browser")
-    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
+    add_project_or_store(parser)
     parser.add_argument(
         "labels",
         nargs="?",
         metavar="LABELS.csv",
-        help="with a STORE, the table that gains the answers; it may be new",
+        help="for a store: the table in which to save the answers; it may be new",
     )
     parser.add_argument(
         "--annotator",
         metavar="NAME",
         help="who answers (default: the page asks each browser once)",
     )
-    shown = parser.add_mutually_exclusive_group()
-    shown.add_argument(
-        "--images",
-        nargs="+",
-        default=[],
-        metavar="IMAGES",
-        help="the samples' pictures: image files, folders, archives or arrays",
-    )
-    shown.add_argument("--texts", metavar="TABLE", help="a table of the samples' texts")
-    parser.add_argument("--text-column", metavar="NAME", help="its column (default: text)")
     parser.add_argument(
         "--classes",
         nargs="+",
         default=[],
         metavar="NAME",
-        help="classes or findings to offer from the start, in the order of their keys",
+        help="classes or findings to offer from the start, in the order of their keyboard keys",
     )
     parser.add_argument(
         "--given",
         action="append",
         default=[],
         metavar="TABLE",
-        help="more labels, which are only read (may be repeated)",
+        help="for a store: a table of more labels, which is never changed (may be repeated)",
     )
     parser.add_argument(
         "-o",
         "--output",
-        help="where the button writes predictions (default: predictions.csv in the project, or "
+        metavar="TABLE",
+        help="where the page writes predictions (default: predictions.csv in the project, or "
         "in LABELS.csv.annotate/)",
     )
     parser.add_argument(
@@ -77,7 +69,7 @@ def register(commands: Commands) -> None:
         type=_port,
         default=0,
         metavar="N",
-        help="the port to listen on (default: that of last time, or any free one)",
+        help="the port to listen on (default: the one used last time, or any free one)",
     )
     parser.add_argument(
         "--host",
@@ -92,7 +84,8 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="the host name of a proxy that sends no X-Forwarded headers (may be repeated)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="seed of the choice of questions")
+    add_seed(parser, "the choice of questions")
+    add_sample_options(parser, one_kind=True)
     add_group_options(parser)
     add_label_options(parser)
     add_cluster_options(parser)

@@ -3,9 +3,9 @@
 import argparse
 import logging
 
-from emsl_dist.cli.label_options import add_group_options, add_label_options
+from emsl_dist.cli.label_options import add_group_options, add_label_options, given_label_options
 from emsl_dist.cli.options import Commands, add_output
-from emsl_dist.cli.projects import label_reading, open_project
+from emsl_dist.cli.projects import add_project, open_project
 from emsl_dist.errors import InputError
 
 logger = logging.getLogger("emsl_dist")
@@ -18,9 +18,12 @@ def register(commands: Commands) -> None:
         description="Add a table's answers to the project's log. A later answer corrects an "
         "earlier one, and the same table again changes nothing.",
     )
-    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
+    add_project(parser)
     parser.add_argument(
-        "labels", nargs="+", metavar="TABLE", help="tables of id,label and, if wished, annotator"
+        "labels",
+        nargs="+",
+        metavar="TABLE",
+        help="tables with the columns id, label and optionally annotator",
     )
     parser.add_argument(
         "--annotator",
@@ -35,14 +38,16 @@ def register(commands: Commands) -> None:
         "score_<class> may replace the column `label`",
     )
     parser.add_argument(
-        "--replace", action="store_true", help="with --hints: drop these hints' earlier guesses"
+        "--replace",
+        action="store_true",
+        help="with --hints: first drop all earlier guesses of the same rules or models",
     )
     add_group_options(parser)
     add_label_options(parser)
     parser.set_defaults(handler=_import)
 
     parser = commands.add_parser("labels", help="write a project's current labels as a table")
-    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
+    add_project(parser)
     add_output(parser)
     parser.add_argument(
         "--history", action="store_true", help="write every answer, correction and withdrawal"
@@ -53,7 +58,7 @@ def register(commands: Commands) -> None:
 def _import(args: argparse.Namespace) -> None:
     if args.replace and not args.hints:
         raise InputError("--replace is for --hints. Labels are corrected with --later-wins.")
-    project, reading = open_project(args.project, args), label_reading(args)
+    project, reading = open_project(args.project, args), given_label_options(args)
     if args.hints:
         counts = project.add_hints(args.labels, args.annotator, replace=args.replace, **reading)
         logger.info("%s", counts)

@@ -1,7 +1,6 @@
 """`emsl audit` and `emsl certify`, which check predictions on a random sample."""
 
 import argparse
-import json
 import logging
 from typing import TYPE_CHECKING
 
@@ -10,10 +9,18 @@ from emsl_dist.cli.evaluate import (
     prediction_inputs,
     predictions_from_args,
 )
-from emsl_dist.cli.label_options import add_label_options
-from emsl_dist.cli.options import Commands, add_cluster_options, add_output, positive_int
-from emsl_dist.cli.projects import label_reading, project_at, require
-from emsl_dist.errors import InputError
+from emsl_dist.cli.label_options import add_label_options, given_label_options
+from emsl_dist.cli.options import (
+    Commands,
+    add_cluster_options,
+    add_json,
+    add_output,
+    add_seed,
+    positive_int,
+    print_result,
+)
+from emsl_dist.cli.projects import project_at, require
+from emsl_dist.errors import InputError, counted
 
 if TYPE_CHECKING:
     from emsl_dist.checking.audit.pooled import Certification
@@ -40,9 +47,7 @@ def register(commands: Commands) -> None:
         "that `emsl certify` can give its precision, recall and count",
     )
     add_output(audit)
-    audit.add_argument(
-        "--seed", type=int, default=0, help="the seed of the random draw (default: 0)"
-    )
+    add_seed(audit, "the random draw")
     _add_group_options(audit, "draw whole groups, such as patients, from this table")
     add_label_options(audit)
     add_cluster_options(audit)
@@ -60,7 +65,7 @@ def register(commands: Commands) -> None:
         "audit",
         metavar="AUDIT",
         nargs="?",
-        help="the table of `emsl audit`, filled in; a project may have its answers already",
+        help="the table of `emsl audit`, filled in; leave it out if the project has those answers",
     )
     certify.add_argument(
         "--precision",
@@ -69,13 +74,15 @@ def register(commands: Commands) -> None:
         metavar="SHARE",
         help="the least share of accepted rows that must be right (default: 0.95)",
     )
-    certify.add_argument("-o", "--output", help="write the predictions with a column `accepted`")
-    certify.add_argument("--json", action="store_true", help="print the figures as JSON")
+    certify.add_argument(
+        "-o", "--output", metavar="TABLE", help="write the predictions with a column `accepted`"
+    )
+    add_json(certify)
     certify.add_argument(
         "--reuse",
         action="store_true",
         help="use an audit that was drawn for other predictions of the same samples; in a project, "
-        "certify the audited fit although it is stale",
+        "certify the audited fit although it is out of date",
     )
     certify.add_argument(
         "--random-sample",
@@ -118,7 +125,7 @@ def _audit(args: argparse.Namespace) -> None:
     if args.group_column and not args.groups:
         raise InputError("--group-column names a column of --groups TABLE. Give that table too.")
     if project := project_at(args.predictions, args, ["given", "none_given"]):
-        drawing = {"seed": args.seed, "groups": args.groups} | label_reading(args)
+        drawing = {"seed": args.seed, "groups": args.groups} | given_label_options(args)
         if args.of_class is not None:
             drawing["of_class"] = args.of_class
         n_drawn = project.write_audit(args.output, args.n, **drawing)
@@ -128,9 +135,9 @@ def _audit(args: argparse.Namespace) -> None:
         groups = read_audit_groups(origin, args.groups, required=True) if args.groups else None
         n_drawn = len(write_audit(origin, args.output, args.n, args.seed, groups, args.of_class))
     logger.info(
-        "Drew %s samples; wrote %s. Fill in its labels from the top, without looking at the "
+        "Drew %s; wrote %s. Fill in its labels from the top, without looking at the "
         "predictions, and pass it to `emsl certify`.",
-        f"{n_drawn:,}",
+        counted(n_drawn, "sample"),
         args.output,
     )
 
@@ -139,14 +146,14 @@ def _certify(args: argparse.Namespace) -> None:
     for_files = ["given", "none_given", "random_sample", "groups"]
     if project := project_at(args.predictions, args, for_files):
         options = {name: getattr(args, name) for name in ("sensitivity", "best_f1", "reuse")}
-        options |= label_reading(args)
+        options |= given_label_options(args)
         result = project.write_certified(args.output, args.audit, args.precision, **options)
     else:
         require(args.audit, "AUDIT", args.predictions)
         result = _certify_files(args)
     if args.output:
         logger.info("Wrote %s", args.output)
-    print(json.dumps(result.figures, indent=1) if args.json else "\n".join(result.lines))
+    print_result(args, result.figures, "\n".join(result.lines))
 
 
 def _certify_files(args: argparse.Namespace) -> "Certification":

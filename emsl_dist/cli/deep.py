@@ -4,7 +4,15 @@ import argparse
 import dataclasses
 
 from emsl_dist.cli.label_options import add_label_options, label_options_from_args
-from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
+from emsl_dist.cli.options import (
+    Commands,
+    add_cluster_options,
+    add_output,
+    add_seed,
+    cluster,
+    given,
+    positive_int,
+)
 from emsl_dist.deep.recipe import METHODS, RECIPES, Recipe
 from emsl_dist.errors import require
 
@@ -23,20 +31,22 @@ def register(commands: Commands) -> None:
         help="image files, folders, archives or arrays, in any form that `emsl embed` reads",
     )
     parser.add_argument("labels", metavar="LABELS", help="a table of id,label")
-    parser.add_argument("-o", "--output", required=True, help="the table of predictions to write")
+    add_output(parser)
     parser.add_argument(
         "--model-dir",
         metavar="FOLDER",
-        help="where the network and its checkpoint go (default: OUTPUT.model)",
+        help="where the network and its checkpoint go (default: the output's name plus .model)",
     )
     parser.add_argument(
         "--key",
+        metavar="NAME",
         help="the array of images to read from a .npz (default: images), or their column in a "
         "Parquet file",
     )
     parser.add_argument(
         "--size",
         type=positive_int,
+        metavar="N",
         help="resize images to this many pixels a side (default: their own size, up to 32)",
     )
     parser.add_argument(
@@ -54,7 +64,7 @@ def register(commands: Commands) -> None:
     _add_training_options(parser)
     add_label_options(parser)
     add_cluster_options(parser)
-    parser.set_defaults(handler=deep)
+    parser.set_defaults(handler=_deep)
 
 
 def _add_training_options(parser: argparse.ArgumentParser) -> None:
@@ -77,9 +87,9 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         help="how the graph spreads the labels to make pseudo-labels (default: ems1l)",
     )
     for name, kind, text in (
-        ("rounds", int, "graphs to build; 0 trains on the labels alone"),
-        ("steps", int, "optimiser steps in all"),
-        ("batch_size", int, "images in a step"),
+        ("rounds", int, "how many times to make new pseudo-labels; 0 trains on the labels alone"),
+        ("steps", int, "how many training steps to take in all"),
+        ("batch_size", int, "how many images each step learns from"),
         ("learning_rate", float, "the peak learning rate"),
         ("augmentation", float, "the strength of random changes to images; 0 for none"),
     ):
@@ -99,19 +109,14 @@ def _add_training_options(parser: argparse.ArgumentParser) -> None:
         help="the torch device to train on, such as cpu or cuda:1 (default: a CUDA GPU if there is "
         "one)",
     )
-    group.add_argument(
-        "--seed",
-        type=int,
-        default=0,
-        help="the seed of the weights, batches, augmentation and graphs (default: 0)",
-    )
+    add_seed(group, "the weights, batches, augmentation and graphs")
 
 
-def deep(args: argparse.Namespace) -> None:
+def _deep(args: argparse.Namespace) -> None:
     network, recipe = RECIPES[args.recipe]
     network = args.network or network
-    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Recipe)}
-    recipe = dataclasses.replace(recipe, **{k: v for k, v in given.items() if v is not None})
+    settings = [field.name for field in dataclasses.fields(Recipe)]
+    recipe = dataclasses.replace(recipe, **given(args, settings))
 
     folder = (args.model_dir or f"{args.output}.model").rstrip("/")
     scratch = args.scratch or (folder if args.workers else None)

@@ -4,6 +4,7 @@ import argparse
 import logging
 
 from emsl_dist.cli.options import Commands, add_cluster_options, cluster
+from emsl_dist.errors import counted
 
 logger = logging.getLogger("emsl_dist")
 
@@ -52,6 +53,6 @@ def _practice(args: argparse.Namespace) -> None:
     if args.answer:
         counts = answer_file(args.answer)
         classes = ", ".join(f"{count} {name}" for name, count in counts.items())
-        logger.info("Answered the %d rows of %s: %s", counts.sum(), args.answer, classes)
+        logger.info("Answered the %s of %s: %s", counted(counts.sum(), "row"), args.answer, classes)
     else:
         logger.info("Wrote %s", ", ".join(write_set(args.set, ".")))

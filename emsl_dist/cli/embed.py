@@ -3,10 +3,28 @@
 import argparse
 import logging
 
-from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
+from emsl_dist.cli.options import (
+    Commands,
+    add_cluster_options,
+    add_device_option,
+    cluster,
+    given,
+    positive_int,
+)
 from emsl_dist.embedding import PRECISIONS, text, vision
 from emsl_dist.embedding.embedder import Embedder
+from emsl_dist.errors import counted
 
+MODEL_OPTIONS = (
+    "model",
+    "precision",
+    "id_column",
+    "size",
+    "key",
+    "network",
+    "text_columns",
+    "prefix",
+)
 logger = logging.getLogger("emsl_dist")
 
 
@@ -24,14 +42,16 @@ def register(commands: Commands) -> None:
         help="folder trees or zip and tar archives of PNG, JPEG, TIFF or DICOM files; one "
         ".npy, .npz or zarr array or Parquet table of images; or, with --text-column, one table",
     )
-    parser.add_argument("-o", "--output", required=True, help="the zarr array to write")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="FEATURES", help="the zarr array to write"
+    )
     add_model_options(parser)
     add_cluster_options(parser)
-    parser.set_defaults(handler=embed)
+    parser.set_defaults(handler=_embed)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that make an `Embedder`, and --device."""
+    """Add --device and the `MODEL_OPTIONS`, which are keywords of `Embedder`."""
     parser.add_argument(
         "--model",
         metavar="NAME",
@@ -39,23 +59,29 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         f"`emsl deep`, or `pixels`, which needs no torch (default: {vision.DEFAULT_MODEL}, "
         f"or for texts {text.DEFAULT_MODEL})",
     )
-    parser.add_argument(
-        "--device",
-        default="auto",
-        help="auto, cpu, cuda, cuda:N or mps (default: auto, a GPU if there is one)",
-    )
+    add_device_option(parser)
     parser.add_argument(
         "--precision",
         choices=PRECISIONS,
-        default="auto",
-        help="auto takes bfloat16 or small integers where those are quicker (default: auto)",
+        help="the model's arithmetic (default: auto, which uses bfloat16 or integers where they "
+        "are faster and give nearly the same features)",
+    )
+    parser.add_argument(
+        "--id-column",
+        metavar="NAME",
+        help="a table's column of ids, or none for row numbers (default: id, if there is one)",
     )
     images = parser.add_argument_group("images")
     images.add_argument(
-        "--size", type=positive_int, help="resize images to this side (default: the model's own)"
+        "--size",
+        type=positive_int,
+        metavar="N",
+        help="resize images to this many pixels a side (default: the model's own size)",
     )
     images.add_argument(
-        "--key", help="the array to read from a .npz (default: images), or a Parquet column"
+        "--key",
+        metavar="NAME",
+        help="the array of images in a .npz (default: images), or their column in Parquet",
     )
     images.add_argument(
         "--network",
@@ -65,13 +91,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     texts = parser.add_argument_group("texts")
     texts.add_argument(
         "--text-column",
+        dest="text_columns",
         action="append",
-        default=[],
         metavar="NAME",
         help="the table's column of texts; repeat it to join several",
-    )
-    texts.add_argument(
-        "--id-column", metavar="NAME", help="its column of ids (default: id, or row numbers)"
     )
     texts.add_argument(
         "--prefix",
@@ -80,26 +103,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def embed(args: argparse.Namespace) -> None:
+def _embed(args: argparse.Namespace) -> None:
     from emsl_dist.embedding import entry
 
-    embedder = Embedder(
-        "texts" if args.text_column else "images",
-        args.model,
-        text_columns=args.text_column,
-        id_column=args.id_column,
-        prefix=args.prefix,
-        size=args.size,
-        key=args.key,
-        network=args.network,
-        precision=args.precision,
-    )
+    embedder = Embedder("texts" if args.text_columns else "images", **given(args, MODEL_OPTIONS))
     with cluster(args) as client:
         done = entry.embed(args.images, args.output, embedder, client, args.device)
-    rows = f"{done.n_rows:,} {embedder.kind}"
-    logger.info("%s holds %s x %s features.", args.output, rows, done.n_features)
+    rows, width = counted(done.n_rows, embedder.kind[:-1]), counted(done.n_features, "feature")
+    logger.info("%s holds %s, with %s each.", args.output, rows, width)
     if done.skipped:
         logger.warning(
-            "warning: left out %s unreadable, named above and in the array's `skipped` attribute.",
-            f"{len(done.skipped):,}",
+            "warning: left out %s, named above and in the array's `skipped` attribute.",
+            counted(len(done.skipped), "unreadable image"),
         )

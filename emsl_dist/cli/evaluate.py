@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import json
 import logging
 from typing import TYPE_CHECKING
 
-from emsl_dist.cli.label_options import add_label_options, label_options_from_args
-from emsl_dist.cli.options import Commands
-from emsl_dist.cli.projects import label_reading, project_at
+from emsl_dist.cli.label_options import (
+    add_label_options,
+    given_label_options,
+    label_options_from_args,
+)
+from emsl_dist.cli.options import Commands, add_json, add_seed, print_result
+from emsl_dist.cli.projects import project_at
+from emsl_dist.cli.sample_options import SAMPLE_OPTIONS, add_sample_options, texts_from_args
 
 if TYPE_CHECKING:
     from emsl_dist.checking.origin import Origin
@@ -38,26 +42,17 @@ def register(commands: Commands) -> None:
         "--bootstrap",
         type=int,
         metavar="N",
-        help="resamples for the intervals, 0 for none (default: 1000, fewer for large tables)",
+        help="how many bootstrap resamples give the intervals, or 0 for no intervals (default: "
+        "1000, fewer for large tables)",
     )
-    parser.add_argument(
-        "--seed", type=int, default=0, help="the seed of the bootstrap (default: 0)"
-    )
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_seed(parser, "the bootstrap")
+    add_json(parser)
     parser.add_argument("--report", metavar="FILE.html", help="also write a self-contained page")
-    parser.add_argument(
-        "--images", nargs="+", metavar="IMAGES", help="the samples' images, to show in the report"
-    )
-    parser.add_argument(
-        "--texts", metavar="TABLE", help="the samples' texts, to show in the report"
-    )
-    parser.add_argument(
-        "--text-column", metavar="NAME", help="the column of --texts to show (default: text)"
-    )
     parser.add_argument(
         "--store",
         help="the graph store to draw as a map in the report (default: the one that the run kept)",
     )
+    add_sample_options(parser)
     add_label_options(parser)
     parser.set_defaults(handler=_evaluate)
 
@@ -94,7 +89,7 @@ def prediction_inputs(args: argparse.Namespace) -> list[str]:
     """Return the files that `predictions_from_args` reads, which no output may replace."""
     from emsl_dist.io.records import record_path
 
-    return [args.predictions, record_path(args.predictions), *args.given, *args.only]
+    return [args.predictions, record_path(args.predictions), *args.given, *(args.only or ())]
 
 
 def _evaluate(args: argparse.Namespace) -> None:
@@ -103,19 +98,19 @@ def _evaluate(args: argparse.Namespace) -> None:
     from emsl_dist.project.files.evaluate import write_files_report
 
     if args.report:
-        shown = [*(args.images or []), args.texts]
-        check_output(args.report, [*prediction_inputs(args), *args.truth, *shown])
-    for_files = ["given", "none_given", "images", "store", "texts", "text_column"]
+        check_output(args.report, [*prediction_inputs(args), *args.truth, *args.images, args.texts])
+    for_files = ["given", "none_given", "store", *SAMPLE_OPTIONS]
     if project := project_at(args.predictions, args, for_files):
-        evaluation = project.evaluate(args.truth, args.bootstrap, args.seed, **label_reading(args))
+        evaluation = project.evaluate(
+            args.truth, args.bootstrap, args.seed, **given_label_options(args)
+        )
         if args.report:
             write_project_report(args.report, evaluation, project.rows())
     else:
         evaluation = evaluate(predictions_from_args(args), args.truth, args.bootstrap, args.seed)
         if args.report:
-            texts = (args.texts, args.text_column) if args.texts else None
-            write_files_report(args.report, evaluation, args.store, args.images or (), texts)
+            texts = texts_from_args(args)
+            write_files_report(args.report, evaluation, args.store, args.images, texts)
     if args.report:
         logger.info("Wrote %s", args.report)
-    figures = evaluation.figures()
-    print(json.dumps(figures, indent=1) if args.json else "\n".join(evaluation.lines()))
+    print_result(args, evaluation.figures(), "\n".join(evaluation.lines()))

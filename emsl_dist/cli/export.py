@@ -4,8 +4,8 @@ import argparse
 import json
 import logging
 
-from emsl_dist.cli.options import Commands, add_cluster_options
-from emsl_dist.cli.projects import open_project
+from emsl_dist.cli.options import Commands, add_cluster_options, add_json
+from emsl_dist.cli.projects import add_project, open_project
 
 logger = logging.getLogger("emsl_dist")
 
@@ -14,16 +14,16 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "export", help="write a small model that labels new data without the project"
     )
-    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
+    add_project(parser)
     parser.add_argument(
         "-o", "--output", required=True, metavar="MODEL", help="the folder to write"
     )
     parser.add_argument(
         "--bundle",
         action="store_true",
-        help="include the embedder's weights, for a machine with no network",
+        help="include the weights of the model that embeds texts or images, for use offline",
     )
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_json(parser)
     add_cluster_options(parser)
     parser.set_defaults(handler=_export)
 

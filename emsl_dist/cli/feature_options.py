@@ -22,7 +22,7 @@ def add_features_argument(
         "features",
         metavar=metavar,
         nargs=nargs,
-        help=f"{preface}.npy, sparse .npz, a zarr array, Parquet or CSV",
+        help=f"{preface}features, with a row for each sample: a table, .npy, sparse .npz or zarr",
     )
     group = parser.add_argument_group("reading features")
     group.add_argument(
@@ -36,6 +36,10 @@ def add_features_argument(
         metavar="NAMES",
         help="use only these columns, such as embedding or 'age,pc_*' (may be repeated)",
     )
+    add_impute_option(group)
+
+
+def add_impute_option(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--impute",
         choices=("median", "mean", "zero"),
@@ -47,7 +51,7 @@ def add_features_argument(
 def features_from_args(
     args: argparse.Namespace, like: GraphStore | None = None
 ) -> tuple[Source, np.ndarray | None]:
-    """New samples are read `like` those of the graph that they are to meet."""
+    """Return the features and their ids. New samples are read `like` those of a stored graph."""
     from emsl_dist.graph.reading import open_source
 
     return open_source(

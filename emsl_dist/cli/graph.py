@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emsl_dist.cli.feature_options import add_features_argument, features_from_args
-from emsl_dist.cli.options import Commands, add_cluster_options, cluster, positive_int
+from emsl_dist.cli.options import Commands, add_cluster_options, cluster, given, positive_int
 from emsl_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from emsl_dist.graph.build import GraphSettings
     from emsl_dist.store.graph_store import GraphStore
 
+_SETTINGS = ("n_neighbors", "metric", "n_components", "knn", "n_blocks", "random_state")
 logger = logging.getLogger("emsl_dist")
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
-        "graph", help="build the kNN graph of some features, or store a graph of your own"
+        "graph",
+        help="build the graph of nearest neighbours of some features, or store a graph of your own",
     )
     add_features_or_edges(parser)
     parser.add_argument("store", metavar="STORE", help="where to put the graph: a path or URL")
@@ -40,7 +42,7 @@ def add_edges_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_features_or_edges(parser: argparse.ArgumentParser) -> None:
-    add_features_argument(parser, preface="not needed with --edges: ", nargs="?")
+    add_features_argument(parser, preface="optional with --edges; ", nargs="?")
     add_edges_option(parser)
 
 
@@ -60,49 +62,62 @@ def add_graph_options(parser: argparse.ArgumentParser, can_overwrite: bool = Tru
     group.add_argument(
         "-k",
         "--neighbors",
+        dest="n_neighbors",
         type=positive_int,
-        default=10,
-        help="neighbours that each sample chooses (default: 10)",
+        metavar="K",
+        help="how many nearest neighbours each sample is joined to (default: 10)",
     )
     group.add_argument(
         "--metric",
         choices=("auto", "cosine", "euclidean"),
-        default="auto",
-        help="the distance (default: auto, a scaling that suits the features)",
+        help="how to measure the distance between samples (default: auto, which scales the "
+        "features to suit their kind)",
     )
     group.add_argument(
         "--components",
-        type=_components,
-        default="auto",
+        dest="n_components",
+        type=lambda text: text if text in ("auto", "none") else positive_int(text),
         metavar="N|auto|none",
-        help="principal components to search on",
+        help="reduce the features to this many principal components before the search; none keeps "
+        "them all (default: auto, which reduces wide features)",
     )
     group.add_argument(
         "--knn",
         choices=("auto", "nndescent", "exact"),
-        default="auto",
-        help="the search (default: auto, exact up to 20,000 rows and then by cells)",
+        help="how to search for neighbours (default: auto, which is exact up to 20,000 rows and "
+        "approximate beyond)",
     )
     group.add_argument(
         "--blocks",
+        dest="n_blocks",
         type=positive_int,
-        help="parts that workers share (default: what suits the workers)",
+        metavar="N",
+        help="how many parts to cut the graph into, for the workers to share (default: chosen from "
+        "the data and the workers)",
     )
-    group.add_argument("--seed", type=int, default=0, help="of the random choices (default: 0)")
+    group.add_argument(
+        "--seed",
+        dest="random_state",
+        type=int,
+        metavar="N",
+        help="the seed of the random choices in the build (default: 0)",
+    )
     if can_overwrite:
         group.add_argument("--overwrite", action="store_true", help="replace an existing store")
+
+
+def given_graph_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the graph's options that the user gave, as keywords of `GraphSettings`."""
+    options = given(args, _SETTINGS)
+    if args.n_components == "none":
+        options["n_components"] = None
+    return options
 
 
 def graph_settings(args: argparse.Namespace) -> GraphSettings:
     from emsl_dist.graph.build import GraphSettings
 
-    return GraphSettings(
-        args.neighbors, args.metric, args.components, args.knn, args.blocks, args.seed
-    )
-
-
-def _components(text: str) -> int | str | None:
-    return {"auto": "auto", "none": None}[text] if text in ("auto", "none") else positive_int(text)
+    return GraphSettings(**given_graph_options(args))
 
 
 def _graph(args: argparse.Namespace) -> None:

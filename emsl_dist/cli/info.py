@@ -1,11 +1,10 @@
 """`emsl info`: where a project stands or what a store holds, and whether it is whole."""
 
 import argparse
-import json
 import sys
 
-from emsl_dist.cli.options import Commands, add_cluster_options, cluster
-from emsl_dist.cli.projects import project_at
+from emsl_dist.cli.options import Commands, add_cluster_options, add_json, cluster, print_result
+from emsl_dist.cli.projects import add_project_or_store, project_at
 from emsl_dist.errors import StoreError
 
 
@@ -13,9 +12,9 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "info", help="say where a project stands, or describe a graph store"
     )
-    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
-    parser.add_argument("--verify", action="store_true", help="check every shard's checksum")
+    add_project_or_store(parser)
+    add_json(parser)
+    parser.add_argument("--verify", action="store_true", help="check the graph's files for damage")
     add_cluster_options(parser)
     parser.set_defaults(handler=_info)
 
@@ -29,7 +28,7 @@ def _info(args: argparse.Namespace) -> None:
     else:
         figures = Graph.open(args.store).summary()
         text = "\n".join(f"{name:<11}{value}" for name, value in figures.items())
-    print(json.dumps(figures, indent=1) if args.json else text)
+    print_result(args, figures, text)
     if args.verify:
         with cluster(args):
             faults = (project.graph if project else Graph.open(args.store)).verify()

@@ -9,7 +9,7 @@ import shlex
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from emsl_dist.cli.options import Commands
+from emsl_dist.cli.options import Commands, add_json, print_result
 from emsl_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,24 +42,24 @@ def register(commands: Commands) -> None:
         help="the emsl command to run, such as: run FEATURES LABELS -o predictions.csv --store "
         "STORE",
     )
-    parser.set_defaults(handler=submit)
+    parser.set_defaults(handler=_submit)
 
     parser = commands.add_parser("status", help="list the submitted jobs, or show one's log")
     parser.add_argument("job", nargs="?", metavar="JOB", help="the id that `emsl submit` printed")
     parser.add_argument(
         "--wait", action="store_true", help="follow the log, and exit with the job's exit status"
     )
-    parser.add_argument("--json", action="store_true", help="print the state and stage as JSON")
+    add_json(parser, "the state and the stage")
     _add_scheduler(parser)
-    parser.set_defaults(handler=status)
+    parser.set_defaults(handler=_status)
 
     parser = commands.add_parser("cancel", help="stop a submitted job")
     parser.add_argument("job", metavar="JOB", help="the id that `emsl submit` printed")
     _add_scheduler(parser)
-    parser.set_defaults(handler=cancel)
+    parser.set_defaults(handler=_cancel)
 
 
-def submit(args: argparse.Namespace) -> None:
+def _submit(args: argparse.Namespace) -> None:
     from emsl_dist.cli.main import build_parser
     from emsl_dist.jobs import control
 
@@ -91,7 +91,7 @@ def _inputs(command: argparse.Namespace) -> list[str]:
     return paths
 
 
-def status(args: argparse.Namespace) -> int | None:
+def _status(args: argparse.Namespace) -> int | None:
     from emsl_dist.jobs import control
     from emsl_dist.jobs.board import JobBoard
 
@@ -105,17 +105,16 @@ def status(args: argparse.Namespace) -> int | None:
             return None
         n_shown = 0
         for job in control.follow(client, args.job):
-            for line in job.log[max(0, len(job.log) - (job.n_lines - n_shown)) :]:
+            n_new = job.n_lines - n_shown
+            for line in job.log[max(0, len(job.log) - n_new) :]:
                 logger.info("%s", line)
             n_shown = job.n_lines
             if not args.wait:
                 break
         stage = board.stage(job)
-    if args.json:
-        print(json.dumps(_as_json(job, stage) | {"log": job.log}, indent=1))
-    else:
-        place = f" on {job.worker}" if job.state == "running" else ""
-        print(f"{job.id} {job.state}{place}{_doing(job, stage)}")
+    place = f" on {job.worker}" if job.state == "running" else ""
+    text = f"{job.id} {job.state}{place}{_doing(job, stage)}"
+    print_result(args, _as_json(job, stage) | {"log": job.log}, text)
     return job.exit_status if args.wait else None
 
 
@@ -142,7 +141,7 @@ def _as_json(job: Job, stage: Stage | None) -> dict[str, Any]:
     }
 
 
-def cancel(args: argparse.Namespace) -> None:
+def _cancel(args: argparse.Namespace) -> None:
     from emsl_dist.jobs import control
 
     with _connect(args) as client:

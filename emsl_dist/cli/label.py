@@ -1,10 +1,12 @@
 """`emsl run` and `emsl propagate`, which give a label for every sample."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emsl_dist.cli.feature_options import features_from_args
 from emsl_dist.cli.graph import (
@@ -18,15 +20,21 @@ from emsl_dist.cli.label_options import (
     add_label_options,
     label_options_from_args,
 )
-from emsl_dist.cli.options import (
-    Commands,
-    add_cluster_options,
-    add_output,
-    add_solution,
-)
+from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution
 from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
-from emsl_dist.cli.projects import connect, project_at, refuse_labels, require
+from emsl_dist.cli.projects import (
+    add_project_or_store,
+    connect,
+    project_at,
+    refuse_labels,
+    refuse_solution,
+    require,
+)
 from emsl_dist.errors import InputError
+
+if TYPE_CHECKING:
+    from emsl_dist.io.label_options import LabelOptions
+    from emsl_dist.project.labelling import Destination, FitOptions
 
 logger = logging.getLogger("emsl_dist")
 
@@ -48,10 +56,7 @@ def register(commands: Commands) -> None:
     propagate = commands.add_parser(
         "propagate", help="label every sample of a project or a stored graph"
     )
-    propagate.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
-    propagate.add_argument(
-        "labels", metavar="LABELS", nargs="*", help="for a store: tables of id,label"
-    )
+    add_project_or_store(propagate, with_labels=True)
     _add_labelling_arguments(propagate)
     propagate.set_defaults(handler=_propagate)
 
@@ -111,12 +116,14 @@ def _run(args: argparse.Namespace) -> None:
         return
     if not args.features:
         raise InputError("Give FEATURES before LABELS, or a table of edges with --edges.")
-    settings, (reading, options, destination) = graph_settings(args), _for_files(args)
-    store = args.store, args.overwrite
+    settings = graph_settings(args)
+    reading, options, destination = _for_files(args)
+    # The features get no name here, so that `run` can free them once the graph is stored.
     fit.run(
         features_from_args(args),
         settings,
-        *store,
+        args.store,
+        args.overwrite,
         args.labels,
         reading,
         options,
@@ -158,8 +165,7 @@ def _propagate(args: argparse.Namespace) -> None:
 
     if project := project_at(args.store, args):
         refuse_labels(args.store, args)
-        if args.solution != "latest":
-            raise InputError("A project keeps its latest fit. Leave --solution out.")
+        refuse_solution(args, "A project")
         layout = {"top": args.top, "keep_integers": args.keep_integers}
         project.write_predictions(args.output, restart=args.restart, **layout, **_fitting(args))
     else:
@@ -173,8 +179,7 @@ def _fitting(args: argparse.Namespace) -> dict[str, Any]:
     return options | {"class_prior": dict(args.class_prior) if args.class_prior else None}
 
 
-def _for_files(args: argparse.Namespace) -> tuple[Any, Any, Any]:
-    """Return the `LabelOptions`, `FitOptions` and `Destination` that the arguments give."""
+def _for_files(args: argparse.Namespace) -> tuple[LabelOptions, FitOptions, Destination]:
     from emsl_dist.project.labelling import Destination, FitOptions
 
     destination = Destination(args.output, layout_from_args(args), args.solution, args.restart)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from emsl_dist.errors import InputError
 from emsl_dist.limits import MAX_ROWS
@@ -25,8 +26,46 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def given(args: argparse.Namespace, names: Collection[str]) -> dict[str, Any]:
+    """Return the options among `names` that the user gave, so that the others keep their defaults.
+
+    Such options default to None, and have the name of the parameter that they set as their `dest`.
+    """
+    return {key: value for key, value in vars(args).items() if key in names and value is not None}
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", required=True, help="a .csv or .parquet file to write")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="TABLE",
+        help="the table to write: .csv, .tsv, .parquet or .xlsx",
+    )
+
+
+def add_seed(parser: argparse._ActionsContainer, of_what: str) -> None:
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help=f"the seed of {of_what} (default: 0)"
+    )
+
+
+def add_json(parser: argparse.ArgumentParser, what: str = "the figures") -> None:
+    parser.add_argument("--json", action="store_true", help=f"print {what} as JSON")
+
+
+def print_result(args: argparse.Namespace, figures: Any, text: object) -> None:
+    """Print the figures if --json was given, and otherwise the text."""
+    print(json.dumps(figures, indent=1) if args.json else text)
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        default="auto",
+        help="where the model embeds texts or images: cpu, cuda, cuda:N or mps (default: auto, a "
+        "GPU if there is one)",
+    )
 
 
 def add_solution(parser: argparse.ArgumentParser) -> None:
@@ -44,10 +83,10 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
     where = group.add_mutually_exclusive_group()
     where.add_argument("--scheduler", metavar="ADDRESS", help="join an existing Dask cluster")
     where.add_argument(
-        "--workers", type=positive_int, metavar="N", help="start N worker processes on loopback"
+        "--workers", type=positive_int, metavar="N", help="start N worker processes on this machine"
     )
     group.add_argument(
-        "--memory-limit", metavar="SIZE", help="memory of each of the --workers, such as 2GB"
+        "--memory-limit", metavar="SIZE", help="the memory of each of the --workers, such as 2GB"
     )
     group.add_argument(
         "--dashboard", action="store_true", help="print the address of the cluster's dashboard"
@@ -76,7 +115,7 @@ def _connection(args: argparse.Namespace) -> AbstractContextManager[Client | Non
     from emsl_dist.runtime.cluster import embedded_cluster, join_cluster, resolve_client
 
     if args.memory_limit and not args.workers:
-        raise InputError("--memory-limit sets the memory of embedded workers: add --workers N.")
+        raise InputError("--memory-limit is for workers that the command starts: add --workers N.")
     if args.scheduler:
         return join_cluster(args.scheduler)
     if args.workers:

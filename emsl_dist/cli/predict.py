@@ -1,13 +1,26 @@
 """`emsl predict`: label samples that are not in the graph."""
 
 import argparse
-import json
 import logging
 
 from emsl_dist.cli.feature_options import features_from_args
-from emsl_dist.cli.options import Commands, add_cluster_options, add_output, add_solution
+from emsl_dist.cli.options import (
+    Commands,
+    add_cluster_options,
+    add_json,
+    add_output,
+    add_solution,
+    print_result,
+)
 from emsl_dist.cli.prediction_options import add_prediction_options, layout_from_args
-from emsl_dist.cli.projects import FEATURE_OPTIONS, add_new_data, connect, project_at
+from emsl_dist.cli.projects import (
+    FEATURE_OPTIONS,
+    add_new_data,
+    connect,
+    first_given,
+    project_at,
+    refuse_solution,
+)
 from emsl_dist.errors import InputError
 
 logger = logging.getLogger("emsl_dist")
@@ -17,11 +30,7 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("predict", help="label new samples without adding them")
     add_new_data(parser, takes_model=True)
     add_output(parser)
-    parser.add_argument(
-        "--json",
-        action="store_true",
-        help="for a model or a project: print the report on drift in the new data as JSON",
-    )
+    add_json(parser, "a model's or a project's report on drift in the new data")
     add_solution(parser)
     add_prediction_options(parser)
     add_cluster_options(parser)
@@ -36,13 +45,14 @@ def _predict(args: argparse.Namespace) -> None:
 
     layout, drift = layout_from_args(args), None
     if project := project_at(args.store, args, FEATURE_OPTIONS):
+        refuse_solution(args, "A project")
         drift = project.write_predicted(
             args.features, args.output, top=args.top, keep_integers=args.keep_integers
         )
     elif is_model(args.store):
-        for name in filter(vars(args).get, FEATURE_OPTIONS):
-            option = name.replace("_", "-")
-            raise InputError(f"A model reads data as its project did. Leave --{option} out.")
+        refuse_solution(args, "A model")
+        if option := first_given(args, FEATURE_OPTIONS):
+            raise InputError(f"A model reads data as its project did. Leave {option} out.")
         paths = args.store, args.features, args.output
         drift = predict_with_model(*paths, layout, connect(args), args.device)
     else:
@@ -53,4 +63,4 @@ def _predict(args: argparse.Namespace) -> None:
         predict(store, args.solution, features, args.output, layout, connect(args))
     logger.info("Wrote %s", args.output)
     if drift:
-        print(json.dumps(drift.figures, indent=1) if args.json else drift)
+        print_result(args, drift.figures, drift)

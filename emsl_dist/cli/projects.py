@@ -5,13 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Iterable
-from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from emsl_dist.cli.feature_options import add_features_argument
-from emsl_dist.cli.label_options import label_options_from_args
-from emsl_dist.cli.options import cluster
+from emsl_dist.cli.label_options import given_label_options
+from emsl_dist.cli.options import add_device_option, cluster
 from emsl_dist.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,21 +21,26 @@ FEATURE_OPTIONS = ("feature_id_column", "feature_columns", "impute")
 _ARGUMENTS = {"labels": "LABELS", "separator": "--label-separator", "keep_labels": "--keep-label"}
 
 
+def add_project(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", metavar="PROJECT", help="a project folder made by `emsl init`")
+
+
+def add_project_or_store(parser: argparse.ArgumentParser, with_labels: bool = False) -> None:
+    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph store")
+    if with_labels:
+        parser.add_argument(
+            "labels", metavar="LABELS", nargs="*", help="for a store: tables of id,label"
+        )
+
+
 def add_new_data(parser: argparse.ArgumentParser, takes_model: bool = False) -> None:
     """Add the arguments of a command that brings new samples to a project or to a store."""
     metavar, kinds = "PROJECT|STORE", "a project, or a graph store"
     if takes_model:
         metavar, kinds = f"MODEL|{metavar}", f"a model from `emsl export`, {kinds}"
     parser.add_argument("store", metavar=metavar, help=kinds)
-    add_features_argument(
-        parser, "DATA", "for a project, the kind of data that it was made from; else "
-    )
-    parser.add_argument(
-        "--device",
-        default="auto",
-        help="the torch device that embeds new images or texts, such as cpu or cuda:1 (default: a "
-        "GPU if there is one)",
-    )
+    add_features_argument(parser, "DATA", "new data of the same kind as before; for a store, ")
+    add_device_option(parser)
 
 
 def connect(args: argparse.Namespace) -> Connect:
@@ -54,9 +58,10 @@ def project_at(path: str, args: argparse.Namespace, refusing: Iterable[str] = ()
 
     if not is_project(path):
         return None
-    for name in refusing:
-        if getattr(args, name, None):
-            _refuse(name, path)
+    if argument := first_given(args, refusing):
+        raise InputError(
+            f"{argument} is for separate files, and {path} is a project. Leave it out."
+        )
     return open_project(path, args)
 
 
@@ -67,24 +72,25 @@ def open_project(path: str, args: argparse.Namespace) -> Project:
     return Project.open(path, client, getattr(args, "device", "auto"))
 
 
-def label_reading(args: argparse.Namespace) -> dict[str, Any]:
-    """Return the options for reading labels that were given, as a project's methods take them."""
-    options = label_options_from_args(args)
-    return {
-        field.name: getattr(options, field.name)
-        for field in fields(options)
-        if getattr(options, field.name) != field.default
-    }
+def first_given(args: argparse.Namespace, names: Iterable[str]) -> str | None:
+    """Return the first of these arguments that has a value, as it is typed, or None."""
+    return next((_as_typed(name) for name in names if getattr(args, name, None)), None)
 
 
 def refuse_labels(path: str, args: argparse.Namespace) -> None:
     """Raise `InputError` if labels, or options for reading them, were given with a project."""
-    for name in [*(["labels"] if args.labels else []), *label_reading(args)]:
-        argument = _ARGUMENTS.get(name, f"--{name.replace('_', '-')}")
+    names = ["labels"] if args.labels else list(given_label_options(args))
+    if names:
         raise InputError(
-            f"{path} is a project, which keeps its own labels. Leave {argument} out here, and give "
-            f"it to `emsl import {path}`."
+            f"{path} is a project, which keeps its own labels. Leave {_as_typed(names[0])} out "
+            f"here, and give it to `emsl import {path}`."
         )
+
+
+def refuse_solution(args: argparse.Namespace, holder: str) -> None:
+    """Raise `InputError` if --solution was given with a project or a model."""
+    if args.solution != "latest":
+        raise InputError(f"{holder} keeps only its latest fit. Leave --solution out.")
 
 
 def require(value: Any, argument: str, path: str) -> None:
@@ -94,7 +100,5 @@ def require(value: Any, argument: str, path: str) -> None:
         raise InputError(f"{path} {cause}. Give a project from `emsl init`, or add {argument}.")
 
 
-def _refuse(name: str, path: str) -> None:
-    raise InputError(
-        f"--{name.replace('_', '-')} is for separate files, and {path} is a project. Leave it out."
-    )
+def _as_typed(name: str) -> str:
+    return _ARGUMENTS.get(name, f"--{name.replace('_', '-')}")

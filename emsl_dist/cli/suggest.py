@@ -3,17 +3,24 @@
 import argparse
 
 from emsl_dist.cli.label_options import add_label_options, label_options_from_args
-from emsl_dist.cli.options import Commands, add_cluster_options, add_output, positive_int
-from emsl_dist.cli.projects import connect, project_at, refuse_labels
+from emsl_dist.cli.options import (
+    Commands,
+    add_cluster_options,
+    add_output,
+    add_seed,
+    given,
+    positive_int,
+)
+from emsl_dist.cli.projects import add_project_or_store, connect, project_at, refuse_labels
+from emsl_dist.cli.sample_options import SAMPLE_OPTIONS, add_text_options, texts_from_args
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser("suggest", help="write a table of the samples to label next")
-    parser.add_argument("store", metavar="PROJECT|STORE", help="a project, or a graph's store")
+    add_project_or_store(parser, with_labels=True)
     parser.add_argument(
-        "labels", metavar="LABELS", nargs="*", help="for a store: the labels so far, if any"
+        "-n", type=positive_int, default=20, help="how many samples to suggest (default: 20)"
     )
-    parser.add_argument("-n", type=positive_int, default=20, help="how many (default: 20)")
     add_output(parser)
     parser.add_argument(
         "--find",
@@ -30,26 +37,27 @@ def register(commands: Commands) -> None:
         "--strategy",
         choices=("auto", "megu", "risk", "entropy", "bvsb", "random"),
         default="auto",
-        help="how to choose (default: auto, which spreads the questions over the doubtful samples)",
+        help="how to choose: megu and risk take the samples that would settle the most others, "
+        "entropy and bvsb the least certain ones (default: auto, which spreads the questions over "
+        "the doubtful samples)",
     )
     parser.add_argument(
         "--candidates",
         type=lambda text: None if text == "all" else positive_int(text),
-        default=0,
+        default=argparse.SUPPRESS,
         metavar="M|all",
-        help="how many unlabelled samples to score (default: 50 for each suggested, at least 5000; "
-        "the strategy auto looks at 15000 or more)",
+        help="how many unlabelled samples to choose among (default: 50 for each suggestion, and at "
+        "least 5,000, or 15,000 with the strategy auto)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="for the random draws (default: 0)")
+    add_seed(parser, "the random draws")
     tasks = parser.add_argument_group("Label Studio tasks, which -o NAME.json writes")
     shown = tasks.add_mutually_exclusive_group()
-    shown.add_argument("--texts", metavar="TABLE", help="a table of the samples' texts")
     shown.add_argument(
         "--image-url",
         metavar="PREFIX",
-        help="an image's address is this and its id (default: /data/local-files/?d=)",
+        help="each image's address is this prefix and its id (default: /data/local-files/?d=)",
     )
-    tasks.add_argument("--text-column", metavar="NAME", help="the column of texts (default: text)")
+    add_text_options(tasks, shown)
     tasks.add_argument(
         "--classes", nargs="+", default=[], metavar="NAME", help="more classes to offer"
     )
@@ -62,17 +70,16 @@ def _suggest(args: argparse.Namespace) -> None:
     from emsl_dist.project.files.suggest import suggest
     from emsl_dist.project.suggest import Asking, Tasks
 
-    candidates = "auto" if args.candidates == 0 else args.candidates
-    asking = {"n": args.n, "strategy": args.strategy, "candidates": candidates, "seed": args.seed}
-    asking |= {"find": args.find, "like": args.like}
-    if project := project_at(args.store, args, ["texts", "text_column"]):
+    asking = given(args, ["n", "strategy", "seed", "find", "like"])
+    asking["candidates"] = getattr(args, "candidates", "auto")
+    if project := project_at(args.store, args, SAMPLE_OPTIONS):
         refuse_labels(args.store, args)
         project.write_suggestions(
             args.output, classes=args.classes, image_url=args.image_url, **asking
         )
         return
     reading, tasks = label_options_from_args(args), Tasks(args.classes, args.image_url)
-    texts = (args.texts, args.text_column) if args.texts else None
+    texts = texts_from_args(args)
     suggest(
         args.store, args.labels, reading, Asking(**asking), args.output, tasks, texts, connect(args)
     )

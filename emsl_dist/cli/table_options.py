@@ -3,6 +3,10 @@
 import argparse
 from contextlib import AbstractContextManager, nullcontext
 
+from emsl_dist.cli.options import given
+
+TABLE_OPTIONS = ("delimiter", "encoding", "quoting")
+
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading text tables (by default, detected in each file)")
@@ -26,12 +30,12 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def table_format(args: argparse.Namespace) -> AbstractContextManager[None]:
     """Return a context in which every table is read as the options say."""
-    given = [getattr(args, name, None) for name in ("delimiter", "encoding", "quoting")]
-    if all(value is None for value in given):
+    options = given(args, TABLE_OPTIONS)
+    if not options:
         return nullcontext()
     from emsl_dist.io.tables import TableFormat
 
-    return TableFormat(*given).applied()
+    return TableFormat(**options).applied()
 
 
 def _delimiter(text: str) -> str:

@@ -1,5 +1,6 @@
 """The options that say how to read a table of labels."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,8 +58,10 @@ class LabelOptions:
         check_choice("uncertain", self.uncertain or "unknown", MEANINGS)
         check_choice("blank", self.blank or "unknown", MEANINGS)
         for name in "only", "unlabelled", "finding_columns", "keep_labels":
-            if isinstance(getattr(self, name), str):  # or it would count as its letters
-                object.__setattr__(self, name, (getattr(self, name),))
+            value = getattr(self, name)
+            object.__setattr__(
+                self, name, (value,) if isinstance(value, str | os.PathLike) else tuple(value or ())
+            )
 
     @property
     def known_classes(self) -> list[str]:
