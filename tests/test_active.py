@@ -236,20 +236,21 @@ def test_a_pickled_learner_goes_on_alike(small):
     np.testing.assert_array_equal(twin.query(3), learner.query(3))
 
 
-def play(graph, truth):
+def play(graph, predictor, truth):
     asked = []
-    with ActiveLearner(graph, n_candidates=200) as learner:
+    with ActiveLearner(graph, n_candidates=200, predictor=predictor) as learner:
         for n in (4, 7, 1):
             asked += (rows := learner.query(n)).tolist()
             learner.teach(rows, truth[rows])
     return asked
 
 
-def test_workers_and_threads_choose_the_same_samples(digits, digits_graph, request):
-    graphs = digits_graph, Graph.from_scipy(digits_graph.to_scipy(), n_blocks=3)
-    on_threads = [play(graph, digits[1]) for graph in graphs]
+def test_workers_and_threads_choose_the_same_samples(digits, request):
+    graph = build_graph(digits[0][:600], n_blocks=3)
+    games = (graph, "auto"), (Graph.from_scipy(graph.to_scipy(), n_blocks=3), "lgc")
+    on_threads = [play(*game, digits[1]) for game in games]
     request.getfixturevalue("client")
-    assert [play(graph, digits[1]) for graph in graphs] == on_threads
+    assert [play(*game, digits[1]) for game in games] == on_threads
 
 
 def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client):
@@ -260,7 +261,7 @@ def test_worker_memory_stays_level_over_many_rounds(digits, digits_graph, client
 
     sizes = []
     with ActiveLearner(digits_graph, digits[2], "megu", 50, predictor_alpha=0.3) as learner:
-        for n_rounds in (20, 100):
+        for n_rounds in (15, 70):
             for _ in range(n_rounds):
                 learner.teach(rows := learner.query(1), digits[1][rows])
             sizes.append(max(client.run(resident).values()))

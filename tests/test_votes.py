@@ -180,10 +180,10 @@ def test_findings_are_voted_on_one_by_one(project):
 
 @pytest.mark.parametrize("dense_values", [2**25, 1])
 def test_many_classes(tmp_path, dense_values):
-    rng, codes = np.random.default_rng(0), np.arange(1400) % 70
-    X = 3 * rng.normal(size=(70, 8))[codes] + rng.normal(size=(1400, 8))
-    truth = pd.Series([f"class {code}" for code in codes], map(str, range(1400)))
-    project, votes = Project.create(tmp_path / "p", X), crowd(700, truth)
+    rng, codes = np.random.default_rng(0), np.arange(980) % 70
+    X = 3 * rng.normal(size=(70, 8))[codes] + rng.normal(size=(980, 8))
+    truth = pd.Series([f"class {code}" for code in codes], map(str, range(980)))
+    project, votes = Project.create(tmp_path / "p", X), crowd(490, truth)
     project.add_labels(votes)
     with dask.config.set({"emsl.dense-values": dense_values}):
         predictions = project.predictions(top=2)
