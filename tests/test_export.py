@@ -195,6 +195,8 @@ def test_several_labels_a_sample(tmp_path):
     predictor = Predictor.load(tmp_path / "model")
     assert predictor.classes_.tolist() == list("abc")
     assert predictor.score(X[600:], present[600:]) > 0.95
+    with pytest.raises(InputError, match="y must have shape"):
+        predictor.score(X[600:], present[600:601])  # which NumPy would compare with every row
     for found in predictor.predictions(X[600:]), project.predict(X[600:]):
         assert np.mean(found["label"] == cells[600:]) > 0.95 and found["accepted"].mean() > 0.5
 

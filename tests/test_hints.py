@@ -134,6 +134,7 @@ def test_hints_serve_findings(job):
         (np.zeros(7), "for each of the 1500 samples"),
         (np.full((1500, 5), 2.0), "must be probabilities"),
         (np.full((1500, 3), 0.3), "3 columns"),
+        (pd.DataFrame({"label": ["cat"] * 1500}), "as one Series"),
         (pd.Series(["cat"] * 1500), "by text or by number"),
     ],
 )

@@ -67,7 +67,13 @@ def _read(
         raise InputError(f"The hint {name!r} has {width} columns, for {len(classes)} classes.")
     parts, step = [], max(_SCORES_AT_ONCE // max(width, 1), 1)
     for start in range(0, len(values), step):
-        scores = values[start : start + step].astype(np.float32)
+        try:
+            scores = values[start : start + step].astype(np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The hint {name!r} is a table, so it must hold scores, with NaN to abstain "
+                f"({error}). Give guessed classes as one Series or list."
+            ) from error
         scores[scores == UNLABELLED] = np.nan
         if ((scores < 0) | (scores > 1.001)).any():
             raise InputError(f"The scores of the hint {name!r} must be probabilities, or NaN.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from emsl_dist.embedding.in_memory import LoadedEmbedder
+from emsl_dist.errors import InputError
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.predictions import Layout
 from emsl_dist.limits import check_count
@@ -192,7 +193,10 @@ class Predictor(ClassifierMixin, BaseEstimator):
             The share of the samples that get exactly their labels.
         """
         truth = np.asarray(y) if self._model.multilabel else np.asarray(y).astype(str).ravel()
-        is_right = (self.predict(X) == truth).reshape(len(truth), -1).all(axis=1)
+        predicted = self.predict(X)
+        if truth.shape != predicted.shape:
+            raise InputError(f"y must have shape {predicted.shape}; got {truth.shape}.")
+        is_right = (predicted == truth).reshape(len(truth), -1).all(axis=1)
         return float(np.average(is_right, weights=sample_weight))
 
     def __sklearn_clone__(self) -> Self:
