@@ -107,7 +107,7 @@ def test_forms_of_a_table(name, text):
         ("source,target,weight\na,b,1\nb,c,-2\n", "line 3: the weight -2 is negative"),
         ("source,target,weight\na,b,1\nb,c,\n", "line 3.*missing value"),
         ("source,target\na,b\nb,\nb,c\n", "line 3: an edge needs both"),
-        ("source,target\na,b\nb,d\n", "1 of its ids belong to no sample, such as 'd'"),
+        ("source,target\na,b\nb,d\n", "1 of its ids belongs to no sample, such as 'd'"),
         ("a,b\nb,c\n", "'source' and 'target'"),
         ("source,target\n", "holds no edge"),
     ],

@@ -60,7 +60,8 @@ def _central_points(
 
     squares, picks = _squares(points), []
     for centre in centres[np.argsort(-sizes, kind="stable")]:
-        picks.append(best := np.argmin(squares - 2 * (points @ centre)))
+        best = np.argmin(squares - 2 * (points @ centre))
+        picks.append(best)
         squares[best] = np.inf
     return np.array(picks)
 

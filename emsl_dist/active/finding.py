@@ -91,7 +91,7 @@ def _by_features(team: Team, search: Search) -> Score:
 
 
 def _by_edges(team: Team, search: Search) -> Score:
-    """The examples' reach, times their share of the reach of all the answers."""
+    """Return the score: the examples' reach, times their share of the reach of all the answers."""
     rows = np.concatenate([search.examples, search.others])
     is_other = np.arange(len(rows)) >= len(search.examples)
     reach = _WALK.apply(team, Impulses(rows, is_other.astype(int), np.ones(len(rows)), 2))
@@ -106,6 +106,8 @@ def _by_edges(team: Team, search: Search) -> Score:
 def _highest(
     team: Team, score: Score, nodes_of: Callable[[Block], np.ndarray], n: int
 ) -> np.ndarray:
+    """Return the rows of the n best scores among `nodes_of` each block, best first."""
+
     def best(block: Block) -> tuple[np.ndarray, np.ndarray]:
         nodes = nodes_of(block)
         scores = score(block, nodes)

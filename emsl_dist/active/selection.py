@@ -8,7 +8,7 @@ import numpy as np
 from emsl_dist.active.cover import cover
 from emsl_dist.active.model import Known, Model
 from emsl_dist.active.propagator import Impulses
-from emsl_dist.active.strategies import LOOKING_AHEAD, Belief, at, doubt, worth
+from emsl_dist.active.strategies import LOOKING_AHEAD, Belief, at_candidates, doubt, worth
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import components, reached_from
@@ -31,10 +31,11 @@ class Query(NamedTuple):
 
 
 def select(team: Team, model: Model, known: Known, strategy: str, request: Query) -> np.ndarray:
-    """Return the rows to label: one in each component with no label, largest first, then those
-    that cover the data, and then the strategy's best.
+    """Return the rows to label, best first.
 
-    Each pick is given its likeliest label for the time being, which lowers its neighbours' worth.
+    First comes one in each component with no label, largest first, then those that cover the data,
+    and then the strategy's best. Each pick is given its likeliest label for the time being, which
+    lowers its neighbours' worth.
     """
     n, served = request.n, np.append(known.sources.rows, request.pending)
     picks: list[int] = []
@@ -107,14 +108,18 @@ def _best(belief: Belief, strategy: str, pool: np.ndarray, n: int) -> Iterator[i
             scores[stale] = worth(belief, strategy, Impulses.at(pool[stale]))
             is_fresh[stale] = True
             continue
-        is_taken[best := current.argmax()] = True
+        best = current.argmax()
+        is_taken[best] = True
         is_fresh[:] = False
         yield pool[best]
 
 
 def _mass(belief: Belief, rows: np.ndarray) -> np.ndarray:
+    """Return the mean evidence at each row, which grows as labels are assumed nearby."""
     team, evidence = belief.team, belief.evidence
-    mass = at(team, Impulses.at(rows), lambda b, nodes: evidence[b][nodes].mean(axis=(1, 2)))
+    mass = at_candidates(
+        team, Impulses.at(rows), lambda b, nodes: evidence[b][nodes].mean(axis=(1, 2))
+    )
     return np.maximum(mass, 0) + 1 / team.n_rows
 
 

@@ -31,9 +31,11 @@ class Belief:
 
     def odds(self, candidates: Impulses) -> np.ndarray:
         """Return F_kj of equation (6): the chance of each answer at each candidate."""
-        return distributions(
-            at(self.team, candidates, lambda b, nodes: distributions(self.evidence[b][nodes]))
-        )
+
+        def shares(block: Block, nodes: np.ndarray) -> np.ndarray:
+            return distributions(self.evidence[block][nodes])
+
+        return distributions(at_candidates(self.team, candidates, shares))
 
     def assume_label(self, row: int) -> None:
         """Update F as if the row had its likeliest label. Only nearby nodes change."""
@@ -69,7 +71,7 @@ def worth(belief: Belief, strategy: str, candidates: Impulses) -> np.ndarray:
     if strategy in LOOKING_AHEAD:
         return _expected_gain(belief, candidates, use_risk=strategy == "risk")
     team = belief.team
-    chances = distributions(at(team, candidates, partial(predicted, team, belief.known)))
+    chances = distributions(at_candidates(team, candidates, partial(predicted, team, belief.known)))
     if strategy == "entropy":
         return entr(chances).sum(axis=(1, 2)) / np.log(2)
     return _closeness(chances)
@@ -78,7 +80,7 @@ def worth(belief: Belief, strategy: str, candidates: Impulses) -> np.ndarray:
 def doubt(belief: Belief, rows: np.ndarray) -> np.ndarray:
     """Return 1 minus the gap between each row's two best answers, summed over any findings."""
     team, known = belief.team, belief.known
-    return at(
+    return at_candidates(
         team, Impulses.at(rows), lambda b, nodes: _closeness(predicted(team, known, b, nodes))
     )
 
@@ -88,7 +90,7 @@ def _closeness(chances: np.ndarray) -> np.ndarray:
     return (1 - (best - second)).sum(axis=1)
 
 
-def at(
+def at_candidates(
     team: Team, candidates: Impulses, values: Callable[[Block, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Return each candidate's value: its row's, or the weighted mean of its neighbours'."""

@@ -8,9 +8,10 @@ import pandas as pd
 
 from emsl_dist.errors import InputError
 from emsl_dist.estimators.targets import with_gaps
-from emsl_dist.io.features.frames import index_text, is_frame, only_counts
+from emsl_dist.io.features.frames import index_text
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.tables import ID_NAMES, Header, some
+from emsl_dist.io.tables.arrow import is_frame, only_counts
 
 
 def is_indexed(values: Any) -> bool:
@@ -32,32 +33,36 @@ def aligned(values: Any, ids: Any, n_samples: int, X: Any = None, name: str = "y
     if id_at is not None and values.shape[1] > 1:
         values = values.set_index(values.columns[id_at])
         values = values.iloc[:, 0] if values.shape[1] == 1 else values
-    index, fits = values.index, len(values) == n_samples
+
+    # The cases in which the index names no samples, so that the order stands.
+    index, is_complete = values.index, len(values) == n_samples
     is_named = Header(0, [str(index.name)]).find(*ID_NAMES) is not None
-    beside = X.index if isinstance(X, pd.DataFrame) and id_at is None else None
-    if beside is not None and beside.equals(index) and (not is_named or beside.name == index.name):
+    x_index = X.index if isinstance(X, pd.DataFrame) and id_at is None else None
+    is_shared = x_index is not None and x_index.equals(index)
+    if is_shared and (not is_named or X.index.name == index.name):
         return values
-    if only_counts(index) and (ids is None or not fits):
+    if only_counts(index) and (ids is None or not is_complete):
         return values
     if index.nlevels > 1 or (ids is None and not is_named):
-        if fits and (ids is not None or beside is not None):
+        if is_complete and (ids is not None or x_index is not None):
             raise _in_doubt(name, "differs from that of X")
         return values
 
+    # Otherwise it is matched by id, unless it can be read in two ways.
     rows = find_rows(index_text(index), ids, n_samples)
     is_matched = (rows >= 0).all() and len(np.unique(rows)) == len(rows)
-    if fits and np.array_equal(rows, np.arange(n_samples)):
+    if is_complete and np.array_equal(rows, np.arange(n_samples)):
         return values
     if not is_matched:
-        if fits and (only_counts(index) or (ids is None and beside is None)):
+        if is_complete and (only_counts(index) or (ids is None and x_index is None)):
             return values  # nothing says that the order is wrong
         if (rows < 0).any():
             raise _in_doubt(name, f"holds {some(index[rows < 0], 3)}, which no sample is named")
         raise _in_doubt(name, f"repeats {some(index[pd.Index(rows).duplicated()], 3)}")
-    if fits and (ids is None or only_counts(index)):
+    if is_complete and (ids is None or only_counts(index)):
         raise _in_doubt(name, "holds the samples' ids or numbers in another order")
-    if beside is not None and beside.is_unique and not is_named:
-        places = beside.get_indexer(index)
+    if x_index is not None and x_index.is_unique and not is_named:
+        places = x_index.get_indexer(index)
         if (places >= 0).all() and not np.array_equal(places, rows):
             raise _in_doubt(name, "may hold the samples' ids, or the index of X")
     values = with_gaps(values) if name == "y" else values  # before gaps change the type

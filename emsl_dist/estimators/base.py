@@ -24,7 +24,7 @@ from emsl_dist.estimators.targets import decode, encode
 from emsl_dist.graph.graph import Graph
 from emsl_dist.graph.reading import open_source
 from emsl_dist.graph.source import Source
-from emsl_dist.io.features.frames import is_frame, to_pandas
+from emsl_dist.io.tables.arrow import is_frame, to_pandas
 from emsl_dist.prediction import FitInMemory, Predicted, predict
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
@@ -63,7 +63,10 @@ class GraphEstimator(BaseEstimator):
         )
 
     def _open(self, X: Any, *answers: Any) -> tuple[Source, np.ndarray | None]:
-        """A column of X that has the name of one of the `answers`, such as y, is no feature."""
+        """Return the features and their ids.
+
+        A column of X that has the name of one of the `answers`, such as y, is no feature.
+        """
         named = [getattr(given, "columns", [getattr(given, "name", None)]) for given in answers]
         excluded = [name for names in named for name in names if isinstance(name, str)]
         source, ids = open_source(X, client=self.client, excluded=excluded)
@@ -76,6 +79,7 @@ class GraphEstimator(BaseEstimator):
         return source, ids
 
     def _graph_of(self, X: Any) -> Graph:
+        """Return X if it is a graph, and otherwise the graph of its features."""
         if not isinstance(X, Graph):
             return self._build(*self._open(X))
         built = X.store.manifest["settings"] or {}
@@ -96,13 +100,14 @@ class GraphEstimator(BaseEstimator):
         return self.store is not None and Location.of(self.store).url == graph.store.root.url
 
     def _warn_if_set(self, names: list[str], reason: str) -> None:
-        """Parameters that have no effect on this fit, and are not at their defaults."""
+        """Warn of each of these parameters that is set, though it has no effect on this fit."""
         parameters = inspect.signature(type(self)).parameters
         for name in names:
             if name in parameters and getattr(self, name) != parameters[name].default:
                 warnings.warn(f"{name} is ignored, as {reason}.", stacklevel=4)
 
     def _open_new(self, X: Any) -> tuple[Source, np.ndarray | None]:
+        """Return new samples' features and ids, read as those of the graph were."""
         store, X = self.graph_.store, to_pandas(X)
         # In older pickles, the estimator knows the columns' names and its graph does not.
         is_named = hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame)
@@ -134,6 +139,8 @@ class GraphEstimator(BaseEstimator):
 
 
 class GraphClassifier(ClassifierMixin, GraphEstimator):
+    """The fit and predictions of every classifier. A subclass gives its solver's `_settings`."""
+
     shortlist_: sp.csr_array | None = None  # also for pickles that are older than it
 
     @cached_property
@@ -306,6 +313,7 @@ class GraphClassifier(ClassifierMixin, GraphEstimator):
         return float(np.average(is_right[is_known], weights=weights))
 
     def _grouped(self, seeds: Seeds, groups: Any, n_samples: int) -> Seeds:
+        """Return the seeds with the samples' groups, or warn if this fit has no use for them."""
         codes = pd.factorize(np.asarray(groups).ravel())[0]
         if len(codes) != n_samples or codes.min() < 0:
             raise InputError(f"groups must have a value for each of the {n_samples} samples.")

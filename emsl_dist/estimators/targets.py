@@ -10,12 +10,12 @@ from sklearn.exceptions import DataConversionWarning
 from emsl_dist.errors import InputError
 from emsl_dist.solvers.seeds import UNLABELLED
 
-# With what astype(str) makes of the marks.
+# The marks of a missing label, and what astype(str) makes of them.
 _GAPS = [UNLABELLED, "-1", "-1.0", "nan", "<NA>", "", b"-1", b""]
 
 
 def encode(y: Any, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, and y as codes or as a multi-label matrix."""
+    """Return the classes, and y as their codes or as a multi-label matrix, with -1 for unknown."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     y = with_gaps(y)
@@ -63,6 +63,7 @@ def with_gaps(y: Any) -> Any:
 
 
 def _unwrapped(y: Any, is_matrix: bool) -> Any:
+    """Return unsigned labels as signed ones, with -1 for the type's largest value."""
     if y.dtype.kind != "u":
         return y
     top = 256**y.dtype.itemsize - 1
@@ -91,6 +92,7 @@ def is_unlabelled(values: np.ndarray) -> np.ndarray:
 
 
 def distinct_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each label's code. Mixed or continuous labels are refused."""
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError as error:
@@ -107,6 +109,7 @@ def distinct_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def encode_matrix(values: np.ndarray) -> np.ndarray:
+    """Return a multi-label matrix as int8, with -1 for NaN."""
     values = np.where(pd.isna(values), UNLABELLED, values)
     if not np.isin(values, [0, 1, UNLABELLED]).all():
         raise InputError("A multi-label y may hold only 1 (yes), 0 (no) and -1 (unknown).")
@@ -114,7 +117,7 @@ def encode_matrix(values: np.ndarray) -> np.ndarray:
 
 
 def decode(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The classes as they were given, with -1 for none. A multi-label matrix stays as it is."""
+    """Return the codes' classes, with -1 for none. A multi-label matrix stays as it is."""
     if codes.ndim == 2:
         return codes
     if (codes != UNLABELLED).all():

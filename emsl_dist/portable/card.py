@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from emsl_dist.errors import counted
 from emsl_dist.portable.model import Model
 from emsl_dist.portable.refinement import Refinement
 
@@ -23,7 +24,7 @@ def model_card(model: Model, arrays: str, is_bundled: bool) -> str:
     lines = [
         "# Model card",
         "",
-        f"This model gives each sample {task} {len(model.classes):,} classes. Use it with "
+        f"This model gives each sample {task} {counted(len(model.classes), 'class')}. Use it with "
         "`emsl predict MODEL DATA -o OUT`, or `emsl_dist.Predictor.load(MODEL)`.",
         *("", "## Input", "", _input(model, is_bundled) + _side_columns(model)),
         *("", "## Training", ""),
@@ -47,8 +48,8 @@ def summary(model: Model) -> list[str]:
         head = "A linear head is enough."
         if facts["n_prototypes"]:
             head = (
-                f"It keeps {facts['n_prototypes']:,} prototypes, as a linear head alone agrees on "
-                f"{facts['linear_agreement']:.1%}."
+                f"It keeps {counted(facts['n_prototypes'], 'prototype')}, as a linear head alone "
+                f"agrees on {facts['linear_agreement']:.1%}."
             )
         if model.refinement:
             head = (
@@ -57,7 +58,7 @@ def summary(model: Model) -> list[str]:
             )
         lines = [
             f"The model agrees with the fit on {facts['agreement']:.1%} of "
-            f"{facts['n_held_out']:,} held-out rows. {head}",
+            f"{counted(facts['n_held_out'], 'held-out row')}. {head}",
             f"It finds {novel[0] / novel[-1]:.1%} of the project's held-out rows novel.",
         ]
     return [*lines, _audit(model.certificate)]
@@ -92,7 +93,7 @@ def _input(model: Model, is_bundled: bool) -> str:
     more = ", ..." * (len(names) > 20)
     columns = f", from the columns {', '.join(map(_plain, names[:20]))}{more}" if names else ""
     if embedder is None:
-        return f"{view.reduction.n_columns:,} features{columns}."
+        return f"{counted(view.reduction.n_columns, 'feature')}{columns}."
     if embedder.image_shape:
         return f"Images, as {' × '.join(map(str, embedder.image_shape))} pixel values."
     place = "included" if is_bundled else "fetched from Hugging Face on first use"
@@ -108,5 +109,5 @@ def _side_columns(model: Model) -> str:
 
 
 def _plain(text: str) -> str:
-    """A user's words, with nothing that Markdown would act on."""
+    """Return a user's words, with all that Markdown would act on escaped."""
     return re.sub(r"([\\`*_\[\]<>|&!~$])", r"\\\1", " ".join(text.split()))

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from emsl_dist.errors import counted
+
 _NOVELTY_RISK, _SHARES_RISK = 0.01, 0.01  # the first is for each grade of novelty
 _LEAST_EXCESS = np.array([0.035, 0.02])  # of the shares of novel and of very novel rows
 _LEAST_MOVE = 0.05  # summed over the classes that moved
@@ -77,7 +79,7 @@ def _shares(counts: np.ndarray) -> np.ndarray:
 
 
 def _tails(batch: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The chances of at most and at least the batch's counts, if both are of one population."""
+    """Return the chances of at most and at least the batch's counts, if there is no drift."""
     from scipy.stats import hypergeom  # half a second to import
 
     counts = hypergeom(batch[-1] + usual[-1], batch[:-1] + usual[:-1], batch[-1])
@@ -91,7 +93,7 @@ def _describe(figures: dict[str, Any], has_threshold: bool) -> list[str]:
     remark = "more than chance explains, against" if figures["too_many_novel"] else "against"
     lines = [
         f"{verdict} the project's data.",
-        f"Novel: {figures['n_novel']:,} of {figures['n_rows']:,} rows "
+        f"Novel: {figures['n_novel']:,} of {counted(figures['n_rows'], 'row')} "
         f"({figures['novel_share']:.1%}), {remark} {figures['usual_novel_share']:.1%} of the "
         "project's.",
     ]

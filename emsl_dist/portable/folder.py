@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.portable.card import model_card
 from emsl_dist.portable.model import Model
@@ -89,9 +88,8 @@ def read_model(folder: Location) -> Model:
         with np.load(io.BytesIO(content), allow_pickle=False) as file:
             arrays = dict(file)
         model = from_parts(saved, arrays)
-        view = replace(model.view, embedder=_embedder(folder, saved["views"][0]))
-        fallback = model.fallback and replace(model.fallback, view=view)
-        return replace(model, view=view, fallback=fallback)
+        bundle = saved["views"][0]["bundle"]
+        return _with_bundled_embedder(model, folder, bundle) if bundle else model
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -116,19 +114,22 @@ def _read_manifest(folder: Location) -> dict[str, Any]:
     return saved
 
 
-def _embedder(folder: Location, described: dict[str, Any]) -> Embedder | None:
-    embedder = described["embedder"] and Embedder(**described["embedder"])
-    if bundle := described["bundle"]:
-        place = folder / bundle["folder"]
-        for name, checksum in bundle["files"].items():
-            _checked(place / name, checksum)
-        url = place.filesystem.unstrip_protocol(place.path)
-        embedder = replace(embedder, model=url, revision=None)
-    return embedder
+def _with_bundled_embedder(model: Model, folder: Location, bundle: dict[str, Any]) -> Model:
+    """Return the model with the embedder in its own folder, once those files have been checked."""
+    place = folder / bundle["folder"]
+    for name, checksum in bundle["files"].items():
+        _checked(place / name, checksum)
+    assert model.view.embedder
+    url = place.filesystem.unstrip_protocol(place.path)
+    view = replace(model.view, embedder=replace(model.view.embedder, model=url, revision=None))
+    return replace(model, view=view, fallback=model.fallback and replace(model.fallback, view=view))
 
 
 def _write_bundle(folder: Location, files: Files) -> dict[str, Any]:
-    """The list comes first, so that what a killed export leaves is known to be an export's."""
+    """Copy the embedder's files, and return their folder and checksums.
+
+    Their list is written first, so that what a killed export leaves is known to be an export's.
+    """
     checksums = {name: _digest(content) for name, content in files()}
     bundle = f"embedder-{_seal(checksums)[:16]}"
     (folder / f"{bundle}.json").write_json(list(checksums))
@@ -138,7 +139,7 @@ def _write_bundle(folder: Location, files: Files) -> dict[str, Any]:
 
 
 def _bundled_patterns(folder: Location, but: str | None) -> list[str]:
-    """The patterns of the files that exports have listed, but for those of one bundle."""
+    """Return the patterns of the files that exports have listed, but for one bundle's."""
     patterns = []
     for listing in folder.names():
         if re.fullmatch(_LISTING, listing) and listing != f"{but}.json":
@@ -171,6 +172,7 @@ def _damaged(file: Location, cause: str) -> StoreError:
 
 
 def _is_sealed(card: Location) -> bool:
+    """Return whether the card is as an export wrote it."""
     if not card.filesystem.isfile(card.path):
         return False
     content = card.read().replace(b"\r\n", b"\n")  # as git may check it out

@@ -43,8 +43,10 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """A classifier of plain arrays. `usual` has its counts on the project's own rows, against which
-    drift is judged, and `facts` are what the model card says.
+    """A classifier of plain arrays.
+
+    `usual` has its counts on the project's own rows, against which drift is judged, and `facts` are
+    what the model card says.
 
     A model with several labels a sample has `thresholds`, with NaN for a finding that the fit
     could not decide. One that reads words has a `fallback`, for embeddings that come without their
@@ -149,6 +151,7 @@ class Model:
         return Tally(*(np.append(count, n_rows) for count in counts))
 
     def drift(self, batch: Tally) -> Drift:
+        """Return how a batch, whose `tally` is given, differs from the project's data."""
         return report_drift(batch, self.usual, self.classes, self.certificate)
 
     def _judge_tile(

@@ -59,6 +59,7 @@ class Novelty(NamedTuple):
         return scaled._replace(thresholds=scores[ranks - steps_past] + steps_past + 1e-3)
 
     def scores(self, signs: np.ndarray) -> np.ndarray:
+        """Return each row's novelty, from its three signs."""
         return np.maximum((signs - self.middles) * self.weights, _LOWEST_SIGN * _WEIGHTS).sum(1)
 
     def grades(self, signs: np.ndarray) -> np.ndarray:

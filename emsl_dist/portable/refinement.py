@@ -35,6 +35,7 @@ class Joint(NamedTuple):
 
     @classmethod
     def fit(cls, inputs: Inputs, targets: np.ndarray, multilabel: bool) -> Self:
+        """Return the logistic regression of the fit's probabilities on all the inputs."""
         some = slice(None, None, inputs.sides.words.nnz // _FITTED_TERMS + 1)
         words, columns = inputs.sides.take(some)
         tables = inputs.rows[some], _COLUMN_SCALE * columns, words

@@ -157,6 +157,7 @@ def _held_out(lesson: Lesson) -> np.ndarray:
 
 
 def _linear_head(lesson: Lesson, rows: np.ndarray) -> Head:
+    """Return the linear model of the fit's labels, with no prototypes."""
     n_classes = lesson.scores.shape[1]
     if lesson.multilabel:
         linear = Linear(*regress([rows], lesson.targets(), True, _INVERSE_PENALTY, 100))
@@ -214,6 +215,7 @@ def _agreement(model: Model, lesson: Lesson) -> float:
 
 
 def _signs(model: Model, lesson: Lesson) -> np.ndarray:
+    """Return the (rows, 3) signs of novelty."""
     signs = []
     for tile in map(lesson.__getitem__, model.tiles(len(lesson.labels))):
         _, rows, logits, _ = model.inputs(tile.features, tile.sides)

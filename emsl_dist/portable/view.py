@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from emsl_dist.embedding.embedder import Embedder
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.graph.compatibility import Unseen, check_lengths
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.origin import origin_mismatch
@@ -47,8 +47,8 @@ class View:
     def check_width(self, n_columns: int, name: str) -> None:
         if n_columns != self.reduction.n_columns:
             raise InputError(
-                f"{name} has {n_columns:,} features, but the model is expecting "
-                f"{self.reduction.n_columns:,} features as input. {self._advice()}"
+                f"{name} has {counted(n_columns, 'feature')}, but the model is expecting "
+                f"{counted(self.reduction.n_columns, 'feature')} as input. {self._advice()}"
             )
 
     def check_columns(self, found: Sequence[str], name: str) -> None:

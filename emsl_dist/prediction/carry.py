@@ -1,7 +1,8 @@
 """Correct a new sample's mean of its neighbours by its own features.
 
-The neighbours' scores hold what the graph knows, and a model's view of those neighbours' features.
-That view is taken out, and the model's view of the sample itself is put in its place.
+The neighbours' scores hold what the graph knows, and a linear model's logits of their features.
+Those logits are taken out, and the sample's own are put in their place. A carrier's `view` gives
+the logits, and `combine` makes the exchange.
 """
 
 from collections.abc import Mapping

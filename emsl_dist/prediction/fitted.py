@@ -20,6 +20,8 @@ class RowResults(NamedTuple):
 
 
 class Fitted(Protocol):
+    """What `predict` needs of a fit."""
+
     @property
     def n_rows(self) -> int:
         """The rows that have results. Any that the graph gained after the fit come later."""
@@ -31,7 +33,8 @@ class Fitted(Protocol):
     def model(self) -> Mapping[str, np.ndarray]:
         """The small arrays of `Report.model`, and any "thresholds"."""
 
-    def take(self, rows: np.ndarray) -> RowResults: ...
+    def take(self, rows: np.ndarray) -> RowResults:
+        """Return the results of some of the graph's rows."""
 
 
 @dataclass(frozen=True)

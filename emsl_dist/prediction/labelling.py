@@ -1,7 +1,7 @@
 """Scores, labels and novelty of new samples, from the rows of the graph that they are placed by."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -55,7 +55,7 @@ def predict(
     """
     check_compatible(store, source)
     labeller = _Labeller(store, fitted)
-    views = {name: carrier.view for name, carrier in labeller.carriers.items()}
+    views = labeller.views
     if isinstance(fitted, StoredFit):
         return place(store, source, client, views, fitted.n_rows, then=labeller)
     return map(labeller, place(store, source, client, views, fitted.n_rows))
@@ -67,7 +67,7 @@ def predict_as_new(store: GraphStore, fitted: Fitted, rows: np.ndarray) -> Predi
     They are hidden a fold at a time, so that the graph around them stays nearly whole.
     """
     labeller = _Labeller(store, fitted)
-    views = {name: carrier.view for name, carrier in labeller.carriers.items()}
+    views = labeller.views
     n_folds = np.ceil(len(rows) / (_MOST_HIDDEN_SHARE * fitted.n_rows))
     folds = np.array_split(rows, int(min(n_folds, _MOST_FOLDS, len(rows))))
     parts = [labeller(place_without(store, fold, views, fitted.n_rows)) for fold in folds]
@@ -77,6 +77,8 @@ def predict_as_new(store: GraphStore, fitted: Fitted, rows: np.ndarray) -> Predi
 
 
 class _Labeller:
+    """Turns a chunk's placement in the graph into its predictions. It may run on a worker."""
+
     def __init__(self, store: GraphStore, fitted: Fitted) -> None:
         self.fitted, model = fitted, fitted.model
         self.carriers: dict[str, ClassCarrier | FindingCarrier | NoveltyCarrier] = {}
@@ -85,6 +87,11 @@ class _Labeller:
         if "novelty_centres" in model and np.any(model.get("rejects_novel", 0)):
             on_sphere = bool(store.read_model()["unit_output"].item())
             self.carriers["novelty"] = NoveltyCarrier(model, on_sphere)
+
+    @property
+    def views(self) -> dict[str, Any]:
+        """What the workers compute from the features of each sample and of its neighbours."""
+        return {name: carrier.view for name, carrier in self.carriers.items()}
 
     def __call__(self, placement: Placement) -> Predicted:
         known = self.fitted.take(placement.rows)

@@ -53,7 +53,7 @@ def blend(
 
 
 def start_weight(before: np.ndarray, after: np.ndarray, n_classes: int, n_rows: int) -> float:
-    """The start's weight against the flow's 1, from each label's support under the two."""
+    """Return the start's weight against the flow's 1, from each label's support under the two."""
     loss, n_labels = before - after, len(after)
     drift = max(loss.mean() - loss.std(ddof=1) / np.sqrt(n_labels), 0)
     # A class's only label is the peak of its potential, so a little is lost even to a good flow.
@@ -64,7 +64,7 @@ def start_weight(before: np.ndarray, after: np.ndarray, n_classes: int, n_rows: 
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
-    """The softmax, not yet normalised; 0 in rows that have no scores."""
+    """Return the softmax, not yet normalised. A row that has no scores stays 0."""
     sharpness = np.float32(np.log(_CORE_ODDS * (scores.shape[1] - 1)))
     odds = np.exp(sharpness * (scores - scores.max(axis=1, keepdims=True)))
     return odds * scores.any(axis=1, keepdims=True)
@@ -73,6 +73,8 @@ def probabilities(scores: np.ndarray) -> np.ndarray:
 def _restore_collapsed(
     team: Team, at_start: BlockArray, at_end: BlockArray, reached: BlockArray, n_classes: int
 ) -> None:
+    """Give each class that the flow has all but lost the nodes that it had at the start."""
+
     def sizes(partition: BlockArray) -> np.ndarray:
         return team.sum(lambda b: np.bincount(partition[b][reached[b]], minlength=n_classes))
 
@@ -81,6 +83,6 @@ def _restore_collapsed(
 
 
 def _support(team: Team, seeds: Seeds, indicator: SharedField, n_steps: int) -> np.ndarray:
-    """For each label, the chance that a walk from it ends in its own class."""
+    """Return, for each label, the chance that a walk from it ends in its own class."""
     walk(team, indicator, n_steps)
     return np.concatenate(team.gather(lambda b: indicator[b][seeds.within(b)].astype(np.float64)))

@@ -108,7 +108,8 @@ def signs_of_choice(census: Census, seeds: Seeds, held_out: HeldOut | None) -> l
     sizes = np.unique(units, return_counts=True)[1]
     independence = len(units) / float(sizes @ sizes)
     signs = []
-    if shift := _shift(census.labelled_degree, census.degree, independence, least=0.05):
+    shift = _shift(census.labelled_degree, census.degree, independence, least=0.05)
+    if shift:
         signs.append(f"they are {'more central' if shift > 0 else 'more outlying'} than other rows")
 
     expected = census.n_edges * (census.n_single_labels - 1) / max(census.n_single - 1, 1)
@@ -128,13 +129,17 @@ def signs_of_choice(census: Census, seeds: Seeds, held_out: HeldOut | None) -> l
     if held_out and not seeds.multilabel:
         is_compared = held_out.judged & np.isin(held_out.rows, census.single_labels)
         stated = held_out.probabilities[is_compared].max(axis=1)
-        if shift := _shift(stated, census.single_confidence, independence, least=0.15):
+        shift = _shift(stated, census.single_confidence, independence, least=0.15)
+        if shift:
             signs.append(f"they are {'easier' if shift > 0 else 'harder'} than other rows")
     return signs
 
 
 def _shift(sample: np.ndarray, others: np.ndarray, independence: float, least: float) -> float:
-    """Mann and Whitney's chance that a sampled value is the greater, less a half; 0 if unclear."""
+    """Return the chance that a sampled value exceeds another, less a half, by Mann and Whitney.
+
+    It is 0 unless it is both significant and above `least`.
+    """
     if not (len(sample) and len(others)):
         return 0.0
     others = np.sort(others)

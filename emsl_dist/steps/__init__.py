@@ -1,1 +1,1 @@
-"""The three steps of a run, which estimators and commands share: build, solve, write."""
+"""The steps that estimators and commands share: build, solve, refit, choose and write."""

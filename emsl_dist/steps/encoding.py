@@ -32,6 +32,8 @@ class Order:
 
 
 class Made(NamedTuple):
+    """One part of the output, and the receipts of its scores in the store."""
+
     part: Part
     fingerprint: Fingerprint
     kept: tuple[Receipt, ...] | ConflictError | OSError  # an error must not end the session

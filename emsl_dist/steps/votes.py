@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from distributed import Client
 
+from emsl_dist.errors import counted
 from emsl_dist.io.labels import Labels
 from emsl_dist.io.tables import some
 from emsl_dist.io.votes import Votes
@@ -96,10 +97,13 @@ def settle(store: GraphStore, labels: Labels, seeds: Seeds, client: Client | Non
 
 def _announce(votes: Votes, tally: Tally) -> None:
     logger.info(
-        "Weighed %s votes by %s annotators on %s samples.",
-        *(f"{count:,}" for count in (len(votes.rows), len(votes.names), len(tally.rows))),
+        "Weighed %s by %s on %s.",
+        counted(len(votes.rows), "vote"),
+        counted(len(votes.names), "annotator"),
+        counted(len(tally.rows), "sample"),
     )
-    if ignored := [votes.names[at] for at in np.flatnonzero(tally.is_ignored)]:
+    ignored = [votes.names[at] for at in np.flatnonzero(tally.is_ignored)]
+    if ignored:
         logger.info("Left out the votes of %s: see `emsl review`.", some(ignored))
 
 
@@ -109,6 +113,7 @@ def _in_turn(team: Team, *programs: Program) -> None:
 
 
 def _put_in(team: Team, consensus: Consensus) -> None:
+    """Overwrite the voted rows' results with the consensus."""
     tally, codes, results = consensus.tally, consensus.codes, team.results
     assert tally is not None and codes is not None
 

@@ -73,6 +73,7 @@ def _propagate(
 
 
 def _wish(own: Range, file: Location, turn: int) -> np.ndarray:
+    """Return the group that each of the range's nodes would join."""
     saved = file.read_arrays()
     groups, salt = saved["groups"].copy(), int(np.random.default_rng(turn).integers(2**31))
     join_majority(*own.read(), own.first, groups, saved["is_full"], salt)
@@ -88,4 +89,5 @@ def _links(own: Range, file: Location, share: float) -> np.ndarray:
 
 
 def _renumbered(groups: np.ndarray) -> np.ndarray:
+    """Return the groups, numbered from 0 with no gaps."""
     return (np.cumsum(np.bincount(groups) > 0, dtype=np.int32) - 1)[groups]

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, Self
 
+from emsl_dist.errors import counted
+
 
 class EdgeCounts(NamedTuple):
     """Each listed edge is a self-loop, has weight 0, repeats an earlier one, or is new."""
@@ -20,9 +22,10 @@ class EdgeCounts(NamedTuple):
         return cls(**settings["edges"]) if "edges" in settings else None
 
     def __str__(self) -> str:
+        verb = "has" if self.n_isolated == 1 else "have"
         return (
-            f"{self.n_edges:,} edges from {self.n_listed:,} listed: {self.n_one_way:,} in one "
-            f"direction only, {self.n_repeated:,} repeats added up, {self.n_self_loops:,} "
-            f"self-loops and {self.n_zero_weights:,} of weight 0 dropped; {self.n_isolated:,} "
-            "nodes have no edge"
+            f"{counted(self.n_edges, 'edge')} from {self.n_listed:,} listed: {self.n_one_way:,} in "
+            f"one direction only, {counted(self.n_repeated, 'repeat')} added up, "
+            f"{counted(self.n_self_loops, 'self-loop')} and {self.n_zero_weights:,} of weight 0 "
+            f"dropped; {counted(self.n_isolated, 'node')} {verb} no edge"
         )

@@ -52,8 +52,9 @@ class Numbering:
         unknown, ids = others[rows < 0], self.ids
         if len(unknown) and (not may_add or (ids is None and n_samples)):
             how = "" if n_known else " The samples have no ids, so they go by row number, from 0."
+            verb = "belongs" if len(unknown) == 1 else "belong"
             raise InputError(
-                f"{name}: {len(unknown):,} of its ids belong to no sample, such as "
+                f"{name}: {len(unknown):,} of its ids {verb} to no sample, such as "
                 f"{some(unknown, 3)}.{how} Correct them, add those samples, or remove their edges."
             )
         if len(unknown):

@@ -21,7 +21,7 @@ _MARGIN, _TRUST_PER_LEAD, _MOST_TRUST = 0.1, 4.0, 1.6
 _LABELS_TRUST = 0.6  # beside opinions with a prior trust of 1
 
 
-class Heard(NamedTuple):
+class HeldOutOpinion(NamedTuple):
     """An opinion's probabilities of the held-out rows, and how far it differs from the fit."""
 
     chances: np.ndarray
@@ -51,7 +51,7 @@ class Blender(NamedTuple):
         labels: Folds,
         held_out: HeldOut,
         known: np.ndarray,
-        opinions: Sequence[Heard],
+        opinions: Sequence[HeldOutOpinion],
         hints: Hints | None,
         n_classes: int,
     ) -> tuple["Blender", np.ndarray]:
@@ -62,7 +62,7 @@ class Blender(NamedTuple):
         columns = np.full(n_classes, -1)
         columns[known] = np.arange(len(known))
 
-        def readings(taught: np.ndarray) -> Blender:
+        def calibrated_on(taught: np.ndarray) -> Blender:
             confusions = [Confusion.fit(o.chances[taught], values[taught], known) for o in opinions]
             model, taught = None, taught & is_fitted
             if hints:
@@ -75,14 +75,14 @@ class Blender(NamedTuple):
             tables = [opinion.chances[chosen] for opinion in opinions]
             return np.stack(fitted.evidence(held_out.probabilities[chosen], tables, votes), axis=2)
 
-        whole = readings(np.ones(len(values), bool))
+        whole = calibrated_on(np.ones(len(values), bool))
         evidence = evidence_at(whole, np.ones(len(values), bool))
         for fold in range(N_FOLDS):
             chosen = held_out.judged & (labels.folds == fold)
             if chosen.any() and (labels.folds != fold).any():
-                evidence[chosen] = evidence_at(readings(labels.folds != fold), chosen)
+                evidence[chosen] = evidence_at(calibrated_on(labels.folds != fold), chosen)
         pairs = zip(opinions, whole.confusions, strict=True)
-        prior = [heard.trust(confusion.accuracy) / len(opinions) for heard, confusion in pairs]
+        prior = [own.trust(confusion.accuracy) / len(opinions) for own, confusion in pairs]
         prior = [1 - (1 - _LABELS_TRUST) * sum(prior), *prior]
         prior += [_VOTES_TRUST * held_out.judged.mean()] * bool(hints)
         counted = (weights * held_out.judged)[is_fitted]
@@ -104,6 +104,7 @@ class Blender(NamedTuple):
     def probabilities(
         self, fit: np.ndarray, opinions: Sequence[np.ndarray], votes: Guesses | None
     ) -> np.ndarray:
+        """Return the blended (rows, known classes) probabilities, from the same arguments."""
         odds = np.tile(self.blend.offset.astype(np.float32), (len(fit), 1))
         for trust, table in zip(self.blend.trust, self.evidence(fit, opinions, votes), strict=True):
             odds += np.float32(trust) * table

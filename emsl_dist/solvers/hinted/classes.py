@@ -7,12 +7,12 @@ import numpy as np
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
-from emsl_dist.solvers.consensus import agreed
+from emsl_dist.solvers.consensus import agreed, values_at
 from emsl_dist.solvers.copies import copies_of_labels
 from emsl_dist.solvers.distributions import factors_for, log_evidence, normalise, softmax
 from emsl_dist.solvers.estimate import estimate_accuracy
 from emsl_dist.solvers.hinted import screening
-from emsl_dist.solvers.hinted.blending import LABELS, VOTES, Blender, Heard
+from emsl_dist.solvers.hinted.blending import LABELS, VOTES, Blender, HeldOutOpinion
 from emsl_dist.solvers.hinted.opinions import Advisers, Opinion, Scores, tiles
 from emsl_dist.solvers.hinted.screening import Witness
 from emsl_dist.solvers.hinted.verdicts import Verdicts, unlabelled_sample
@@ -27,7 +27,11 @@ _FEWEST_TO_REJECT = 10  # labels, if a rejection would leave some class with no 
 
 
 class HintedClasses:
-    """`base` is the fit of the labels alone, with a column for each of the classes `known`."""
+    """Blends class names and hints into the fit of the labels.
+
+    `base` is that fit, with a column for each of the classes `known`, which are those with labels.
+    It is None if fewer than two classes have any.
+    """
 
     def __init__(
         self, advisers: Advisers, seeds: Seeds, known: np.ndarray, base: Outcome | None
@@ -50,6 +54,7 @@ class HintedClasses:
             self._witness = self._witness_of(self._sample, self._fit.take(team, self._sample))
 
     def classify(self, class_prior: tuple[float, ...] | None) -> Outcome:
+        """Return the outcome for all the classes. It is `base` if no name or hint is of use."""
         team, base = self.team, self.base
         self._consult()
         report = replace(base.report) if base else Report("auto")
@@ -78,6 +83,7 @@ class HintedClasses:
         return outcome
 
     def _consult(self) -> None:
+        """Collect the opinions of the names and of the hints that pass their screening."""
         team, hints, witness, verdicts = self.team, self.hints, self._witness, self.verdicts
         may_reject = self.is_known.all() or len(self.seeds.rows) >= _FEWEST_TO_REJECT
         if hints.class_vectors is not None:
@@ -103,6 +109,7 @@ class HintedClasses:
                 self.voters = voters
 
     def _screen(self, witness: Witness) -> None:
+        """Set aside the hints that are unrelated to the labels, repeat them or have seen them."""
         assert self.base and self.base.report.held_out
         hints, held, n_hints = self.hints, self.base.report.held_out, len(self.hints.names)
         judged = self._witness_of(held.rows[held.judged], held.probabilities[held.judged])
@@ -136,12 +143,10 @@ class HintedClasses:
             return None
         space, linear = Space.from_arrays(model), Linear(*(model[n][0] for n in Linear._fields))
 
-        def guess(block: Block) -> tuple[np.ndarray, np.ndarray]:
-            which, nodes = block.locate(self._sample)
-            return which, linear.logits(space.transform(block.features()[nodes])).argmax(axis=1)
+        def guess(block: Block, nodes: np.ndarray) -> np.ndarray:
+            return linear.logits(space.transform(block.features()[nodes])).argmax(axis=1)
 
-        which, guesses = map(np.concatenate, zip(*self.team.gather(guess), strict=True))
-        return self.known[guesses[np.argsort(which)]]
+        return self.known[values_at(self.team, self._sample, guess)]
 
     def _blend(self, report: Report) -> dict[str, float]:
         """Fit the blender and return its trusts. The report gets its out-of-fold probabilities."""
@@ -151,7 +156,7 @@ class HintedClasses:
         labels = Folds(sample, team.store.read_copies())
         tables = [opinion.scores.take(team, held.rows) for opinion in self.opinions]
         opinions = [
-            Heard(chances, opinion.prior_trust, self._disagreement(opinion))
+            HeldOutOpinion(chances, opinion.prior_trust, self._disagreement(opinion))
             for chances, opinion in zip(tables, self.opinions, strict=True)
         ]
         self.blender, chances = agreed(
@@ -166,6 +171,7 @@ class HintedClasses:
         return dict(zip(names, self.blender.blend.trust.tolist(), strict=False))
 
     def _disagreement(self, opinion: Opinion) -> float:
+        """Return the share of sampled rows on which the opinion differs from the labels' fit."""
         assert self._witness
         votes = _as_votes(opinion.scores, self.team, self._sample)
         votes = votes.take(self.is_known[votes.classes])
@@ -254,6 +260,7 @@ class HintedClasses:
         return doubt
 
     def _finds_other_classes(self, outcome: Outcome) -> bool:
+        """Return whether over 1 % of the rows get a class that has no label."""
         is_other = np.append(~self.is_known, False)
         n_rows = self.team.sum(lambda block: is_other[outcome.label[block]].sum())
         return bool(n_rows > self.team.n_rows / 100)
@@ -270,13 +277,12 @@ class HintedClasses:
 def _as_votes(scores: Scores, team: Team, rows: np.ndarray) -> Guesses:
     """Return the best class of each of these rows, as the votes of one hint."""
 
-    def best(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        which, nodes = block.locate(rows)
+    def best(block: Block, nodes: np.ndarray) -> np.ndarray:
         columns = scores.table[block][nodes].argmax(axis=1)
-        return which, columns if scores.classes is None else scores.classes[block][nodes, columns]
+        return columns if scores.classes is None else scores.classes[block][nodes, columns]
 
-    which, classes = map(np.concatenate, zip(*team.gather(best), strict=True))
-    return Guesses.of(which, 0, classes).take(classes >= 0)
+    classes = values_at(team, rows, best)
+    return Guesses.of(np.arange(len(rows)), 0, classes).take(classes >= 0)
 
 
 def _room(labelled: np.ndarray, others: np.ndarray, is_known: np.ndarray) -> np.ndarray:

@@ -37,9 +37,10 @@ _EDGE = 1e-4
 def classify_findings(
     advisers: Advisers, seeds: Seeds, base: Outcome | None, sensitivity: float | None
 ) -> Outcome:
-    """`base` is the fit of the labels alone, if they decide any finding.
+    """Return the outcome of the labels, names and hints together.
 
-    A finding that no label marks present is given by the hints or, if none names it, by its name.
+    `base` is the fit of the labels alone, if they decide any finding. A finding that no label marks
+    present is given by the hints or, if none names it, by its name.
     """
     assert seeds.hints
     team, verdicts = advisers.team, Verdicts(advisers.team, seeds)
@@ -152,6 +153,7 @@ def _column_means(team: Team, table: BlockArray) -> np.ndarray:
 
 
 def _leaks(team: Team, seeds: Seeds, base: Outcome) -> np.ndarray:
+    """Return a mask of the hints that seem to have seen the labels."""
     hints, held = seeds.hints, base.report.held_out
     assert hints and held and base.raw
     thresholds, is_judged = np.array(base.report.thresholds), held.judged.any(axis=1)

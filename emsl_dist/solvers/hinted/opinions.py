@@ -12,7 +12,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team, Values
 from emsl_dist.runtime.wide import WideGraph
-from emsl_dist.solvers.consensus import take_rows
+from emsl_dist.solvers.consensus import pseudo_random, take_rows
 from emsl_dist.solvers.hints import Hints
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.buckets import deal_buckets
@@ -48,9 +48,9 @@ class Scores:
         return self._dense(take_rows(team, self.table, rows), listed)
 
     def _dense(self, table: np.ndarray, listed: np.ndarray | None) -> np.ndarray:
-        return (
-            table if listed is None else as_distributions(as_sparse(table, listed, self.n_classes))
-        )
+        if listed is None:
+            return table
+        return as_distributions(as_sparse(table, listed, self.n_classes))
 
 
 @dataclass
@@ -141,7 +141,7 @@ def typical_rows(
     with_halo = team.with_halo(guesses)
 
     def best(rows: np.ndarray, classes: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, ...]:
-        order = np.lexsort((rows * ((5**0.5 - 1) / 2) % 1, -support * (not at_random), classes))
+        order = np.lexsort((pseudo_random(rows), -support * (not at_random), classes))
         ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
         kept = order[(ranks < most) & (classes[order] >= 0)]
         return rows[kept], classes[kept], support[kept]
@@ -158,5 +158,6 @@ def typical_rows(
 
 
 def tiles(block: Block, n_classes: int) -> list[slice]:
+    """Return ranges of the block's nodes, each small enough for a score of every class."""
     step = TILE_VALUES // n_classes
     return [slice(start, start + step) for start in range(0, block.n_rows, step)]

@@ -1,4 +1,4 @@
-"""Small models, fitted to labels, of what an opinion or a set of votes really means."""
+"""Models, fitted to the labels, of the true class given an opinion or given the hints' votes."""
 
 from typing import NamedTuple, Self
 
@@ -25,9 +25,10 @@ class Confusion(NamedTuple):
 
     @classmethod
     def fit(cls, chances: np.ndarray, values: np.ndarray, known: np.ndarray) -> Self:
-        """`chances` is the opinion of the labelled rows, and `values` count the classes `known`.
+        """Return the confusion matrix of an opinion, from its `chances` on the labelled rows.
 
-        The prior takes the opinion to be as accurate on each class as it is on all.
+        `values` are those rows' labels, as positions in `known`. The prior takes the opinion to be
+        as accurate on each class as it is on all.
         """
         n_labels = len(chances)
         accuracy = (np.sum(chances.argmax(axis=1) == known[values]) + 0.5) / (n_labels + 1)
@@ -42,6 +43,7 @@ class Confusion(NamedTuple):
         return cls(matrix.astype(np.float32), floor.astype(np.float32), float(accuracy))
 
     def logits(self, chances: np.ndarray) -> np.ndarray:
+        """Return the (rows, known classes) log-probabilities of the label, given the opinion."""
         likely = _pruned(chances)
         table = (likely @ self.matrix).toarray()
         table += (likely @ self.floor + np.float32(_LEAST_CHANCE / table.shape[1]))[:, None]
@@ -70,7 +72,11 @@ class VoteModel(NamedTuple):
         weights: np.ndarray,
         columns: np.ndarray,
     ) -> Self:
-        """`votes` count the labels. `values` are columns or, for findings, a matrix of marks."""
+        """Return the regression of the labels on the votes.
+
+        `votes.rows` are positions in `values`, which holds each label's column or its row of
+        findings.
+        """
         n_labels, width = len(values), int(columns.max()) + 1
         voices = np.unique(_voices(votes, len(columns)))
         if len(voices) * width > _MOST_COEFFICIENTS:
@@ -85,7 +91,8 @@ class VoteModel(NamedTuple):
         unit = (curvature + penalty) ** -0.5
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            table, own, common, intercept = np.split(parameters := flat * unit, sizes)
+            parameters = flat * unit
+            table, own, common, intercept = np.split(parameters, sizes)
             logits = design @ table.reshape(-1, width) + intercept
             logits += (named @ (own + common)).reshape(n_labels, width)
             value, errors = _log_loss(logits, values, weights)
@@ -99,7 +106,7 @@ class VoteModel(NamedTuple):
         return cls(voices, table.reshape(-1, width), own + common, intercept, columns)
 
     def logits(self, votes: Guesses, n_rows: int) -> np.ndarray:
-        """Return (rows, known classes) logits. `votes` count these rows."""
+        """Return (rows, known classes) logits. `votes.rows` are positions among these rows."""
         named = self._named(votes, n_rows, len(self.strengths)) @ self.strengths
         table = self._design(votes, n_rows) @ self.coefficients + self.intercept
         return (table + named.reshape(table.shape)).astype(np.float32)

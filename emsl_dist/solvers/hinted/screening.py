@@ -27,7 +27,7 @@ class Witness(NamedTuple):
 def is_unrelated(votes: Guesses, n_hints: int, witness: Witness, knows: np.ndarray) -> np.ndarray:
     """Return a mask of the hints whose kappa with the witness is surely low.
 
-    `votes` count the witness's rows, and `knows` marks the classes that it can give.
+    `votes.rows` are among the witness's rows, and `knows` marks the classes that it can give.
     """
     votes = votes.take(knows[votes.classes])
     chances = _shares(witness.guesses)[votes.classes]
@@ -42,7 +42,7 @@ def is_unrelated(votes: Guesses, n_hints: int, witness: Witness, knows: np.ndarr
 def is_supported(votes: Guesses, n_hints: int, truth: np.ndarray) -> np.ndarray:
     """Return a mask of the hints that are clearly right more often than chance would make them.
 
-    `votes` count the rows of `truth`, a (labels, classes) mask.
+    `votes.rows` are rows of `truth`, a (labels, classes) mask.
     """
     chances = _shares(truth)[votes.classes]
     excess = np.bincount(votes.hints, truth[votes.rows, votes.classes] - chances, n_hints)

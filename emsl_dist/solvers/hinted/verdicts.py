@@ -15,7 +15,7 @@ _NAMED = 3
 
 
 class Verdicts:
-    """`set_aside` has the reason for each hint that is not used."""
+    """Each hint's coverage and accuracy. `set_aside` has the reason for each that is not used."""
 
     def __init__(self, team: Team, seeds: Seeds) -> None:
         assert seeds.hints
@@ -69,7 +69,7 @@ class Verdicts:
             ]
         elif trust:
             weights = ", ".join(f"{name} {weight:.2f}" for name, weight in trust.items())
-            lines.append(f"Then: {weights}.")
+            lines.append(f"How much that fit counts against names and hints: {weights}.")
         for reason in sorted(set(self.set_aside.values())):
             names = [repr(name) for name, own in self.set_aside.items() if own == reason]
             more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

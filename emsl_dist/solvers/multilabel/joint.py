@@ -33,6 +33,7 @@ SMOOTHING = 0.2  # γ
 def classify(
     team: Team, seeds: Seeds, settings: EMS1LSettings | LGCSettings, saver: Saver
 ) -> Outcome:
+    """Return the outcome of EMS-1L or LGC on all the findings together."""
     odds = BlockArray()
     if saved := saver.restore("odds", odds=odds):
         report = Report(**saved)

@@ -1,4 +1,4 @@
-"""What a multi-label solver returns."""
+"""From a multi-label solver's probabilities to its outcome: scores, labels and unknowns."""
 
 import numpy as np
 

@@ -6,6 +6,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.components import components
+from emsl_dist.solvers.consensus import take_rows
 from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 
 
@@ -26,16 +27,11 @@ def supported_findings(team: Team, seeds: Seeds) -> BlockArray:
     component = components(team)
     is_known = (seeds.values != UNLABELLED) & ~undecided_findings(seeds)
 
-    def labelled(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        which, nodes = block.locate(seeds.rows)
-        return which, component[block][nodes]
-
     def look_up(block: Block) -> np.ndarray:
         at = np.searchsorted(names, component[block]).clip(max=len(names) - 1)
         return knows[at] & (names[at] == component[block])[:, None]
 
-    which, homes = map(np.concatenate, zip(*team.gather(labelled), strict=True))
-    names, homes = np.unique(homes, return_inverse=True)
+    names, homes = np.unique(take_rows(team, component, seeds.rows), return_inverse=True)
     knows = np.zeros((len(names), seeds.n_classes), bool)
-    np.logical_or.at(knows, homes, is_known[which])
+    np.logical_or.at(knows, homes, is_known)
     return team.map(look_up)

@@ -26,6 +26,7 @@ _LEAST_TIE = 0.06
 _LEAST_BORDER = 0.45
 _LEAST_COHESION = 0.5  # of a group's edge weight, which must stay within it
 _LEAST_SIZE = 8
+_MOST_GROUPS, _TYPICAL_ROWS = 30, 6
 
 
 class Group(NamedTuple):
@@ -39,14 +40,12 @@ def survey_novelty(team: Team, seeds: Seeds) -> tuple[int, list[Group]]:
     It also adds "novelty", "novel" and "novel_group" to the team's results.
     """
     novelty = score_novelty(team, seeds)
-    groups, places = find_groups(team, seeds, novelty)
+    groups, places = _find_groups(team, seeds, novelty)
     team.results |= {"novelty": novelty.scores, "novel": novelty.is_novel, "novel_group": places}
     return novelty.n_novel, groups
 
 
-def find_groups(
-    team: Team, seeds: Seeds, novelty: Novelty, most_groups: int = 30, n_typical: int = 6
-) -> tuple[list[Group], BlockArray]:
+def _find_groups(team: Team, seeds: Seeds, novelty: Novelty) -> tuple[list[Group], BlockArray]:
     """Return the largest groups of novel rows, and each node's index in that list, or -1."""
     cells, n_cells = _grow_cells(team, seeds, novelty)
     ties, volumes, sizes = _graph_of_cells(team, cells, n_cells)
@@ -56,7 +55,7 @@ def find_groups(
     sizes = np.bincount(part, sizes, n_cells).astype(int)
     is_group = inside >= _LEAST_COHESION * np.bincount(part, volumes, n_cells)
     found = np.flatnonzero(is_group & (sizes >= _LEAST_SIZE))
-    found = found[np.argsort(-sizes[found], kind="stable")][:most_groups]
+    found = found[np.argsort(-sizes[found], kind="stable")][:_MOST_GROUPS]
     place = np.full(n_cells, -1, np.int32)
     place[found] = range(len(found))
     group_of_cell = np.append(place[part], [-1, -1])  # for _KNOWN and _FREE
@@ -69,11 +68,12 @@ def find_groups(
         nodes = np.flatnonzero(group >= 0)
         nodes = nodes[np.lexsort((-tie[nodes], group[nodes]))]
         ranks = np.arange(len(nodes)) - np.searchsorted(group[nodes], group[nodes])
-        return [(int(group[i]), -tie[i], int(block.rows[i])) for i in nodes[ranks < n_typical]]
+        best = nodes[ranks < _TYPICAL_ROWS]
+        return [(int(group[i]), -tie[i], int(block.rows[i])) for i in best]
 
     groups, places = [Group(int(size), []) for size in sizes[found]], BlockArray()
     for at, _, row in sorted(member for piece in team.gather(best_members) for member in piece):
-        if len(groups[at].typical) < n_typical:
+        if len(groups[at].typical) < _TYPICAL_ROWS:
             groups[at].typical.append(row)
     return groups, places
 

@@ -58,12 +58,13 @@ def score_novelty(team: Team, seeds: Seeds) -> Novelty:
     weights = _WEIGHTS[: len(spread)] / spread
 
     def combine(block: Block) -> np.ndarray:
-        total = (table[block] - middle) @ weights
+        centred = table[block] - middle
+        total = centred @ weights
         if features_reach_all(team):  # so a lack of links says nothing of a node's class
-            return np.where(
-                reached[block], total, (table[block] - middle)[:, 1:] @ weights[1:]
-            ).astype(np.float32)
-        return np.where(reached[block], total, np.maximum(total, 0) + _UNREACHED).astype(np.float32)
+            if_unreached = centred[:, 1:] @ weights[1:]
+        else:
+            if_unreached = np.maximum(total, 0) + _UNREACHED
+        return np.where(reached[block], total, if_unreached).astype(np.float32)
 
     scores, known = team.map(combine), np.sort((known[references.is_judged] - middle) @ weights)
     threshold, group_threshold = _thresholds(team, seeds, scores, known)

@@ -7,7 +7,7 @@ from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve
-from emsl_dist.solvers.consensus import take_rows
+from emsl_dist.solvers.consensus import take_rows, values_at
 from emsl_dist.solvers.seeds import Seeds
 
 _N_FOLDS = 7  # with the column of all labels, they fill a register of 8
@@ -109,10 +109,9 @@ def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarr
     """Return the `distances_of` the nodes and of the references, and the centres."""
     on_sphere = bool(team.store.read_model()["unit_output"].item())
 
-    def look_up(block: Block) -> tuple[np.ndarray, np.ndarray]:
-        which, nodes = block.locate(references.rows)
+    def look_up(block: Block, nodes: np.ndarray) -> np.ndarray:
         radii = team.store.read("radii", block.index)[nodes]
-        return which, np.column_stack([_placed(block.features()[nodes], on_sphere), radii])
+        return np.column_stack([_placed(block.features()[nodes], on_sphere), radii])
 
     def centres_of(chosen: np.ndarray) -> np.ndarray:
         kinds = np.unique(references.kinds[chosen], return_inverse=True)[1]
@@ -124,7 +123,7 @@ def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarr
         radii = team.store.read("radii", block.index)
         return distances_of(block.features(), radii, centres, on_sphere)
 
-    table, n = _in_order(team.gather(look_up)), len(references.rows)
+    table, n = values_at(team, references.rows, look_up), len(references.rows)
     points, held_out = table[:, :-1], np.zeros((n, 2), np.float32)
     centres, held_out[:, 1] = centres_of(np.ones(n, bool)), table[:, -1]
     for fold in np.unique(references.folds[references.is_judged]):
@@ -134,6 +133,7 @@ def _distances(team: Team, references: References) -> tuple[BlockArray, np.ndarr
 
 
 def _nearest(points: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Return each point's distance to the nearest of the `marks`."""
     half_squares, closest = np.square(marks).sum(axis=1) / 2, np.empty(len(points), np.float32)
     step = _TILE_VALUES // max(len(marks), 1) + 1
     for start in range(0, len(points), step):
@@ -141,8 +141,3 @@ def _nearest(points: np.ndarray, marks: np.ndarray) -> np.ndarray:
         products -= half_squares
         closest[start : start + step] = products.max(axis=1, initial=-1e30)
     return np.sqrt(np.maximum(np.einsum("ij,ij->i", points, points) - 2 * closest, 0))
-
-
-def _in_order(pieces: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    positions, values = map(np.concatenate, zip(*pieces, strict=True))
-    return values[np.argsort(positions)]

@@ -42,9 +42,8 @@ def find_shortlist(team: Team, seeds: Seeds) -> BlockArray:
     def decode(block: Block) -> np.ndarray:
         is_found = paths[block] < np.inf
         place = np.where(is_found, paths[block], 0).astype(np.int32) % MOST_IN_BUCKET
-        return np.where(is_found, by_bucket.take(firsts + place, mode="clip"), UNLABELLED).astype(
-            np.int32
-        )
+        classes = by_bucket.take(firsts + place, mode="clip")
+        return np.where(is_found, classes, UNLABELLED).astype(np.int32)
 
     lengths = team.map(length)
     paths, shorter = team.shared(seeds.n_classes, begin), team.shared(seeds.n_classes)

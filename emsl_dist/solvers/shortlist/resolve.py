@@ -16,28 +16,21 @@ from emsl_dist.solvers.shortlist.nearest import find_shortlist
 
 def resolve(team: Team, seeds: Seeds, outcome: Outcome) -> Outcome:
     """Return the outcome with each row's buckets replaced by their classes, best first."""
-    classes, scores, label, raw = (
-        find_shortlist(team, seeds),
-        outcome.scores,
-        outcome.label,
-        outcome.raw,
-    )
+    classes = find_shortlist(team, seeds)
+    scores, label, raw = outcome.scores, outcome.label, outcome.raw
 
     def lacking(block: Block) -> np.ndarray:
         """Return the nodes whose best bucket has no class, as its labels are too far away."""
         buckets = label[block]
-        return np.flatnonzero(
-            (buckets >= 0) & (classes[block][np.arange(len(buckets)), buckets] < 0)
-        )
+        best = classes[block][np.arange(len(buckets)), buckets]
+        return np.flatnonzero((buckets >= 0) & (best < 0))
 
     def fill(block: Block) -> None:
         assert seeds.buckets is not None
         nodes = lacking(block)
         found = nearest[block][nodes]
-        classes[block][nodes, seeds.buckets[found]], scores[block][nodes, seeds.buckets[found]] = (
-            found,
-            1,
-        )
+        cells = nodes, seeds.buckets[found]
+        classes[block][cells], scores[block][cells] = found, 1
 
     def order(block: Block) -> None:
         table = scores[block] * (classes[block] >= 0)

@@ -76,14 +76,13 @@ def solve(evidence: Evidence, ballots: Ballots, shares: np.ndarray, n_annotators
             break
     assert posterior is not None
     ratios = ratios[is_counted]
-    return Solved(
-        posterior,
-        accuracy,
-        estimate_accuracies(np.zeros(len(ratios), int), ratios, np.ones(1, bool)),
-    )
+    pooled = estimate_accuracies(np.zeros(len(ratios), int), ratios, np.ones(1, bool))
+    return Solved(posterior, accuracy, pooled)
 
 
 class _Prior:
+    """Each row's log-prior over its candidates: `base` + `logs` @ `trust`."""
+
     def __init__(self, evidence: Evidence, shares: np.ndarray, voted: np.ndarray) -> None:
         classes, self.logs = evidence
         is_listed = classes >= 0
@@ -143,13 +142,9 @@ class _Errors:
             crowd, crowd_pair, own, own_pair = self.keys
             mass = posterior[ballots.units] * ~self.is_rest
             errors = mass * ~self.is_own
-            shared, imagined = (
-                errors * ballots.counts[:, None],
-                _CROWD_VOTES_A_CLASS * self.n_classes,
-            )
-            if_wrong = _shrunk(
-                _others(shared, crowd_pair), _others(shared, crowd), if_wrong, imagined
-            )
+            shared = errors * ballots.counts[:, None]
+            n_pairs, n_shared = _others(shared, crowd_pair), _others(shared, crowd)
+            if_wrong = _shrunk(n_pairs, n_shared, if_wrong, _CROWD_VOTES_A_CLASS * self.n_classes)
             n_errors = _others(errors, own)
             if_wrong = _shrunk(_others(errors, own_pair), n_errors, if_wrong, _OWN_WRONG_VOTES)
             wrong = _shrunk(n_errors, _others(mass, own), wrong, _OWN_VOTES)
@@ -161,7 +156,6 @@ def _others(amounts: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.maximum(np.bincount(keys.ravel(), amounts.ravel())[keys] - amounts, 0)
 
 
-def _shrunk(
-    hits: np.ndarray, trials: np.ndarray, share: np.ndarray, n_imagined: float
-) -> np.ndarray:
-    return (hits + n_imagined * share) / (trials + n_imagined)
+def _shrunk(hits: np.ndarray, trials: np.ndarray, share: np.ndarray, n_pseudo: float) -> np.ndarray:
+    """Return hits / trials, with `n_pseudo` further trials of which a `share` are hits."""
+    return (hits + n_pseudo * share) / (trials + n_pseudo)

@@ -120,14 +120,15 @@ class _Count:
     def counts(self) -> np.ndarray:
         """A mask of the votes that count towards the consensus."""
         votes = self.votes
-        return votes.is_final | (
-            votes.is_open & ~self.is_ignored[votes.annotators] & ~self.is_repeat
-        )
+        is_trusted = votes.is_open & ~self.is_ignored[votes.annotators] & ~self.is_repeat
+        return votes.is_final | is_trusted
 
     def heard(self) -> np.ndarray:
+        """Return a mask of the voted rows on which some vote counts."""
         return np.bincount(self.units, self.counts) > 0
 
     def from_plurality(self) -> Tally:
+        """Return the tally whose prior is fitted to the plurality of the votes that count."""
         values, heard = self.votes.plurality()[1], self.heard()
         if self.votes.multilabel:
             values[:] = UNLABELLED
@@ -164,6 +165,7 @@ class _Count:
         return is_copy
 
     def tally(self) -> Tally:
+        """Run EM on the latest evidence, and return its consensus."""
         n_annotators = len(self.votes.names)
         parts, accuracies, weights = [], [], []
         for question in self._questions(~self.is_repeat | self.votes.is_final):
@@ -186,6 +188,7 @@ class _Count:
         return Tally(self.rows, values, None, chances[:, :, 1], is_kept, is_heard, *people)
 
     def _questions(self, chosen: np.ndarray) -> Iterator[_Question]:
+        """Yield the one question of the classes, or one for each finding, with `chosen` votes."""
         votes, counts = self.votes, self.counts
 
         def ballots(values: np.ndarray) -> em.Ballots:
@@ -212,9 +215,8 @@ class _Count:
         given = np.zeros(n_rows, np.int64)
         given[units[counts]] = said[counts]
         is_disputed = np.bincount(units, counts & (said != given[units]), n_rows) > 0
-        is_kept = (
-            np.bincount(units, counts & (is_careful[annotators] | is_final), n_rows) > 0
-        ) & ~is_disputed
+        is_vouched = np.bincount(units, counts & (is_careful[annotators] | is_final), n_rows) > 0
+        is_kept = is_vouched & ~is_disputed
         chances = solved.posterior * (1 - _LEAST_DOUBT) + _LEAST_DOUBT / classes.shape[1]
         chances[is_kept] = classes[is_kept] == given[is_kept, None]
         values = classes[np.arange(n_rows), (chances * (classes >= 0)).argmax(axis=1)]
@@ -242,9 +244,8 @@ def _guessing_blindly(count: _Count, tally: Tally) -> np.ndarray:
     """Return a mask of the annotators who are right hardly more often than by chance."""
     votes, shares = count.votes, count.shares / count.shares.sum()
     n_votes = np.bincount(votes.annotators, minlength=len(votes.names))
-    chance = np.bincount(votes.annotators, shares[votes.values], len(n_votes)) / np.maximum(
-        n_votes, 1
-    )
+    n_by_chance = np.bincount(votes.annotators, shares[votes.values], len(n_votes))
+    chance = n_by_chance / np.maximum(n_votes, 1)
     is_blind = tally.accuracy.high - chance < _LEAST_KAPPA * (1 - chance)
     is_anyone_left = not (is_blind | tally.is_ignored)[votes.annotators].all()
     return is_blind & is_anyone_left
@@ -270,9 +271,8 @@ def _vouching_for_itself(count: _Count, tally: Tally) -> np.ndarray:
     judged = without.from_plurality().accuracy
 
     def guesses(evidence: Evidence) -> np.ndarray:
-        return evidence.classes[
-            np.arange(len(count.rows)), evidence.logs.sum(axis=2).argmax(axis=1)
-        ]
+        best = evidence.logs.sum(axis=2).argmax(axis=1)
+        return evidence.classes[np.arange(len(best)), best]
 
     def n_predicted(by_row: np.ndarray) -> int:
         return int(np.sum(by_row[count.units[others]] == votes.values[others]))

@@ -40,9 +40,8 @@ def find_twins(votes: Votes) -> tuple[np.ndarray, np.ndarray]:
     rank = np.argsort(np.argsort(-np.bincount(votes.annotators, minlength=n), kind="stable"))
     is_twin &= rank[firsts] < rank[seconds]
     twins = np.full(n, -1)
-    for first, second in sorted(
-        zip(firsts[is_twin], seconds[is_twin], strict=True), key=lambda pair: -rank[pair[0]]
-    ):
+    pairs = zip(firsts[is_twin], seconds[is_twin], strict=True)
+    for first, second in sorted(pairs, key=lambda pair: -rank[pair[0]]):
         twins[second] = first
     originals = twins[votes.annotators]
     is_repeat = (originals >= 0) & np.isin(units * n + originals, units * n + votes.annotators)
@@ -53,11 +52,8 @@ def find_misleading(team: Team, votes: Votes) -> list[int]:
     """Return the annotators whose votes make the others' harder to predict, worst first."""
     counts = np.bincount(votes.annotators)
     least = max(_PROLIFIC_SHARE * len(votes.rows), _FEWEST_VOTES)
-    suspects = [
-        j
-        for j in np.argsort(-counts, kind="stable")[:_MOST_SUSPECTS].tolist()
-        if counts[j] >= least
-    ]
+    busiest = np.argsort(-counts, kind="stable")[:_MOST_SUSPECTS]
+    suspects = busiest[counts[busiest] >= least].tolist()
     if not suspects or np.count_nonzero(counts) < 2:
         return []
     marks = _marks(votes)
@@ -96,6 +92,7 @@ class _Trial:
         self.heard = np.unique(voices).tolist()
 
     def worst(self, n_suspects: int) -> int | None:
+        """Return the suspect that does most harm and is contradicted by the others, or None."""
         if len(self.heard) < 2:
             return None
         harms = {voice: self._harm(voice) for voice in self.heard}
@@ -105,17 +102,12 @@ class _Trial:
         return max(filter(self._is_contradicted, guilty), key=harms.__getitem__, default=None)
 
     def _skill(self, of: int, teachers: list[int]) -> np.ndarray:
-        """Return whether `teachers` predict each judged vote of the voice `of`, less the chance
-        rate.
-        """
+        """Return whether `teachers` predict each judged vote of the voice `of`, less chance."""
         chosen = self.voices[self.judged] == of
-        marks, guesses = (
-            self.marks[chosen],
-            self.reach[teachers][:, chosen].sum(axis=0).argmax(axis=1),
-        )
-        return marks[np.arange(len(marks)), guesses] - marks.sum(axis=0)[guesses] / max(
-            len(marks), 1
-        )
+        marks = self.marks[chosen]
+        guesses = self.reach[teachers][:, chosen].sum(axis=0).argmax(axis=1)
+        by_chance = marks.sum(axis=0)[guesses] / max(len(marks), 1)
+        return marks[np.arange(len(marks)), guesses] - by_chance
 
     def _harm(self, voice: int) -> float:
         """Return the other voices' mean gain in skill without this one, or 0 if not significant."""
@@ -138,9 +130,8 @@ class _Trial:
         rows, values = theirs.plurality()
         _, first, second = np.intersect1d(own.rows, rows, return_indices=True)
         if len(first) >= _FEWEST_VOTES:
-            differs = (own.values[first] != values[second]) & (
-                np.minimum(own.values[first], values[second]) >= 0
-            )
+            said, usual = own.values[first], values[second]
+            differs = (said != usual) & (np.minimum(said, usual) >= 0)
             return bool(differs.reshape(len(first), -1).any(axis=1).mean() >= _LEAST_DISPUTED)
         is_own = self.voices[self.judged] == voice
         is_other = np.isin(self.voices[self.judged], others)
@@ -157,11 +148,10 @@ def _marks(votes: Votes) -> sp.csr_array:
 
     With many classes, several share a column.
     """
-    at, codes = (
-        np.nonzero(votes.values == 1)
-        if votes.multilabel
-        else (np.arange(len(votes.rows)), votes.values)
-    )
+    if votes.multilabel:
+        at, codes = np.nonzero(votes.values == 1)
+    else:
+        at, codes = np.arange(len(votes.rows)), votes.values
     shape = len(votes.rows), min(len(votes.classes), _COLUMNS)
     return sp.csr_array((np.ones(len(at), np.float32), (at, codes % _COLUMNS)), shape).minimum(1)
 
@@ -182,9 +172,8 @@ def _spread_by_voice(
     def place(chosen: np.ndarray, block: Block) -> np.ndarray:
         which, nodes = block.locate(rows[chosen])
         ones = np.ones(len(which), np.float32)
-        return (
-            sp.csr_array((ones, (nodes, chosen[which])), (block.n_rows, len(rows))) @ marks
-        ).toarray()
+        at_nodes = sp.csr_array((ones, (nodes, chosen[which])), (block.n_rows, len(rows)))
+        return (at_nodes @ marks).toarray()
 
     for fold in range(n_folds):
         here = folds[judged] == fold

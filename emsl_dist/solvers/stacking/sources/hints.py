@@ -35,7 +35,7 @@ _MOST_RELIABLE = 0.98
 
 
 class CleanedHints(Source):
-    """It sees no label. `reliability` is each hint's a, once it has predicted."""
+    """Probabilities from the hints alone. After `predict`, `reliability` has each hint's a."""
 
     name = "cleaned hints"
     prior_trust = 0.45  # low, since a model of the same features repeats the fit's mistakes

@@ -25,9 +25,10 @@ _UNNAMED = -1e3  # the logit of a class with no name
 
 
 class ClassNames(Source):
-    """It sees no label. `model` gives each name's similarity to a row, standardised over the rows.
+    """Probabilities from the classes' names alone.
 
-    That keeps a name which is somewhat like every row from winning them all.
+    `model` gives each name's similarity to a row, standardised over the rows. That keeps a name
+    which is somewhat like every row from winning them all.
     """
 
     name = NAMES
@@ -91,7 +92,7 @@ def _even_out(training: Training, table: BlockArray) -> None:
 
 
 def _centred(vectors: np.ndarray, is_named: np.ndarray) -> np.ndarray:
-    """What all the names share says nothing of which is meant."""
+    """Return the names less their mean, which says nothing of which one is meant."""
     if is_named.sum() < 2:
         return vectors
     return (vectors - vectors[is_named].mean(axis=0)) * is_named[:, None]

@@ -46,11 +46,11 @@ class ColumnLogistic(Source):
         is_taught = training.taught[self._positions]
         positions, features = self._positions[is_taught], self._features[is_taught]
         classes, weights = labels.seeds.own_classes[positions], labels.weights[positions]
-        is_telling = telling_columns(self.view.owners, features, classes)
-        coefficients = np.zeros((len(is_telling), n_classes), np.float32)
-        if not is_telling.any():
+        is_related = telling_columns(self.view.owners, features, classes)
+        coefficients = np.zeros((len(is_related), n_classes), np.float32)
+        if not is_related.any():
             return Linear(coefficients, np.zeros(n_classes, np.float32))
-        rows, counts = _SCALE * features[:, is_telling], np.bincount(classes, minlength=n_classes)
+        rows, counts = _SCALE * features[:, is_related], np.bincount(classes, minlength=n_classes)
         if len(rows) * n_classes <= _LOGISTIC_VALUES:
             model = fit_logistic(rows, classes, weights, n_classes)
             # The other sources already know how large the classes are.
@@ -59,7 +59,7 @@ class ColumnLogistic(Source):
             sums, products = _members(classes, n_classes) @ rows, (rows.T @ rows).astype(float)
             model = fit_discriminant(products, sums, counts, _SHRINKAGE)
             intercept = model.intercept
-        coefficients[is_telling] = _SCALE * model.coefficients
+        coefficients[is_related] = _SCALE * model.coefficients
         return Linear(coefficients, intercept)
 
 
