@@ -23,7 +23,7 @@ from emsl_dist.runtime.session import Session, bind
 from emsl_dist.runtime.team import Team
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.methods import Settings, classify
-from emsl_dist.solvers.outcome import decide
+from emsl_dist.solvers.outcome import Report, decide
 from emsl_dist.solvers.seeds import N_BUCKETS, UNLABELLED, Seeds
 from emsl_dist.solvers.shortlist.resolve import as_sparse
 from emsl_dist.steps.refit import Refitter
@@ -94,6 +94,13 @@ class Chooser:
         self.model, self._client = model, client
         self._refitter = Refitter(store, client)
         self._open(store)
+
+    def _open(self, store: GraphStore) -> None:
+        self.store = store
+        self.report: Report | None = None  # of the latest fit, if the predictor is a classifier
+        self._own = Session(store, 2, self._client)
+        self._session = self._own  # or the refitter's; only one of them holds the graph
+        self._copies: Copies | None = None
 
     def learn(
         self, seeds: Seeds, predictor: Program | Refit | None, known: Known | None = None
