@@ -119,10 +119,7 @@ def test_the_page_and_tables_share_one_audit_in_which_a_last_skip_is_wrong(job):
     assert auditing.progress(rows) is None
     skip(truth.index[60::2])  # as random questions, before the fit
     drawn = project.audit(100, seed=3)["id"].tolist()
-    assert (auditing.progress(rows).n_needed, auditing.progress(rows).waiting) == (
-        100,
-        drawn,
-    )
+    assert auditing.progress(rows).n_needed == auditing.progress(rows).n_waiting == 100
     project.add_labels(answers(truth, drawn[:46]))
     skip(drawn[46:60])
     state = auditing.progress(rows)
@@ -134,4 +131,4 @@ def test_the_page_and_tables_share_one_audit_in_which_a_last_skip_is_wrong(job):
     project.add_labels(
         answers(truth, truth.index.difference([*project.folder.answers().drawn])[-5:])
     )
-    assert "stale" in auditing.progress(rows).sentence
+    assert auditing.progress(rows).stale == "the answers have changed since"

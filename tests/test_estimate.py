@@ -14,7 +14,7 @@ from emsl_dist.checking.evaluation.powered import Trials, powered_interval
 from emsl_dist.checking.review.provenance import estimate_from, try_on_unseen
 from emsl_dist.io.findings import Findings
 from emsl_dist.project.answers import DOUBTED, SUGGESTED, answer_entry
-from emsl_dist.project.estimate import estimate, history
+from emsl_dist.project.estimate import estimate
 from emsl_dist.project.log import Log
 from emsl_dist.project.provenance import random_answers
 from emsl_dist.project.review import note_questions
@@ -79,6 +79,8 @@ def test_only_random_questions_give_a_project_its_figure(job, caplog, capsys):
     review = project.review()
     assert review.estimate.value is None and review.curve == review.reliability == []
     assert {each.estimate.value for each in review.classes} == {None}
+    emsl("review p")  # from the log, with no fit
+    assert "Warning: Many of the labels were chosen" in capsys.readouterr().out
     assert "%" not in review.summary[0] + estimate(project.rows()).sentence + caplog.text
 
     random = unsure[:870].sample(60, random_state=0).tolist()
@@ -97,7 +99,6 @@ def test_only_random_questions_give_a_project_its_figure(job, caplog, capsys):
     assert review.estimate.value == pytest.approx(found.value, abs=0.002)
     held_out = sum(c.n_found for c in review.classes) / sum(c.n_judged for c in review.classes)
     assert held_out < true - 0.03
-    assert [(p["n_labels"], p["value"]) for p in history(project.folder)] == [(210, found.value)]
     emsl("review p --json")
     assert json.loads(capsys.readouterr().out)["summary"] == review.summary
 

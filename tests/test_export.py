@@ -59,6 +59,20 @@ def test_the_command_and_python_give_one_answer_with_the_data_s_columns(exported
     assert figures["agreement"] > 0.97 and figures["n_labels"] == [10, 10, 10]
 
 
+def test_an_export_takes_the_current_fit_unless_the_store_has_lost_it(tmp_path, caplog):
+    frame, truth = table(200)
+    project = Project.create(tmp_path / "p", frame, feature_columns="a,b,c,d,e,f")
+    given = answers(truth, truth.index[:15])
+    project.add_labels(given)
+    project.predictions()
+    with caplog.at_level("INFO", "emsl_dist"):
+        project.export(tmp_path / "model")
+    assert "Labelled" not in caplog.text
+    given.assign(label=given["label"].str[::-1]).to_csv(tmp_path / "other.csv", index=False)
+    emsl(f"propagate {tmp_path}/p/graph.zarr {tmp_path}/other.csv -o {tmp_path}/out.csv")
+    assert project.predict(frame)["label"].tolist() == truth.tolist()
+
+
 def test_every_form_of_the_same_rows_gets_the_same_answer(exported):
     _, predictor, _ = exported
     new, _ = new_rows(50)

@@ -13,16 +13,22 @@ from emsl_dist.project.answers import FIT, REVIEW
 from tests.project_data import answers, emsl, fill_in, pictures, snapshot, table
 
 
-@pytest.fixture
-def job(tmp_path, monkeypatch):
-    """A project of 400 rows with 30 labels, and the truth."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
     frame, truth = table(spread=1.5)
-    frame.to_csv("data.csv", index=False)
-    answers(truth, truth.index[:30]).to_csv("labels.csv", index=False)
-    emsl("init p data.csv")
-    emsl("import p labels.csv")
-    return Project.open("p"), truth
+    frame.to_csv(folder / "data.csv", index=False)
+    answers(truth, truth.index[:30]).to_csv(folder / "labels.csv", index=False)
+    emsl(f"init {folder}/p {folder}/data.csv")
+    emsl(f"import {folder}/p {folder}/labels.csv")
+    return folder, truth
+
+
+@pytest.fixture
+def job(made, tmp_path, monkeypatch):
+    """A project of 400 rows with 30 labels, and the truth."""
+    monkeypatch.chdir(shutil.copytree(made[0], tmp_path, dirs_exist_ok=True))
+    return Project.create("p", "data.csv"), made[1]  # which only notes where the data is now
 
 
 def count(project, kind):
@@ -174,16 +180,17 @@ def test_a_project_can_be_moved_with_its_data_or_without(job, tmp_path, capsys):
     assert moved.info().figures["data"][0]["state"] == "unchanged" and count(moved, FIT) == 1
 
 
-@pytest.mark.parametrize("layout", ["--top 2", "--keep-integers", "--top 1 --keep-integers"])
-def test_layouts_are_those_of_the_separate_commands(tmp_path, monkeypatch, layout):
+def test_layouts_are_those_of_the_separate_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = make_blobs(200, centers=4, random_state=0)
     np.save("x.npy", X)
     pd.DataFrame({"id": range(40), "label": y[:40]}).to_csv("l.csv", index=False)
-    for command in "init p x.npy", "import p l.csv", f"propagate p -o a.parquet {layout}":
-        emsl(command)
-    emsl(f"propagate p/graph.zarr l.csv -o b.parquet {layout}")
-    pd.testing.assert_frame_equal(pd.read_parquet("a.parquet"), pd.read_parquet("b.parquet"))
+    emsl("init p x.npy")
+    emsl("import p l.csv")
+    for layout in "--top 2", "--keep-integers", "--top 1 --keep-integers":
+        emsl(f"propagate p -o a.parquet {layout}")
+        emsl(f"propagate p/graph.zarr l.csv -o b.parquet {layout}")
+        pd.testing.assert_frame_equal(pd.read_parquet("a.parquet"), pd.read_parquet("b.parquet"))
 
 
 def test_many_classes_keep_their_shortlists(tmp_path, monkeypatch):

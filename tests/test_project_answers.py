@@ -172,6 +172,8 @@ def test_a_person_is_one_voter_however_the_name_is_spelled(project):
     project.add_labels({"t0": "dog"}, "ZOË")
     assert set(project.history()["annotator"]) == {"Zoë"}
     assert current(project) == {"t0": "dog", "t1": "cat"}
+    project.withdraw("t0", "zoë")
+    assert current(project) == {"t1": "cat"}
 
 
 def test_hints_may_have_decimal_commas(project):

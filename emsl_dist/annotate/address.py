@@ -1,6 +1,5 @@
 """The page's port and token. The same command gets the same again, so open tabs outlive it."""
 
-import getpass
 import hashlib
 import json
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 from tornado.netutil import bind_sockets
 
 from emsl_dist.errors import InputError
+from emsl_dist.project.log import login_name
 
 
 @contextmanager
@@ -51,8 +51,5 @@ def listen(
 
 def _file_in(folder: Path, annotator: str | None) -> Path:
     """Another user, machine or copy of the folder has another file, and so another token."""
-    login = ""
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        login = getpass.getuser()
-    owner = repr((login, socket.gethostname(), str(folder), annotator)).encode()
+    owner = repr((login_name() or "", socket.gethostname(), str(folder), annotator)).encode()
     return folder / f".page-{hashlib.sha256(owner).hexdigest()[:12]}.json"

@@ -12,7 +12,7 @@ logger = logging.getLogger("emsl_dist")
 
 
 class Background(threading.Thread, ABC):
-    """`failure` says what went wrong in the last round. Answers are saved all the same."""
+    """Calls `work` whenever it `is_due`. `failure` says what went wrong the last time, if any."""
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(daemon=True)
@@ -21,7 +21,7 @@ class Background(threading.Thread, ABC):
 
     @abstractmethod
     def is_due(self) -> bool:
-        """Called with the desk's lock held."""
+        """Return whether there is work. The desk's lock is held."""
 
     @abstractmethod
     def work(self) -> None: ...

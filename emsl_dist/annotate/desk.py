@@ -17,6 +17,8 @@ QUEUES = NEXT, FIND, DOUBTFUL, NOVEL, DISPUTES, AUDIT = (
 SECOND_SHARE = "second_share"  # in the log's settings of the task
 # A browser wakes a tab in the background about once a minute.
 LEASE_SECONDS = 180
+# A skip of a question that was chosen in one of these ways holds for all three.
+_ASKED = {logged.SUGGESTED, logged.RANDOM, logged.SEARCHED}
 
 
 class Lead(NamedTuple):
@@ -30,7 +32,7 @@ class Lead(NamedTuple):
 
 
 class Asker(NamedTuple):
-    """A tab and what it asks for. It is shown again what was skipped up to the entry `again`."""
+    """A tab and what it asks for. Skips up to the log's entry `again` are ignored for it."""
 
     tab: str
     person: str | None = None
@@ -40,7 +42,7 @@ class Asker(NamedTuple):
 
 
 class Desk:
-    """The job's lock guards all of it.
+    """The queues of questions, and which tab holds which rows. The job's lock guards all of it.
 
     Attributes
     ----------
@@ -102,6 +104,7 @@ class Desk:
         self._held[tab] = time.monotonic(), set(rows)
 
     def held(self, but: str = "") -> set[int]:
+        """Return the rows that open tabs show, except for the tab `but`."""
         return {row for tab in self._live_tabs() if tab != but for row in self._held[tab][1]}
 
     def close(self) -> None:
@@ -131,6 +134,7 @@ class Desk:
             yield from (Lead(row_of(str(s.sample)), str(s.how)) for s in skips if s.how in _ASKED)
 
     def _is_open(self, lead: Lead, asker: Asker) -> bool:
+        """Return whether this question is still to be put to this person."""
         if lead.row < 0:
             return False
         journal, sample = self.job.journal, self.job.id_of(lead.row)
@@ -153,9 +157,6 @@ class Desk:
                 vote.how == logged.DOUBTED for vote in votes
             )
         return not votes
-
-
-_ASKED = {logged.SUGGESTED, logged.RANDOM, logged.SEARCHED}
 
 
 def _same(cell: str, other: str | None) -> bool:

@@ -7,6 +7,7 @@ from emsl_dist.annotate.cards import card
 from emsl_dist.annotate.desk import Desk
 from emsl_dist.annotate.journal import KEYS, Journal, Step, owner_of
 from emsl_dist.annotate.labels import Json
+from emsl_dist.errors import counted
 from emsl_dist.project.answers import ANSWER, CLASS, GRID, SKIP, label_in
 from emsl_dist.project.class_changes import RENAME, step_of
 from emsl_dist.project.log import Entry
@@ -54,7 +55,7 @@ def summary(journal: Journal, step: Step) -> Json:
     if entry.sample is None:
         says = _says_of_class(step.entries[0])
     elif len(answers) > 1 or entry.how == GRID:
-        says = f"{len(answers):,} answers at once"
+        says = f"{counted(len(answers), 'answer')} at once"
     elif answers:
         says = f"{journal.updated(entry).label or 'no label'} for {entry.sample}"
     else:

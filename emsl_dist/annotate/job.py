@@ -22,7 +22,7 @@ logger = logging.getLogger("emsl_dist")
 
 
 class Job:
-    """Any number of pages and commands may work on one project.
+    """A project and its log in memory. Other pages and commands may work on it at the same time.
 
     Attributes
     ----------

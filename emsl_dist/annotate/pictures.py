@@ -19,7 +19,7 @@ _KEPT_THUMBNAILS, _KEPT_PICTURES = 2000, 4
 
 
 class Pictures:
-    """`find` gives pictures by id, and `id_of` a row's id.
+    """A job's pictures by row. `find` gives pictures by id, and `id_of` a row's id.
 
     An archive stays open for each thread that reads it, so one thread reads all the thumbnails and
     another all the whole pictures.
@@ -29,7 +29,7 @@ class Pictures:
         self._find, self._id_of = find, id_of
         self._small_reader, self._large_reader = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._thumbnails: dict[int, Future[dict[int, bytes]]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._picture = lru_cache(_KEPT_PICTURES)(self._read_picture)
 
     def prepare(self, rows: Sequence[int]) -> None:
@@ -43,8 +43,10 @@ class Pictures:
 
     def thumbnail(self, row: int) -> bytes:
         """Return a small PNG or JPEG file."""
-        self.prepare([row])
-        made = self._thumbnails[row].result()
+        with self._lock:  # or another thread's `prepare` could drop it from the cache
+            self.prepare([row])
+            batch = self._thumbnails[row]
+        made = batch.result()
         if row not in made:
             raise self._missing(row)
         return made[row]

@@ -19,7 +19,10 @@ _USEFUL = NEXT, ""
 
 
 class Planner(Background):
-    """The rows in a queue count as pending, so that none like them is chosen before the answer."""
+    """Fits after new answers, and fills the queues of useful questions.
+
+    The rows in a queue count as pending, so that none like them is chosen before the answer.
+    """
 
     def __init__(self, desk: Desk, adviser: ProjectAdviser, seed: int) -> None:
         super().__init__(desk)

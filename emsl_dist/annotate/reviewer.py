@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict
-from datetime import UTC, datetime
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from emsl_dist.io.records import check_predictions_output
 from emsl_dist.project import answers as logged
 from emsl_dist.project import audit as auditing
 from emsl_dist.project.fit import current_fit
+from emsl_dist.project.log import timestamp
 from emsl_dist.project.review import current_review
 
 TASKS = "audit", "new audit", "certify", "predictions", "review"  # the most urgent first
@@ -32,7 +32,10 @@ class Made(NamedTuple):
 
 
 class Reviewer(Background):
-    """`tables` has the path of each table that it has written, with what is said of it."""
+    """Runs the `TASKS` that people ask for, one at a time, and a review now and then.
+
+    `tables` has, by task, the path of the table that it wrote, its fit, and lines on the result.
+    """
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -115,7 +118,7 @@ class Reviewer(Background):
             if task == "new audit":
                 current_fit(rows, None, project.connect)
             state = auditing.progress(rows, precision)
-            n_more = state and max(state.n_needed - len(state.waiting), 0)
+            n_more = state and max(state.n_needed - state.n_waiting, 0)
             auditing.extend(rows, project.connect, n_more or None)
         job.refresh()
         if task in ("certify", "predictions"):
@@ -136,9 +139,8 @@ class Reviewer(Background):
                 wanted = "a finding" if job.journal.multilabel else "two classes"
                 raise InputError(f"Label {wanted} first.")
         review = current_review(job.rows, job.project.connect)
-        now = datetime.now(UTC).isoformat(timespec="seconds")
         with desk.changed:
-            self.review, self._reviewed = review, Made(now, review.n_labels, self._tried)
+            self.review, self._reviewed = review, Made(timestamp(), review.n_labels, self._tried)
             desk.leads[DOUBTFUL, ""] = _doubtful(review)
             desk.leads[NOVEL, ""] = _novel(review)
 
@@ -152,7 +154,7 @@ def _novel(review: Review) -> list[Lead]:
     """The most typical member of every group, and then the next of each."""
     groups = [
         [
-            Lead(row, logged.NOVEL, f"Typical of {group.size:,} samples far from every label.")
+            Lead(row, logged.NOVEL, f"Typical of a group of {group.size:,}, far from every label.")
             for row in group.rows[:_ASKED_OF_A_GROUP]
         ]
         for group in review.novel_groups

@@ -30,6 +30,7 @@ from emsl_dist.limits import check_choice, check_count, check_number
 from emsl_dist.project import audit as auditing
 from emsl_dist.project.answer_tables import label_columns
 from emsl_dist.project.answers import ANSWER, SKIP, TASK, label_in
+from emsl_dist.project.class_changes import step_of
 from emsl_dist.project.log import Entry
 from emsl_dist.project.questions import ProjectAdviser
 
@@ -206,7 +207,7 @@ class Routes:
         desk, n = self._desk, _count(request, _MOST_TILES)
         group = field(request, "group", int, -1)
         if group >= 0:
-            return self._tiles(asker, self._members(group, n), n)
+            return self._tiles(asker, self._members(asker, group), n)
         with desk.changed:
             grids = Grids(desk, asker.tab)
             names = grids.names()
@@ -221,16 +222,15 @@ class Routes:
             fit = {"n_labels": guesses.n_labels, "n_since": n_since}
             return reply | {"name": name, "names": names, "fit": fit}
 
-    def _members(self, group: int, n: int) -> list[int]:
+    def _members(self, asker: Asker, group: int) -> list[int]:
+        """Return those of a new group's members that have no label and are open in no other tab."""
         review, job = self._reviewer.review, self.job
         if review is None or group >= len(review.novel_groups):
             raise Conflict("The groups have changed. Choose one again.")
-        found = review.novel_groups[group]
         with job.changed:
             closed = set(job.rows_of([*job.journal.votes, *job.journal.drawn]).tolist())
-            closed |= self._desk.held() - {*found.rows}
-        near = self._adviser.like(found.rows[0], min(found.size, n), skip=sorted(closed)).rows
-        return [row for row in dict.fromkeys([*found.rows, *near.tolist()]) if row not in closed]
+            closed |= self._desk.held(but=asker.tab)
+        return [row for row in review.novel_groups[group].members if row not in closed]
 
     def _search(self, asker: Asker, request: Json) -> Json:
         """Samples are found `by` the "words" or the "meaning" of a `query`, or "like" a `row`."""
@@ -273,7 +273,7 @@ class Routes:
         job = self.job
         with job.changed:
             entries = history.entries(job.journal, owner_of(asker.person, asker.tab))
-            stand = (e for e in entries if (e.details or {}).get("step") not in job.journal.undone)
+            stand = (e for e in entries if step_of(e) not in job.journal.undone)
             samples = dict.fromkeys(str(entry.sample) for entry in islice(stand, _MOST_EARLIER))
             return {"rows": job.rows_of(samples).tolist()}
 
@@ -289,10 +289,8 @@ class Routes:
             return self._reviewer.results() | {"audit": audit and audit | {"n_left": n_left}}
 
     def _audit_figures(self, precision: float) -> Json | None:
-        progress = auditing.progress(self.job.rows, precision) if self.job.journal.audit else None
-        if progress is None:
-            return None
-        return {name: value for name, value in asdict(progress).items() if name != "waiting"}
+        progress = self.job.journal.audit and auditing.progress(self.job.rows, precision)
+        return asdict(progress) if progress else None
 
     def _start(self, _: Asker, request: Json) -> Json:
         task = field(request, "task", str)

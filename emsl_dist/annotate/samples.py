@@ -43,9 +43,9 @@ class Samples:
         count: int,
         read: ReadColumns | None = None,
         text_columns: Sequence[str] = (),
-        pictures: Pictures | None = None,
     ) -> None:
-        self.ids, self.count, self.pictures = ids, count, pictures
+        self.ids, self.count = ids, count
+        self.pictures: Pictures | None = None
         self._read, self._text_columns = read, text_columns
         self._block = lru_cache(_KEPT_BLOCKS)(self._read_block)
 
@@ -66,10 +66,6 @@ class Samples:
             samples.pictures = Pictures(find, samples.id_of)
         return samples
 
-    @property
-    def has_texts(self) -> bool:
-        return bool(self._text_columns)
-
     def id_of(self, row: int) -> str:
         return str(row if self.ids is None else self.ids[row])
 
@@ -81,14 +77,14 @@ class Samples:
         columns = [[name, _cut(cell, _BRIEF_CHARACTERS)] for name, cell in cells.items() if cell]
         if not (self._text_columns or self.pictures):
             text, columns = "\n".join(f"{name}: {cell}" for name, cell in columns), []
+        if is_brief:
+            columns = [[name, cell[:_BRIEF_CELL]] for name, cell in columns]
         return {
             "row": row,
             "id": self.id_of(row),
             "image": self.pictures is not None,
             "text": _cut(text, _BRIEF_CHARACTERS if is_brief else _MOST_CHARACTERS),
-            "columns": [[name, cell[:_BRIEF_CELL]] for name, cell in columns]
-            if is_brief
-            else columns,
+            "columns": columns,
         }
 
     def with_words(self, query: str) -> Iterator[int]:

@@ -21,7 +21,7 @@ _HOWS = (
     *(logged.SUGGESTED, logged.RANDOM, logged.DOUBTED, logged.NOVEL, logged.SEARCHED),
     *(logged.GRID, logged.SECOND, logged.SETTLED, EDITED),
 )
-MOST_PER_STEP = 500
+_MOST_PER_STEP = 500
 
 
 def take_step(job: Job, name: str, person: str | None, make: Callable[[], list[Entry]]) -> None:
@@ -42,13 +42,12 @@ def answer_entries(job: Job, person: str | None, how: str, items: Sequence[Json]
     """Return the entries for what a person says of some samples.
 
     Each item has a `row`, and the `version` of it that the person saw at the log's entry `seen`.
-    With `skip` it is passed
-    over. Otherwise it gets its `label` or, with none, loses the one that it has. A label with
-    `only` speaks of no other findings than it names.
+    With `skip` it is passed over. Otherwise it gets its `label` or, with none, loses the one that
+    it has. A label with `only` changes just the findings that it names.
     """
     check_choice("how", how, _HOWS)
-    if len(items) > MOST_PER_STEP:
-        raise InputError(f"One step takes at most {MOST_PER_STEP} samples.")
+    if len(items) > _MOST_PER_STEP:
+        raise InputError(f"One step takes at most {_MOST_PER_STEP} samples.")
     labels = [field(item, "label", dict, {}) for item in items]
     parts = (field(label, part, list, []) for label in labels for part in ("present", "unknown"))
     names = [name for part in parts for name in part]
@@ -106,6 +105,7 @@ def _spelled(job: Job, names: Sequence[str], seen: int) -> dict[str, str]:
 
 
 def _label(job: Job, sample: str, person: str | None, said: Json, spelled: dict[str, str]) -> Label:
+    """Return the label to log for a browser's lists of `present` and `unknown` classes."""
     present, unknown = ({spelled[n] for n in said.get(p) or ()} for p in ("present", "unknown"))
     if not job.journal.multilabel:
         if len(present) != 1 or unknown:
@@ -127,7 +127,7 @@ def _label(job: Job, sample: str, person: str | None, said: Json, spelled: dict[
 def _answer(
     job: Job, sample: str, label: Label | None, person: str | None, how: str, version: str
 ) -> Entry:
-    """An answer replaces others' only if its person has seen them. Otherwise it is a vote."""
+    """Return an answer's entry. It replaces others' answers only if its person has seen them."""
     journal = job.journal
     votes = journal.votes.get(sample, {})
     is_seen = version == journal.version(sample)

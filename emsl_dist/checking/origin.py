@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.checking.evaluation.comparison import compare
+from emsl_dist.checking.evaluation.comparison import compare_answers
 from emsl_dist.errors import InputError
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.files import PathLike
@@ -82,6 +82,7 @@ def open_predictions(
 
 
 def _find_record(table: PredictionTable) -> dict[str, Any]:
+    """Return the run's record, from beside the table or a renamed copy of it; or an empty one."""
     own = read_record(table.path)
     if _is_exactly_of(own, table):
         return own
@@ -142,8 +143,7 @@ def _options_for(
 
 
 def _overruled(table: PredictionTable, labels: Labels, options: LabelOptions) -> np.ndarray:
-    positions = np.arange(len(labels.rows))
-    given = Labels(positions, labels.values, len(positions), labels.classes)
-    predicted = table.take(labels.rows, scores=False)
-    comparison = compare(predicted, given, positions, None, options.case_sensitive)
+    """Return the labelled rows to which the table gives another label."""
+    predicted, every = table.take(labels.rows, scores=False), np.arange(len(labels.rows))
+    comparison = compare_answers(predicted, labels.rows, every, labels, options.case_sensitive)
     return labels.rows[~comparison.is_correct()]

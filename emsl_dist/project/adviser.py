@@ -27,7 +27,7 @@ from emsl_dist.steps.choose import Chooser, can_fit, default_model
 from emsl_dist.steps.votes import settle
 from emsl_dist.store.graph_store import GraphStore
 
-FRUITLESS = 50  # misses in a row, after which a search is unlikely to find more
+_FRUITLESS = 50  # misses in a row, after which a search is unlikely to find more
 T = TypeVar("T")
 
 
@@ -49,8 +49,8 @@ class Guessed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """A snapshot of the labels, groups and answers that the adviser works from."""
+class Snapshot:
+    """The labels, groups and answers that the adviser works from, as of one moment."""
 
     labels: Labels
     closed: np.ndarray  # rows not to ask about, beside the labelled ones
@@ -94,35 +94,35 @@ class Adviser:
         self._choosing = threading.RLock()
         self._searcher, self._searching = Session(store, 2, client), threading.Lock()
         self._searched: dict[str, dict[int, None]] = defaultdict(dict)  # each class's questions
-        self._lesson = Lesson(_no_labels(store), as_rows(()))
-        self._taught: Lesson | None = None
+        self._snapshot = Snapshot(_no_labels(store), as_rows(()))
+        self._taught: Snapshot | None = None
         self._classes: list[str] = []  # of the latest fit
 
     def learn(self, labels: Labels, groups: np.ndarray | None = None) -> None:
         """Replace the labels. `groups` has a code for each row, such as its patient's."""
-        self._lesson = Lesson(labels, as_rows(()), groups)
+        self._snapshot = Snapshot(labels, as_rows(()), groups)
 
     def next(self, n: int, pending: Iterable[int] = (), skip: Iterable[int] = ()) -> Questions:
         """Return up to n questions, best first. It counts on labels for the `pending` rows."""
-        rows = self._choose(self._lesson, n, as_rows(pending), as_rows(skip))
+        rows = self._choose(self._snapshot, n, as_rows(pending), as_rows(skip))
         return Questions(rows, [RANDOM if self._strategy == "random" else SUGGESTED] * len(rows))
 
     def find(
         self, name: str, n: int, skip: Iterable[int] = (), like: str | None = None
     ) -> Questions:
         """Return the n open rows that are likeliest of a class. `like` is a text to describe it."""
-        lesson = self._lesson
+        snapshot = self._snapshot
         name = self.spelling(name, is_described=like is not None)
-        examples, others = _answers_on(lesson.labels, name)
+        examples, others = _answers_on(snapshot.labels, name)
         texts = (
-            self._description(lesson, name, len(examples)) if like is None else self._embed(like)
+            self._description(snapshot, name, len(examples)) if like is None else self._embed(like)
         )
         if texts is None and not len(examples):
             raise InputError(
                 f"No sample is labelled {name!r}, so there is nothing to start from. Label one. "
                 "In a project whose model reads text, a description or --like also serves."
             )
-        rows = self._search(lesson, n, examples, others, skip, texts)
+        rows = self._search(snapshot, n, examples, others, skip, texts)
         with self._searching:
             asked = self._searched[name]
             note = _advice(name, as_rows(asked), examples, others)
@@ -133,7 +133,7 @@ class Adviser:
         """Return the n open rows that are nearest in meaning to a text, or to a row."""
         examples, texts = ((), self._embed(query)) if isinstance(query, str) else ([query], None)
         rows = self._search(
-            self._lesson, n, as_rows(examples), as_rows(()), [*skip, *examples], texts
+            self._snapshot, n, as_rows(examples), as_rows(()), [*skip, *examples], texts
         )
         return Questions(rows, [SEARCHED] * len(rows))
 
@@ -141,7 +141,7 @@ class Adviser:
         """Return what the predictions would give these rows."""
         rows = as_rows(rows)
         with self._choosing:
-            labels, scores = self._ask(self._lesson, lambda chooser: chooser.results(rows))
+            labels, scores = self._ask(self._snapshot, lambda chooser: chooser.results(rows))
             classes = self._classes
         table = as_distributions(scores) if sp.issparse(scores) else scores
         sure = confidence(table, labels.ndim == 2, labels) if classes else np.zeros(len(rows))
@@ -149,11 +149,11 @@ class Adviser:
 
     def nearest_labelled(self, rows: Iterable[int], k: int) -> np.ndarray:
         """Return the (rows, k) nearest other rows with a label, and -1 where there are fewer."""
-        return self._ask(self._lesson, lambda chooser: chooser.nearest_labelled(as_rows(rows), k))
+        return self._ask(self._snapshot, lambda chooser: chooser.nearest_labelled(as_rows(rows), k))
 
     def spelling(self, name: str, is_described: bool = False) -> str:
         """Return a class's name as the job spells it. A class that `is_described` may be new."""
-        classes = self._class_names(self._lesson)
+        classes = self._class_names(self._snapshot)
         alike = [own for own in classes if class_key(own) == class_key(name)]
         if name in alike or (is_described and not alike):
             return name
@@ -179,28 +179,30 @@ class Adviser:
 
     @cached_property
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self._seed, len(self._lesson.labels.rows)])
+        return np.random.default_rng([self._seed, len(self._snapshot.labels.rows)])
 
     @cached_property
     def _copies(self) -> Copies:
         return Copies(*self.store.read_copies())
 
-    def _choose(self, lesson: Lesson, n: int, pending: np.ndarray, skip: np.ndarray) -> np.ndarray:
-        skip = np.concatenate([skip, lesson.closed, lesson.labels.rows])
+    def _choose(
+        self, snapshot: Snapshot, n: int, pending: np.ndarray, skip: np.ndarray
+    ) -> np.ndarray:
+        skip = np.concatenate([skip, snapshot.closed, snapshot.labels.rows])
         request = n, self._strategy, self._candidates, self._rng, pending, skip
-        return self._ask(lesson, lambda chooser: chooser.choose(*request))
+        return self._ask(snapshot, lambda chooser: chooser.choose(*request))
 
-    def _ask(self, lesson: Lesson, question: Callable[[Chooser], T]) -> T:
+    def _ask(self, snapshot: Snapshot, question: Callable[[Chooser], T]) -> T:
         with self._choosing:
-            if lesson is not self._taught:
-                self._teach(lesson)
-                self._taught = lesson
+            if snapshot is not self._taught:
+                self._teach(snapshot)
+                self._taught = snapshot
             return question(self._chooser)
 
-    def _teach(self, lesson: Lesson) -> None:
-        labels = lesson.labels
+    def _teach(self, snapshot: Snapshot) -> None:
+        labels = snapshot.labels
         self._teach_seeds(
-            labels, Seeds(labels.rows, labels.values, len(labels.classes), lesson.groups)
+            labels, Seeds(labels.rows, labels.values, len(labels.classes), snapshot.groups)
         )
 
     def _teach_seeds(self, labels: Labels, seeds: Seeds) -> None:
@@ -218,7 +220,7 @@ class Adviser:
 
     def _search(
         self,
-        lesson: Lesson,
+        snapshot: Snapshot,
         n: int,
         examples: np.ndarray,
         others: np.ndarray,
@@ -226,15 +228,15 @@ class Adviser:
         texts: np.ndarray | None,
     ) -> np.ndarray:
         closed = self._copies.closed(
-            np.concatenate([lesson.labels.rows, lesson.closed, as_rows(skip)])
+            np.concatenate([snapshot.labels.rows, snapshot.closed, as_rows(skip)])
         )
         with self._searching:
             return self._searcher.run(likeliest, Search(n, examples, others, closed, texts))
 
-    def _class_names(self, lesson: Lesson) -> list[str]:
-        return lesson.labels.classes.tolist()
+    def _class_names(self, snapshot: Snapshot) -> list[str]:
+        return snapshot.labels.classes.tolist()
 
-    def _description(self, lesson: Lesson, name: str, n_examples: int) -> np.ndarray | None:
+    def _description(self, snapshot: Snapshot, name: str, n_examples: int) -> np.ndarray | None:
         return None
 
     def _embed(self, text: str) -> np.ndarray:
@@ -260,7 +262,7 @@ def _advice(name: str, asked: np.ndarray, examples: np.ndarray, others: np.ndarr
     """Return a sentence if the last answers to a search, in the order `asked`, were all misses."""
     is_hit = np.isin(asked, examples)[np.isin(asked, np.append(examples, others))]
     n_misses = len(is_hit) - 1 - np.flatnonzero(is_hit).max(initial=-1)
-    if n_misses < FRUITLESS:
+    if n_misses < _FRUITLESS:
         return ""
     return (
         f"None of the last {n_misses:,} answers was {name!r}, so further asking is unlikely to "

@@ -40,8 +40,8 @@ def answer_entry(
     """Return the entry of an answer or, with no label, of a withdrawal.
 
     One that `overrules` replaces everybody's earlier answers, and any other only its annotator's.
-    An answer with no annotator is the project's own word, and so is the check of a doubted label.
-    But one that `joins` another of its own table is a vote beside that.
+    An answer with no annotator always overrules, and so does the check of a doubted label. One that
+    `joins` an earlier line of its table never does.
     """
     details: dict[str, Any] = {}
     if not joins and (overrules or annotator is None or how == DOUBTED):
@@ -53,10 +53,12 @@ def answer_entry(
 
 
 def overrules(entry: Entry | None) -> bool:
+    """Return whether an answer replaces everybody's earlier ones."""
     return bool(entry and (entry.details or {}).get("overrules"))
 
 
 def label_in(entry: Entry) -> Label | None:
+    """Return an answer's class or findings, or None for a withdrawal."""
     findings = (entry.details or {}).get("findings")
     if findings is None:
         return entry.label
@@ -153,9 +155,7 @@ class Answers:
 
     def is_fresh(self, entry: Entry) -> bool:
         """Return False for a vote on an audited sample, if the audited fit has seen it."""
-        if entry.sample not in self._audited:
-            return True
-        return bool((entry.details or {}).get("restores", entry.number) > self._seen_by_audited)
+        return entry.sample not in self._audited or entry.number > self._seen_by_audited
 
     @cached_property
     def classes(self) -> list[str]:
@@ -230,12 +230,13 @@ class Answers:
         return descriptions
 
     def _take(self, entry: Entry) -> None:
+        """Apply the next answer or withdrawal to its sample's votes."""
         sample = str(entry.sample)
         votes = self.votes.get(sample, {})
         if overrules(entry):
             earlier = self._overruled.pop(sample, {}) | votes
             earlier.pop(None, None)
-            if earlier and entry.label is not None:  # they still tell of their annotators
+            if earlier and entry.label is not None:  # kept, to judge their annotators by
                 self._overruled[sample] = earlier
             votes = {}
         votes.pop(entry.annotator, None)
@@ -258,6 +259,7 @@ class Answers:
 
 
 def _verdict(votes: Collection[Entry]) -> Entry | None:
+    """Return the latest vote for the commonest label, or None if there is a tie."""
     if len(votes) == 1:
         return next(iter(votes))
     (best, most), *others = Counter(entry.label for entry in votes).most_common(2)

@@ -11,14 +11,13 @@ from emsl_dist.checking.audit.blank_table import keep_copy
 from emsl_dist.checking.audit.one_class import certify_class, check_no_groups, draw_class, spelled
 from emsl_dist.checking.audit.pooled import Certification, check_settings, write_certified  # noqa: F401
 from emsl_dist.checking.evaluation.intervals import Estimate, share_interval
-from emsl_dist.checking.wording import percent
 from emsl_dist.errors import InputError
 from emsl_dist.io import receipts
 from emsl_dist.io.answers import cell_text
 from emsl_dist.io.files import check_output, check_writable, output_target
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.labels import Labels
-from emsl_dist.io.lists import read_id_list
+from emsl_dist.io.lists import read_groups, read_id_list
 from emsl_dist.io.output import write_table
 from emsl_dist.io.prediction_table import PredictionTable
 from emsl_dist.io.records import read_record
@@ -39,42 +38,21 @@ class AuditProgress:
 
     Attributes
     ----------
-    waiting : the ids that are still to be asked, in order; those of the classes' draws come last.
+    n_waiting : the drawn samples that are still to be asked, including those of single classes.
     n_answers : the samples that count so far, of which `n_skipped` have no answer and are wrong.
     n_needed : how many more answers are worth giving before `certify`.
-    share_accepted : of the predictions, if it were certified now.
     fit, stale : the time of the audited fit, and why it is no longer current.
     """
 
-    waiting: list[str]
+    n_waiting: int
     n_drawn: int
     n_answers: int
     n_skipped: int
     accuracy: Estimate
     n_needed: int
-    share_accepted: float
     fit: str
     stale: str | None
     multilabel: bool
-
-    @property
-    def sentence(self) -> str:
-        """All this in words."""
-        found, sentences = self.accuracy, [f"This audit checks the fit of {self.fit}."]
-        if self.stale:
-            sentences.append(f"That fit is stale, as {self.stale}.")
-        if found.value is not None:
-            right = "have every finding right" if self.multilabel else "are right"
-            sentences.append(
-                f"Of {self.n_answers:,} random samples, {percent(found.value)} {right} (95 % "
-                f"interval {percent(found.low)} to {percent(found.high)})."
-            )
-        if self.n_skipped:
-            sentences.append(f"The {self.n_skipped:,} without a full answer count as wrong.")
-        step = (
-            f"Answers still needed: {self.n_needed:,}." if self.n_needed else "It can be certified."
-        )
-        return " ".join([*sentences, step])
 
 
 def draw(
@@ -87,7 +65,7 @@ def draw(
 ) -> list[str]:
     """Return the ids of the fit's audit, which is drawn or made longer so that it has n of them.
 
-    Without `is_planned`, n is no size that was chosen beforehand, as where a page draws as it goes.
+    `is_planned` says that n was chosen before any answer was seen, which allows a stronger test.
     With `of_class`, the draw is that class's. It stands beside the pooled one and other classes'.
     """
     rows, answers = fit.rows, fit.rows.folder.answers()
@@ -107,10 +85,8 @@ def draw(
         draws = Draws(ids, codes, planned, seed, before.by_class)
     else:
         by_strata = draw_class(table, given, of_class, n_drawn, seed, answers.multilabel)[1]
-        ids, draws = (
-            by_strata.ids,
-            replace(before, by_class=before.by_class | {of_class: by_strata}),
-        )
+        ids = by_strata.ids
+        draws = replace(before, by_class=before.by_class | {of_class: by_strata})
     if is_begun and ids[: len(earlier)] != earlier:
         raise InputError(
             "This fit's audit was drawn with another --seed or --groups, and has answers. To draw "
@@ -128,11 +104,29 @@ def draw(
     return ids
 
 
+def draw_current(
+    rows: Rows,
+    connect: Connect,
+    n: int,
+    of_class: str | None,
+    seed: int,
+    groups: Any,
+    options: LabelOptions,
+) -> list[str]:
+    """Return the ids of the current fit's audit. `groups` is a table of patients, or None."""
+    codes = None
+    if groups is not None:
+        codes = read_groups([groups], rows.ids, rows.count, options)
+        if codes is None:
+            raise InputError("Found no column of patients. Name it with --group-column.")
+    return draw(current_fit(rows, None, connect), n, seed, codes, of_class=of_class)
+
+
 def extend(rows: Rows, connect: Connect, n: int | None = None) -> list[str]:
     """Begin the pooled audit or make it longer, and return its ids.
 
     It gets `n` more samples; by default, as many as it needs. An open audit is continued even if
-    its fit is stale, so that looking never ends one. The caller must hold `Folder.turn`.
+    its fit is stale, so that looking never ends one. It needs `Folder.turn`.
     """
     answers = rows.folder.answers()
     fit = _open_fit(rows, answers)
@@ -155,19 +149,19 @@ def progress(rows: Rows, precision: float = 0.95) -> AuditProgress | None:
     if fit is None:
         return None
     draws, done = Draws.of(answers.audit), _done(fit, answers)
-    waiting = [sample for sample in answers.drawn if sample not in done]
+    n_waiting = sum(sample not in done for sample in answers.drawn)
     result = _pooled(fit, answers, PredictionTable(fit.path), draws, precision)
     n_answers = n_skipped = n_asked(draws.pooled, done, draws.beside(None))
-    accuracy, share, n_more = share_interval(np.zeros(n_answers, bool)), 0.0, len(waiting)
+    accuracy, n_more = share_interval(np.zeros(n_answers, bool)), n_waiting
     if result:
         figures = result.figures
         n_skipped, accuracy = figures["n_skipped"], Estimate(**figures["accuracy"])
-        share, n_more = figures["share_accepted"], figures["more_answers"] or 0
-        if n_answers < (draws.planned or len(draws.pooled)) and share < 1:
+        n_more = figures["more_answers"] or 0
+        if n_answers < (draws.planned or len(draws.pooled)) and figures["share_accepted"] < 1:
             n_more = sum(sample not in done for sample in draws.pooled[: draws.planned])
     about = fit.entry.time, staleness(rows, answers), answers.multilabel
     counts = len(draws.pooled), n_answers, n_skipped
-    return AuditProgress(waiting, *counts, accuracy, n_more, share, *about)
+    return AuditProgress(n_waiting, *counts, accuracy, n_more, *about)
 
 
 def audit_table(rows: Rows, ids: list[str]) -> dict[str, Any]:
@@ -199,6 +193,7 @@ def set_aside(rows: Rows, output: str, options: LabelOptions) -> str | None:
 
 
 def write_audit(rows: Rows, ids: list[str], output: str, supersedes: str | None) -> None:
+    """Write the table to fill in. `supersedes` is the hash of an edited one, from `set_aside`."""
     if supersedes:
         keep_copy(output)
     write_table(output, audit_table(rows, ids), supersedes=supersedes)
@@ -255,7 +250,7 @@ def certify(
         )
     result.figures.update(n_undrawn=n_undrawn, is_current=not _is_outdated(rows, answers))
     if n_undrawn:
-        result.lines.append(f"{n_undrawn:,} answers were not drawn, and count for nothing.")
+        result.lines.append(pooled.undrawn_note(n_undrawn))
     if not result.figures["is_current"]:
         result.lines.append(f"All this is of the fit of {fit.entry.time}, which is out of date.")
     details = {"audit": entry.number, "figures": result.figures}
@@ -313,6 +308,7 @@ def _open_fit(rows: Rows, answers: Answers) -> Fit | None:
 
 
 def _audited(rows: Rows, answers: Answers, reuse: bool) -> tuple[Entry, Fit]:
+    """Return the latest audit's entry and its fit, or refuse a stale one unless to `reuse` it."""
     name = rows.folder.name
     with rows.folder.log.reading() as log:
         entry, fits = log.latest(AUDIT), {fit.number: fit for fit in log.entries(FIT)}
@@ -321,12 +317,11 @@ def _audited(rows: Rows, answers: Answers, reuse: bool) -> tuple[Entry, Fit]:
     fit = Fit(rows, fits[entry.details["fit"]])
     is_kept = fit.exists() and rows.store.grew_from(fit.entry.details["graph"])
     if not is_kept or (_is_outdated(rows, answers) and not reuse):
+        reuse_it = " Or pass --reuse to certify the earlier fit as it was." if is_kept else ""
         raise InputError(
             f"The audit checks the fit of {fit.entry.time}, and that is stale: the answers, the "
             f"rows or the options have changed since. Draw a new audit with `emsl audit {name}`; "
-            "`emsl import` takes the old one's answers as labels."
-            + " Or pass --reuse to certify the earlier fit as it was."
-            * is_kept
+            f"`emsl import` takes the old one's answers as labels.{reuse_it}"
         )
     return entry, fit
 
@@ -336,6 +331,7 @@ def _is_outdated(rows: Rows, answers: Answers) -> bool:
 
 
 def _given(fit: Fit) -> np.ndarray:
+    """Return the rows whose labels the fit was given, in order."""
     return np.sort(fit.rows.rows_of(read_record(fit.path)["given_ids"]))
 
 

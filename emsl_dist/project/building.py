@@ -19,10 +19,17 @@ from emsl_dist.graph.edges.build import EdgeBuild, edge_build
 from emsl_dist.graph.source import Source
 from emsl_dist.io.tables import TableFormat
 from emsl_dist.project.connection import Connect, connect_to
-from emsl_dist.project.data import Checksums, as_paths, check_exists, kind_of, saved
+from emsl_dist.project.data import (
+    Checksums,
+    as_paths,
+    check_exists,
+    kind_of,
+    saved,
+    with_texts_as_table,
+)
 from emsl_dist.project.edges import (
     check_edges,
-    only_names_nodes,
+    has_no_features,
     origin_of_edges,
     read_nodes,
     with_edges_read,
@@ -40,6 +47,7 @@ from emsl_dist.project.manifest import (
     Setup,
     given_format,
     is_project,
+    short_digest,
 )
 from emsl_dist.project.versions import advance, current_rows, labels_in_data, settled, tidy
 from emsl_dist.store.graph_store import GraphStore
@@ -52,7 +60,9 @@ logger = logging.getLogger("emsl_dist")
 
 def begin(folder: Folder, data: Any, setup: Setup, storage: str | None, edges: Any = None) -> None:
     """Make the folder a project with no rows, unless it is one. Point it to `storage`, if given."""
-    setup.graph_settings(), setup.table_format()  # mistakes show before anything is written
+    # These raise for bad options, before anything is written.
+    setup.graph_settings()
+    setup.table_format()
     paths = as_paths(data)
     check_exists(paths or [])
     if edges is not None:
@@ -121,6 +131,7 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
                 f"{folder.path} has edges and no features. To add nodes, put their edges into the "
                 f"table, and run `emsl init {folder.name} --edges TABLE --update`."
             )
+        data = with_texts_as_table(data, contents.embedder)
         origin, paths = _origin_of(data, old.storage, old.checksums)
         if any(origin.checksum == known.checksum for known in contents.origins):
             tidy(folder)
@@ -132,7 +143,7 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
             if place[1] == "changed":
                 raise InputError(old.problem_with(*place))
         if at < len(places):
-            origin = _like(contents.origins[at], origin)
+            origin = _with_format_of(contents.origins[at], origin)
         origins = (*contents.origins[:at], origin, *contents.origins[at + 1 :])
         grown = replace(
             contents, origins=origins, edges=origin_of_edges(folder, None, contents.edges)
@@ -153,7 +164,7 @@ def append(folder: Folder, data: Any, connect: Connect, device: str) -> int:
 def _new_contents(paths: list[str], setup: Setup, has_edges: bool) -> Contents:
     """Return a version with no rows yet, which says how to read such data."""
     with setup.table_format().applied():
-        if has_edges and only_names_nodes(paths, setup):
+        if has_edges and has_no_features(paths, setup):
             return replace(new_contents(FEATURES, setup, paths), kind=NODES)
         return new_contents(kind_of(paths, setup), setup, paths)
 
@@ -161,7 +172,7 @@ def _new_contents(paths: list[str], setup: Setup, has_edges: bool) -> Contents:
 def _first_version(
     folder: Folder, data: Any, setup: Setup, edges: Origin | None
 ) -> tuple[Contents, list[list[str]]]:
-    """A version that has any `data` for its one origin and no rows yet, and that origin's paths."""
+    """Return a version with no rows yet, whose only origin is `data`, and that origin's paths."""
     if data is None:
         if options := [*setup.embedder_options(), *setup.feature_options()]:
             raise InputError(f"The option {options[0]} needs DATA beside the edges.")
@@ -173,11 +184,12 @@ def _first_version(
 
 
 def _update(old: Rows, data: Any, edges: Any, setup: Setup, connect: Connect, device: str) -> None:
+    """Build the project again with this setup, from `data` and `edges` or else from its own."""
     linked = origin_of_edges(old.folder, edges, old.contents.edges)
     if data is None and old.contents.origins:
         places = _paths_of(old, old.contents.origins)
         origins = tuple(
-            origin if origin.copy else _like(origin, old.checksums.origin(paths))
+            origin if origin.copy else _with_format_of(origin, old.checksums.origin(paths))
             for origin, paths in zip(old.contents.origins, places, strict=True)
         )
         contents = _new_contents(places[0], setup, linked is not None)
@@ -314,7 +326,7 @@ def _columns_name(contents: Contents, origin: int) -> str:
         [o.checksum for o in contents.origins[: origin + 1]],
         sorted(contents.setup.given.items()),
     )
-    return f"columns-{hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]}.parquet"
+    return f"columns-{short_digest(made_from)}.parquet"
 
 
 def _format_of(contents: Contents, origin: int) -> TableFormat:
@@ -322,6 +334,7 @@ def _format_of(contents: Contents, origin: int) -> TableFormat:
 
 
 def _ids_from(ids: np.ndarray | None, start: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from the rows of a part that begins at `start` to their ids."""
     return lambda rows: rows + start if ids is None else ids[rows + start]
 
 
@@ -330,8 +343,8 @@ def _origin_of(data: Any, storage: Location, checksums: Checksums) -> tuple[Orig
     return copy or checksums.origin(paths), paths
 
 
-def _like(earlier: Origin, now: Origin) -> Origin:
-    """Data that has moved or changed is still written in the same way."""
+def _with_format_of(earlier: Origin, now: Origin) -> Origin:
+    """Return the origin `now`, with the delimiter, encoding and quoting given for `earlier`."""
     return replace(now, table_format=earlier.table_format | now.table_format)
 
 
@@ -369,11 +382,11 @@ def _moved_origins(rows: Rows, data: Any) -> tuple[Origin, ...]:
             f"with `emsl add {name} DATA`, or pass --update to make it the project's whole data. "
             "Both keep the answers."
         )
-    return tuple(_like(o, origin) if o.checksum == origin.checksum else o for o in known)
+    return tuple(_with_format_of(o, origin) if o.checksum == origin.checksum else o for o in known)
 
 
 def _point_to_storage(folder: Folder, storage: Location) -> None:
-    """An empty folder becomes the storage of a new project. Later, only that folder will do."""
+    """Note where the large parts lie: in an empty folder or, once built, where they were moved."""
     manifest = folder.manifest()
     if str(storage) != storage.url:
         raise InputError("The project would keep that password. Give the login in the environment.")

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 
+from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, fingerprint_images
 from emsl_dist.embedding.vision.images import holds_images, image_table
 from emsl_dist.errors import InputError
@@ -25,7 +26,15 @@ from emsl_dist.io.features.encoder import text_of
 from emsl_dist.io.files import file_name, filesystem, is_folder, open_input
 from emsl_dist.io.parquet_folders import files_below
 from emsl_dist.io.rows import describe_table, is_table, read_rows
-from emsl_dist.project.manifest import FEATURES, IMAGES, TEXTS, Origin, Setup, given_format
+from emsl_dist.project.manifest import (
+    FEATURES,
+    IMAGES,
+    TEXTS,
+    Origin,
+    Setup,
+    given_format,
+    is_project,
+)
 from emsl_dist.store.location import Location
 
 STAMPS = "stamps.json"
@@ -45,6 +54,7 @@ def as_paths(data: Any) -> list[str] | None:
 
 
 def check_exists(paths: Sequence[str]) -> None:
+    """Refuse a path or a URL at which there is nothing."""
     for path in paths:
         if not Location.of(path).exists():
             raise InputError(f"{path}: no such file or folder. Check the path.")
@@ -74,7 +84,7 @@ def kind_of(paths: list[str], setup: Setup) -> str:
 
 
 def _has_images_beside(paths: list[str], setup: Setup) -> bool:
-    """Whether it is a table of images, whose --feature-columns are then a view of their own."""
+    """Return whether it is a table of images, so that --feature-columns names side columns."""
     if not image_table(paths, setup.get("key")):
         return False
     vectors = describe_table(paths[0], setup.get("id_column")).vector_columns
@@ -107,7 +117,7 @@ def _kind_of_table(path: str, setup: Setup) -> str:
 
 
 def _words_in(cells: pa.ChunkedArray) -> float:
-    """The words in the mean cell. The parts of a date are none."""
+    """Return the mean number of words in a cell, or 0 for dates."""
     texts = [str(cell) for cell in cells.drop_null().to_pylist()]
     if not texts or date_format(text_of(pa.array(texts))):
         return 0.0
@@ -163,6 +173,7 @@ class Checksums:
         self._file = Location(str(folder / STAMPS))
 
     def origin(self, paths: Sequence[str]) -> Origin:
+        """Return the record of where the data is now, and of its content."""
         places = [Location.of(path) for path in paths]
         relative = [os.path.relpath(place.url, self.folder) for place in places if place.is_local]
         # As text, a URL has no password.
@@ -179,6 +190,7 @@ class Checksums:
         return origin.paths, "missing"
 
     def of(self, paths: Sequence[str]) -> str:
+        """Return the checksum of the data at these paths."""
         name, known = "\n".join(Location.of(path).url for path in paths), {}
         with suppress(OSError, ValueError):  # it only saves time
             known = dict(json.loads(self._file.read()))
@@ -188,7 +200,7 @@ class Checksums:
             now = fingerprint_images(list(paths), self.key, earlier)
         else:
             now = _fingerprint(paths[0], earlier)
-        if now != earlier and (self.folder / "project.json").exists():
+        if now != earlier and is_project(self.folder):
             with suppress(OSError):
                 self._file.write_json(known | {name: now})
         return now.digest
@@ -222,3 +234,13 @@ def _version(path: str) -> object:
         return info["size"], info.get("ETag") or info.get("Last-Modified") or fs.ukey(inner)
     status = os.stat(inner)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def with_texts_as_table(data: Any, embedder: Embedder | None) -> Any:
+    """Return `data`, or a table of it if it is a list of texts. One path in a list is that file."""
+    if not (embedder and embedder.text_columns and isinstance(data, list | tuple | pd.Series)):
+        return data
+    texts = pd.Series(data)
+    if len(texts) == 1 and os.path.exists(str(texts.iloc[0])):
+        return texts.iloc[0]
+    return texts.to_frame(embedder.text_columns[0])

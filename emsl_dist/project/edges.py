@@ -18,21 +18,21 @@ from emsl_dist.project.folder import Folder
 from emsl_dist.project.manifest import NODES, Contents, Origin, Part, Setup, given_format
 from emsl_dist.store.location import Location
 
-_NO_FEATURES = ["none"]
+_NO_FEATURES = ["none"]  # as --feature-columns
 
 
 def check_edges(edges: Any, setup: Setup) -> None:
     """Refuse a missing file or a wrong header, before anything is written."""
     paths = as_paths(edges)
     if paths and len(paths) > 1:
-        raise InputError("Give one table of edges. Several Parquet parts go as their folder.")
+        raise InputError("Give one table of edges. For Parquet parts, give their folder.")
     check_exists(paths or [])
     with setup.table_format().applied():
         open_given(paths[0] if paths else edges)
 
 
 def origin_of_edges(folder: Folder, edges: Any, earlier: Origin | None = None) -> Origin | None:
-    """Return where the `edges` are or, if none are given, the `earlier` ones as they are now."""
+    """Return the place and checksum of the `edges`. With none, look at the `earlier` ones again."""
     checksums = Checksums(folder.path, NODES, Setup())
     if edges is None:
         if earlier is None or earlier.copy:
@@ -48,8 +48,8 @@ def origin_of_edges(folder: Folder, edges: Any, earlier: Origin | None = None) -
     return replace(now, table_format=(earlier.table_format if earlier else {}) | now.table_format)
 
 
-def only_names_nodes(paths: list[str], setup: Setup) -> bool:
-    """Whether the data is a table with nothing to learn from but its labels."""
+def has_no_features(paths: list[str], setup: Setup) -> bool:
+    """Return whether the data is a table with only ids, labels and groups, and no features."""
     if len(paths) > 1 or setup.embedder_options() or not is_table(paths[0]):
         return False
     if setup.get("feature_columns"):
@@ -75,7 +75,10 @@ def read_nodes(contents: Contents, path: str, file: Location) -> tuple[int, np.n
 def with_edges_read(
     build: EdgeBuild, folder: Folder, contents: Contents, ids: np.ndarray | None
 ) -> Contents:
-    """Let `build` read the edges. Returns `contents` with any nodes that only they name."""
+    """Read the edges into `build`, and return `contents` with a part for any new nodes.
+
+    In a project with no features, an id that only the edges name becomes a node.
+    """
     origin = contents.edges
     assert origin is not None
     if origin.copy:

@@ -11,8 +11,9 @@ from emsl_dist.checking.review.provenance import (
     try_on_unseen,
 )
 from emsl_dist.checking.review.summary import random_questions_say
+from emsl_dist.errors import counted
 from emsl_dist.io.prediction_table import PredictionTable
-from emsl_dist.project.answers import FIT, Answers
+from emsl_dist.project.answers import Answers
 from emsl_dist.project.fit import Fit, staleness
 from emsl_dist.project.folder import Folder, Rows
 from emsl_dist.project.provenance import TRIALS, predictor_of, random_answers
@@ -81,7 +82,7 @@ def estimate(rows: Rows, answers: Answers | None = None) -> Accuracy:
     )
     if found.value is not None:
         sentence = random_questions_say(found, len(questions), n_open, answers.multilabel)
-        sentence += f" This is the fit of {fit.entry.time}, on {n_labels:,} labels."
+        sentence += f" This is the fit of {fit.entry.time}, on {counted(n_labels, 'label')}."
         if stale:
             sentence += f" It is stale, as {stale}."
     counts: dict[str, Any] = {"n_random": len(questions), "n_skipped": n_open}
@@ -95,24 +96,14 @@ def announce(rows: Rows) -> None:
         logger.info("%s", found.sentence)
 
 
-def history(folder: Folder) -> list[dict[str, Any]]:
-    """Return the `n_labels`, `value`, `low` and `high` of each fit, as it was first judged."""
-    with folder.log.reading() as log:
-        fits = {entry.details["n_labels"]: entry.details["key"] for entry in log.entries(FIT)}
-    noted = _noted(folder)
-    return [
-        {"n_labels": n_labels, **noted[key]["estimate"]}
-        for n_labels, key in sorted(fits.items())
-        if key in noted and noted[key]["estimate"]["value"] is not None
-    ]
-
-
 def _noted(folder: Folder) -> dict[str, dict[str, Any]]:
+    """Return what `note_trials` logged of each fit, by the fit's key."""
     with folder.log.reading() as log:
         return {entry.details["key"]: entry.details for entry in log.entries(TRIALS)}
 
 
 def _questions(fit: Fit, answers: Answers, facts: dict[str, Any]) -> list[Trial]:
+    """Return how the fit did on each random question: out of fold, or else by its table."""
     rows, said = fit.rows, random_answers(fit.rows.folder.log, answers)
     held = [trial for sample, trial in facts["random"].items() if sample in said]
     later = sorted(said.keys() - set(facts["seen"]))

@@ -10,9 +10,10 @@ import numpy as np
 from emsl_dist.checking.evaluation.comparison import Comparison, compare
 from emsl_dist.checking.evaluation.metrics import MAX_RESAMPLES, Metrics, measure
 from emsl_dist.checking.evaluation.summary import as_text, cautions, summarise
+from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.origin import Origin
 from emsl_dist.embedding.vision.pictures import image_finder
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.ids import find_rows
@@ -21,7 +22,6 @@ from emsl_dist.io.prediction_table import Predictions
 from emsl_dist.project import samples
 from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
-from emsl_dist.store.graph_store import StoredIds
 
 if TYPE_CHECKING:
     from emsl_dist.checking.evaluation.pages import FindImages, FindTexts
@@ -68,7 +68,8 @@ class Evaluation:
         """Return sentences on what the figures cover."""
         metrics, n_given = self.metrics, self.n_given
         lines = [
-            f"Evaluated {metrics.n_samples:,} samples; left out {n_given:,} with given labels."
+            f"Evaluated {counted(metrics.n_samples, 'sample')}; "
+            f"left out {n_given:,} with given labels."
         ]
         if metrics.multilabel:
             lines.append("The error is the share of wrong findings among all known ones.")
@@ -97,8 +98,8 @@ def evaluate(
     n_given = len(labels.rows) - len(rows)
     if not len(rows):
         raise InputError(
-            f"{truth[0]}: nothing to evaluate: it labels {n_given:,} samples whose labels "
-            "were given to the run, and no others. With no other truth, `emsl review STORE LABELS` "
+            f"{truth[0]}: nothing to evaluate: all its labels ({n_given:,}) were given to the run. "
+            "With no other truth, `emsl review STORE LABELS` "
             "estimates the accuracy from these labels, and `emsl audit PREDICTIONS` draws a "
             "sample for you to check."
         )
@@ -170,9 +171,7 @@ def _graph_sample(store: str, origin: Origin, size: int) -> tuple[np.ndarray, np
     """Return some rows of the predictions, and their features in the graph."""
     graph, table = Graph.open(store), origin.table
     rows, features = graph.sample(size)
-    ids = StoredIds.of(graph.store)
-    names = [str(name) for name in (rows if ids is None else ids[rows])]
-    found = find_rows(names, table.ids, table.n_rows)
+    found = find_rows(ids_of(graph.store, rows), table.ids, table.n_rows)
     if (found < 0).all():
         raise InputError(f"{store} holds other samples than {table.path}. Correct --store.")
     return found[found >= 0], features[found >= 0]

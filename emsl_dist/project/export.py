@@ -1,6 +1,5 @@
 """Turn a project's current fit into a model that needs neither the project nor its graph."""
 
-import hashlib
 import json
 import logging
 from collections import Counter
@@ -26,10 +25,11 @@ from emsl_dist.portable.view import View
 from emsl_dist.project.answers import Answers
 from emsl_dist.project.columns import DataColumns
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.export_audit import Evidence
+from emsl_dist.project.export_audit import AuditedRows
 from emsl_dist.project.export_lesson import lesson_of, shortened
-from emsl_dist.project.fit import SOLUTION, Fit, current_fit
+from emsl_dist.project.fit import Fit, current_fit, solution_of
 from emsl_dist.project.folder import Rows
+from emsl_dist.project.manifest import short_digest
 from emsl_dist.project.views import cells_of, views_of
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import Solution
@@ -46,11 +46,11 @@ class Taught:
 
     model: Model
     solution: Solution
-    evidence: Evidence | None
+    audit: AuditedRows | None
 
 
 def export(rows: Rows, output: PathLike, bundle: bool, connect: Connect) -> dict[str, Any]:
-    """Write the model of the current fit, and return its figures. The caller has the turn."""
+    """Write the current fit's model, and return its figures. It needs `Folder.turn`."""
     folder, embedder = Location.of(output), rows.contents.embedder
     check_target(folder)
     if not folder.exists():
@@ -68,26 +68,27 @@ def export(rows: Rows, output: PathLike, bundle: bool, connect: Connect) -> dict
 
 
 def teach_model(rows: Rows, connect: Connect) -> Taught:
-    """Return the model of the current fit, which is made if it must be. The caller has the turn.
+    """Return the model of the current fit, which is made if it must be.
 
-    The project keeps the model until its fit or that fit's audit changes.
+    The model is cached until its fit or that fit's audit changes. It needs
+    `Folder.turn`.
     """
     if not rows.store.has("features"):
         raise InputError("This project's graph holds no features, so it cannot label new samples.")
-    fit = current_fit(rows, None, connect, for_new_samples=True)
-    solution, answers = Solution.open(rows.store, SOLUTION), rows.folder.answers()
-    evidence, view = Evidence.of(rows, answers, solution.classes), _view(rows)
-    audit = evidence and [np.asarray(part).tolist() for part in vars(evidence).values()]
-    made_from = __version__, fit.entry.time, fit.entry.details["key"], audit, view.reading
-    key, file = hashlib.sha256(repr(made_from).encode()).hexdigest(), rows.storage / _KEPT
+    fit = current_fit(rows, None, connect)
+    solution, answers = solution_of(fit, connect), rows.folder.answers()
+    audit, view = AuditedRows.of(rows, answers, solution.classes), _view(rows)
+    audited = audit and [np.asarray(part).tolist() for part in vars(audit).values()]
+    made_from = __version__, fit.entry.time, fit.entry.details["key"], audited, view.reading
+    key, file = short_digest(made_from), rows.storage / _KEPT
     model = _kept_model(file, key)
     if model is None:
-        model = _teach(fit, answers, solution, view, evidence)
+        model = _teach(fit, answers, solution, view, audit)
         saved, arrays = to_parts(model)
         as_bytes = np.frombuffer(json.dumps(saved | {"key": key}).encode(), np.uint8)
         with suppress(OSError):  # the file only saves time
             file.write_arrays(arrays | {"json": as_bytes})
-    return Taught(model, solution, evidence)
+    return Taught(model, solution, audit)
 
 
 def judge_own(model: Model, rows: Rows, chosen: np.ndarray) -> Verdicts:
@@ -113,19 +114,19 @@ def _kept_model(file: Location, key: str) -> Model | None:
 
 
 def _teach(
-    fit: Fit, answers: Answers, solution: Solution, view: View, evidence: Evidence | None
+    fit: Fit, answers: Answers, solution: Solution, view: View, audit: AuditedRows | None
 ) -> Model:
     rows, record, classes = fit.rows, read_record(fit.path), solution.classes
     trusted = [name for name, trust in record["trust"].items() if trust > _LEAST_TRUST]
     views = [each for each in views_of(rows) if any(each.name in name for name in trusted)]
     given = rows.rows_of(record["given_ids"])
-    audited = evidence.rows if evidence else np.empty(0, int)
+    audited = audit.rows if audit else np.empty(0, int)
     lesson, sides = lesson_of(rows.store, solution, view.reduction.n_kept, given, audited, views)
     thresholds, rejects_novel = _thresholds(solution, lesson), fit.options.reject_novel
     model = teach(lesson, view, classes, thresholds, rejects_novel, sides, "trees" in trusted)
 
     def certified(model: Model) -> Model:
-        certificate = evidence.certificate(judge_own(model, rows, audited)) if evidence else None
+        certificate = audit.certificate(judge_own(model, rows, audited)) if audit else None
         return replace(model, certificate=certificate)
 
     fallback = model.fallback and certified(model.fallback)
@@ -160,6 +161,7 @@ def _without_path(model: str) -> str:
 
 
 def _thresholds(solution: Solution, lesson: Lesson) -> np.ndarray | None:
+    """Return each finding's threshold, or NaN for one that the fit mostly leaves unknown."""
     if not solution.multilabel:
         return None
     thresholds = solution.model.get("thresholds", np.full(len(solution.classes), 0.5))

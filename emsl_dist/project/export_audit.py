@@ -19,7 +19,7 @@ _FIGURES = ("n_answers", "accuracy", "precision", "threshold", "share_accepted")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class AuditedRows:
     """The audited rows in the order of the draw, and the answers to the first few or all."""
 
     rows: np.ndarray

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -29,6 +29,7 @@ from emsl_dist.project.provenance import note_trials
 from emsl_dist.project.views import tidy_views
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.store.checkpoint import Checkpoint
+from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.solution import Solution
 
 SOLUTION = "latest"
@@ -70,7 +71,7 @@ class Fit:
                 start += len(batch)
 
     def table(
-        self, layout: TableLayout | None = None, extra: Any = None
+        self, layout: TableLayout | None = None, extra: Callable[[int, Any], dict] | None = None
     ) -> Iterator[dict[str, Any]]:
         """Yield the user's table: predictions, what `extra(start, batch)` adds, and the data."""
         for start, batch in self.batches(layout):
@@ -96,39 +97,31 @@ def staleness(rows: Rows, answers: Answers) -> str | None:
     if fit.entry.details.get("columns", []) != side_column_keys(rows):
         return "the columns have changed since"
     labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
-    is_same = fit_key(rows, answers, labels, fit.options) == fit.entry.details["key"]
-    if is_same:
+    if fit_key(rows, answers, labels, fit.options) == fit.entry.details["key"]:
         return None
     has_same_hints = fit.entry.details.get("saw", {}) == hints_seen(rows, answers)
     return f"the {'answers' if has_same_hints else 'hints or classes'} have changed since"
 
 
 def current_fit(
-    rows: Rows,
-    options: FitOptions | None,
-    connect: Connect,
-    restart: bool = False,
-    for_new_samples: bool = False,
+    rows: Rows, options: FitOptions | None, connect: Connect, restart: bool = False
 ) -> Fit:
     """Return the fit of the present rows and answers, which is made unless it exists.
 
     No `options` means those of the latest fit. A new fit sees all the answers, and so ends the
-    audit of the one before. `for_new_samples` asks for all that `predict` needs in the store.
-    The caller has the turn.
+    audit of the one before. It needs `Folder.turn`.
     """
     answers = rows.folder.answers()
     latest = answers.fit and Fit(rows, answers.fit)
     options = options or (latest.options if latest else FitOptions())
     if latest and latest.options == options and not restart and not staleness(rows, answers):
-        if not latest.exists() or (for_new_samples and not _serves_new_samples(latest)):
-            labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
-            _solve(rows, answers, labels, options, connect, False, for_new_samples)
+        if not latest.exists():
+            _solve_again(latest, connect)
         _tidy(rows)
         return latest
     labels = answers.labels(rows.ids, rows.count)
-    key = _solve(rows, answers, labels, options, connect, restart, for_new_samples)
     details: dict[str, Any] = {
-        "key": key,
+        "key": _solve(rows, answers, labels, options, connect, restart),
         "options": asdict(options),
         "graph": rows.contents.graph,
         "last_entry": answers.last,
@@ -146,6 +139,34 @@ def current_fit(
     return Fit(rows, entry)
 
 
+def solution_of(fit: Fit, connect: Connect) -> Solution:
+    """Return the current fit's scores and novelty, as the graph's store keeps them.
+
+    It is solved again if the store has lost them, as after `emsl propagate` on the store itself.
+    """
+    solution = stored_solution(fit.rows.store, fit.entry.details["key"])
+    if solution and solution.origin.get("novelty"):
+        return solution
+    _solve_again(fit, connect)
+    return Solution.open(fit.rows.store, SOLUTION)
+
+
+def stored_solution(store: GraphStore, key: str) -> Solution | None:
+    """Return the store's solution if it is that of the fit with this key."""
+    try:
+        solution = Solution.open(store, SOLUTION)
+    except StoreError:
+        return None
+    return solution if solution.origin.get("fit") == key else None
+
+
+def _solve_again(fit: Fit, connect: Connect) -> None:
+    """Repeat the current fit on the labels that it saw, so that its audit still holds."""
+    rows, answers = fit.rows, fit.rows.folder.answers()
+    labels = answers.labels(rows.ids, rows.count, without=answers.drawn)
+    _solve(rows, answers, labels, fit.options, connect, restart=False)
+
+
 def _solve(
     rows: Rows,
     answers: Answers,
@@ -153,20 +174,20 @@ def _solve(
     options: FitOptions,
     connect: Connect,
     restart: bool,
-    scores_novelty: bool,
 ) -> str:
+    """Fit the labels, write the table and the store's solution, and return the fit's key."""
     key = fit_key(rows, answers, labels, options)
     if options.method != "auto" and hints_seen(rows, answers):
         logger.info("Only --method auto uses the classes' names and the hints.")
     labels, seeds = inputs_of(rows, answers, labels, options.method == "auto")
-    origin = {"fit": key, "novelty": scores_novelty}
+    origin = {"fit": key, "novelty": True}
     destination = Destination(_table_of(rows, key), None, SOLUTION, restart, origin)
     job = Labelling(labels, replace(seeds, measures_views=False), rows.ids, options, destination)
-    if scores_novelty and isinstance(job.settings, AutoSettings) and not labels.multilabel:
-        job.settings = replace(job.settings, score_novelty=True)
+    if isinstance(job.settings, AutoSettings) and not labels.multilabel:
+        job.settings = replace(job.settings, score_novelty=True)  # `predict` and `export` need it
     try:
         job.attach(rows.store)
-    except StoreError:  # the checkpoint is of another release, or of a fit with no novelty
+    except StoreError:  # the checkpoint is of another release
         job.checkpoint.remove()
         job.attach(rows.store)
     with connect() as client:
@@ -175,14 +196,6 @@ def _solve(
         )
     note_trials(rows, answers, key, destination.table, labels, report)
     return key
-
-
-def _serves_new_samples(fit: Fit) -> bool:
-    try:
-        origin = Solution.open(fit.rows.store, SOLUTION).origin
-    except StoreError:
-        return False
-    return origin.get("fit") == fit.entry.details["key"] and bool(origin.get("novelty"))
 
 
 def _table_of(rows: Rows, key: str) -> str:

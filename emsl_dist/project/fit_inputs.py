@@ -1,6 +1,5 @@
 """What a project's fit is given: labels, groups, class names, hints and views."""
 
-import hashlib
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,9 +14,10 @@ from emsl_dist.io.lists import group_codes
 from emsl_dist.io.tables.header import GROUP_NAMES, name_key
 from emsl_dist.project.answers import Answers
 from emsl_dist.project.folder import Rows
-from emsl_dist.project.hints import classes_in, layers_of, names_in, read_guesses
+from emsl_dist.project.hints import classes_in, hint_names, layers_of, read_guesses
 from emsl_dist.project.labelling import FitOptions
-from emsl_dist.project.names import name_vectors, telling_names
+from emsl_dist.project.manifest import short_digest
+from emsl_dist.project.names import name_vectors, usable_names
 from emsl_dist.project.views import views_of
 from emsl_dist.solvers.hints import Hints
 from emsl_dist.solvers.seeds import Seeds
@@ -48,7 +48,7 @@ def fit_key(rows: Rows, answers: Answers, labels: Labels, options: FitOptions) -
     settings = asdict(options) | {"class_prior": sorted((options.class_prior or {}).items())}
     facts = rows.contents.graph, labels_digest(labels), settings, columns, answers.memberships
     seen = hints_seen(rows, answers) if options.method == "auto" else None
-    return hashlib.sha256(repr((facts, seen) if seen else facts).encode()).hexdigest()[:16]
+    return short_digest((facts, seen) if seen else facts)
 
 
 def groups_of(rows: Rows, answers: Answers) -> np.ndarray | None:
@@ -75,14 +75,14 @@ def hints_seen(rows: Rows, answers: Answers) -> dict[str, Any]:
     """Return what identifies the project's hints and names, as JSON. It is empty with none."""
     seen = {
         "hints": [layer.identity for layer in layers_of(rows.folder)],
-        "names": telling_names(rows, answers),
+        "names": usable_names(rows, answers),
     }
     return {kind: each for kind, each in seen.items() if each}
 
 
 def with_hints(rows: Rows, answers: Answers, labels: Labels) -> tuple[Labels, Hints | None]:
     """Return the labels with the classes that only names or hints give, and those hints."""
-    layers, phrases = layers_of(rows.folder), telling_names(rows, answers)
+    layers, phrases = layers_of(rows.folder), usable_names(rows, answers)
     vectors = name_vectors(rows, phrases)
     if not layers and vectors is None:
         return labels, None
@@ -105,7 +105,7 @@ def with_hints(rows: Rows, answers: Answers, labels: Labels) -> tuple[Labels, Hi
         keys = (class_key(name, answers.case_sensitive) for name in phrases)
         by_class[[code_of[spelled[key]] for key in keys]] = vectors
     guesses = read_guesses(rows, layers, classes, answers.case_sensitive)
-    hints = Hints.of(names_in(layers), guesses, by_class)
+    hints = Hints.of(hint_names(layers), guesses, by_class)
     if vectors is None and not len(hints.guesses.rows):
         return labels, None
     return replace(labels, values=values, classes=np.array(classes, str)), hints
@@ -126,7 +126,8 @@ def _check_labels(rows: Rows, labels: Labels) -> None:
         raise InputError(
             f"The project has {found}, and a fit needs two classes. Give some with `emsl annotate "
             f"{name}` or `emsl import {name} TABLE`; `emsl suggest` says which samples to label."
-            " Telling names (`emsl init --classes`) or hints (`emsl import --hints`) can stand in."
+            " Descriptive class names (`emsl init --classes`) or hints (`emsl import --hints`) can "
+            "stand in for labels."
         )
 
 

@@ -3,7 +3,7 @@
 import logging
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from emsl_dist.checking.ids import ids_of
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.io.files import PathLike
 from emsl_dist.project.answers import Answers, rows_of
@@ -57,7 +58,10 @@ class Folder:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Wait until no other command builds, fits or reads a fit. Answers need no turn."""
+        """Hold the project's lock, for building, fitting or reading a fit. Answers need no lock.
+
+        It waits for other commands, and a thread that holds it may take it again.
+        """
         if getattr(self._holder, "has_turn", False):
             yield
             return
@@ -115,10 +119,11 @@ class Rows:
         return DataColumns([(file, part.n_rows) for file, part in zip(files, parts, strict=True)])
 
     def ids_of(self, rows: Any) -> list[str]:
-        rows = np.asarray(rows, np.int64)
-        return list(map(str, (rows if self.ids is None else self.ids[rows]).tolist()))
+        """Return the ids of these rows, as the log has them."""
+        return ids_of(self.store, np.asarray(rows, np.int64))
 
     def rows_of(self, samples: Sequence[str]) -> np.ndarray:
+        """Return the row of each id, or -1 if the data does not have it."""
         return rows_of(samples, self.ids, self.count)
 
     def with_columns(self, ours: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
@@ -144,13 +149,13 @@ class Rows:
             "answers."
         )
 
-    def check_data(self, tell: Callable[[str], None] = logger.info) -> None:
+    def check_data(self) -> None:
         """Refuse data that has changed. Data that has moved is only needed for its pictures."""
         for paths, state in map(self.locate, self.contents.origins):
             if state == "changed":
                 raise InputError(self.problem_with(paths, state))
             if state == "missing":
-                tell(self.problem_with(paths, state))
+                logger.info("%s", self.problem_with(paths, state))
         if problem := self.problem_with_edges():
             raise InputError(problem)
 

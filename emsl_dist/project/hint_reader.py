@@ -199,9 +199,7 @@ def _merged(guesses: Guesses, multilabel: bool) -> Guesses:
 
 
 def _in_order(table: HintTable) -> HintTable:
-    """Return the table sorted and with only the classes in use, so that equal guesses compare
-    equal.
-    """
+    """Return the table sorted, with only the classes in use, so that equal ones hash alike."""
     guesses = table.guesses
     used = np.unique(guesses.classes[guesses.classes != ABSTAINS])
     names, classes = sorted(table.names), sorted(table.classes[at] for at in used if table.classes)

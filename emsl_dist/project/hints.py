@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emsl_dist.errors import InputError, StoreError
+from emsl_dist.errors import InputError, StoreError, counted
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.files import open_input
 from emsl_dist.io.fingerprints import hash_texts
@@ -52,13 +52,15 @@ class Layer:
 
 @dataclass
 class ImportedHints:
+    """Counts of the guesses in some tables, and the `names` of their hints."""
+
     n_guesses: int = 0
     n_known: int = 0  # guesses of tables that were imported before
     names: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        known = f" and {self.n_known:,} that were imported before" * bool(self.n_known)
-        return f"Read {self.n_guesses:,} new guesses{known}, by {some(self.names)}."
+        known = f" and {self.n_known:,} imported before" * bool(self.n_known)
+        return f"Read {counted(self.n_guesses, 'new guess')}{known}, by {some(self.names)}."
 
 
 def layers_of(folder: Folder) -> list[Layer]:
@@ -87,11 +89,13 @@ def layers_in(log: Transaction) -> list[Layer]:
     return layers[::-1]
 
 
-def names_in(layers: Sequence[Layer]) -> list[str]:
+def hint_names(layers: Sequence[Layer]) -> list[str]:
+    """Return the names of the rules and models that these imports have guesses of, in order."""
     return sorted({name for layer in layers for name in layer.standing})
 
 
 def classes_in(layers: Sequence[Layer]) -> list[str]:
+    """Return the classes that these imports guess, by their current names."""
     return list(dict.fromkeys(name for layer in layers for name in layer.classes if name))
 
 
@@ -100,7 +104,7 @@ def import_hints(
 ) -> ImportedHints:
     """Import all the tables or, if one is refused, none, and return the counts.
 
-    The caller must hold `Folder.turn`.
+    It needs `Folder.turn`.
 
     A guess corrects the same hint's earlier one for its sample. With `replaces`, all earlier
     guesses of the tables' hints go.
@@ -113,7 +117,7 @@ def import_hints(
         tables.append(read_hint_table(rows, source, name, known, bool(answers.classes), options))
         known = list(dict.fromkeys([*known, *tables[-1].classes]))
     names = sorted({name for table in tables for name in table.names})
-    if len({*names, *names_in(layers)}) > MAX_HINTS:
+    if len({*names, *hint_names(layers)}) > MAX_HINTS:
         raise InputError(f"A project takes up to {MAX_HINTS:,} hints. Give some the same name.")
     counts, entries, met = ImportedHints(names=tuple(names)), [], set[str]()
     for source, table in zip(sources, tables, strict=True):
@@ -140,8 +144,8 @@ def import_hints(
 def read_guesses(
     rows: Rows, layers: Sequence[Layer], classes: Sequence[str], case_sensitive: bool
 ) -> list[Guesses]:
-    """Return each layer's guesses that still hold. Their hints index `names_in(layers)`."""
-    names, parts = pd.Index(names_in(layers)), []
+    """Return each layer's guesses that still hold. Their hints index `hint_names(layers)`."""
+    names, parts = pd.Index(hint_names(layers)), []
     keys = pd.Index([class_key(name, case_sensitive) for name in classes])
     settled = np.empty(0, np.int64)  # the pairs of a row and a hint that a later import speaks of
     for at, layer in reversed(list(enumerate(layers))):
@@ -204,6 +208,7 @@ def _table(rows: Rows, layer: Layer, columns: list[str]) -> pa.Table:
 
 
 def _tidy(rows: Rows) -> None:
+    """Delete the files of imports that no longer count."""
     kept = {layer.file for layer in layers_of(rows.folder)}
     with suppress(OSError):
         for name in set(filter(_OWN_FILE.fullmatch, rows.storage.names())) - kept:

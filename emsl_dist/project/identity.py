@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from emsl_dist.errors import InputError, StoreError
+from emsl_dist.errors import InputError, StoreError, counted
 from emsl_dist.graph.copies import row_digests
 from emsl_dist.graph.source import Source, table_of
 from emsl_dist.io.tables import some
@@ -28,7 +28,7 @@ def check_answered_rows(
         return
     answers = old.folder.answers()
     is_named = old.contents.id_column and old.contents.id_column == new.id_column
-    hinted = dict.fromkeys(() if is_named else hinted_ids(old))  # only numbers can slip
+    hinted = dict.fromkeys(() if is_named else hinted_ids(old))  # only row numbers can shift
     samples = np.array(list({**answers.votes, **answers.asked, **hinted}), object)
     if not len(samples):
         return
@@ -60,10 +60,13 @@ def check_answered_rows(
             f"the answers out with `emsl labels {old.folder.name}`, and begin a new project."
         )
     has_answer = np.array([sample in answers.votes for sample in samples]) & (before >= 0)
-    if len(edited := samples[has_answer & is_kept & ~is_same]):
-        logger.info("%s edited samples keep their answers: %s", len(edited), some(edited, 3))
-    if len(gone := samples[has_answer & ~is_kept]):
-        logger.info("%s samples with answers are gone from the data: %s", len(gone), some(gone, 3))
+    edited, gone = samples[has_answer & is_kept & ~is_same], samples[has_answer & ~is_kept]
+    if len(edited):
+        count = counted(len(edited), "edited sample")
+        logger.info("Kept the answers of %s: %s", count, some(edited, 3))
+    if len(gone):
+        count = counted(len(gone), "answered sample")
+        logger.info("The data no longer has %s: %s", count, some(gone, 3))
 
 
 def _digests(source: Source, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.answers import names_in, read_answers
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.findings import Findings
@@ -22,6 +22,7 @@ from emsl_dist.io.tables import Header, open_table, some
 from emsl_dist.project.answers import (
     ANSWER,
     CLASS,
+    GIVEN,
     GROUPS,
     IMPORT,
     TASK,
@@ -43,6 +44,8 @@ logger = logging.getLogger("emsl_dist")
 
 
 class Said(NamedTuple):
+    """One answer in a table."""
+
     sample: str
     annotator: str | None
     label: Label
@@ -71,14 +74,14 @@ class Imported:
     n_disputed: int = 0  # samples of the whole project on which annotators now differ
 
     def __str__(self) -> str:
-        counts = [f"{self.n_new:,} new answers"]
-        counts += [f"{self.n_changed:,} corrections"] * bool(self.n_changed)
-        counts += [f"{self.n_known:,} that were imported before"] * bool(self.n_known)
+        counts = [counted(self.n_new, "new answer")]
+        counts += [counted(self.n_changed, "correction")] * bool(self.n_changed)
+        counts += [f"{self.n_known:,} imported before"] * bool(self.n_known)
         if not self.n_disputed:
             return f"Read {', '.join(counts)}."
         return (
-            f"Read {', '.join(counts)}. Annotators differ on {self.n_disputed:,} samples, which "
-            "get their consensus. `emsl review` shows who is how accurate."
+            f"Read {', '.join(counts)}. Annotators differ on {counted(self.n_disputed, 'sample')}, "
+            "where the fit takes their consensus. `emsl review` shows who is how accurate."
         )
 
 
@@ -200,6 +203,15 @@ def import_sheets(folder: Folder, sheets: Sequence[Sheet], options: LabelOptions
     return counts
 
 
+def withdraw(rows: Rows, ids: Sequence[str], annotator: str | None) -> None:
+    """Log that one annotator's answers for these samples are taken back, or else everybody's."""
+    found = rows.rows_of(ids)
+    if (found < 0).any():
+        raise InputError(f"The project has no sample {ids[int(found.argmin())]!r}.")
+    person = rows.folder.answers().spelling_of_people()(annotator or None)
+    rows.folder.log.append(*(answer_entry(s, None, person, GIVEN) for s in rows.ids_of(found)))
+
+
 def read_classes(classes: Any) -> dict[str, str | None]:
     """Return names and descriptions, from a mapping, a list of names, or a table with `label`."""
     if isinstance(classes, Mapping):
@@ -211,9 +223,9 @@ def read_classes(classes: Any) -> dict[str, str | None]:
             raise table.missing_columns("the column 'label'", "List the classes under that name.")
         columns = [header.find("label", "class"), header.find("description")]
         cells = table.read(header, [column for column in columns if column is not None])
-        pairs = [
-            (name, "".join(rest)) for name, *rest in cells.to_numpy().tolist() if name.strip("`")
-        ]
+        lines = cells.to_numpy().tolist()
+        # A table that was pasted from a chat may end in a Markdown fence.
+        pairs = [(name, "".join(rest)) for name, *rest in lines if name.strip("`")]
     else:
         pairs = [(name, None) for name in np.asarray(list(classes)).tolist()]
     described = {str(name).strip(): str(text) if text else None for name, text in pairs}
@@ -240,6 +252,7 @@ def declare(folder: Folder, classes: Mapping[str, str | None], multilabel: bool 
 
 
 def _task_entries(known: Answers, sheets: Sequence[Sheet], options: LabelOptions) -> list[Entry]:
+    """Return the entry that makes the job multi-label or case-sensitive, if that is new."""
     task: dict[str, bool] = {"case_sensitive": True} if options.case_sensitive else {}
     if options.multilabel is not None:
         task["multilabel"] = options.multilabel
@@ -279,7 +292,10 @@ def _says(known: Answers, entry: Entry, label: Label) -> bool:
 def _entries(
     log: Transaction, known: Answers, sheet: Sheet, later_wins: bool, counts: Imported
 ) -> list[Entry]:
-    """A file's answer is taken once, so that importing the file again undoes no correction."""
+    """Return the entries for a table's new answers and groups, and add them to `counts`.
+
+    A file's answer is taken once, so that importing the file again undoes no correction.
+    """
     content = repr((sorted(map(repr, sheet.said)), later_wins)).encode()
     digest = hashlib.sha256(content).hexdigest()
     imports = list(log.entries(IMPORT))

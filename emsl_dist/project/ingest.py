@@ -114,9 +114,9 @@ def read_batch(
                 return None
             embedder, positions = done.embedder, done.positions
             source, ids = open_source(features.url, like=like)
-        has_columns = _has_columns(contents.kind, setup, paths)
-        if has_columns:
-            has_columns = _copy_columns(contents, paths[0], positions, source.n_rows, columns)
+        has_columns = _has_columns(contents.kind, setup, paths) and _copy_columns(
+            contents, paths[0], positions, source.n_rows, columns
+        )
     return Batch(source, ids, columns.name if has_columns else None, embedder)
 
 
@@ -125,18 +125,16 @@ def merged(batches: Sequence[Batch]) -> tuple[Source, np.ndarray | None]:
     first, sources = batches[0], [batch.source for batch in batches]
     if len(batches) == 1:
         return first.source, first.ids
+    like = first.source
     for source in sources[1:]:
-        if (source.n_columns, source.column_names) != (
-            sources[0].n_columns,
-            sources[0].column_names,
-        ):
-            raise InputError(f"{source.name} has other columns than {sources[0].name}.")
+        if (source.n_columns, source.column_names) != (like.n_columns, like.column_names):
+            raise InputError(f"{source.name} has other columns than {like.name}.")
     if any(sp.issparse(source.array) for source in sources):
         array = sp.vstack([sp.csr_array(source.array) for source in sources])
     else:
         array = da.concatenate([da.asarray(s.array).reshape(s.n_rows, -1) for s in sources])
     digest = tokenize([source.fingerprint() for source in sources])
-    whole = Source(array, sources[0].name, digest, sources[0].column_names, sources[0].reading)
+    whole = Source(array, like.name, digest, like.column_names, like.reading)
     if all(batch.ids is None for batch in batches):
         return whole, None
     starts = itertools.accumulate((source.n_rows for source in sources), initial=0)
@@ -173,7 +171,7 @@ def _has_columns(kind: str, setup: Setup, paths: list[str]) -> bool:
 def _copy_columns(
     contents: Contents, path: str, positions: np.ndarray | None, n_rows: int, file: Location
 ) -> bool:
-    """Returns False for a table that has nothing but vectors or pictures."""
+    """Copy a table's columns to `file`. Returns False if it has only vectors or pictures."""
     id_column = contents.setup.get("id_column")
     text_columns = contents.embedder.text_columns if contents.embedder else ()
     if not describe_table(path, id_column, text_columns).names:

@@ -46,6 +46,7 @@ class FitOptions:
         return multilabel or self.method == "auto"
 
     def settings(self, labels: Labels, seeds: Seeds) -> Settings:
+        """Return the solver's settings, or refuse options that do not suit these labels."""
         if self.sensitivity is not None and not labels.multilabel:
             raise InputError("--sensitivity is for several labels a sample: add --multilabel.")
         prior, classes = None, labels.classes.tolist()
@@ -92,13 +93,14 @@ class Labelling:
             self.checkpoint.remove()
 
     def attach(self, store: GraphStore) -> None:
+        """Name the graph to fit on. A checkpoint of another job is refused here."""
         self.store = store
         folder = self.checkpoint.folder.url
         votes = self.labels.votes.digest() if self.labels.votes else b""
         self.checkpoint = open_checkpoint(folder, store, self.seeds, self.settings, votes)
 
     def finish(self, client: Client | None, inputs: Mapping[str, Any]) -> Report:
-        """Solve and write. `inputs` go into the record, to say what the fit was made from."""
+        """Solve, write, and return the report. `inputs` go into the table's record."""
         table, solution = self.destination.table, self.destination.solution
         origin = self.destination.origin
         consensus = settle(self.store, self.labels, self.seeds, client)

@@ -16,10 +16,7 @@ from emsl_dist.steps.write import USUAL_TOP
 
 @dataclass(frozen=True)
 class TableLayout:
-    """`top` keeps only each row's best classes.
-
-    `keep_integers` writes whole numbers as integers.
-    """
+    """`top` keeps only each row's best classes, and `keep_integers` writes whole numbers so."""
 
     top: int | None = None
     keep_integers: bool = False

@@ -67,9 +67,7 @@ class Transaction:
         return min(last or 0, self._until)
 
     def append(self, entries: Iterable[Entry]) -> None:
-        now, login = datetime.now(UTC).isoformat(timespec="seconds"), None
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            login = getpass.getuser()
+        now, login = timestamp(), login_name()
         rows = (
             (*entry[:6], None if entry.details is None else json.dumps(entry.details), now, login)
             for entry in entries
@@ -90,7 +88,7 @@ class Transaction:
 
 
 class Log:
-    """Any number of threads and processes may share one. Writers take turns.
+    """The log's file. Any number of threads and processes may share it, and writers take turns.
 
     On a disk that has no locks, only the threads of one process may.
     """
@@ -141,6 +139,18 @@ class Log:
             raise OSError(f"{self.path}: {error}") from error
         except sqlite3.DatabaseError as error:
             raise StoreError(f"{self.path} is damaged ({error}). Restore a copy of it.") from error
+
+
+def timestamp() -> str:
+    """Return the present time, as the log writes it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def login_name() -> str | None:
+    """Return the system's name for the user. In a container there may be none."""
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
 
 
 def _entry(row: tuple[Any, ...]) -> Entry:

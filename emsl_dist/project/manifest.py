@@ -1,5 +1,6 @@
 """`project.json`: what a project was made from, and which files hold its rows."""
 
+import hashlib
 import os
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -125,7 +126,7 @@ class Contents:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`contents` is None until the first graph is built.
+    """The content of `project.json`. `contents` is None until the first graph is built.
 
     `pending` is written before the graph changes, and becomes `contents` once it has. So a command
     that is killed between the two commits leaves enough for the next one to finish its work.
@@ -170,6 +171,11 @@ def is_project(path: str | Path) -> bool:
     """Return whether `path` is a project's folder."""
     # Path.expanduser would raise for a name such as ~$labels.xlsx.
     return os.path.isfile(os.path.join(os.path.expanduser(path), FILE_NAME))
+
+
+def short_digest(value: Any) -> str:
+    """Return 16 hexadecimal digits that identify a value by its `repr`, to name a file or a fit."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _names(settings: type) -> tuple[str, ...]:

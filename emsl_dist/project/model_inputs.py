@@ -15,7 +15,7 @@ from emsl_dist.portable.model import Model
 from emsl_dist.portable.samples import check_side_columns
 from emsl_dist.portable.view import View
 from emsl_dist.project.ingest import Batch, read_batch
-from emsl_dist.project.manifest import FEATURES, IMAGES, Contents, Setup
+from emsl_dist.project.manifest import FEATURES, IMAGES, Contents, Setup, given_format
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
 
@@ -36,9 +36,7 @@ class _Precedent:
 def contents_for(model: Model, path: str) -> Contents:
     """Return how to read a file: as the model's raw data, or as features that need no embedding."""
     view = model.view
-    table_format = view.reading.get("format", {}) | {
-        name: value for name, value in vars(TableFormat.current()).items() if value
-    }
+    table_format = view.reading.get("format", {}) | given_format()
     embedder, id_column, found = view.embedder, None, None
     has_images = view.kind == IMAGES and holds_images(path, embedder.key if embedder else None)
     with TableFormat(**table_format).applied():

@@ -21,7 +21,7 @@ _FILE = "class-names.npz"
 logger = logging.getLogger("emsl_dist")
 
 
-def telling_names(rows: Rows, answers: Answers) -> dict[str, str]:
+def usable_names(rows: Rows, answers: Answers) -> dict[str, str]:
     """Return the text of each class whose name or description can be of use.
 
     Names count once the project has been given a list of classes.
@@ -29,7 +29,7 @@ def telling_names(rows: Rows, answers: Answers) -> dict[str, str]:
     embedder = rows.contents.embedder
     if not answers.descriptions or embedder is None or embedder.model == PIXELS:
         return {}
-    return _telling(
+    return _usable(
         {name: answers.descriptions.get(name) for name in answers.classes}, answers.multilabel
     )
 
@@ -63,7 +63,7 @@ def setup_for_names(
     """Return `setup` with a model that also embeds text, for new images with class names."""
     paths = as_paths(data)
     is_built = is_project(folder.path) and folder.manifest().contents is not None
-    if is_built or not paths or setup.get("model") or setup.get("size") or not _telling(classes):
+    if is_built or not paths or setup.get("model") or setup.get("size") or not _usable(classes):
         return setup
     check_exists(paths)
     with setup.table_format().applied():
@@ -73,6 +73,6 @@ def setup_for_names(
     return Setup(setup.given | {"model": CAPTIONED_MODEL})
 
 
-def _telling(classes: Mapping[str, str | None], multilabel: bool = False) -> dict[str, str]:
+def _usable(classes: Mapping[str, str | None], multilabel: bool = False) -> dict[str, str]:
     phrases = {name: text for name, text in zip(classes, phrases_of(classes), strict=True) if text}
     return phrases if len(phrases) > (0 if multilabel else 1) else {}

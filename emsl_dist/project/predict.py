@@ -1,6 +1,5 @@
 """Label samples from outside the graph: with a model, a project, or separate files."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -28,11 +27,12 @@ from emsl_dist.prediction import predict as predict_by_graph
 from emsl_dist.prediction.labelling import predict_as_new
 from emsl_dist.project.columns import DataColumns, joined
 from emsl_dist.project.connection import Connect, connect_to
-from emsl_dist.project.data import check_exists, saved
+from emsl_dist.project.data import check_exists, saved, with_texts_as_table
 from emsl_dist.project.export import Taught, judge_own, sides_of, teach_model
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.ingest import Batch, read_batch
 from emsl_dist.project.layout import TableLayout
+from emsl_dist.project.manifest import short_digest
 from emsl_dist.project.model_inputs import contents_for, read_for
 from emsl_dist.project.versions import tidy
 from emsl_dist.runtime.preflight import preflight
@@ -93,7 +93,7 @@ def predict_with_model(
     contents, target = contents_for(model, data), output_target(output)
     if contents.embedder is None:
         model = model.for_embeddings(data)
-    stem = f".emsl-predict-{_token([target.name])}"
+    stem = f".emsl-predict-{short_digest([target.name])}"
     features, copy = (target.parent / f"{stem}.{suffix}" for suffix in ("zarr", "parquet"))
     tallies: list[Tally] = []
     run = Run({"classes": model.classes, "multilabel": model.multilabel}, model, tallies)
@@ -126,10 +126,11 @@ def predicting(
     """Yield the table for raw data that is read as the project's was, and the run behind it.
 
     The labels come from the graph and from the model that `export` would write.
-    The caller has the turn. An interrupted embedding is kept, and the same call resumes it.
+    An interrupted embedding is kept, and the same call resumes it. It needs
+    `Folder.turn`.
     """
-    paths, _ = saved(data, rows.storage)
-    token = _token(list(map(locate, paths)))
+    paths, _ = saved(with_texts_as_table(data, rows.contents.embedder), rows.storage)
+    token = short_digest(list(map(locate, paths)))
     features, copy = rows.storage / f"new-{token}.zarr", rows.storage / f"columns-{token}.parquet"
     with connect() as client:
         batch = read_batch(rows.contents, paths, features, copy, client, device, rows.store)
@@ -162,12 +163,12 @@ def write_new(output: PathLike, batches: Batches, run: Run, facts: dict[str, Any
     """Write predictions for new samples with their record. Returns their drift, if known."""
     fingerprints = []
 
-    def counted() -> Batches:
+    def fingerprinted() -> Batches:
         for batch in batches:
             fingerprints.append(Fingerprint.of(batch["id"], batch["label"], batch["confidence"]))
             yield batch
 
-    write_table(output, counted())
+    write_table(output, fingerprinted())
     drift = run.drift()
     facts = facts | run.facts | ({"drift": drift.figures} if drift else {})
     write_record(output, facts, np.arange(0), (), sum(fingerprints, Fingerprint()))
@@ -192,13 +193,13 @@ def _with_graph(model: Model, own: Verdicts, predicted: Predicted) -> Verdicts:
 
 def _certificate(rows: Rows, taught: Taught) -> dict[str, Any] | None:
     """Return what the audit vouches for when its rows are predicted as new samples are."""
-    if taught.evidence is None:
+    if taught.audit is None:
         return None
-    model, audited = taught.model, taught.evidence.rows
+    model, audited = taught.model, taught.audit.rows
     own = judge_own(model, rows, audited)
     predicted = predict_as_new(rows.store, StoredFit(taught.solution), audited)
     verdicts = _with_graph(model, own, predicted)
-    return taught.evidence.certificate(verdicts)
+    return taught.audit.certificate(verdicts)
 
 
 def _judge(
@@ -209,6 +210,7 @@ def _judge(
     top: int,
     client: Client | None,
 ) -> Iterator[Verdicts]:
+    """Yield the model's verdicts on each chunk. `copy` has the data's own columns."""
     source = batch.source
     parts = [(copy if batch.columns and model.sides.names else None, source.n_rows)]
     tasks = [(*chunk, source.name, parts, order, model, top) for chunk in source.chunks()]
@@ -245,12 +247,9 @@ def _columns_of(batch: Batch, copy: Location) -> DataColumns:
 
 
 def facts_of(solution: Solution) -> dict[str, Any]:
+    """Return what the record of new predictions says of the fit behind them."""
     classes, multilabel = solution.classes, solution.multilabel
     return {"classes": classes, "multilabel": multilabel, "solution": solution.origin}
-
-
-def _token(names: list[str]) -> str:
-    return hashlib.sha256(repr(names).encode()).hexdigest()[:16]
 
 
 def _with_columns(

@@ -12,26 +12,23 @@ from emsl_dist.checking.audit.pooled import Certification
 from emsl_dist.checking.origin import open_predictions
 from emsl_dist.checking.review import Review
 from emsl_dist.checking.review.output import check_outputs, write_review_page
-from emsl_dist.embedding.vision.pictures import ImageFinder
-from emsl_dist.errors import InputError
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import PathLike, check_output
 from emsl_dist.io.label_options import LabelOptions
-from emsl_dist.io.lists import read_groups
 from emsl_dist.io.output import write_table
 from emsl_dist.io.records import check_predictions_output
 from emsl_dist.portable.drift import Drift
 from emsl_dist.project import audit as auditing
 from emsl_dist.project import building, importing
 from emsl_dist.project.answer_tables import history_columns, label_columns
-from emsl_dist.project.answers import GIVEN, answer_entry
 from emsl_dist.project.connection import Connect, connect_to
+from emsl_dist.project.data import as_paths
 from emsl_dist.project.estimate import Accuracy, announce, estimate
 from emsl_dist.project.evaluate import Evaluation, evaluate
 from emsl_dist.project.export import export
 from emsl_dist.project.fit import current_fit
 from emsl_dist.project.folder import Folder, Rows
-from emsl_dist.project.hints import ImportedHints, classes_in, import_hints, layers_of
+from emsl_dist.project.hints import ImportedHints, import_hints
 from emsl_dist.project.labelling import FitOptions
 from emsl_dist.project.layout import TableLayout
 from emsl_dist.project.manifest import Setup
@@ -45,7 +42,7 @@ from emsl_dist.project.suggest import (
     Tasks,
     ask_project,
     check_questions_output,
-    write_questions,
+    write_suggestions,
 )
 from emsl_dist.project.versions import current_rows
 
@@ -187,16 +184,6 @@ class Project:
         """The graph of the samples, for the estimators."""
         return Graph(self.rows().store)
 
-    def image_finder(self) -> ImageFinder | None:
-        """Return a way to get the samples' pictures.
-
-        Returns
-        -------
-        callable or None
-            A function from ids to their pictures, or None if the samples are no pictures.
-        """
-        return image_finder(self.rows())
-
     def info(self) -> Status:
         """Say where the job stands and what to do next.
 
@@ -221,7 +208,7 @@ class Project:
         int
             How many samples were new.
         """
-        return building.append(self.folder, self._raw(data), self.connect, self.device)
+        return building.append(self.folder, data, self.connect, self.device)
 
     def add_labels(
         self, labels: Any, annotator: str | None = None, **reading: Any
@@ -244,8 +231,8 @@ class Project:
         Imported
             The counts `n_new`, `n_changed`, `n_known` and `n_disputed`.
         """
-        options, sources = LabelOptions(**reading), labels if isinstance(labels, list) else [labels]
-        sheets = importing.read_sheets(self.rows(), sources, annotator or None, options)
+        options = LabelOptions(**reading)
+        sheets = importing.read_sheets(self.rows(), _as_list(labels), annotator or None, options)
         return importing.import_sheets(self.folder, sheets, options)
 
     def add_hints(
@@ -269,9 +256,9 @@ class Project:
         ImportedHints
             The counts `n_guesses` and `n_known`, and the hints' `names`.
         """
-        sources = hints if isinstance(hints, list) else [hints]
+        options = LabelOptions(**reading)
         with self._turn() as rows:
-            return import_hints(rows, sources, name or None, replace, LabelOptions(**reading))
+            return import_hints(rows, _as_list(hints), name or None, replace, options)
 
     def withdraw(self, ids: Iterable[Any], annotator: str | None = None) -> None:
         """Take back the answers for some samples. The log keeps a record of them.
@@ -283,13 +270,8 @@ class Project:
         annotator : str, optional
             Take back only this person's answers. By default, everybody's are.
         """
-        rows, samples = self.rows(), list(map(str, [ids] if isinstance(ids, str) else ids))
-        found = rows.rows_of(samples)
-        if (found < 0).any():
-            raise InputError(f"The project has no sample {samples[int(found.argmin())]!r}.")
-        self.folder.log.append(
-            *(answer_entry(s, None, annotator, GIVEN) for s in rows.ids_of(found))
-        )
+        samples = [ids] if isinstance(ids, str) else list(map(str, ids))
+        importing.withdraw(self.rows(), samples, annotator)
 
     def labels(self) -> pd.DataFrame:
         """Return the current label of each answered sample.
@@ -323,13 +305,10 @@ class Project:
             Write the table of `history` instead.
         """
         check_output(output)
-        folder = self.folder
-        write_table(
-            output,
-            history_columns(folder)
-            if history
-            else label_columns(current_rows(folder), self.connect),
-        )
+        if history:
+            write_table(output, history_columns(self.folder))
+        else:
+            write_table(output, label_columns(current_rows(self.folder), self.connect))
 
     def suggest(
         self, n: int = 20, find: str | None = None, like: str | None = None, **asking: Any
@@ -389,11 +368,8 @@ class Project:
         output = os.fspath(output)
         check_questions_output(output, [], bool(classes or image_url))
         with self._turn() as rows:
-            columns, _ = ask_project(rows, Asking(n, **asking), self.connect)
-            known = self.folder.answers()
-            hinted = classes_in(layers_of(self.folder))
-            tasks = Tasks([*known.classes, *hinted, *classes], image_url, text_finder(rows))
-            write_questions(output, columns, known.multilabel, tasks)
+            tasks = Tasks(classes, image_url)
+            write_suggestions(rows, Asking(n, **asking), output, tasks, self.connect)
 
     def predictions(
         self, *, top: int | None = None, restart: bool = False, **options: Any
@@ -435,15 +411,10 @@ class Project:
         ----------
         output : path or URL
             The table to write: CSV, TSV, Parquet or Excel, by its extension.
-        top : int, optional
-            Give each row's best few classes, in place of a score for every class.
         keep_integers : bool, default=False
             In Parquet and Excel, write ids and classes that are whole numbers as integers.
-        restart : bool, default=False
-            Fit even if the last fit is current. The new fit also sees its audit's answers.
-        **options : dict
-            `method`, `sensitivity`, `reject_novel` and `class_prior`, as for `emsl propagate`.
-            `audit` and `predict` go on with those of the latest fit.
+        top, restart, **options : optional
+            As for `predictions`.
         """
         layout = TableLayout(top, keep_integers)
         check_predictions_output(output)
@@ -468,7 +439,12 @@ class Project:
             A row for each sample, with `id`, `label`, `confidence` and `novel`, and after a
             `certify` also `accepted`.
         """
-        with self._predicting(data, TableLayout(top)) as (batches, _):
+        layout = TableLayout(top)
+        with (
+            self._turn() as rows,
+            predicting(rows, data, layout, self.connect, self.device) as made,
+        ):
+            batches, _ = made
             return _frame(batches)
 
     def write_predicted(
@@ -494,8 +470,12 @@ class Project:
             if the project is too small to tell.
         """
         check_predictions_output(output)
-        with self._predicting(data, TableLayout(top, keep_integers)) as (batches, run):
-            return write_new(output, batches, run, {"project": str(self.folder.path)})
+        layout = TableLayout(top, keep_integers)
+        with (
+            self._turn() as rows,
+            predicting(rows, data, layout, self.connect, self.device) as made,
+        ):
+            return write_new(output, *made, {"project": str(self.folder.path)})
 
     def export(self, output: PathLike, *, bundle: bool = False) -> dict[str, Any]:
         """Write a model that `Predictor` loads, and that needs neither the project nor its graph.
@@ -597,7 +577,8 @@ class Project:
             The `id`, a `label` to fill in, and the data's columns. It shows no prediction.
         """
         with self._turn() as rows:
-            ids = self._draw(rows, n, of_class, seed, groups, reading)
+            options = LabelOptions(**reading)
+            ids = auditing.draw_current(rows, self.connect, n, of_class, seed, groups, options)
             return _frame([auditing.audit_table(rows, ids)])
 
     def write_audit(
@@ -616,27 +597,18 @@ class Project:
         ----------
         output : path or URL
             The table to write.
-        n : int, default=300
-            How many samples to draw. A larger n continues the same audit.
-        of_class : str, optional
-            Check this class or finding, however rare. The draw is by strata of its score, and
-            `certify` then gives its precision, recall and count under `classes`.
-        seed : int, default=0
-            The seed of the draw.
-        groups : path or data frame, optional
-            A table of patients or the like, to draw whole ones.
-        **reading : dict
-            How to read `groups`, as for `add_labels`.
+        n, of_class, seed, groups, **reading : optional
+            As for `audit`.
 
         Returns
         -------
         int
             The number of samples in the table.
         """
-        output = os.fspath(output)
+        output, options = os.fspath(output), LabelOptions(**reading)
         with self._turn() as rows:
-            edited = auditing.set_aside(rows, output, LabelOptions(**reading))
-            ids = self._draw(rows, n, of_class, seed, groups, reading)
+            edited = auditing.set_aside(rows, output, options)
+            ids = auditing.draw_current(rows, self.connect, n, of_class, seed, groups, options)
             auditing.write_audit(rows, ids, output, edited)
         return len(ids)
 
@@ -675,11 +647,7 @@ class Project:
         ----------
         output : path, URL or None
             The table to write. With None, only the result is returned.
-        answers : path or data frame, optional
-            The audit's table, filled in, unless its answers are in the log already.
-        precision : float, default=0.95
-            The least share of the accepted rows that must be right.
-        **options : dict
+        answers, precision, **options : optional
             As for `certify`.
 
         Returns
@@ -688,7 +656,7 @@ class Project:
             Its `figures` are plain JSON, and its `lines` say the same in words.
         """
         if output is not None:
-            check_predictions_output(output, [answers if isinstance(answers, str) else None])
+            check_predictions_output(output, as_paths(answers) or [])
         with self._turn() as rows:
             fit, result = auditing.certify(rows, answers, precision, **options)
             if output is not None:
@@ -719,9 +687,7 @@ class Project:
         with self._turn() as rows:
             fit = current_fit(rows, None, self.connect)
             origin = open_predictions(fit.path, options=LabelOptions(**reading))
-            return evaluate(
-                origin, truth if isinstance(truth, list) else [truth], n_resamples, seed
-            )
+            return evaluate(origin, _as_list(truth), n_resamples, seed)
 
     def __repr__(self) -> str:
         return f"Project.open({str(self.folder.path)!r})"
@@ -731,40 +697,9 @@ class Project:
         with self.folder.turn():
             yield self.rows()
 
-    @contextmanager
-    def _predicting(self, data: Any, layout: TableLayout) -> Iterator[Any]:
-        with (
-            self._turn() as rows,
-            predicting(rows, self._raw(data), layout, self.connect, self.device) as made,
-        ):
-            yield made
 
-    def _raw(self, data: Any) -> Any:
-        """To a project of texts, a list of strings is texts, unless it names one file."""
-        embedder = current_rows(self.folder).contents.embedder
-        if not (isinstance(data, list | tuple | pd.Series) and embedder and embedder.text_columns):
-            return data
-        texts = pd.Series(data)
-        if len(texts) == 1 and os.path.exists(str(texts.iloc[0])):
-            return texts.iloc[0]
-        return texts.to_frame(embedder.text_columns[0])
-
-    def _draw(
-        self,
-        rows: Rows,
-        n: int,
-        of_class: str | None,
-        seed: int,
-        groups: Any,
-        reading: dict[str, Any],
-    ) -> list[str]:
-        codes = None
-        if groups is not None:
-            codes = read_groups([groups], rows.ids, rows.count, LabelOptions(**reading))
-            if codes is None:
-                raise InputError("Found no column of patients. Name it with --group-column.")
-        fit = current_fit(rows, None, self.connect)
-        return auditing.draw(fit, n, seed, codes, of_class=of_class)
+def _as_list(tables: Any) -> list[Any]:
+    return tables if isinstance(tables, list) else [tables]
 
 
 def _frame(batches: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

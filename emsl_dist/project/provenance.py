@@ -1,4 +1,4 @@
-"""Which of a project's samples were asked at random, and how each fit did on them."""
+"""How a project's labels came about: which were asked at random, and how each fit did on those."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

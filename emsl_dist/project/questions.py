@@ -10,20 +10,18 @@ from emsl_dist.active.candidates import draw_rows
 from emsl_dist.embedding.names import embed_names, phrases_of
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.io.labels import Labels
-from emsl_dist.project.adviser import Adviser, Lesson, Questions, as_rows
+from emsl_dist.project.adviser import Adviser, Questions, Snapshot, as_rows
 from emsl_dist.project.answers import GRID, QUESTIONS, RANDOM, SEARCHED, SUGGESTED, Answers
-from emsl_dist.project.fit import SOLUTION, Fit, staleness
+from emsl_dist.project.fit import Fit, staleness, stored_solution
 from emsl_dist.project.fit_inputs import fit_key, inputs_of, with_hints
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.hints import classes_in, layers_of
 from emsl_dist.project.labelling import FitOptions
-from emsl_dist.project.names import name_vectors, telling_names
+from emsl_dist.project.names import name_vectors, usable_names
 from emsl_dist.runtime.session import bind
 from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.steps.choose import Chooser, can_fit, load_solution
 from emsl_dist.steps.solve import needs_shortlists
-from emsl_dist.store.graph_store import GraphStore
-from emsl_dist.store.solution import Solution
 
 RANDOM_EVERY = 10  # one question in so many is drawn at random
 T = TypeVar("T")
@@ -65,7 +63,7 @@ class ProjectAdviser(Adviser):
         answered = () if len(labels.classes) else answers.current
         skipped = (sample for sample, how in answers.skipped if how != GRID)
         closed = rows.rows_of([*answers.drawn, *skipped, *answered])
-        self._lesson = Lesson(labels, closed[closed >= 0], answers=answers)
+        self._snapshot = Snapshot(labels, closed[closed >= 0], answers=answers)
 
     def next(self, n: int, pending: Iterable[int] = (), skip: Iterable[int] = ()) -> Questions:
         """Return up to n questions. The random ones are drawn first, whatever the fit says.
@@ -73,34 +71,34 @@ class ProjectAdviser(Adviser):
         Their places count on from the answers and the `pending` rows, so that small batches get the
         same share. They may be copies of other rows, as any row must have the same chance.
         """
-        lesson, pending, skip = self._lesson, as_rows(pending), as_rows(skip)
-        assert lesson.answers
-        closed = np.unique(np.concatenate([lesson.labels.rows, lesson.closed, pending, skip]))
+        snapshot, pending, skip = self._snapshot, as_rows(pending), as_rows(skip)
+        assert snapshot.answers
+        closed = np.unique(np.concatenate([snapshot.labels.rows, snapshot.closed, pending, skip]))
         n = min(n, self.store.n_rows - len(closed))
-        places = len(lesson.answers.votes) + len(pending) + 1 + np.arange(n)
+        places = len(snapshot.answers.votes) + len(pending) + 1 + np.arange(n)
         is_random = (places % RANDOM_EVERY == 0) | (self._strategy == "random")
         with self._choosing:
             rows = np.full(n, -1)
             rows[is_random] = draw_rows(self._rng, self.store.n_rows, closed, int(is_random.sum()))
             if not is_random.all():
                 pending = np.append(pending, rows[is_random])
-                chosen = self._choose(lesson, int(np.sum(~is_random)), pending, skip)
+                chosen = self._choose(snapshot, int(np.sum(~is_random)), pending, skip)
                 rows[np.flatnonzero(~is_random)[: len(chosen)]] = chosen
         how = np.where(is_random, RANDOM, SUGGESTED)
         return Questions(rows[rows >= 0], how[rows >= 0].tolist())
 
-    def _ask(self, lesson: Lesson, question: Callable[[Chooser], T]) -> T:
+    def _ask(self, snapshot: Snapshot, question: Callable[[Chooser], T]) -> T:
         with self._choosing:
             try:
-                return super()._ask(lesson, question)
+                return super()._ask(snapshot, question)
             except StoreError:
                 if not self._is_stored:
                     raise
                 self._key = self._taught = None  # another command has replaced the stored fit
-                return super()._ask(lesson, question)
+                return super()._ask(snapshot, question)
 
-    def _teach(self, lesson: Lesson) -> None:
-        rows, answers, labels = self.rows, lesson.answers, lesson.labels
+    def _teach(self, snapshot: Snapshot) -> None:
+        rows, answers, labels = self.rows, snapshot.answers, snapshot.labels
         assert answers
         # A fit that is still current has not seen the answers to its audit.
         latest = answers.fit and Fit(rows, answers.fit)
@@ -109,7 +107,7 @@ class ProjectAdviser(Adviser):
         key = fit_key(rows, answers, labels, FitOptions())
         if key == self._key:
             return
-        self._key, solution = None, _stored_fit(self.store, key)
+        self._key, solution = None, stored_solution(self.store, key)
         seeds = Seeds(labels.rows, labels.values, len(labels.classes))
         if can_fit(seeds) or _hints_suffice(rows, answers, labels):
             labels, seeds = inputs_of(rows, answers, labels)
@@ -120,20 +118,20 @@ class ProjectAdviser(Adviser):
             self._teach_seeds(labels, seeds)
         self._key, self._is_stored = key, solution is not None
 
-    def _class_names(self, lesson: Lesson) -> list[str]:
-        assert lesson.answers
+    def _class_names(self, snapshot: Snapshot) -> list[str]:
+        assert snapshot.answers
         hinted = classes_in(layers_of(self.rows.folder))
-        spelled = lesson.answers.spellings([*lesson.answers.classes, *hinted]).values()
+        spelled = snapshot.answers.spellings([*snapshot.answers.classes, *hinted]).values()
         return list(dict.fromkeys(map(str, spelled)))
 
-    def _description(self, lesson: Lesson, name: str, n_examples: int) -> np.ndarray | None:
+    def _description(self, snapshot: Snapshot, name: str, n_examples: int) -> np.ndarray | None:
         """Return the embedding of a class's name or description, or None if none can be used."""
-        assert lesson.answers
-        phrases = telling_names(self.rows, lesson.answers)
+        assert snapshot.answers
+        phrases = usable_names(self.rows, snapshot.answers)
         if name in phrases:
             vectors = name_vectors(self.rows, phrases)
             return None if vectors is None else vectors[[list(phrases).index(name)]]
-        described = lesson.answers.descriptions.get(name)
+        described = snapshot.answers.descriptions.get(name)
         (phrase,) = phrases_of({name: described})
         return self._vector_of(phrase) if phrase and (described or not n_examples) else None
 
@@ -158,11 +156,3 @@ class ProjectAdviser(Adviser):
 def _hints_suffice(rows: Rows, answers: Answers, labels: Labels) -> bool:
     labels, hints = with_hints(rows, answers, labels)
     return can_fit(Seeds(labels.rows, labels.values, len(labels.classes), hints=hints))
-
-
-def _stored_fit(store: GraphStore, key: str) -> Solution | None:
-    try:
-        solution = Solution.open(store, SOLUTION)
-    except StoreError:
-        return None
-    return solution if solution.origin.get("fit") == key else None

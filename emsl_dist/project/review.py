@@ -1,6 +1,5 @@
 """A project's review, which the log keeps for as long as the labels stay the same."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any, get_args, get_type_hints
@@ -21,6 +20,7 @@ from emsl_dist.project.folder import Rows
 from emsl_dist.project.giveaways import with_giveaways
 from emsl_dist.project.labelling import FitOptions
 from emsl_dist.project.log import Entry
+from emsl_dist.project.manifest import short_digest
 from emsl_dist.project.provenance import confirmed, provenance_of
 from emsl_dist.version import __version__
 
@@ -33,7 +33,7 @@ def current_review(rows: Rows, connect: Connect) -> Review:
     if not len(labels.rows):  # with only names or hints, an audit's answers judge those
         labels = answers.labels(rows.ids, rows.count)
     provenance = provenance_of(rows, answers)
-    origins = hashlib.sha256(repr(provenance).encode()).hexdigest()[:16]
+    origins = short_digest(provenance)
     made_from = [__version__, fit_key(rows, answers, labels, FitOptions()), origins]
     last = rows.folder.log.latest(REVIEW)
     if last and last.details["made_from"] == made_from:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from emsl_dist.errors import counted
 from emsl_dist.graph.edges.counts import EdgeCounts
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.io.tables import some
@@ -11,16 +12,16 @@ from emsl_dist.project.answers import AUDIT, CERTIFICATE, Answers
 from emsl_dist.project.estimate import estimate
 from emsl_dist.project.fit import staleness
 from emsl_dist.project.folder import Folder, Rows
-from emsl_dist.project.hints import layers_of, names_in
+from emsl_dist.project.hints import hint_names, layers_of
 from emsl_dist.project.manifest import FEATURES
-from emsl_dist.project.names import telling_names
+from emsl_dist.project.names import usable_names
 from emsl_dist.project.versions import settled
 from emsl_dist.steps.labels import feature_columns
 
 
 @dataclass(frozen=True)
 class Status:
-    """`figures` are plain JSON, and `lines` say the same in words, by topic."""
+    """A project's state. `figures` are plain JSON, and `lines` say the same in words, by topic."""
 
     figures: dict[str, Any]
     lines: dict[str, str]
@@ -32,7 +33,10 @@ class Status:
 
 
 def status(folder: Folder) -> Status:
-    """Return the state of every part. It refuses nothing that it can describe."""
+    """Return the state of every part, even if the data has changed.
+
+    Each `_describe_` function adds its figures and lines, and returns any step that is due.
+    """
     manifest = settled(folder)
     report = Status({"project": str(folder.path)}, {"project": str(folder.path)})
     if manifest.contents is None:
@@ -114,19 +118,19 @@ def _describe_answers(report: Status, rows: Rows, answers: Answers) -> str | Non
         "answers_by_choice": dict(Counter(vote.how for vote in votes)),
     }
     report.figures.update(figures)
-    noun = "findings" if answers.multilabel else "classes"
-    parts = [f"{len(labels.rows):,} samples in {len(labels.classes):,} {noun}"]
+    noun = "finding" if answers.multilabel else "class"
+    parts = [f"{counted(len(labels.rows), 'sample')} in {counted(len(labels.classes), noun)}"]
     if n_unused := len(set(answers.descriptions) - set(labels.classes.tolist())):
-        parts.append(f"{n_unused:,} more {noun} have no label yet")
+        parts.append(f"no label yet for {counted(n_unused, f'more {noun}')}")
     if answers.disputed:
-        parts.append(f"annotators differ on {figures['n_disputed']:,} samples")
+        parts.append(f"annotators differ on {counted(len(answers.disputed), 'sample')}")
     if figures["n_without_sample"]:
-        parts.append(f"{figures['n_without_sample']:,} are of samples that the data no longer has")
+        parts.append(f"{figures['n_without_sample']:,} for samples that the data no longer has")
     report.lines["labels"] = "; ".join(parts)
-    hints, named = names_in(layers_of(rows.folder)), telling_names(rows, answers)
+    hints, named = hint_names(layers_of(rows.folder)), usable_names(rows, answers)
     report.figures.update(hints=hints, n_named_classes=len(named))
     if hints or named:
-        sources = [some(hints), f"the names of {len(named):,} {noun}" * bool(named)]
+        sources = [some(hints), f"the names of {counted(len(named), noun)}" * bool(named)]
         report.lines["hints"] = "; ".join(filter(None, sources))
     elif len(labels.classes) < (1 if answers.multilabel else 2):
         return (
@@ -145,7 +149,7 @@ def _describe_fit(report: Status, rows: Rows, answers: Answers) -> str | None:
     if fit:
         state = f"stale, as {reason}" if reason else "current"
         method, n_labels = fit.details["options"]["method"], fit.details["n_labels"]
-        report.lines["fit"] = f"{state}; {method} on {n_labels:,} labels, at {fit.time}"
+        report.lines["fit"] = f"{state}; {method} on {counted(n_labels, 'label')}, at {fit.time}"
         accuracy = estimate(rows, answers)
         report.figures["estimate"], report.lines["estimate"] = asdict(accuracy), accuracy.sentence
     return reason and f"Label the rest: `emsl propagate {rows.folder.name} -o predictions.csv`."

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from emsl_dist.active.candidates import enough_candidates
 from emsl_dist.active.strategies import STRATEGIES
-from emsl_dist.errors import InputError
+from emsl_dist.checking.ids import ids_of
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import check_output
 from emsl_dist.io.label_options import LabelOptions
@@ -18,11 +19,13 @@ from emsl_dist.io.label_studio import setup_path, write_tasks
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import label_text
 from emsl_dist.limits import MAX_ROWS, check_choice, check_count
+from emsl_dist.project import samples
 from emsl_dist.project.adviser import Adviser, Questions
 from emsl_dist.project.answers import QUESTIONS, RANDOM, SEARCHED, SUGGESTED
 from emsl_dist.project.connection import Connect
 from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
+from emsl_dist.project.hints import classes_in, layers_of
 from emsl_dist.project.log import Entry
 from emsl_dist.project.questions import ProjectAdviser
 from emsl_dist.project.review import note_questions
@@ -97,6 +100,18 @@ def ask_project(rows: Rows, asking: Asking, connect: Connect) -> tuple[dict[str,
     return rows.with_columns(columns, questions.rows), questions.note
 
 
+def write_suggestions(
+    rows: Rows, asking: Asking, output: str, tasks: Tasks, connect: Connect
+) -> None:
+    """Write a project's next questions. Label Studio offers its classes before those of `tasks`."""
+    columns, _ = ask_project(rows, asking, connect)
+    known, hinted = rows.folder.answers(), classes_in(layers_of(rows.folder))
+    tasks = Tasks(
+        [*known.classes, *hinted, *tasks.classes], tasks.image_url, samples.text_finder(rows)
+    )
+    write_questions(output, columns, known.multilabel, tasks)
+
+
 def ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, dict[str, Any]]:
     """Return the questions, and the columns of their table."""
     if asking.find is not None:
@@ -107,11 +122,9 @@ def ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, di
         questions = adviser.next(asking.n, skip=skip)
     if questions.note:
         logger.warning("%s", questions.note)
-    rows, ids = questions.rows, StoredIds.of(adviser.store)
-    guessed = adviser.guesses(rows)
-    names = [str(name) for name in (rows if ids is None else ids[rows]).tolist()]
+    rows, guessed = questions.rows, adviser.guesses(questions.rows)
     return questions, {
-        "id": pa.array(names, pa.string()),
+        "id": pa.array(ids_of(adviser.store, rows), pa.string()),
         "guess": label_text(guessed.classes, guessed.labels.astype(np.int64)),
         "confidence": guessed.confidence.round(3),
         "label": pa.nulls(len(rows), pa.string()),
@@ -119,6 +132,7 @@ def ask(adviser: Adviser, asking: Asking, skip: Any = ()) -> tuple[Questions, di
 
 
 def check_questions_output(output: str, inputs: Sequence[str], has_task_options: bool) -> None:
+    """Refuse an output that may not be replaced, or options that do not suit its format."""
     if has_task_options and not _is_for_tasks(output):
         raise InputError(
             "--texts, --image-url and --classes are for Label Studio tasks: write -o NAME.json."
@@ -128,10 +142,11 @@ def check_questions_output(output: str, inputs: Sequence[str], has_task_options:
 
 
 def write_questions(output: str, columns: dict[str, Any], multilabel: bool, tasks: Tasks) -> None:
+    """Write the questions as a table or, to a `.json` file, as tasks for Label Studio."""
     names = columns["id"].to_pylist()
     if not _is_for_tasks(output):
         write_table(output, columns)
-        logger.info("Fill in the label column of the %d rows in %s", len(names), output)
+        logger.info("Fill in the label column of the %s in %s", counted(len(names), "row"), output)
         return
     texts = None
     if tasks.find_texts:

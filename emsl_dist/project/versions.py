@@ -60,7 +60,7 @@ def advance(
     labels: list[Sheet],
     change_graph: Callable[[], GraphStore],
 ) -> None:
-    """Make `contents` the project's, with the `labels` in its data. The caller has the turn."""
+    """Make `contents` the project's, with the `labels` in its data. It needs `Folder.turn`."""
     manifest = replace(folder.manifest(), pending=contents)
     manifest.write(folder.path)
     try:
@@ -95,7 +95,7 @@ def labels_in_data(
 
 
 def tidy(folder: Folder) -> None:
-    """Delete the blocks, features and columns that no version names. The caller has the turn."""
+    """Delete the blocks, features and columns that no version names. It needs `Folder.turn`."""
     manifest = folder.manifest()
     storage, contents = folder.storage(manifest), manifest.contents
     if contents is None or manifest.pending:

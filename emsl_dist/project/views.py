@@ -1,9 +1,9 @@
-"""A project's further views: the words of its texts, and the columns beside a text or an image.
+"""What a fit learns from besides the embedding: the texts' words, and the data's other columns.
 
-The workers encode the rows of their own blocks, and keep the result in the project's storage.
+Each is a *view*. The workers encode the rows of their own blocks, as TF-IDF terms or as numbers,
+and cache the result in the project's storage.
 """
 
-import hashlib
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +22,7 @@ from emsl_dist.io.words import Vocabulary, joined_texts, stacked, terms_of
 from emsl_dist.project.columns import DataColumns
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.ingest import side_columns
+from emsl_dist.project.manifest import short_digest
 from emsl_dist.runtime.arrays import BlockArray
 from emsl_dist.runtime.block import Block
 from emsl_dist.runtime.team import Team
@@ -31,7 +32,7 @@ from emsl_dist.store.location import Location, Scratch
 from emsl_dist.store.ownership import remove_own
 
 _FOLDER = "views"
-_ENCODING = 3  # raise it when a view's rows change, and the kept ones are made again
+_ENCODING = 3  # the version of the cached files; raise it when their content changes
 _CHUNK_ROWS, _SAMPLED_ROWS = 2**14, 4000
 _SAMPLED_TERMS, _VOCABULARY = 2**22, 2**17
 
@@ -40,7 +41,15 @@ Arrays = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True)
 class ProjectView:
-    """The view `name` of some `columns`, whose cells lie in `parts` as for `DataColumns`."""
+    """A view that can be sent to the workers, where a call with the team loads its rows.
+
+    Attributes
+    ----------
+    name : `WORDS` or `COLUMNS`.
+    columns : the data's columns that it encodes.
+    parts : the files of those columns, as `DataColumns` takes them.
+    folder, key : where its cached files lie, and the digest that begins their names.
+    """
 
     name: str
     columns: tuple[str, ...]
@@ -49,10 +58,10 @@ class ProjectView:
     key: str
 
     def __call__(self, team: Team) -> WordRows | ColumnRows | None:
-        """Return the view's rows on the team's blocks, from the kept files if all are sound.
+        """Return the encoded rows of the team's blocks, or None if they have no feature.
 
-        A block's file has its nodes' arrays, and `by_feature`: the terms' weights or the owners of
-        the encoded columns.
+        They come from the cache, unless any block's file is missing. A file has the block's arrays
+        and `by_feature`: each term's weight, or the data column behind each encoded one.
         """
         held = {name: BlockArray() for name in ("indices", "indptr", "lengths", "rows")}
         shared: dict[str, np.ndarray] = {}
@@ -92,6 +101,7 @@ class ProjectView:
         return cells_of(DataColumns(self.parts), self.columns, rows)
 
     def _words(self, team: Team) -> Callable[[Block], Arrays]:
+        """Fit a vocabulary on a sample of the texts, and return a function to encode a block."""
         terms = _Encoded(team, self, lambda cells: terms_of(joined_texts(cells.columns)))
         rate = _SAMPLED_TERMS / max(team.sum(terms.n_entries), 1)
         sample = team.gather(lambda block: terms.of(block)[is_sampled(block, rate)])
@@ -108,6 +118,7 @@ class ProjectView:
         return encoded
 
     def _columns(self, team: Team) -> Callable[[Block], Arrays]:
+        """Fit an encoder on a sample of the rows, and return a function to encode a block."""
         n_sampled = min(team.n_rows, _SAMPLED_ROWS)
         sample = np.random.default_rng(0).choice(team.n_rows, n_sampled, replace=False)
         encoder = agreed(team, lambda: Encoder.fit([self.cells(sample)]))
@@ -120,17 +131,22 @@ class ProjectView:
 
 
 class _Encoded:
-    """The sparse rows of a member's blocks. Each chunk of the data is read once, on any thread."""
+    """The encoded rows of one worker's blocks, as sparse matrices.
+
+    A block's rows are scattered over the data. So the data is read once, a chunk at a time, for all
+    the blocks together, and the chunks are shared out among the blocks' threads.
+    """
 
     def __init__(
         self, team: Team, view: ProjectView, encode: Callable[[pa.Table], sp.csr_array]
     ) -> None:
-        chunks, columns = _chunks(team.n_rows), DataColumns(view.parts)
+        starts, columns = range(0, team.n_rows, _CHUNK_ROWS), DataColumns(view.parts)
         self._places = {block.index: at for at, block in enumerate(team.blocks)}
         self._chunks: dict[int, tuple[sp.csr_array, np.ndarray]] = {}
 
         def read(holder: Block) -> None:
-            for start, stop in chunks[self._places[holder.index] :: len(team.blocks)]:
+            for start in starts[self._places[holder.index] :: len(team.blocks)]:
+                stop = min(start + _CHUNK_ROWS, team.n_rows)
                 rows = [block.rows[block.between(start, stop)] for block in team.blocks]
                 matrix = encode(cells_of(columns, view.columns, np.concatenate(rows)))
                 matrix.data, matrix.indices = (
@@ -149,8 +165,9 @@ class _Encoded:
         return stacked(self._pieces(block))[np.argsort(np.argsort(block.rows))]
 
     def _pieces(self, block: Block) -> list[sp.csr_array]:
-        at, chunks = self._places[block.index], map(self._chunks.get, sorted(self._chunks))
-        return [matrix[bounds[at] : bounds[at + 1]] for matrix, bounds in filter(None, chunks)]
+        """Return the block's rows in each chunk, in the data's order."""
+        at, chunks = self._places[block.index], (self._chunks[k] for k in sorted(self._chunks))
+        return [matrix[bounds[at] : bounds[at + 1]] for matrix, bounds in chunks]
 
 
 def views_of(rows: Rows) -> tuple[ProjectView, ...]:
@@ -165,7 +182,7 @@ def views_of(rows: Rows) -> tuple[ProjectView, ...]:
 
     def view(name: str, columns: Sequence[str]) -> ProjectView:
         made_from = _ENCODING, name, list(columns), files, contents.graph
-        key = hashlib.sha256(repr(made_from).encode()).hexdigest()[:16]
+        key = short_digest(made_from)
         return ProjectView(name, tuple(columns), parts, (rows.storage / _FOLDER).url, key)
 
     named = {WORDS: texts, COLUMNS: list({name_key(name): name for name in others}.values())}
@@ -173,7 +190,7 @@ def views_of(rows: Rows) -> tuple[ProjectView, ...]:
 
 
 def tidy_views(rows: Rows) -> None:
-    """Delete what was kept for other versions of the rows. The caller has the turn."""
+    """Delete the cached views of other versions of the rows. It needs `Folder.turn`."""
     folder = rows.storage / _FOLDER
     if folder.exists():
         current = "|".join(view.key for view in views_of(rows)) or "$"
@@ -195,8 +212,5 @@ def cells_of(columns: DataColumns, names: Sequence[str], rows: np.ndarray) -> pa
 
 
 def _either(first: pa.Array, second: pa.Array) -> pa.Array:
+    """Return the first column's cells as text, and the second's where those are null."""
     return pc.if_else(first.is_valid(), text_of(first), text_of(second))
-
-
-def _chunks(n_rows: int) -> list[tuple[int, int]]:
-    return [(start, min(start + _CHUNK_ROWS, n_rows)) for start in range(0, n_rows, _CHUNK_ROWS)]

@@ -16,7 +16,7 @@ from emsl_dist.annotate.samples import MOST_COLUMNS, Samples
 from emsl_dist.embedding.samples import Samples as Embedded
 from emsl_dist.embedding.vision.images import ImageSource, Unreadable, open_images
 from emsl_dist.embedding.vision.pictures import ImageFinder, embedded_image_finder, match_images
-from emsl_dist.errors import InputError, StoreError
+from emsl_dist.errors import InputError, StoreError, counted
 from emsl_dist.io.ids import check_ids, find_rows, to_numpy
 from emsl_dist.io.tables import open_table, some
 from emsl_dist.io.texts import stream_texts, text_layout
@@ -153,4 +153,6 @@ def _check_found(places: np.ndarray, names: Any, ids: np.ndarray | None, source:
             f"are {known}. Give what the features were made from."
         )
     if n_missing:
-        logger.info("%s lacks %s samples: the page shows their ids.", source, f"{n_missing:,}")
+        logger.info(
+            "%s lacks %s. The page shows the id instead.", source, counted(n_missing, "sample")
+        )

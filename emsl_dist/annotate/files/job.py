@@ -33,7 +33,7 @@ from emsl_dist.store.disk import locked
 
 @dataclass(frozen=True)
 class Files:
-    """`labels` gains the answers, which overrule the tables `given`.
+    """The command's files. `labels` gains the answers, which overrule the tables `given`.
 
     `classes` are offered before any sample has them. `output` is for the predictions.
     """

@@ -22,7 +22,7 @@ _ANNOTATOR = "annotator"
 
 
 class LabelFile:
-    """A change replaces the file in one step, so no reader sees half of it.
+    """An editable CSV file. A change replaces it in one step, so no reader sees half of it.
 
     `said` holds what the file says of each row that has a line. `scratch` is a folder of our own.
     """

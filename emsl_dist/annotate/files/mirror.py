@@ -24,7 +24,9 @@ _LIKE_A_CORRECTION = 0.75  # the similarity of two names
 
 
 class Mirror:
-    """`votes_of` gives those of a sample's answers that belong in this file.
+    """Writes the log's answers to one table, and finds a person's edits of that table.
+
+    `votes_of` gives those of a sample's answers that belong in it.
 
     The file's lines overrule those of the tables `given`, which are only read. An answer that is
     taken from either is logged as chosen in the way `how`.

@@ -22,7 +22,7 @@ Lines: TypeAlias = dict[int, Said]
 
 @dataclass
 class Reader:
-    """`options` are the user's. `classes` are the page's, which need no confirming to it."""
+    """Reads tables with the user's `options`. The page's `classes` are never taken for typos."""
 
     ids: np.ndarray | None
     count: int

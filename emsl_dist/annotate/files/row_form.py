@@ -16,7 +16,7 @@ _FIRST_NUMBER = re.compile(r"(?:.*/)?\D*0*(\d+)")
 
 
 class RowForm:
-    """It is learnt from the table's `lines` of cells, which are those of the graph's `rows`."""
+    """A table's habits, as its `lines` of cells show them. `rows` has each line's row, or -1."""
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ export class Board {
     new ResizeObserver(() => this.layOut()).observe(this.area);
   }
 
-  /** The columns and rows for `most` tiles, as large as can be. `keepsRoom` is for other classes. */
+  /** The columns and rows for `most` tiles, as large as can be. With `keepsRoom`, a tile also shows other classes. */
   shape(most = this.most) {
     const { clientWidth: width, clientHeight: height } = this.area;
     const fitting = (length, side) => Math.max(1, Math.floor((length + GAP) / (side + GAP)));

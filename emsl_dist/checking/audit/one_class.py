@@ -4,9 +4,9 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from emsl_dist.checking.audit.pooled import Certification, salt_for
+from emsl_dist.checking.audit.pooled import Certification, is_settled, salt_for
 from emsl_dist.checking.audit.sample import turns_of
-from emsl_dist.checking.evaluation.comparison import compare
+from emsl_dist.checking.evaluation.comparison import compare_answers
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.strata import (
     ClassCertificate,
@@ -15,7 +15,7 @@ from emsl_dist.checking.evaluation.strata import (
     draw_by_strata,
     stratify,
 )
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.classes import class_key
 from emsl_dist.io.findings import SEPARATOR, UNKNOWN_MARK, is_no_finding
 from emsl_dist.io.labels import Labels
@@ -70,12 +70,10 @@ def certify_class(
     accepts only the rows that an answer confirms, and the `given` ones that are not `overruled`.
     """
     answered = np.flatnonzero(np.isin(asked, answers.rows))
-    values = answers.values[np.searchsorted(answers.rows, asked[answered])]
-    said = Labels(answered, values, len(asked), answers.classes)
-    comparison = compare(table.take(asked, scores=False), said, answered, None, case_sensitive)
+    predictions = table.take(asked, scores=False)
+    comparison = compare_answers(predictions, asked, answered, answers, case_sensitive)
     keys = [class_key(name, case_sensitive) for name in comparison.classes]
     truth, key = np.full(len(asked), -1), class_key(draw.name, case_sensitive)
-    is_whole = (comparison.truth >= 0).reshape(len(answered), -1).all(axis=1)
     if key in keys:
         known, is_member, _ = comparison.against_rest(keys.index(key))
         truth[answered[known]] = is_member
@@ -93,15 +91,13 @@ def certify_class(
 
     if earlier is None:
         accepted = np.zeros(table.n_rows, bool)
-        accepted[given] = table.has_label()[given]
-        if answers.multilabel and table.confidence is not None:  # some findings were guessed
-            accepted[given] &= table.confidence[given] >= 1
+        accepted[given] = is_settled(table, given, answers.multilabel)
         accepted[overruled] = False
         note = "An audit of one class accepts only what a person has labelled. For the other rows, "
         lines = [note + "draw one without --class."]
         earlier = Certification(table, {"n_given": len(given)}, lines, accepted)
     accepted = earlier.accepted.copy()
-    accepted[asked[answered]] = comparison.is_correct() & is_whole
+    accepted[asked[answered]] = comparison.is_correct() & comparison.is_fully_known()
     figures = earlier.figures | {
         "classes": [*earlier.figures.get("classes", []), asdict(found)],
         "n_accepted": int(accepted.sum()),
@@ -144,19 +140,17 @@ def _describe(found: ClassCertificate, n_rows: int) -> list[str]:
     if found.n_predicted:
         precision = f"{shown(found.precision, '.1%')} of the {found.n_predicted:,} predicted"
     lines = [
-        f"{found.name}, from {found.n_answers:,} samples drawn by strata:",
+        f"{found.name}, from {counted(found.n_answers, 'sample')} drawn by strata:",
         f"  Precision: {precision}.",
         f"  Recall: {shown(found.recall, '.1%')}.",
         f"  Count: {shown(found.count, ',.0f')} among the {n_rows:,} rows whose labels were not "
-        f"given. {found.n_given:,} more were given.",
+        f"given. {found.n_given:,} more {'was' if found.n_given == 1 else 'were'} given.",
     ]
     if found.n_skipped:
-        lines.append(
-            f"  {found.n_skipped:,} were skipped, and widen these until they are answered."
-        )
+        lines.append(f"  Skipped: {found.n_skipped:,}. Answer those to narrow the intervals.")
     if (found.recall.low or 0) < (found.recall.value or 0) / 2:
         lines.append(
-            "  The least recall allows for cases among the many low-scoring rows that nobody has "
+            "  The lowest recall allows for cases among the many low-scoring rows that nobody has "
             "seen. A larger -n raises it, but slowly."
         )
     return lines

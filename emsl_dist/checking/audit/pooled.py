@@ -9,11 +9,11 @@ import numpy as np
 
 from emsl_dist.checking.audit.sample import draw_audit
 from emsl_dist.checking.evaluation import guarantee
-from emsl_dist.checking.evaluation.comparison import Comparison, compare
+from emsl_dist.checking.evaluation.comparison import Comparison, compare_answers
 from emsl_dist.checking.evaluation.metrics import measure
 from emsl_dist.checking.evaluation.summary import as_text
 from emsl_dist.checking.wording import listed
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.findings import Findings
 from emsl_dist.io.labels import Labels
@@ -25,12 +25,13 @@ from emsl_dist.io.tables import some
 from emsl_dist.limits import check_count, check_number
 from emsl_dist.solvers.multilabel.thresholds import choose_thresholds
 
-_TELLING = 10  # answers of a class; with fewer, even all right ones allow a recall under 70 %
+# With fewer answers of a class, even all right ones allow a recall under 70 %.
+_FEWEST_ANSWERS = 10
 
 
 @dataclass(frozen=True)
 class Certification:
-    """`figures` are plain JSON, `lines` say the same in words, and `accepted` has a flag a row."""
+    """An audit's result: `figures` as plain JSON, `lines` in words, and `accepted` for each row."""
 
     table: PredictionTable
     figures: dict[str, Any]
@@ -113,18 +114,15 @@ def certify(
     n_used = int(np.isin(drawn, given).sum())
     if n_used:
         raise InputError(
-            f"{source}: {n_used:,} of its samples were given to the run as labels, so it cannot "
+            f"{source}: it has {counted(n_used, 'sample')} given to the run as labels, so it cannot "
             "check that run. Draw a new audit."
         )
     answered = np.flatnonzero(np.isin(drawn[:n_asked], answers.rows))
     if not len(answered):
         raise InputError(f"{source} has no answers yet. Fill in its column 'label'.")
-    tunes = best_f1 or sensitivity is not None
     predictions = table.take(drawn, scores=answers.multilabel)
-    values = answers.values[np.searchsorted(answers.rows, drawn[answered])]
-    truth = Labels(answered, values, len(drawn), answers.classes)
-    comparison = compare(predictions, truth, answered, groups, case_sensitive)
-    is_whole = (comparison.truth >= 0).reshape(len(answered), -1).all(axis=1)
+    comparison = compare_answers(predictions, drawn, answered, answers, case_sensitive, groups)
+    is_whole = comparison.is_fully_known()
     correct = np.zeros(n_asked or answered[-1] + 1, bool)
     correct[answered] = comparison.is_correct() & is_whole
     counted = drawn[: len(correct)]
@@ -137,9 +135,7 @@ def certify(
     if certificate.threshold is not None:
         accepted = has_label & (table.confidence >= certificate.threshold)
         accepted[counted] = correct  # a person's answer outranks the threshold
-        # Where some of a given row's findings were unknown, the fit has guessed them.
-        is_settled = table.confidence[given] >= 1 if answers.multilabel else True
-        accepted[given] = has_label[given] & is_settled
+        accepted[given] = is_settled(table, given, answers.multilabel)
         if overruled is not None:
             accepted[overruled] = False
     n_accepted = int(accepted.sum())
@@ -160,11 +156,24 @@ def certify(
         metrics = measure(comparison)
         figures["findings"] = asdict(metrics)
         lines = [*as_text(metrics), "", *lines]
-    if tunes:
+    if best_f1 or sensitivity is not None:
         figures["thresholds"] = _tune(predictions, comparison, sensitivity)
         lines += ["", "Thresholds from the audit; `accepted` still speaks of `label`:"]
         lines += [f"  {name}: {value:.4f}" for name, value in figures["thresholds"].items()]
     return Certification(table, figures, lines, accepted)
+
+
+def is_settled(table: PredictionTable, given: np.ndarray, multilabel: bool) -> np.ndarray:
+    """Return whether each given row has a person's label, with no finding that the fit guessed."""
+    has_label = table.has_label()[given]
+    if multilabel and table.confidence is not None:
+        return has_label & (table.confidence[given] >= 1)
+    return has_label
+
+
+def undrawn_note(n: int) -> str:
+    """Return the sentence on answers to samples that the audit did not draw."""
+    return f"Left out {counted(n, 'answer')} to samples that were not drawn."
 
 
 def check_settings(precision: float, sensitivity: float | None) -> None:
@@ -208,7 +217,7 @@ def _barely_audited(table: PredictionTable, comparison: Comparison) -> list[str]
         counts = np.bincount(truth[truth >= 0], minlength=len(comparison.classes))
     n_answers = dict(zip(comparison.classes, counts.tolist(), strict=True))
     classes = dict.fromkeys([*table.classes, *n_predicted])
-    few = [name for name in classes if n_answers.get(name, 0) < _TELLING]
+    few = [name for name in classes if n_answers.get(name, 0) < _FEWEST_ANSWERS]
     return sorted(few, key=lambda name: (n_answers.get(name, 0), n_predicted[name]))
 
 
@@ -233,35 +242,35 @@ def _describe(
     comparison: Comparison,
     n_drawn: int,
 ) -> list[str]:
-    accuracy, n_answers = certificate.accuracy, certificate.n_answers
+    accuracy, n_answers, n_groups = certificate.accuracy, certificate.n_answers, figures["n_groups"]
     name = "Rows with every finding right" if comparison.multilabel else "Accuracy"
-    groups = f" in {figures['n_groups']:,} groups" if figures["n_groups"] < n_answers else ""
+    groups = f" in {counted(n_groups, 'group')}" if n_groups < n_answers else ""
     lines = [
         f"{name}: {accuracy.value:.1%} (95 % interval {accuracy.low:.1%} to {accuracy.high:.1%}), "
-        f"from {n_answers:,} drawn samples{groups}."
+        f"from {counted(n_answers, 'drawn sample')}{groups}."
     ]
     if figures["n_skipped"]:
         partly = " or answered in part" if comparison.multilabel else ""
         lines.append(
-            f"{figures['n_skipped']:,} of them were skipped{partly}, and count as wrong until they "
-            "are answered."
+            f"Of those, {figures['n_skipped']:,} had been skipped{partly}. Such a sample counts as "
+            "wrong until it is answered."
         )
     if figures["n_undrawn"]:
-        lines.append(f"{figures['n_undrawn']:,} answers were not drawn, and count for nothing.")
+        lines.append(undrawn_note(figures["n_undrawn"]))
     target = f"{100 * certificate.precision:g}%"
     if certificate.threshold is None:
         lines.append(f"Accepted no rows: this audit cannot vouch for a precision of {target}.")
     else:
         lines.append(
-            f"Accepted {figures['n_accepted']:,} rows, with a confidence of "
+            f"Accepted {counted(figures['n_accepted'], 'row')}, with a confidence of "
             f"{certificate.threshold:.6g} or more or a person's label. With 95 % confidence, at "
-            f"least {target} of them are right. {figures['n_to_review']:,} rows go to review."
+            f"least {target} of them are right. That leaves {figures['n_to_review']:,} to review."
         )
     if few := figures["barely_audited"]:
         lines.append(
             f"All this is of the rows as a whole. It says little about {listed(few)}, with fewer "
-            f"than {_TELLING} answers each: such a class may be mostly missed or mostly wrong. "
-            "`emsl audit --class NAME` checks one."
+            f"than {_FEWEST_ANSWERS} answers each: such a class may be mostly missed or mostly "
+            "wrong. `emsl audit --class NAME` checks one."
         )
     if certificate.more_answers:
         wanted = n_answers + certificate.more_answers
@@ -269,8 +278,8 @@ def _describe(
         if wanted > n_drawn:
             step = f"run `emsl audit` again with -n {wanted}"
         lines.append(
-            f"At these error rates, {certificate.more_answers:,} more answers would raise the "
-            f"accepted share of the predictions from {certificate.share_accepted:.0%} to "
+            f"At these error rates, {counted(certificate.more_answers, 'more answer')} would raise "
+            f"the accepted share of the predictions from {certificate.share_accepted:.0%} to "
             f"{certificate.share_with_more:.0%}: {step}."
         )
     elif certificate.share_accepted < 1:

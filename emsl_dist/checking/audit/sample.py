@@ -62,11 +62,6 @@ def turns_of(ids: Any, seed: int) -> np.ndarray:
     return pd.util.hash_array(hash_texts(ids) ^ salt)
 
 
-def fingerprint(ids: Any, labels: pd.Series) -> int:
-    """Return the `Fingerprint.labels` of predictions in memory."""
-    return Fingerprint.of_hashed(hash_texts(ids), labels).labels
-
-
 def changes_follow_audit(is_changed: np.ndarray, is_answered: np.ndarray) -> bool:
     """Return whether the answered rows of a random sample changed more than chance allows."""
     n_changed, n_both = int(is_changed.sum()), int((is_changed & is_answered).sum())

@@ -63,6 +63,10 @@ class Comparison:
             return np.asarray(self.truth == self.predicted)
         return np.asarray(((self.truth == self.predicted) | (self.truth < 0)).all(axis=1))
 
+    def is_fully_known(self) -> np.ndarray:
+        """Return whether each row's truth is known: its class, or every one of its findings."""
+        return np.asarray((self.truth >= 0).reshape(len(self.rows), -1).all(axis=1))
+
     def mistakes(self) -> list[Mistake]:
         """Return the pairs of classes that are confused most often."""
         return commonest_mistakes(self.classes, self.truth, self.predicted)
@@ -112,10 +116,23 @@ def compare(
     groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     # Predictions that all read "No Finding" have no classes, so only their text shows a label.
     answers = recode(predicted, (predictions.labels != "").to_numpy(bool))
-    return Comparison(
-        list(names.values()), rows, recode(truth, is_labelled(truth)), answers, scores, groups
-    )
+    true = recode(truth, (truth.y >= 0).reshape(len(truth.y), -1).any(axis=1))
+    return Comparison(list(names.values()), rows, true, answers, scores, groups)
 
 
-def is_labelled(labels: Labels) -> np.ndarray:
-    return np.asarray((labels.y >= 0).any(axis=1) if labels.multilabel else labels.y >= 0)
+def compare_answers(
+    predictions: Predictions,
+    drawn: np.ndarray,
+    answered: np.ndarray,
+    answers: Labels,
+    case_sensitive: bool,
+    groups: np.ndarray | None = None,
+) -> Comparison:
+    """Return the comparison of a few rows of a table with a person's answers.
+
+    `predictions` and `groups` are those of the rows `drawn`, and `answered` holds the positions in
+    `drawn` that have an answer. `answers` go by the rows of the whole table.
+    """
+    values = answers.values[np.searchsorted(answers.rows, drawn[answered])]
+    truth = Labels(answered, values, len(drawn), answers.classes)
+    return compare(predictions, truth, answered, groups, case_sensitive)

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from emsl_dist.errors import counted
 from emsl_dist.version import __version__
 
 _THUMBNAIL = (160, 160)
@@ -23,7 +24,7 @@ def render_page(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    return environment.get_template(template).render(version=__version__, **values)
+    return environment.get_template(template).render(version=__version__, counted=counted, **values)
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -40,6 +41,7 @@ def excerpts(find_texts: FindTexts | None, ids: Sequence[str]) -> dict[str, str]
 
 
 def thumbnail(image: Image.Image | None) -> str | None:
+    """Return a small copy of a picture as a data URL."""
     if image is None:
         return None
     small, encoded = image.copy(), io.BytesIO()

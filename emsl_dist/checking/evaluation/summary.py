@@ -6,6 +6,7 @@ from emsl_dist.checking.evaluation.comparison import Mistake
 from emsl_dist.checking.evaluation.intervals import Estimate
 from emsl_dist.checking.evaluation.metrics import Metrics
 from emsl_dist.checking.wording import NAMED, aligned, listed, percent
+from emsl_dist.errors import counted
 from emsl_dist.io.findings import NO_FINDING
 from emsl_dist.solvers.multilabel.thresholds import scarcity_warning
 
@@ -52,7 +53,8 @@ def _of_classes(metrics: Metrics) -> str:
     if error.low is not None and error.high is not None:
         interval = f" (95 % interval {percent(1 - error.high)} to {percent(1 - error.low)})"
     return (
-        f"Of {metrics.n_samples:,} predictions, {percent(1 - error.value)} are right{interval}. "
+        f"Of {counted(metrics.n_samples, 'prediction')}, {percent(1 - error.value)} are "
+        f"right{interval}. "
         f"Always giving the commonest class would get {percent(1 - metrics.baseline_error)}."
     )
 
@@ -83,13 +85,14 @@ def cautions(metrics: Metrics) -> list[str]:
     n_rare = sum(0 < figures.n_positive < _FEW_POSITIVES for figures in metrics.classes)
     if n_rare:
         lines.append(
-            f"Fewer than {_FEW_POSITIVES} positives leave the figures of {n_rare} of "
-            f"{len(metrics.classes)} classes rough."
+            f"The figures are rough for {n_rare} of {counted(len(metrics.classes), 'class')}, with "
+            f"fewer than {_FEW_POSITIVES} positives."
         )
     return lines
 
 
 def as_text(metrics: Metrics) -> list[str]:
+    """Return the main figures and a table of the classes, as lines of text."""
     header = "class", "positives", "prevalence", "AUC", "average precision", "F1"
     rows = [
         (

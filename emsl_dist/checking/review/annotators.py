@@ -1,13 +1,15 @@
 """What the consensus says of each annotator, and the rows on which it is least sure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.review.doubts import MOST_DOUBTFUL, label_cell
 from emsl_dist.checking.review.figures import AnnotatorReview, Confusion, Unsettled
 from emsl_dist.io.votes import Votes
 from emsl_dist.solvers.voting.program import Tally
+from emsl_dist.store.graph_store import GraphStore
 
 _MOST_CONFUSIONS, _FEWEST_TIMES = 3, 2
 _SETTLED = 0.9
@@ -33,9 +35,7 @@ def describe_annotators(votes: Votes, tally: Tally) -> list[AnnotatorReview]:
     return sorted(reviews, key=lambda review: review.accuracy)
 
 
-def unsettled_rows(
-    votes: Votes, tally: Tally, ids_of: Callable[[np.ndarray], list[str]]
-) -> list[Unsettled]:
+def unsettled_rows(votes: Votes, tally: Tally, store: GraphStore) -> list[Unsettled]:
     """Return the rows that most need another opinion, the least certain first."""
     probability = tally.probability
     order = np.flatnonzero(tally.has_label & (probability < _SETTLED))
@@ -53,7 +53,7 @@ def unsettled_rows(
                 for vote in range(start, stop)
             },
         )
-        for at, name, start, stop in zip(order, ids_of(rows), starts, stops, strict=True)
+        for at, name, start, stop in zip(order, ids_of(store, rows), starts, stops, strict=True)
     ]
 
 

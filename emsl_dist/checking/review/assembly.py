@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from emsl_dist.checking.review.provenance import (
 from emsl_dist.checking.review.summary import summarise
 from emsl_dist.checking.review.views import ViewReview
 from emsl_dist.checking.wording import percent
+from emsl_dist.errors import counted
 from emsl_dist.solvers.auto import learning_curve
 from emsl_dist.solvers.choice import Census, signs_of_choice, take_census
 from emsl_dist.solvers.novelty import survey_novelty
@@ -40,7 +40,6 @@ from emsl_dist.solvers.seeds import UNLABELLED, Seeds
 from emsl_dist.solvers.stacking.folds import N_FOLDS
 from emsl_dist.solvers.voting.program import Tally
 from emsl_dist.steps.solve import Fit
-from emsl_dist.store.graph_store import IDS_PER_PART, GraphStore
 
 
 def review_fit(
@@ -81,7 +80,7 @@ def review_fit(
     curve &= looks_random
     if held_out and judgement:
         given = held_out.values[np.isin(held_out.rows, judgement.rows)]
-        doubtful = doubtful_labels(judgement, given, classes, partial(ids_of, session.store))
+        doubtful = doubtful_labels(judgement, given, classes, session.store)
         if curve and figures["estimate"].value is not None:
             smaller = session.run(learning_curve, seeds)
             fits = [(count, Judgement(each, seeds.groups)) for count, each in smaller]
@@ -89,7 +88,7 @@ def review_fit(
             fits.append((round(share_used * len(seeds.rows)), judgement))
     points, more_labels_pay, advice = trace_curve(fits) if curve else ([], None, "")
     n_novel, found = session.run(survey_novelty, seeds) if novelty else (None, [])
-    groups = describe_groups(result, found, classes, seeds.groups, partial(ids_of, session.store))
+    groups = describe_groups(result, found, classes, seeds.groups)
     review = Review(
         n_samples=n_rows,
         n_labels=len(seeds.rows),
@@ -242,7 +241,7 @@ def _warnings(result: Fit, review: Review, signs: list[str]) -> list[str]:
     elif review.basis is None:
         lines.append("Too few labels can be held out for an estimate. Give each class two.")
     if report.n_unreached:
-        lines.append(f"{report.n_unreached:,} samples have no path to any label, and get none.")
+        lines.append(f"No path leads from any label to {counted(report.n_unreached, 'sample')}.")
     if review.n_novel and review.n_novel > max(report.n_unreached, n_unlabelled / 100):
         n_grouped = sum(group.size for group in review.novel_groups)
         line = f"{percent(review.n_novel / n_unlabelled)} of the unlabelled samples are clearly "
@@ -254,13 +253,3 @@ def _warnings(result: Fit, review: Review, signs: list[str]) -> list[str]:
             line += ". Held-out labels cannot show mistakes on those, so the estimate may be high"
         lines.append(f"{line}.")
     return lines
-
-
-def ids_of(store: GraphStore, rows: np.ndarray) -> list[str]:
-    """Return the ids of a few rows, read a part at a time."""
-    ids, parts = np.empty(len(rows), object), rows // IDS_PER_PART
-    for part in np.unique(parts).tolist():
-        start = part * IDS_PER_PART
-        found = store.read_ids(start, min(start + IDS_PER_PART, store.n_rows))
-        ids[parts == part] = found[rows[parts == part] - start].tolist()
-    return list(map(str, ids))

@@ -1,13 +1,15 @@
 """The given labels that a fit without them disagrees with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.review.figures import DoubtfulLabel
 from emsl_dist.checking.review.held_out import Judgement
 from emsl_dist.io.labels import NO_FINDING, SEPARATOR, UNKNOWN_MARK
 from emsl_dist.solvers.seeds import UNLABELLED
+from emsl_dist.store.graph_store import GraphStore
 
 MOST_DOUBTFUL = 10_000
 
@@ -16,7 +18,7 @@ def doubtful_labels(
     judgement: Judgement,
     given: np.ndarray,
     classes: Sequence[str],
-    ids_of: Callable[[np.ndarray], list[str]],
+    store: GraphStore,
 ) -> list[DoubtfulLabel]:
     """Return the labels that the out-of-fold fit disagrees with, the most doubtful first.
 
@@ -43,7 +45,7 @@ def doubtful_labels(
             label_cell(likelier[at], classes),
             float(doubts[at]),
         )
-        for at, name in zip(order, ids_of(judgement.rows[order]), strict=True)
+        for at, name in zip(order, ids_of(store, judgement.rows[order]), strict=True)
     ]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from distributed import Client
 
 from emsl_dist.checking.review.annotators import describe_annotators, unsettled_rows
-from emsl_dist.checking.review.assembly import finished, ids_of, review_fit
+from emsl_dist.checking.review.assembly import finished, review_fit
 from emsl_dist.checking.review.figures import (
     Review,
 )
@@ -128,7 +127,7 @@ def review_labels(
         figures = replace(
             figures,
             annotators=describe_annotators(labels.votes, consensus.tally),
-            unsettled=unsettled_rows(labels.votes, consensus.tally, partial(ids_of, store)),
+            unsettled=unsettled_rows(labels.votes, consensus.tally, store),
         )
     return finished(figures)
 

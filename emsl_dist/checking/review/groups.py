@@ -1,9 +1,10 @@
 """The groups of rows that lie far from every label, as a review shows them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.review.doubts import label_cell
 from emsl_dist.checking.review.figures import NovelGroup
 from emsl_dist.runtime.block import Block
@@ -20,7 +21,6 @@ def describe_groups(
     groups: list[Group],
     classes: Sequence[str],
     patients: np.ndarray | None,
-    ids_of: Callable[[np.ndarray], list[str]],
 ) -> list[NovelGroup]:
     """Return the groups that `survey_novelty` has just found, but none that is mostly one patient.
 
@@ -31,7 +31,7 @@ def describe_groups(
     rows = np.concatenate([group.typical for group in groups])
     (labels,) = result.session.take(["label"], rows)
     cells = dict(zip(rows.tolist(), (label_cell(each, classes) for each in labels), strict=True))
-    ids = dict(zip(rows.tolist(), ids_of(rows), strict=True))
+    ids = dict(zip(rows.tolist(), ids_of(result.session.store, rows), strict=True))
     sampled, places = result.session.run(_sample_members, [group.size for group in groups]).T
     described = []
     for place, (size, typical) in enumerate(groups):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from emsl_dist.checking.review.figures import Review
 from emsl_dist.checking.review.views import Giveaway, ViewReview
 from emsl_dist.checking.wording import aligned
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.files import PathLike, atomic_output, check_output, locate
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ _LISTED, _LISTED_COLUMNS, _LISTED_SOURCES = 5, 10, 20
 
 
 def check_outputs(page: str | None, doubtful: str | None, inputs: Sequence[Any] = ()) -> None:
+    """Refuse a page or a table of doubtful labels that would replace a file of the user's."""
     for output in filter(None, [page, doubtful]):
         check_output(output, inputs)
     if page and doubtful and locate(page) == locate(doubtful):
@@ -44,14 +45,14 @@ def review_lines(figures: Review) -> list[str]:
         *figures.summary,
         *(f"Warning: {warning}" for warning in figures.warnings),
         "",
-        f"{figures.n_samples:,} samples, {figures.n_labels:,} labels",
+        f"{counted(figures.n_samples, 'sample')}, {counted(figures.n_labels, 'label')}",
         *aligned([(name, str(estimate)) for name, estimate in figures.headline().items()]),
         *filter(None, [figures.advice]),
     ]
     lines += _view_lines(figures.views, figures.measure) + _giveaway_lines(figures.giveaways)
     lines += _annotator_lines(figures) + _hint_lines(figures)
     if figures.doubtful:
-        lines += ["", f"{len(figures.doubtful):,} doubtful labels; first:"]
+        lines += ["", f"{counted(len(figures.doubtful), 'doubtful label')}; first:"]
         rows = [(d.id, d.given, d.likelier, f"{d.doubt:.3f}") for d in figures.doubtful[:_LISTED]]
         lines += aligned([("id", "given", "likelier", "doubt"), *rows])
     if figures.novel_groups:
@@ -84,7 +85,7 @@ def _annotator_lines(figures: Review) -> list[str]:
         (a.name, f"{a.n_votes:,}", str(a.estimate), a.remark or "".join(map(str, a.confusions[:1])))
         for a in figures.annotators[:_LISTED_SOURCES]
     ]
-    lines = ["", f"{len(figures.annotators):,} annotators; least accurate first:"]
+    lines = ["", f"{counted(len(figures.annotators), 'annotator')}; least accurate first:"]
     lines += aligned([("annotator", "votes", "accuracy", "usual confusion"), *people])
     if figures.unsettled:
         lines += ["", f"Samples that need another opinion: {len(figures.unsettled):,}. The first:"]

@@ -36,6 +36,7 @@ def render_review(
     find_images: FindImages | None = None,
     find_texts: FindTexts | None = None,
 ) -> str:
+    """Return the review's HTML. The finders give the pictures or the texts of some ids."""
     doubtful, groups = review.doubtful[:_SHOWN_DOUBTS], review.novel_groups[:_SHOWN_GROUPS]
     ids = [each.id for each in doubtful] + [name for group in groups for name in group.ids]
     unsettled = review.unsettled[:_SHOWN_DOUBTS]
@@ -69,6 +70,7 @@ def _strength(multilabel: bool, figures: ClassReview) -> float:
 
 
 def _table(columns: dict[str, list]) -> str:
+    """Return a CSV file as a data URL, for a link that downloads it."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         write_table(path, columns)

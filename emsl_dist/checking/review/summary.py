@@ -38,8 +38,8 @@ def _how_good(review: Review) -> str:
             return "Every sample has a label, so there are no predictions to judge."
         if not review.looks_random:
             return (
-                "These labels cannot say how good the predictions are, as they are no random "
-                "sample. Chosen samples are harder or easier than the rest."
+                "These labels cannot say how good the predictions are, as they are not a "
+                "random sample. Chosen samples are harder or easier than the rest."
             )
         return "There are too few labels to say how good the predictions are."
     if review.multilabel:
