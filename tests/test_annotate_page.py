@@ -324,6 +324,8 @@ def test_a_new_group_gets_its_class_in_a_grid(project, visit):
         person.click("Confirm")
         expect(person.status).to_contain_text("Saved")
         assert labels_of(project) == given | {f"s{row}": "cow" for row in rows}
+        project.add_labels(BY_ID[BY_ID == "cow"])
+        assert not Tab(address).call("grid", group=0, n=48)["tiles"]
 
 
 def test_a_second_person_answers_blind_and_a_disagreement_is_settled(store, labels, visit):

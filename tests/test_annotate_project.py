@@ -14,6 +14,7 @@ from emsl_dist.annotate.journal import Journal
 from emsl_dist.annotate.samples import Samples
 from emsl_dist.cli.main import main
 from emsl_dist.project.hints import classes_in, layers_of
+from emsl_dist.steps.refit import Refitter
 from tests.page_tools import (  # noqa: F401
     BY_ID,
     await_fit,
@@ -47,8 +48,40 @@ def test_a_step_is_logged_once_and_undone_after_a_restart(project):
         assert not labels_of(project) and project.history()["undone"].tolist() == [True]
         undo(tab, tab.state["redo"]["step"], undone=False)
         assert labels_of(project) == {question["id"]: "ant"}
+
+
+def test_an_open_page_refits_with_added_rows_and_stops_if_rows_move(project, monkeypatch):
+    fits, fit = [], Refitter.fit
+
+    def noted(refitter, *arguments):
+        result = fit(refitter, *arguments)
+        fits.append((refitter.store.n_rows, result.report.refitted))
+        return result
+
+    monkeypatch.setattr(Refitter, "fit", noted)
+    project.add_labels(BY_ID[:12])
+    with serve(project) as address:
+        tab = Tab(address)
+        await_fit(tab)
+        assert finish(tab, "predictions") is None
+        asked, more = tab.question(), table(np.arange(150, 180))
+        project.append(more.assign(label=["ant", *[None] * 29]))
+        assert tab.call("results")["tables"]["predictions"]["n_since"]
+        tab.answer(BY_ID[asked["id"]])
+        assert asked["id"] in labels_of(project) and tab.state["n_samples"] == 180
+        await_fit(tab)
+        assert fits[0] == (150, False) and {each for each in fits if each[0] > 150} == {(180, True)}
+        assert tab.call("sample", row=150)["sample"]["votes"]
+        added = tab.call("sample", row=179)["sample"]
+        assert added["id"] == "s179" and added["guess"]["present"] == ["cow"]
+        assert 179 in [t["row"] for t in tab.call("search", by="like", row=176, n=60)["tiles"]]
+
+        # A file that has grown is built again, and its earlier rows stay where they were.
+        Project.create(project.folder.path, table(np.arange(190)), update=True)
+        await_fit(tab)
+        assert tab.call("sample", row=189)["sample"]["guess"]["present"] == ["ant"]
         tab.question()
-        project.append(table(np.arange(150, 180)))
+        Project.create(project.folder.path, table(np.arange(1, 190)), update=True)
         assert "samples have changed" in refusal(tab.answer, "ant")[1]
 
 

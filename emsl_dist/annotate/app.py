@@ -39,8 +39,7 @@ def open_page(job: Job, client: Client | None, serving: Serving) -> Iterator[str
         )
         desk, adviser = Desk(job), ProjectAdviser(job.rows, client, serving.seed)
         planner, reviewer = Planner(desk, adviser, serving.seed), Reviewer(desk)
-        if job.samples.pictures:
-            stack.callback(job.samples.pictures.close)
+        stack.callback(lambda: job.samples.close())  # those that it has by then
         for thread in planner, Finder(planner), reviewer:
             thread.start()
             stack.callback(thread.join, _SECONDS_TO_FINISH)  # a longer solve holds no answer

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from emsl_dist.annotate.classes import ClassList
-from emsl_dist.annotate.journal import Journal
+from emsl_dist.annotate.journal import ROWS, Journal
 from emsl_dist.annotate.labels import Conflict, Json, as_json
 from emsl_dist.annotate.samples import Samples
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.classes import class_key
 from emsl_dist.project.answers import Label, rows_of
+from emsl_dist.project.folder import Rows
 from emsl_dist.project.hints import classes_in, layers_in
 from emsl_dist.project.log import Entry, Transaction
 from emsl_dist.project.project import Project
@@ -27,6 +28,7 @@ class Job:
     Attributes
     ----------
     changed : guards the job and all that the desk holds, and is notified of every change.
+    rows, samples : the project's samples, which are replaced when `emsl add` brings more.
     journal, classes : the log and its classes, as of the last `refresh` or `write`.
     notice : the latest thing to tell everybody, and its time.
     """
@@ -59,7 +61,7 @@ class Job:
     def refresh(self) -> None:
         """Take in what other programs have saved."""
         with self.changed:
-            self._check_rows()
+            self._follow_rows()
             with self.log.reading() as log:
                 is_current = log.last_number() == self.journal.last
             if not is_current:
@@ -128,13 +130,22 @@ class Job:
             raise
         self.changed.notify_all()
 
-    def _check_rows(self) -> None:
-        contents = self.project.folder.manifest().contents
-        if contents is None or contents.graph != self.rows.contents.graph:
+    def _follow_rows(self) -> None:
+        """Take in samples that were added. Refuse to go on if a row may now be another sample."""
+        folder = self.project.folder
+        manifest = folder.manifest()
+        if manifest.contents is None or manifest.contents.graph == self.rows.contents.graph:
+            return
+        rows = Rows(folder, folder.storage(manifest), manifest.contents)
+        samples, before = Samples.of_project(rows), self.samples
+        if not (rows.store.grew_from(str(self.rows.contents.graph)) or samples.begins_with(before)):
             raise Conflict(
                 "The project's samples have changed. Every answer so far is saved: stop "
                 "`emsl annotate`, and run it again."
             )
+        self.rows, self.samples, self._rows_by_id = rows, samples, {}
+        self._commit(lambda: [Entry(ROWS, details={"n_rows": rows.count})])
+        self.notify(f"The project now has {counted(rows.count, 'sample')}.")
 
     def _mirror(self, log: Transaction) -> None:
         """Called before the log commits. A job with a table of labels prepares that here."""

@@ -23,8 +23,9 @@ from emsl_dist.project.hints import HINTS
 from emsl_dist.project.log import Entry, Transaction
 
 KEYS = "keys"  # the kind of entry that gives classes their keys, and offers unused ones
+ROWS = "rows"  # the kind of entry that notes added samples, which make every figure stale
 CLASS_KINDS = CLASS, RENAME, FINDING, KEYS
-_FAR_REACHING = CLASS, RENAME, FINDING, TASK, FIT, AUDIT, HINTS
+_FAR_REACHING = CLASS, RENAME, FINDING, TASK, FIT, AUDIT, HINTS, ROWS
 _OF_SAMPLES = ANSWER, SKIP
 
 
@@ -65,7 +66,7 @@ class Journal(Answers):
         self._by_sample: defaultdict[str, list[Entry]] = defaultdict(list)
         self._by_owner: defaultdict[str, list[Step]] = defaultdict(list)
         self._changed_at: list[int] = []
-        self._remember(log.entries(*_OF_SAMPLES, *CLASS_KINDS, UNDO, HINTS))
+        self._remember(log.entries(*_OF_SAMPLES, *CLASS_KINDS, UNDO, HINTS, ROWS))
         self.pooled = set(Draws.of(self.audit).pooled)
         self.skips: dict[str, list[Entry]] = {}
         self.counts, self.uses = Counter[str](), Counter[str]()
@@ -108,7 +109,7 @@ class Journal(Answers):
         return ",".join(str(vote.number) for vote in self.votes.get(sample, {}).values())
 
     def n_changes_since(self, number: int) -> int:
-        """Return how many labels, undos, hints and changes of classes follow an entry."""
+        """Return how many changes of the labels, hints, classes or rows follow an entry."""
         return len(self._changed_at) - bisect_right(self._changed_at, number)
 
     def next_to_undo(self, owner: str) -> Step | None:

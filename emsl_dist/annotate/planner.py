@@ -89,11 +89,14 @@ class Planner(Background):
         with desk.changed:
             seen, n_labels, n_served = job.journal.last, job.journal.n_labels, desk.n_served
             answered, queues = list(job.journal.votes), self._queues()
-            n_columns = len(job.classes.names)
-        self._adviser.read_log()
+            n_columns, samples = len(job.classes.names), job.rows
+        if samples is self._adviser.rows:
+            self._adviser.read_log()
+        else:
+            self._adviser.move_to(samples)
         self._taught = set(job.rows_of(answered).tolist())
-        n_rows = min(_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS // max(n_columns, 1), job.rows.count)
-        rows = np.random.default_rng(self._seed).permutation(job.rows.count)[:n_rows]
+        n_rows = min(_MOST_GUESSED_ROWS, _MOST_GUESSED_CELLS // max(n_columns, 1), samples.count)
+        rows = np.random.default_rng(self._seed).permutation(samples.count)[:n_rows]
         chosen = {queue: self._choose(queue, is_anew=True) for queue in queues}
         asked = [lead.row for leads, _ in chosen.values() for lead in leads]
         guesses = Guesses.of(self._adviser, np.append(rows, asked).astype(np.int64), seen, n_labels)

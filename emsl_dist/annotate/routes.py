@@ -55,7 +55,8 @@ class Routes:
     ) -> None:
         self.job, self._desk, self._adviser = desk.job, desk, adviser
         self._planner, self._reviewer, self._annotator = planner, reviewer, annotator
-        self.mark = str(self.job.rows.contents.graph)[:12]  # rows keep their meaning while it does
+        # A browser with this mark means the same sample by each row, also once more are added.
+        self.mark = str(self.job.rows.contents.graph)[:12]
         self._auditing = threading.Lock()
         self._audit: tuple[tuple[int, float], Json | None] | None = None
         self.by_name: dict[str, Callable[[Asker, Json], Json]] = {

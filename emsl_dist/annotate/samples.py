@@ -69,6 +69,16 @@ class Samples:
     def id_of(self, row: int) -> str:
         return str(row if self.ids is None else self.ids[row])
 
+    def begins_with(self, earlier: "Samples") -> bool:
+        """Return whether the ids show that every earlier sample still has its row."""
+        if self.ids is None or earlier.ids is None:
+            return False
+        return np.array_equal(self.ids[: earlier.count], earlier.ids)
+
+    def close(self) -> None:
+        if self.pictures:
+            self.pictures.close()
+
     def describe(self, row: int, is_brief: bool = False) -> Json:
         """Return the sample's `row`, `id`, `text` and other `columns`, and if it has an `image`."""
         block, at = divmod(row, _BLOCK_ROWS)

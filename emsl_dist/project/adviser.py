@@ -88,11 +88,11 @@ class Adviser:
         candidates: int | str | None = "auto",
         refit: bool = True,
     ) -> None:
-        self.store, self._client, self._seed = store, client, seed
+        self._client, self._seed = client, seed
         self._strategy, self._candidates, self._refit = strategy, candidates, refit
         self._chooser = Chooser(store, default_model(store.n_rows), client)
-        self._choosing = threading.RLock()
-        self._searcher, self._searching = Session(store, 2, client), threading.Lock()
+        self.store, self._searcher = store, Session(store, 2, client)
+        self._choosing, self._searching = threading.RLock(), threading.Lock()
         self._searched: dict[str, dict[int, None]] = defaultdict(dict)  # each class's questions
         self._snapshot = Snapshot(_no_labels(store), as_rows(()))
         self._taught: Snapshot | None = None
@@ -131,6 +131,8 @@ class Adviser:
 
     def like(self, query: str | int, n: int, skip: Iterable[int] = ()) -> Questions:
         """Return the n open rows that are nearest in meaning to a text, or to a row."""
+        if not isinstance(query, str) and query >= self.store.n_rows:
+            raise InputError("That sample was only just added. Try again after the next fit.")
         examples, texts = ((), self._embed(query)) if isinstance(query, str) else ([query], None)
         rows = self._search(
             self._snapshot, n, as_rows(examples), as_rows(()), [*skip, *examples], texts
@@ -185,6 +187,24 @@ class Adviser:
     def _copies(self) -> Copies:
         return Copies(*self.store.read_copies())
 
+    def _move_to(self, store: GraphStore) -> None:
+        """Go on with a graph that has gained rows. After an append, the next fit is a refit."""
+        with self._choosing, self._searching:
+            if store.grew_from(self.store.manifest["fingerprint"]):
+                self._chooser.move_to(store)
+            else:
+                self._chooser.close()
+                self._chooser = Chooser(store, default_model(store.n_rows), self._client)
+            self._searcher.close()
+            self.store, self._searcher = store, Session(store, 2, self._client)
+            self._taught = None
+            vars(self).pop("_copies", None)
+
+    def _in_graph(self, rows: Iterable[int]) -> np.ndarray:
+        """Return these rows without those that were added since the last `_move_to`."""
+        rows = as_rows(rows)
+        return rows[rows < self.store.n_rows]
+
     def _choose(
         self, snapshot: Snapshot, n: int, pending: np.ndarray, skip: np.ndarray
     ) -> np.ndarray:
@@ -227,11 +247,10 @@ class Adviser:
         skip: Iterable[int],
         texts: np.ndarray | None,
     ) -> np.ndarray:
-        closed = self._copies.closed(
-            np.concatenate([snapshot.labels.rows, snapshot.closed, as_rows(skip)])
-        )
         with self._searching:
-            return self._searcher.run(likeliest, Search(n, examples, others, closed, texts))
+            closed = np.concatenate([snapshot.labels.rows, snapshot.closed, self._in_graph(skip)])
+            search = Search(n, examples, others, self._copies.closed(closed), texts)
+            return self._searcher.run(likeliest, search)
 
     def _class_names(self, snapshot: Snapshot) -> list[str]:
         return snapshot.labels.classes.tolist()

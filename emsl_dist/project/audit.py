@@ -9,7 +9,7 @@ import pyarrow as pa
 from emsl_dist.checking.audit import pooled
 from emsl_dist.checking.audit.blank_table import keep_copy
 from emsl_dist.checking.audit.one_class import certify_class, check_no_groups, draw_class, spelled
-from emsl_dist.checking.audit.pooled import Certification, check_settings, write_certified  # noqa: F401
+from emsl_dist.checking.audit.pooled import Certification
 from emsl_dist.checking.evaluation.intervals import Estimate, share_interval
 from emsl_dist.errors import InputError
 from emsl_dist.io import receipts

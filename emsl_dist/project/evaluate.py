@@ -12,16 +12,14 @@ from emsl_dist.checking.evaluation.metrics import MAX_RESAMPLES, Metrics, measur
 from emsl_dist.checking.evaluation.summary import as_text, cautions, summarise
 from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.origin import Origin
-from emsl_dist.embedding.vision.pictures import image_finder
 from emsl_dist.errors import InputError, counted
 from emsl_dist.graph.graph import Graph
 from emsl_dist.io.files import PathLike, atomic_output
 from emsl_dist.io.ids import find_rows
 from emsl_dist.io.lists import read_groups
 from emsl_dist.io.prediction_table import Predictions
-from emsl_dist.project import samples
-from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
+from emsl_dist.project.samples import image_finder, text_finder
 
 if TYPE_CHECKING:
     from emsl_dist.checking.evaluation.pages import FindImages, FindTexts
@@ -111,23 +109,8 @@ def evaluate(
 
 def write_project_report(path: PathLike, evaluation: Evaluation, rows: Rows) -> None:
     """Write the page of a project's evaluation, with its samples' pictures or texts."""
-    finders = samples.image_finder(rows), samples.text_finder(rows)
+    finders = image_finder(rows), text_finder(rows)
     write_report(path, evaluation, rows.store.root.url, *finders, title=rows.folder.path.name)
-
-
-def write_files_report(
-    path: PathLike,
-    evaluation: Evaluation,
-    store: str | None,
-    images: Sequence[str],
-    texts: tuple[str, str | None] | None,
-) -> None:
-    """Write the page of a table's evaluation. `texts` is a table of texts and its column."""
-    origin, find_texts = evaluation.origin, None
-    if texts:
-        table = origin.table
-        find_texts = text_finder(texts[0], table, texts[1], origin.options.id_column)
-    write_report(path, evaluation, store, image_finder(images) if images else None, find_texts)
 
 
 def write_report(

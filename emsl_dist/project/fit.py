@@ -19,7 +19,6 @@ from emsl_dist.io.receipts import receipts_of, withdraw
 from emsl_dist.io.records import read_record, record_path, write_record
 from emsl_dist.project.answers import AUDIT, FIT, Answers
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.files.fit import propagate, run  # noqa: F401
 from emsl_dist.project.fit_inputs import fit_key, hints_seen, inputs_of, side_column_keys
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.labelling import Destination, FitOptions, Labelling

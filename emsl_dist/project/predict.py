@@ -1,4 +1,4 @@
-"""Label samples from outside the graph: with a model, a project, or separate files."""
+"""Label samples from outside the graph, with an exported model or with a project."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from distributed import Client
 from emsl_dist.embedding.output import remove_features
 from emsl_dist.errors import InputError
 from emsl_dist.graph.compatibility import check_compatible, column_order
-from emsl_dist.graph.source import Source, table_of
+from emsl_dist.graph.source import table_of
 from emsl_dist.io.files import PathLike, locate, output_target
 from emsl_dist.io.fingerprints import Fingerprint
 from emsl_dist.io.output import write_table
@@ -22,8 +22,7 @@ from emsl_dist.portable.drift import Drift, Tally
 from emsl_dist.portable.folder import read_model
 from emsl_dist.portable.model import Model, Verdicts
 from emsl_dist.portable.samples import check_side_columns
-from emsl_dist.prediction import Predicted, StoredFit, predict_columns
-from emsl_dist.prediction import predict as predict_by_graph
+from emsl_dist.prediction import Predicted, StoredFit, predict
 from emsl_dist.prediction.labelling import predict_as_new
 from emsl_dist.project.columns import DataColumns, joined
 from emsl_dist.project.connection import Connect, connect_to
@@ -35,10 +34,7 @@ from emsl_dist.project.layout import TableLayout
 from emsl_dist.project.manifest import short_digest
 from emsl_dist.project.model_inputs import contents_for, read_for
 from emsl_dist.project.versions import tidy
-from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
-from emsl_dist.steps.write import layout_for
-from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.store.solution import Solution
 
@@ -57,27 +53,6 @@ class Run:
         if self.model is None or self.tallies is None:
             return None
         return self.model.drift(reduce(Tally.plus, self.tallies))
-
-
-def predict(
-    store: GraphStore,
-    solution_name: str,
-    features: tuple[Source, np.ndarray | None],
-    output: str,
-    layout: TableLayout,
-    connect: Connect,
-) -> None:
-    """Write the predictions of a stored solution for some features and their ids."""
-    source, ids = features
-    check_compatible(store, source)
-    solution = Solution.open(store, solution_name)
-    check_predictions_output(output, [source.name])
-    wanted = layout_for(layout.for_ids(ids), solution.top)
-    with connect() as client:
-        if client:
-            preflight(client, [solution.manifest])
-        batches = predict_columns(store, solution, source, ids, client, wanted)
-        write_new(output, batches, Run(facts_of(solution)), {"features": locate(source.name)})
 
 
 def predict_with_model(
@@ -142,7 +117,7 @@ def predicting(
         check_side_columns(model, _columns_of(batch, copy).schema.names, paths[0])
         order, tallies = column_order(rows.store, batch.source), list[Tally]()
         judged = list(_judge(model, batch, copy, order, layout.top or 0, client))
-        placed = predict_by_graph(rows.store, StoredFit(taught.solution), batch.source, client)
+        placed = predict(rows.store, StoredFit(taught.solution), batch.source, client)
 
         def ours() -> Batches:
             wanted = layout.for_ids(batch.ids)

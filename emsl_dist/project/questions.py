@@ -10,7 +10,7 @@ from emsl_dist.active.candidates import draw_rows
 from emsl_dist.embedding.names import embed_names, phrases_of
 from emsl_dist.errors import InputError, StoreError
 from emsl_dist.io.labels import Labels
-from emsl_dist.project.adviser import Adviser, Questions, Snapshot, as_rows
+from emsl_dist.project.adviser import Adviser, Questions, Snapshot
 from emsl_dist.project.answers import GRID, QUESTIONS, RANDOM, SEARCHED, SUGGESTED, Answers
 from emsl_dist.project.fit import Fit, staleness, stored_solution
 from emsl_dist.project.fit_inputs import fit_key, inputs_of, with_hints
@@ -65,13 +65,19 @@ class ProjectAdviser(Adviser):
         closed = rows.rows_of([*answers.drawn, *skipped, *answered])
         self._snapshot = Snapshot(labels, closed[closed >= 0], answers=answers)
 
+    def move_to(self, rows: Rows) -> None:
+        """Go on with a later version of the samples, in which the earlier ones keep their rows."""
+        self._move_to(rows.store)
+        self.rows, self._key = rows, None
+        self.read_log()
+
     def next(self, n: int, pending: Iterable[int] = (), skip: Iterable[int] = ()) -> Questions:
         """Return up to n questions. The random ones are drawn first, whatever the fit says.
 
         Their places count on from the answers and the `pending` rows, so that small batches get the
         same share. They may be copies of other rows, as any row must have the same chance.
         """
-        snapshot, pending, skip = self._snapshot, as_rows(pending), as_rows(skip)
+        snapshot, pending, skip = self._snapshot, self._in_graph(pending), self._in_graph(skip)
         assert snapshot.answers
         closed = np.unique(np.concatenate([snapshot.labels.rows, snapshot.closed, pending, skip]))
         n = min(n, self.store.n_rows - len(closed))

@@ -9,11 +9,9 @@ import numpy as np
 from emsl_dist.checking.review import Review, review_labels
 from emsl_dist.checking.review.assembly import finished
 from emsl_dist.checking.review.doubts import doubtful_columns
-from emsl_dist.checking.review.output import review_lines  # noqa: F401
 from emsl_dist.io.output import write_table
 from emsl_dist.project.answers import AUDIT, DOUBTED, QUESTIONS, RANDOM, REVIEW
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.files.review import review_files  # noqa: F401
 from emsl_dist.project.fit import staleness
 from emsl_dist.project.fit_inputs import fit_key, inputs_of
 from emsl_dist.project.folder import Rows

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,25 +12,20 @@ from emsl_dist.active.candidates import enough_candidates
 from emsl_dist.active.strategies import STRATEGIES
 from emsl_dist.checking.ids import ids_of
 from emsl_dist.errors import InputError, counted
-from emsl_dist.io.answers import read_votes
 from emsl_dist.io.files import check_output
-from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_studio import setup_path, write_tasks
 from emsl_dist.io.output import write_table
 from emsl_dist.io.predictions import label_text
 from emsl_dist.limits import MAX_ROWS, check_choice, check_count
-from emsl_dist.project import samples
 from emsl_dist.project.adviser import Adviser, Questions
 from emsl_dist.project.answers import QUESTIONS, RANDOM, SEARCHED, SUGGESTED
 from emsl_dist.project.connection import Connect
-from emsl_dist.project.files.texts import text_finder
 from emsl_dist.project.folder import Rows
 from emsl_dist.project.hints import classes_in, layers_of
 from emsl_dist.project.log import Entry
 from emsl_dist.project.questions import ProjectAdviser
 from emsl_dist.project.review import note_questions
-from emsl_dist.steps.labels import options_for_store, read_seeds
-from emsl_dist.store.graph_store import GraphStore, StoredIds
+from emsl_dist.project.samples import text_finder
 
 logger = logging.getLogger("emsl_dist")
 
@@ -106,9 +101,7 @@ def write_suggestions(
     """Write a project's next questions. Label Studio offers its classes before those of `tasks`."""
     columns, _ = ask_project(rows, asking, connect)
     known, hinted = rows.folder.answers(), classes_in(layers_of(rows.folder))
-    tasks = Tasks(
-        [*known.classes, *hinted, *tasks.classes], tasks.image_url, samples.text_finder(rows)
-    )
+    tasks = Tasks([*known.classes, *hinted, *tasks.classes], tasks.image_url, text_finder(rows))
     write_questions(output, columns, known.multilabel, tasks)
 
 
@@ -162,35 +155,6 @@ def write_questions(output: str, columns: dict[str, Any], multilabel: bool, task
         setup_path(output),
         output,
     )
-
-
-def suggest(
-    store_path: str,
-    label_paths: Sequence[str],
-    reading: LabelOptions,
-    asking: Asking,
-    output: str,
-    tasks: Tasks,
-    texts: tuple[str, str | None] | None,
-    connect: Connect,
-) -> None:
-    """Write the questions for a stored graph. `texts` is a table of texts and its column."""
-    store = GraphStore.open(store_path)
-    check_questions_output(output, label_paths, bool(texts or tasks.image_url or tasks.classes))
-    find_texts = text_finder(texts[0], store, texts[1], reading.id_column) if texts else None
-    reading = replace(reading, keep_labels=[*reading.keep_labels, *tasks.classes])
-    reading = options_for_store(reading, store)
-    labels, seeds = read_seeds(list(label_paths), StoredIds.of(store), store.n_rows, reading)
-    answered = labels.rows
-    if label_paths and labels.multilabel and not len(labels.classes):
-        # With no finding so far, only the class "No Finding" shows which rows are labelled.
-        as_classes = replace(reading, multilabel=False, earlier=())
-        answered = read_votes(list(label_paths), StoredIds.of(store), store.n_rows, as_classes).rows
-    with connect() as client, Adviser(store, client, **asking.options) as adviser:
-        adviser.learn(labels, seeds.groups)
-        _, columns = ask(adviser, asking, answered)
-    tasks = Tasks([*labels.classes.tolist(), *tasks.classes], tasks.image_url, find_texts)
-    write_questions(output, columns, labels.multilabel, tasks)
 
 
 def _is_for_tasks(output: str) -> bool:

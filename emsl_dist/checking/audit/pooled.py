@@ -114,8 +114,8 @@ def certify(
     n_used = int(np.isin(drawn, given).sum())
     if n_used:
         raise InputError(
-            f"{source}: it has {counted(n_used, 'sample')} given to the run as labels, so it cannot "
-            "check that run. Draw a new audit."
+            f"{source}: it has {counted(n_used, 'sample')} given to the run as labels, so it "
+            "cannot check that run. Draw a new audit."
         )
     answered = np.flatnonzero(np.isin(drawn[:n_asked], answers.rows))
     if not len(answered):
@@ -125,7 +125,7 @@ def certify(
     is_whole = comparison.is_fully_known()
     correct = np.zeros(n_asked or answered[-1] + 1, bool)
     correct[answered] = comparison.is_correct() & is_whole
-    counted = drawn[: len(correct)]
+    judged = drawn[: len(correct)]
 
     has_label = table.has_label()
     pool = np.delete(np.where(has_label, table.confidence, np.float32(-np.inf)), given)
@@ -134,7 +134,7 @@ def certify(
     accepted = np.zeros(table.n_rows, bool)
     if certificate.threshold is not None:
         accepted = has_label & (table.confidence >= certificate.threshold)
-        accepted[counted] = correct  # a person's answer outranks the threshold
+        accepted[judged] = correct  # a person's answer outranks the threshold
         accepted[given] = is_settled(table, given, answers.multilabel)
         if overruled is not None:
             accepted[overruled] = False
@@ -142,7 +142,7 @@ def certify(
     figures: dict[str, Any] = asdict(certificate) | {
         "n_skipped": len(correct) - int(is_whole.sum()),
         "n_undrawn": len(answers.rows) - len(answered),
-        "n_groups": len(counted if groups is None else np.unique(groups[: len(counted)])),
+        "n_groups": len(judged if groups is None else np.unique(groups[: len(judged)])),
         "n_given": len(given),
         "n_accepted": n_accepted,
         "n_to_review": table.n_rows - n_accepted,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emsl_dist.io.labels import Labels, class_key, encode_labels
+from emsl_dist.io.classes import class_key
+from emsl_dist.io.labels import Labels, encode_labels
 from emsl_dist.io.prediction_table import Predictions
 
 _MOST_MISTAKES, _FEWEST_TIMES = 10, 2

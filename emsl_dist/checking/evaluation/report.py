@@ -17,7 +17,7 @@ from emsl_dist.checking.evaluation.pages import (
     render_page,
     thumbnail,
 )
-from emsl_dist.io.labels import SEPARATOR
+from emsl_dist.io.findings import SEPARATOR
 from emsl_dist.io.prediction_table import Predictions
 from emsl_dist.io.predictions import label_text
 

@@ -235,7 +235,7 @@ def _warnings(result: Fit, review: Review, signs: list[str]) -> list[str]:
         cause = "Many of the labels were chosen, as by `emsl suggest`"
         if signs:
             cause = f"The labels do not look like a random sample: {'; '.join(signs)}"
-        lines.append(f"{cause}. So there is no estimate. `emsl audit` gives the true accuracy.")
+        lines.append(f"{cause}.")
     elif review.basis is None and report.hints and not review.multilabel:
         lines.append("Too few classes have labels for an estimate. `emsl audit` gives one.")
     elif review.basis is None:

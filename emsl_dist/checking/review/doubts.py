@@ -7,7 +7,7 @@ import numpy as np
 from emsl_dist.checking.ids import ids_of
 from emsl_dist.checking.review.figures import DoubtfulLabel
 from emsl_dist.checking.review.held_out import Judgement
-from emsl_dist.io.labels import NO_FINDING, SEPARATOR, UNKNOWN_MARK
+from emsl_dist.io.findings import NO_FINDING, SEPARATOR, UNKNOWN_MARK
 from emsl_dist.solvers.seeds import UNLABELLED
 from emsl_dist.store.graph_store import GraphStore
 

@@ -38,7 +38,7 @@ def _how_good(review: Review) -> str:
             return "Every sample has a label, so there are no predictions to judge."
         if not review.looks_random:
             return (
-                "These labels cannot say how good the predictions are, as they are not a "
+                "The accuracy cannot be estimated from these labels, because they are not a "
                 "random sample. Chosen samples are harder or easier than the rest."
             )
         return "There are too few labels to say how good the predictions are."
@@ -65,7 +65,9 @@ def _weak_classes(review: Review) -> str:
     sentences = []
     if weak:
         names = listed([f"{c.name} ({c.n_found:,} of {c.n_judged:,})" for c in weak])
-        sentences.append(f"The fit finds fewest of the held-out labels of {names}.")
+        sentences.append(
+            f"By the held-out labels that it gets right, the fit is weakest for {names}."
+        )
     elif judged:
         sentences.append("No class stands out as weak among those with a few labels.")
     pairs = list(map(str, review.confusions[:NAMED]))
