@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 AXE = Path(os.environ.get("EMSL_TEST_AXE", "missing"))
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
-_PATIENCE_MS = 60_000
+_PATIENCE_MS = 120_000  # the first question may wait for the kernels to compile
 
 
 @pytest.fixture(scope="module")

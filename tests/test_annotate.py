@@ -23,6 +23,7 @@ from emsl_dist.io.tables import TableFormat
 from tests.page_tools import (  # noqa: F401
     N_ROWS,
     TRUTH,
+    features,
     finish,
     labels,
     lines_of,
@@ -239,3 +240,30 @@ def test_a_users_file_keeps_its_form(labels, before, after, encoding):
         file.prepare({row: (("", name),)})()
     file.prepare({4: ()})()
     assert labels.read_bytes() == after.encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("before", "added"),
+    [
+        (
+            "Image Index,Finding Labels,Age,Patient ID\n"
+            "00000001_000.png,A|B,50,1\n00000002_000.png,B,61,2\n",
+            "{name}.png,A,,{patient}\n",
+        ),
+        ("id,label\n00000001_000.jpg,A;B\n00000002_000.jpg,C\n", '{name}.jpg,"A;C"\n'),
+        ("id,label\n00000001_000.jpg,A|?\n00000002_000.jpg,C|B\n", "{name}.jpg,A\n"),
+    ],
+)
+def test_a_new_row_is_like_the_files_others(before, added, labels, tmp_path):
+    names = [f"{row:08}_000" for row in range(30)]
+    frame = pd.DataFrame(features(np.arange(30))).add_prefix("x")
+    frame.assign(id=[f"{name}.jpg" for name in names]).to_csv(tmp_path / "x.csv", index=False)
+    assert main(["graph", str(tmp_path / "x.csv"), str(tmp_path / "graph.zarr")]) == 0
+    labels.write_text(before)
+    with serve(tmp_path / "graph.zarr", labels, "--multilabel") as address:
+        tab = Tab(address)
+        row = tab.question()["row"]
+        tab.answer(*(["A", "C"] if ";" in added else ["A"]))
+    assert labels.read_text() == before + added.format(name=names[row], patient=row)
+    read = read_labels(labels, np.array([f"{name}.jpg" for name in names]), 30, multilabel=True)
+    assert set(read.classes) <= {"A", "B", "C"}

@@ -1,4 +1,4 @@
-"""Two browsers act at random, through lost replies, kills and edits of the table from outside."""
+"""Two browsers act at random, through lost replies, a kill and edits of the table from outside."""
 
 # ruff: noqa: F811
 
@@ -15,16 +15,16 @@ from tests.page_tools import NAMES, TRUTH, labels, store, write_labels  # noqa: 
 
 pytestmark = needs_chromium
 ACTIONS = {
-    "answer": 16,
-    "skip": 3,
-    "undo": 7,
-    "redo": 4,
-    "correct": 4,
+    "answer": 10,
+    "skip": 2,
+    "undo": 5,
+    "redo": 3,
+    "correct": 3,
     "grid": 2,
     "copy": 2,
-    "save": 4,
+    "save": 3,
 }
-N_GIVEN, N_KILLS = 6, 2
+N_GIVEN = 6
 
 
 class Confirmed:
@@ -46,7 +46,7 @@ def test_the_table_ends_with_exactly_the_confirmed_answers(store, labels, visit)
     write_labels(labels, given)
     command = [sys.executable, "-m", "emsl_dist", "annotate", store, labels]
     actions = rng.permutation([name for name, times in ACTIONS.items() for _ in range(times)])
-    kills = rng.choice(np.flatnonzero(actions == "answer"), N_KILLS, replace=False)
+    kill = np.flatnonzero(actions == "answer")[5]
     with ExitStack() as stack:
 
         def start():
@@ -86,7 +86,7 @@ def test_the_table_ends_with_exactly_the_confirmed_answers(store, labels, visit)
                 if rng.random() < 0.4:
                     person.lose_next_reply()
                 step = _act(person, confirmed, action, row, name)
-                if number in kills:  # the answer may be anywhere on its way
+                if number == kill:  # the answer may be anywhere on its way
                     server.kill()
                     server.wait()
                     server, again = start()

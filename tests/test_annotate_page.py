@@ -19,7 +19,6 @@ from playwright.sync_api import expect
 from benchmarks.annotate import Tab
 from emsl_dist import build_graph
 from emsl_dist.cli.main import main
-from emsl_dist.io.labels import read_labels
 from tests.browser_tools import AXE, browser, needs_chromium, visit  # noqa: F401
 from tests.page_tools import (  # noqa: F401
     BY_ID,
@@ -150,7 +149,7 @@ def test_findings(store, labels, images, visit):
         person.shown()
         for finding in person.editor.locator(".finding").all():
             expect(finding).to_be_in_viewport(ratio=1)
-        first = person.answer("0 14 2? 3")
+        first = person.answer("0 14,2? 3")
         person.press("Control+z")
         expect(person.accept).to_contain_text("Finding C, Finding N, Finding B?")
         assert person.press("Enter") == first
@@ -174,31 +173,6 @@ def test_findings(store, labels, images, visit):
         person.page.wait_for_timeout(100)
         assert len(lines_of(labels)) == 4
         person.page.unroute_all(behavior="ignoreErrors")
-
-
-@pytest.mark.parametrize(
-    ("before", "added"),
-    [
-        (
-            "Image Index,Finding Labels,Age,Patient ID\n"
-            "00000001_000.png,A|B,50,1\n00000002_000.png,B,61,2\n",
-            "{name}.png,A,,{patient}\n",
-        ),
-        ("id,label\n00000001_000.jpg,A;B\n00000002_000.jpg,C\n", '{name}.jpg,"A;C"\n'),
-        ("id,label\n00000001_000.jpg,A|?\n00000002_000.jpg,C|B\n", "{name}.jpg,A\n"),
-    ],
-)
-def test_a_new_row_is_like_the_files_others(before, added, labels, tmp_path, visit):
-    names = [f"{row:08}_000" for row in range(30)]
-    frame = pd.DataFrame(features(np.arange(30))).add_prefix("x")
-    frame.assign(id=[f"{name}.jpg" for name in names]).to_csv(tmp_path / "x.csv", index=False)
-    assert main(["graph", str(tmp_path / "x.csv"), str(tmp_path / "graph.zarr")]) == 0
-    labels.write_text(before)
-    with serve(tmp_path / "graph.zarr", labels, "--multilabel") as address:
-        row = visit(address).answer("0 A,C" if ";" in added else "0 A")
-    assert labels.read_text() == before + added.format(name=names[row], patient=row)
-    read = read_labels(labels, np.array([f"{name}.jpg" for name in names]), 30, multilabel=True)
-    assert set(read.classes) <= {"A", "B", "C"}
 
 
 def test_the_picture_is_the_embedded_file_at_its_full_depth(labels, tmp_path, visit):

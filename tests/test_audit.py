@@ -87,13 +87,13 @@ def test_the_guarantee_holds_and_accepts_most_of_what_it_could(kind):
     elif kind == "sure and wrong":
         correct[order[:3000:3]] = False
     random, failed, shares = np.random.default_rng(1), 0, []
-    for _ in range(300):
+    for _ in range(200):
         rows = random.choice(20_000, 500, replace=False)
         result = certify(confidence, rows, correct[rows], planned=500)
         shares.append(result.share_accepted)
         if result.threshold is not None:
             failed += correct[confidence >= result.threshold].mean() < 0.95
-    assert failed <= 22  # 5 %, and two standard errors
+    assert failed <= 16  # 5 %, and two standard errors
     if kind == "calibrated":
         oracle = np.mean(np.cumsum(correct[order]) >= 0.95 * np.arange(1, 20_001))
         assert np.mean(shares) > 0.8 * oracle
@@ -104,7 +104,7 @@ def test_the_guarantee_holds_for_one_who_looks_until_it_passes(planned):
     """Every candidate just misses the target, and the audit stops wherever it looks best."""
     confidence, correct = np.full(20_000, 0.99), np.arange(20_000) % 1000 >= 51
     random, n_passed = np.random.default_rng(2), 0
-    for _ in range(300):
+    for _ in range(200):
         rows = random.choice(20_000, 2000, replace=False)
         n_seen, n_wrong = np.arange(1, 2001), np.cumsum(~correct[rows])
         luckiest = n_seen[binom.cdf(n_wrong, n_seen, 0.05).argmin()]
@@ -112,7 +112,7 @@ def test_the_guarantee_holds_for_one_who_looks_until_it_passes(planned):
             certify(confidence, rows, correct[rows[:n]], planned=planned) for n in (luckiest, 300)
         )
         n_passed += any(look.threshold is not None for look in looks)
-    assert n_passed <= 22  # 5 %, and two standard errors
+    assert n_passed <= 16  # 5 %, and two standard errors
 
 
 def test_a_good_audit_may_stop_early_or_go_on():

@@ -195,7 +195,8 @@ class Page(HTMLParser):
         self.text.append(data.strip())
 
 
-def test_the_report_is_whole_and_keeps_text_as_text(evaluate, tmp_path):
+def test_the_report_is_whole_and_keeps_text_as_text(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setattr("emsl_dist.checking.evaluation.report.MAP_POINTS", 40)
     classes = ["<script>alert(1)</script>", "=$\\x$", "_肺炎"]
     *_, scores = single_label_job(classes)
     build_graph(scores, store="g.zarr")

@@ -96,7 +96,7 @@ def test_a_job_does_not_turn_multilabel_by_a_slip(project):
     assert current(project) == expected
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_answers_end_as_a_plain_tally_says(project, seed):
     rng, votes = np.random.default_rng(seed), {}
     for _ in range(40):

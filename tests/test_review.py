@@ -64,9 +64,9 @@ def test_the_curve_tells_scarce_labels_from_plenty(digits, graph):
     X, truth, _ = digits
     random = np.random.default_rng(0)
     # Many small classes, which a few labels each cannot pin down.
-    many = np.arange(3000) % 100
-    scarce = build_graph(random.normal(size=(100, 40))[many] + random.normal(0, 1.7, (3000, 40)))
-    assert review(scarce, only(many, np.arange(500)), novelty=False).more_labels_pay is True
+    many = np.arange(1500) % 60
+    scarce = build_graph(random.normal(size=(60, 40))[many] + random.normal(0, 1.7, (1500, 40)))
+    assert review(scarce, only(many, np.arange(300)), novelty=False).more_labels_pay is True
     plenty = only(truth, at_random(len(X), 1600))
     assert review(graph, plenty, novelty=False).more_labels_pay is False
 

@@ -145,7 +145,7 @@ def _places(
 
 
 def _check_found(places: np.ndarray, names: Any, ids: np.ndarray | None, source: str) -> None:
-    n_missing = np.count_nonzero(places < 0)
+    n_missing = int(np.sum(places < 0))
     if n_missing == len(places):
         known = "row numbers" if ids is None else some(ids[:3], 2)
         raise InputError(

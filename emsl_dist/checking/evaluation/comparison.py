@@ -117,7 +117,8 @@ def compare(
     groups = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     # Predictions that all read "No Finding" have no classes, so only their text shows a label.
     answers = recode(predicted, (predictions.labels != "").to_numpy(bool))
-    true = recode(truth, (truth.y >= 0).reshape(len(truth.y), -1).any(axis=1))
+    is_known = (truth.y >= 0).reshape(len(truth.y), -1)
+    true = recode(truth, np.asarray(is_known.any(axis=1)))
     return Comparison(list(names.values()), rows, true, answers, scores, groups)
 
 

@@ -78,8 +78,9 @@ def certify(
     def tally(n_first: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each candidate's share of right answers, and their effective number."""
         hits, counts = np.zeros((2, len(thresholds)))
+        stated = confidence[drawn[:n_first]]
         for at, threshold in enumerate(thresholds):
-            rows = np.flatnonzero(confidence[drawn[:n_first]] >= threshold)
+            rows = np.flatnonzero(stated >= threshold)
             hits[at] = is_right[rows].mean() if len(rows) else 0
             counts[at] = effective_size(is_right[rows], None if groups is None else units[rows])
         return hits, counts
