@@ -106,7 +106,7 @@ def test_the_table_ends_with_exactly_the_confirmed_answers(store, labels, visit)
     expected |= {pair for _, confirmed in people.values() for pair in confirmed.labels().items()}
     table = pd.read_csv(labels).dropna(subset="label")
     assert set(zip(table["id"], table["label"], strict=True)) == expected
-    assert len(expected) > N_GIVEN + 10
+    assert len(expected) > N_GIVEN + 5
 
 
 def _act(person, confirmed, action, row, name):

@@ -22,7 +22,7 @@ _FEATURE_OPTIONS = ("feature_columns", "impute")
 _EMBEDDER_OPTIONS = ("model", "text_columns", "prefix", "size", "key", "network", "precision")
 _LABEL_OPTIONS = (
     *("label_column", "group_column", "no_groups", "case_sensitive", "unlabelled", "keep_labels"),
-    *("separator", "verdict_column"),
+    "separator",
 )
 
 
