@@ -137,7 +137,7 @@ def test_ids_must_be_unique(tmp_path):
 
 def test_lists_must_be_equally_long(tmp_path):
     pq.write_table(pa.table({"v": [[1.0, 2.0], [1.0], [1.0, 2.0, 3.0]]}), tmp_path / "x.parquet")
-    with pytest.raises(InputError, match="row 2, column 'v': 1 values"):
+    with pytest.raises(InputError, match="row 2, column 'v': 1 value,"):
         read_features(tmp_path / "x.parquet").array.compute(scheduler="sync")
 
 

@@ -1,5 +1,6 @@
 """Predictions that the workers make a part at a time, and what the driver holds meanwhile."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from emsl_dist.graph.induction import attach
 from emsl_dist.graph.source import Source
 from emsl_dist.io import ids as id_module
 from emsl_dist.io.labels import Labels, read_labels
+from emsl_dist.io.rows import is_table
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.steps import write
@@ -89,6 +91,21 @@ def test_labels_find_their_rows_among_ids_that_stay_in_the_store(tmp_path, monke
     path.write_text("id,label\n7,a\n")
     with pytest.raises(InputError, match=r"'scans/7\.png' or 'other/7\.png'"):
         read_labels(path, ids, 500)
+
+
+@pytest.mark.parametrize("extension", ["png", "pgm", "jfif", "jp2", "ima"])
+def test_any_picture_is_found_without_its_extension_and_is_no_table(extension):
+    assert id_module.find_rows(["b"], [f"a.{extension}", f"b.{extension}"], 2).tolist() == [1]
+    assert not is_table(f"a.{extension}")
+
+
+@pytest.mark.parametrize("n_distinct", [1, 5000])
+def test_a_repeated_id_is_named_however_many_there_are(n_distinct):
+    ids = (np.arange(10_000) % n_distinct).astype(id_module.TEXT)
+    with pytest.raises(InputError) as caught:
+        id_module.check_ids(ids, "x.csv")
+    first, second, name = re.search(r"(\d+) and (\d+) .* id '(\d+)'", str(caught.value)).groups()
+    assert first != second and ids[int(first) - 1] == ids[int(second) - 1] == name
 
 
 def test_labels_take_no_memory_for_unlabelled_rows(tmp_path):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from emsl_dist import progress as module
+from emsl_dist.errors import counted
 from emsl_dist.progress import StageBars, current_stage, hushed, progress
 from tests.services import wait_until
 
@@ -46,3 +47,8 @@ def test_the_current_stage_is_the_innermost_one_shown():
             assert current_stage() == ("Second", 1, 3, "it")
         assert current_stage().name == "Outer"
     assert current_stage() is None
+
+
+def test_a_count_agrees_with_its_noun():
+    said = [counted(1, "class"), counted(2, "class"), counted(0, "row"), counted(1200, "row")]
+    assert said == ["1 class", "2 classes", "0 rows", "1,200 rows"]

@@ -8,8 +8,10 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from emsl_dist.io.files import ZARR_MARKERS
+
 # A folder that holds one of these is a zarr store, or features that are being written.
-_STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup", "emsl-commit.json")
+_STORE_MARKERS = (*ZARR_MARKERS, "emsl-commit.json")
 
 
 def walk(filesystem: AbstractFileSystem, path: str) -> dict[str, dict[str, Any]]:

@@ -22,6 +22,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MAX_HASHED_BYTES = 256 * 2**20
 # Up to this size a file on the web is fetched whole, so its server need not send ranges.
 MAX_FETCHED_BYTES = 32 * 2**20
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def filesystem(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -45,6 +46,11 @@ def is_folder(path: PathLike) -> bool:
     fs, inner = filesystem(path)
     # To fsspec, any web page with links is a folder.
     return not Location.of(path).is_web and fs.isdir(inner)
+
+
+def is_zarr(folder: PathLike) -> bool:
+    fs, inner = filesystem(folder)
+    return any(fs.exists(f"{inner}/{name}") for name in ZARR_MARKERS)
 
 
 def open_input(path: PathLike, compression: str | None = None) -> IO[bytes]:

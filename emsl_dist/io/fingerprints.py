@@ -17,9 +17,8 @@ _BATCH = 200_000
 class Fingerprint:
     """Sums of hashes of (id, label) and of (id, confidence).
 
-    Those of a table's parts add up to that of the whole.
-
-    Records store both numbers, so the way in which they are computed must not change.
+    Those of a table's parts add up to that of the whole. Records store both numbers, so the way in
+    which they are computed must not change.
     """
 
     labels: int = 0

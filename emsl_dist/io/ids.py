@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -18,27 +18,29 @@ TEXT = np.dtypes.StringDType()
 NOT_FOUND = -1
 # Python strings take several times the memory of either compact form, so few exist at a time.
 BATCH_IDS = 2**18
-IMAGE_SUFFIX = r"(?i)\.(png|jpe?g|dcm|dicom|tiff?|bmp|gif|webp|avif|hei[cf])$"
+_IMAGE_EXTENSIONS = (
+    "png|jpe?g|jpe|jfif|tiff?|bmp|gif|webp|avif|hei[cf]|p[gpbn]m|jp2|j2k|dcm|dicom|ima"
+)
+IMAGE_SUFFIX = rf"(?i)\.({_IMAGE_EXTENSIONS})$"
 
 
 def to_numpy(text: pd.Series) -> np.ndarray:
+    """Return a column of text as a compact array of ids."""
     ids = np.empty(len(text), TEXT)
     for start in range(0, len(text), BATCH_IDS):
         ids[start : start + BATCH_IDS] = text.iloc[start : start + BATCH_IDS].to_numpy(dtype=object)
     return ids
 
 
-def joined(parts: list[np.ndarray]) -> np.ndarray:
-    """Return the parts as one array.
-
-    It empties the list as it goes, so that no id is held twice.
-    """
+def joined(parts: list[np.ndarray], dtype: Any = TEXT) -> np.ndarray:
+    """Return the parts as one array, emptying the list as it goes, so that none is held twice."""
     stop = sum(map(len, parts))
-    ids = np.empty(stop, TEXT)
+    whole = np.empty(stop, dtype)
     while parts:
         part = parts.pop()
-        ids[stop - len(part) : stop], stop = part, stop - len(part)
-    return ids
+        whole[stop - len(part) : stop] = part
+        stop -= len(part)
+    return whole
 
 
 def to_arrow(ids: Any) -> pa.ChunkedArray:
@@ -64,17 +66,25 @@ def check_ids(ids: np.ndarray, path: PathLike) -> None:
     empty = np.flatnonzero(ids == "")
     if empty.size:
         raise InputError(f"{path}: sample {empty[0] + 1} (from 1) has no id. Fill it in.")
-    ordered = _hashes(ids)
-    ordered.sort()
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    check_distinct(ids, _hashes(ids), _hashes, path)
+
+
+def check_distinct(
+    ids: Any, hashes: np.ndarray, hashes_of: Callable[[Any], np.ndarray], path: PathLike
+) -> None:
+    """Raise `InputError` if an id is repeated. `hashes` is `hashes_of(ids)`, and gets sorted."""
+    hashes.sort()
+    # A few repeats are enough to name one, even in a table that holds every row twice.
+    repeated = hashes[1:][hashes[1:] == hashes[:-1]][:100]
     if not len(repeated):
         return
+    rows = np.flatnonzero(np.isin(hashes_of(ids), repeated))[:1000]
     seen: dict[str, int] = {}
-    for row in np.flatnonzero(np.isin(_hashes(ids), repeated)).tolist():
-        if seen.setdefault(ids[row], row) != row:
+    for row, name in zip(rows.tolist(), ids[rows].tolist(), strict=True):
+        if seen.setdefault(name, row) != row:
             raise InputError(
-                f"{path}: samples {seen[ids[row]] + 1} and {row + 1} (from 1) share the id "
-                f"{ids[row]!r}. Give each sample an id of its own."
+                f"{path}: samples {seen[name] + 1} and {row + 1} (from 1) share the id {name!r}. "
+                "Give each sample an id of its own."
             )
 
 
@@ -109,7 +119,7 @@ def find_rows(wanted: Iterable[str], ids: Any, n_samples: int) -> np.ndarray:
     missed = np.flatnonzero(rows < 0)
     if missed.size:
         rows[missed] = _match_stems(pa.array(names.array[missed]).cast(pa.string()), ids)
-        _check_distinct(names, rows)
+        _check_one_spelling(names, rows)
     return rows[codes]
 
 
@@ -128,6 +138,7 @@ def find_exact_rows(wanted: Iterable[str], ids: Any) -> np.ndarray:
 
 
 def _match_stems(wanted: pa.Array, ids: Any) -> list[int]:
+    """Return the row of each name, or -1, ignoring its extension and its leading folders."""
     # pandas writes whole numbers as 7.0 once their column has a gap.
     wanted_paths = pc.replace_substring_regex(_without_suffix(wanted), r"^(\d+)\.0+$", r"\1")
     wanted_stems = _last_part(wanted_paths)
@@ -162,7 +173,7 @@ def _match_stems(wanted: pa.Array, ids: Any) -> list[int]:
     return rows
 
 
-def _check_distinct(names: pd.Index, rows: np.ndarray) -> None:
+def _check_one_spelling(names: pd.Index, rows: np.ndarray) -> None:
     """Refuse two ids that match one sample but differ in a folder or in their extension."""
     shared = np.flatnonzero((rows >= 0) & pd.Series(rows).duplicated(keep=False).to_numpy())
     spellings = names[shared].tolist()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.classes import (
     check_lookalikes,
     check_marks,
@@ -115,7 +115,8 @@ def read_lines(
         several = bool(sign) or any(file.looks_multilabel for file in files)
         multilabel = several or _is_multilabel(frame["label"].unique().tolist(), options, source)
     if multilabel:
-        frame = _merge_rows(frame, files, ["file", "row", *["annotator"] * by_annotator])
+        unit = ["file", "row", "annotator"] if by_annotator else ["file", "row"]
+        frame = _merge_rows(frame, files, unit)
         codes, labels = _findings(frame, files, options)
     else:
         frame = frame[(frame["label"] != EMPTY_LIST) & (frame["verdict"] == PRESENT)]
@@ -154,7 +155,7 @@ def _pooled(files: list[Entries], samples: Samples, options: LabelOptions) -> pd
     if marks:
         logger.info("Read %s as no label.", some(sorted(marks)))
     listed = _listed_rows(samples, options) if options.only else None
-    parts = [pd.DataFrame(columns=_COLUMNS)] * (not files)
+    parts = [] if files else [pd.DataFrame(columns=_COLUMNS)]
     for number, file in enumerate(files):
         lines = file.frame[~file.frame["label"].isin(marks)]
         lines = lines.assign(file=number, row=samples.rows(file.table.path, lines["id"]))
@@ -184,9 +185,10 @@ def _drop_unknown(file: Entries, lines: pd.DataFrame, samples: Samples, skip: bo
     unknown = lines[lines["row"] < 0]
     if unknown.empty:
         return lines
-    count = f"{len(unknown):,} of {len(lines):,} labelled ids are not among the samples"
+    verb = "is" if len(unknown) == 1 else "are"
+    count = f"{len(unknown):,} of {counted(len(lines), 'labelled id')} {verb} not among the samples"
     if skip:
-        logger.info("%s: %s, and were skipped.", file.table.path, count)
+        logger.info("%s: %s; skipped.", file.table.path, count)
         return lines[lines["row"] >= 0]
     if not unknown["id"].iloc[0]:
         raise InputError(

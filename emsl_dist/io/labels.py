@@ -7,23 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from emsl_dist.io.classes import class_key, natural_order
-from emsl_dist.io.findings import NO_FINDING, SEPARATOR, UNKNOWN_MARK, Findings
+from emsl_dist.io.findings import Findings
 from emsl_dist.io.label_lines import Lines, encode, read_lines
 from emsl_dist.io.label_options import LabelOptions
 from emsl_dist.io.label_sources import Samples
 from emsl_dist.io.votes import Votes
-
-__all__ = [
-    "NO_FINDING",
-    "SEPARATOR",
-    "UNKNOWN_MARK",
-    "Labels",
-    "class_key",
-    "encode_labels",
-    "natural_order",
-    "read_labels",
-]
 
 
 @dataclass(frozen=True)

@@ -45,30 +45,14 @@ def read_groups(
     `keywords` override `options`.
     """
     options = replace(options or LabelOptions(), **keywords)
-    if options.no_groups:
-        return None
-    samples = Samples(ids, n_samples)
-    parts = [_read_memberships(source, samples, options) for source in sources]
-    if sources and options.group_column and all(part is None for part in parts):
-        raise open_labels(sources[0], samples).missing_columns(
-            f"ids and the column {options.group_column!r}", "Name the column of patients."
-        )
-    return group_codes(
-        {row: name for part in parts for row, name in (part or {}).items()}, n_samples
-    )
+    return group_codes(_memberships(sources, Samples(ids, n_samples), options), n_samples)
 
 
 def read_memberships(
     source: Any, ids: Any, n_samples: int, options: LabelOptions | None = None
 ) -> dict[int, str]:
     """Return the name of the group of each row that a table puts in one, labelled or not."""
-    options, samples = options or LabelOptions(), Samples(ids, n_samples)
-    memberships = {} if options.no_groups else _read_memberships(source, samples, options)
-    if memberships is None and options.group_column:
-        raise open_labels(source, samples).missing_columns(
-            f"ids and the column {options.group_column!r}", "Name the column of patients."
-        )
-    return memberships or {}
+    return _memberships([source], Samples(ids, n_samples), options or LabelOptions())
 
 
 def group_codes(memberships: Mapping[int, str], n_samples: int) -> np.ndarray | None:
@@ -84,9 +68,21 @@ def group_codes(memberships: Mapping[int, str], n_samples: int) -> np.ndarray | 
     return np.unique(groups, return_inverse=True)[1]
 
 
+def _memberships(sources: Sequence[Any], samples: Samples, options: LabelOptions) -> dict[int, str]:
+    if options.no_groups:
+        return {}
+    parts = [_read_memberships(source, samples, options) for source in sources]
+    if sources and options.group_column and all(part is None for part in parts):
+        raise open_labels(sources[0], samples).missing_columns(
+            f"ids and the column {options.group_column!r}", "Name the column of patients."
+        )
+    return {row: name for part in parts for row, name in (part or {}).items()}
+
+
 def _read_memberships(
     source: Any, samples: Samples, options: LabelOptions
 ) -> dict[int, str] | None:
+    """Return the group of each row in one table, or None if it has no column of groups."""
     table = with_own_ids(open_labels(source, samples), samples, options.id_column)
     for header in table.headers():
         group_at = header.find(*([options.group_column] if options.group_column else GROUP_NAMES))

@@ -26,9 +26,7 @@ def to_numbers(
     frame: pd.DataFrame,
     if_missing: str | None = "Fill it in, or remove the row.",
 ) -> np.ndarray:
-    """Return the cells as finite float64 values.
-
-    Commas are decimal marks, unless that is in doubt.
+    """Return the cells as finite float64 values. Commas are decimal marks, unless that is in doubt.
 
     A missing value is refused with the advice `if_missing`. If that is None, it becomes NaN.
     """
@@ -61,15 +59,19 @@ def to_numbers(
                 "thousands separators. Save the numbers without those, and with one decimal mark."
             )
             raise refuse(has_comma, problem) from None
-        cells = pc.utf8_lower(cells)
-        for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
-            cells = pc.replace_substring(cells, written, plain)
-        values = cells.cast(pa.float64()).to_numpy()
+        values = parse_numbers(pc.utf8_lower(cells))
     if np.isinf(values).any():
         raise refuse(np.isinf(values), "is not finite. Correct it, or remove the row.")
     if if_missing is not None and np.isnan(values).any():
         raise refuse(np.isnan(values), f"is a missing value. {if_missing}")
     return np.ascontiguousarray(values.reshape(frame.shape, order="F"))
+
+
+def parse_numbers(cells: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Return the float64 values of lower-case cells that match `NUMBER`, with NaN for null."""
+    for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
+        cells = pc.replace_substring(cells, written, plain)
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _commas_are_in_doubt(table: Table, cells: pa.ChunkedArray, has_comma: pa.ChunkedArray) -> bool:

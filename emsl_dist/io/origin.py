@@ -33,7 +33,7 @@ def origin_mismatch(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str |
         if new.get("n_chunked") and was_cut:
             return (
                 "one has long texts that were read whole, and the other is from a release that "
-                "read only their start (run its `emsl embed` again, which redoes only those texts, "
-                "and build its graph again; for a project, run `emsl init PROJECT --update`)"
+                "read only their start (run its `emsl embed` again and build its graph again; for "
+                "a project, run `emsl init PROJECT --update`)"
             )
     return None

@@ -19,7 +19,7 @@ from emsl_dist.io.classes import class_key, natural_order
 from emsl_dist.io.files import PathLike
 from emsl_dist.io.findings import SEPARATOR
 from emsl_dist.io.fingerprints import Fingerprint, hash_texts
-from emsl_dist.io.ids import TEXT
+from emsl_dist.io.ids import TEXT, check_distinct, joined
 from emsl_dist.io.numbers import to_numbers
 from emsl_dist.io.tables import ID_NAMES, TOTAL_NAMES, Header, Table, open_table
 
@@ -167,6 +167,7 @@ class PredictionTable:
             }
 
     def _scan(self) -> None:
+        """Read the ids, labels and confidences, and the classes that a ranked table names."""
         numeric = [] if self._confidence_at is None else [self._confidence_at]
         cells: dict[str, int] = {}
         named: set[str] = set()
@@ -187,31 +188,10 @@ class PredictionTable:
             named.update(name for at in self._ranked for name in frame[at].unique())
         if not self.n_rows:
             raise InputError(f"{self.path}: there are no rows below the header. Give predictions.")
-        self._check_distinct(hashes)
+        check_distinct(self.ids, joined(hashes, np.uint64), hash_texts, self.path)
         self.cells, self.codes = list(cells), np.concatenate(codes)
         self.confidence = np.concatenate(confidences) if numeric else None
         self.classes = sorted(named - {""}, key=natural_order)
-
-    def _check_distinct(self, hashes: list[np.ndarray]) -> None:
-        """Refuse repeated ids. It empties the list as it goes, so that no hash is held twice."""
-        ordered = np.empty(self.n_rows, np.uint64)
-        stop = self.n_rows
-        while hashes:
-            part = hashes.pop()
-            ordered[stop - len(part) : stop] = part
-            stop -= len(part)
-        ordered.sort()
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]][:1]
-        if not len(repeated):
-            return
-        rows = np.flatnonzero(np.isin(hash_texts(self.ids), repeated))[:1000]
-        seen: dict[str, int] = {}
-        for row, name in zip(rows.tolist(), self.ids[rows].tolist(), strict=True):
-            if seen.setdefault(name, row) != row:
-                raise InputError(
-                    f"{self.path}: samples {seen[name] + 1} and {row + 1} (from 1) share the id "
-                    f"{name!r}. Give each sample an id of its own."
-                )
 
     def _read_scores(self, rows: np.ndarray) -> np.ndarray:
         scores = np.empty((len(rows), len(self.classes)), np.float32)

@@ -28,7 +28,6 @@ class Layout:
     """Options for the predictions table.
 
     `top` keeps only each row's best classes, and the other two ask for integers in place of text.
-
     Classes stay text unless all are whole numbers. For the ids, the caller must know that.
     """
 

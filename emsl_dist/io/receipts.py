@@ -10,22 +10,18 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from emsl_dist.errors import InputError
 from emsl_dist.store.location import Location
 
 RECEIPTS = ".emsl-receipts"
 RECORD_SUFFIX = ".run.json"
-_BLOCK_BYTES = 2**22
 
 
-def content_hash(file: IO[bytes]) -> str:
-    """Return the SHA-256 of what is left to read, in hexadecimal."""
-    digest = hashlib.sha256()
-    while block := file.read(_BLOCK_BYTES):
-        digest.update(block)
-    return digest.hexdigest()
+def content_hash(file: Any) -> str:
+    """Return the SHA-256 of an open binary file, in hexadecimal."""
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def hash_of(target: Location) -> str | None:

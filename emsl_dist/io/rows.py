@@ -1,6 +1,7 @@
 """A data table's own columns, row for row with the texts or the features that came from it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,11 @@ import pyarrow.compute as pc
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
 from emsl_dist.io.features import Request
-from emsl_dist.io.features.arrays import is_zarr
 from emsl_dist.io.features.columns import Content, find_ids
 from emsl_dist.io.features.layout import survey
 from emsl_dist.io.features.vectors import describe_vectors, is_text, number_type
-from emsl_dist.io.files import file_name, is_folder
+from emsl_dist.io.files import file_name, is_folder, is_zarr
+from emsl_dist.io.ids import IMAGE_SUFFIX
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX, files_below, parquet_among
 from emsl_dist.io.samples import Layout, is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, TEXT_NAMES, open_table, some
@@ -24,7 +25,6 @@ from emsl_dist.io.tables.arrow import ArrowTable, is_frame, to_pandas
 from emsl_dist.io.texts import text_layout
 
 _NO_TABLES = (".npy", ".npz", ".zarr", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_PICTURES = (".png", ".jpg", ".jpeg", ".dcm", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 _SHORT_LIST = 64
 
 
@@ -49,7 +49,8 @@ def is_table(source: Any) -> bool:
         return is_frame(source) or to_pandas(source) is not source
     if is_folder(source):
         return not is_zarr(source) and bool(parquet_among(files_below(source)))
-    return not file_name(source).endswith(_NO_TABLES + _PICTURES)
+    name = file_name(source)
+    return not (name.endswith(_NO_TABLES) or re.search(IMAGE_SUFFIX, name))
 
 
 def describe_table(
@@ -143,8 +144,7 @@ def _open(
         index_at = None if index_at in hidden else index_at
         contents = {at: held for at, held in contents.items() if at not in hidden}
     else:
-        found = survey(table, request, layout.header if layout else None)
-        header, contents, index_at = found
+        header, contents, index_at = survey(table, request, layout.header if layout else None)
         types, hidden = dict.fromkeys(contents, pa.string()), []
     if layout is None:
         layout = Layout(

@@ -91,9 +91,7 @@ class Layout:
         return not re.match(LIKE_A_NUMBER, name)
 
     def _checked(self, grid: Grid) -> Grid:
-        """Return the grid, or refuse blank lines and short rows, such as an unquoted line end
-        makes.
-        """
+        """Return the grid, or refuse the blank and short rows that an unquoted line end makes."""
         if not isinstance(self.table, TextTable):
             return grid
         width = self.table.usual_length(self.header)

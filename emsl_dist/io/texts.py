@@ -11,6 +11,7 @@ from emsl_dist.io.numbers import LIKE_A_NUMBER
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX
 from emsl_dist.io.samples import Layout, ids_in_doubt, may_hold_ids, wants_row_numbers
 from emsl_dist.io.tables import (
+    HEAD_ROWS,
     ID_NAMES,
     ROW_NUMBERS,
     TEXT_NAMES,
@@ -110,7 +111,7 @@ def _other_ids(table: Table, header: Header, text_at: list[int]) -> int | None:
     if not others:
         return index_at
     if isinstance(table, NamedTable):
-        first = next(table.samples(header, others), pd.DataFrame(columns=others)).head(100)
+        first = next(table.samples(header, others), pd.DataFrame(columns=others)).head(HEAD_ROWS)
     else:
         assert isinstance(table, GridTable)
         first = table.head.loc[table.head.index > table.last_heading(header)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.classes import class_key, may_be_missing
 from emsl_dist.io.findings import ABSENT, MARKS, PRESENT, UNCERTAIN
 from emsl_dist.io.tables import Header, Table, some
@@ -88,11 +88,14 @@ def _marks(table: Table, name: str, cells: pd.Series) -> pd.Series:
         )
     marks = cells.map(verdicts).astype(int)
     accepted = (marks == PRESENT).sum()
-    logger.info("%s: %r accepts %d of %d labels.", table.path, name, accepted, len(marks))
+    logger.info(
+        "%s: %r accepts %d of %s.", table.path, name, accepted, counted(len(marks), "label")
+    )
     return marks
 
 
 def _verdict(cell: str, column_name: str) -> int | None:
+    """Return the cell's mark, or None. In a column such as `rejected`, yes means no."""
     key, name = class_key(cell), _words_of(column_name)
     mark = UNCERTAIN if may_be_missing(cell) else MARKS.get(key)
     if mark is None or not _OPPOSITE_NAME.fullmatch(name):

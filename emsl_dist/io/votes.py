@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 UNNAMED = "(no name)"
-# How an answer stands: as a vote, as one that replaced all earlier ones, or as one of those.
+# An answer is one annotator's vote, or it overrules all earlier answers, or it was overruled.
 VOTE, OVERRULING, OVERRULED = range(3)
 
 

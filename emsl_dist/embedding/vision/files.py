@@ -23,13 +23,10 @@ from emsl_dist.embedding.vision.decode import decode
 from emsl_dist.embedding.vision.dicom import DICOM_PREAMBLE, is_dicom
 from emsl_dist.embedding.vision.source import ImageSource, keep_open, open_binary
 from emsl_dist.errors import InputError
+from emsl_dist.io.ids import IMAGE_SUFFIX
 from emsl_dist.runtime.cluster import local_threads
 
 MAX_FILE_BYTES = 1_000_000_000
-IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k", ".dcm", ".dicom", ".ima"),
-)
 # Pictures that are not decoded. They are listed all the same, so that each is named as skipped.
 UNSUPPORTED_SUFFIXES = (
     *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".svg", ".psd", ".exr", ".hdr", ".tga", ".pcx"),
@@ -77,7 +74,8 @@ class FileImages(ImageSource):
         return [as_text(file.name.rpartition("/")[2]) for file in self.files]
 
     def _checksum(self, row: int) -> bytes:
-        return _checksum(self.files[row])
+        file = self.files[row]
+        return file.checksum or digest(_read_bytes(file))
 
     def _read_one(self, row: int, least_side: int | None) -> Image.Image:
         file = self.files[row]
@@ -132,15 +130,20 @@ def _not_unpacked(
 ) -> list[ImageFile]:
     """Return the archived files that have no loose copy. People often keep what they unpack."""
 
-    def outside(file: ImageFile) -> tuple[str, int]:
+    def name_and_size(file: ImageFile) -> tuple[str, int]:
         return file.name.rpartition("/")[2], file.size
 
-    def inside(file: ImageFile) -> tuple[str, bytes]:
-        return outside(file)[0], FileImages([file], [as_text(file.path)]).checksum(0)
+    def name_and_content(file: ImageFile) -> tuple[str, bytes]:
+        return name_and_size(file)[0], FileImages([file], [as_text(file.path)]).checksum(0)
 
-    shared = set(map(outside, loose)) & set(map(outside, packed))
-    unpacked = set(pool.map(inside, [file for file in loose if outside(file) in shared]))
-    return [file for file in packed if outside(file) not in shared or inside(file) not in unpacked]
+    shared = set(map(name_and_size, loose)) & set(map(name_and_size, packed))
+    suspects = [file for file in loose if name_and_size(file) in shared]
+    unpacked = set(pool.map(name_and_content, suspects))
+    return [
+        file
+        for file in packed
+        if name_and_size(file) not in shared or name_and_content(file) not in unpacked
+    ]
 
 
 def _expand(filesystem: AbstractFileSystem, info: dict[str, Any], name: str) -> list[ImageFile]:
@@ -203,7 +206,7 @@ def is_image(name: str, open_file: Callable[[], Any]) -> bool:
     name = name.lower()
     if is_hidden(name) or name.rpartition("/")[2] == "dicomdir" or name.endswith(_OTHER_SUFFIXES):
         return False
-    if name.endswith(IMAGE_SUFFIXES + UNSUPPORTED_SUFFIXES):
+    if re.search(IMAGE_SUFFIX, name) or name.endswith(UNSUPPORTED_SUFFIXES):
         return True
     # Scanners name DICOM files IM0001 or 1.2.840.113619, and scrapers leave out the extension.
     try:
@@ -212,10 +215,6 @@ def is_image(name: str, open_file: Callable[[], Any]) -> bool:
     except (OSError, RuntimeError):  # zipfile raises the latter for a password
         return False
     return is_dicom(head) or _SIGNATURES.match(head) is not None
-
-
-def _checksum(file: ImageFile) -> bytes:
-    return file.checksum or digest(_read_bytes(file))
 
 
 def _read_bytes(file: ImageFile) -> bytes:

@@ -20,7 +20,7 @@ from emsl_dist.embedding.vision.files import (
 from emsl_dist.embedding.vision.parquet import ParquetImages, image_columns
 from emsl_dist.embedding.vision.source import ImageSource, Unreadable, open_binary
 from emsl_dist.errors import InputError
-from emsl_dist.io.files import PathLike, filesystem
+from emsl_dist.io.files import PathLike, filesystem, is_zarr
 from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES
 from emsl_dist.io.tables import reading
 
@@ -118,6 +118,7 @@ def _is_table(name: str, key: str | None) -> bool:
 
 
 def as_list(locations: PathLike | Sequence[PathLike]) -> list[str]:
+    """Return one path or several as a list of strings."""
     several = [locations] if isinstance(locations, str | os.PathLike) else locations
     return [os.fspath(location) for location in several]
 
@@ -133,7 +134,7 @@ def _as_array(name: str, key: str | None) -> StoredArray | None:
     url = to_url(name)
     if path.lower().endswith((".npy", ".npz")):
         return StoredArray(url, version_of(fs.info(path)), key=key)
-    if any(fs.exists(f"{path}/{marker}") for marker in ("zarr.json", ".zarray", ".zgroup")):
+    if is_zarr(name):
         versions = "".join(map(version_of, walk(fs, path).values()))
         return StoredArray(url, digest(versions.encode()).hex(), is_zarr=True)
     return None

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from emsl_dist.io.features.arrays import is_zarr, open_npy, open_npy_parts, open_sparse, open_zarr
+from emsl_dist.io.features.arrays import open_npy, open_npy_parts, open_sparse, open_zarr
 from emsl_dist.io.features.chunks import ChunkedFile
 from emsl_dist.io.features.columns import ColumnNames, Precedent, Request
 from emsl_dist.io.features.frames import NAME, open_frame
 from emsl_dist.io.features.parquet import open_parquet
 from emsl_dist.io.features.text import open_text
-from emsl_dist.io.files import PathLike, file_name, fingerprint, is_folder
+from emsl_dist.io.files import PathLike, file_name, fingerprint, is_folder, is_zarr
 from emsl_dist.io.ids import check_ids
 from emsl_dist.io.parquet_folders import PARQUET_SUFFIXES, files_below, parquet_among
 from emsl_dist.io.tables import ID_NAMES, Header, TableFormat
@@ -21,10 +21,10 @@ __all__ = ["Features", "Precedent", "Request", "frame_features", "read_features"
 
 @dataclass(frozen=True)
 class Features:
-    """`array` is a Dask array that is chunked by rows only, or else lies in memory.
+    """The features of some samples, and what is known of their source.
 
-    `ids` is None when the samples go by row number. `columns` names the columns of the table that
-    they came from.
+    `array` is a Dask array that is chunked by rows only, or else lies in memory. `ids` is None when
+    the samples go by row number. `columns` names the columns of the table that they came from.
     """
 
     array: Any
@@ -35,7 +35,7 @@ class Features:
 
     @property
     def names(self) -> list[str]:
-        """Of the features; empty unless each has one of its own."""
+        """The features' names in lower case; empty unless each has a name of its own."""
         names = [name.casefold() for name in self.columns.features]
         are_distinct = names and all(names) and len(set(names)) == len(names)
         return names if are_distinct and len(names) == self.array.shape[1] else []
@@ -49,7 +49,7 @@ def read_features(path: PathLike, id_column: str | Request | None = None) -> Fea
     source = _open(path, request)
     if source.ids is not None:
         check_ids(source.ids, path)
-    # A column that the labels named counts as if it had been asked for.
+    # An unusual id column that was taken from the labels changes the fingerprint, like a named one.
     is_followed = source.columns.ids and Header(0, [source.columns.ids]).find(*ID_NAMES) is None
     id_name = request.id_column or (request.precedent.id_column if is_followed else None)
     given = filter(None, astuple(TableFormat.current()))
@@ -58,7 +58,7 @@ def read_features(path: PathLike, id_column: str | Request | None = None) -> Fea
 
 
 def frame_features(frame: Any, request: Request, client: Any = None) -> Features:
-    """The features of a pandas or Dask data frame."""
+    """Return the features of a pandas or Dask data frame."""
     array, ids, columns = open_frame(frame, request, client)
     if ids is not None:
         check_ids(ids, NAME)

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.lib import format as npy
 
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.features.chunks import ChunkedFile, check_array, chunk_rows, spans
-from emsl_dist.io.files import PathLike, filesystem, locate, open_input
+from emsl_dist.io.files import PathLike, locate, open_input
 from emsl_dist.io.ids import BATCH_IDS, TEXT
 from emsl_dist.io.origin import ORIGIN_KEYS
 from emsl_dist.io.tables import reading
@@ -47,7 +47,7 @@ class _NpyFile:
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether it is stored by columns, and the type. Leaves the file at the values."""
+    """Return the shape, whether it is stored by columns, and the type. The values come next."""
     is_first_version = npy.read_magic(file) == (1, 0)
     return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
 
@@ -58,7 +58,8 @@ def open_npy(path: PathLike, may_be_one_row: bool = False) -> ChunkedFile:
         shape = (1, *shape) if may_be_one_row and len(shape) == 1 else shape
         offset, size = file.tell(), file.seek(0, 2)
     n_rows, n_columns = check_array(path, shape, dtype)
-    if size < (needed := offset + n_rows * n_columns * dtype.itemsize):
+    needed = offset + n_rows * n_columns * dtype.itemsize
+    if size < needed:
         raise InputError(
             f"{path}: cut short. The shape {shape} needs {needed:,} bytes, but the file has "
             f"{size:,}. Save or copy it again."
@@ -69,12 +70,12 @@ def open_npy(path: PathLike, may_be_one_row: bool = False) -> ChunkedFile:
 
 
 def open_npy_parts(folder: PathLike, files: list[str]) -> ChunkedFile:
-    """Parts, one below the other. If each holds one sample, their names are the ids."""
+    """Open arrays as one, stacked by rows. If each holds one sample, their names are the ids."""
     parts = [open_npy(file, may_be_one_row=True) for file in files]
     for file, part in zip(files, parts, strict=True):
         if part.n_columns != parts[0].n_columns:
             raise InputError(
-                f"{file}: {part.n_columns:,} values a row, but {files[0]} has "
+                f"{file}: {counted(part.n_columns, 'value')} a row, but {files[0]} has "
                 f"{parts[0].n_columns:,}. Give one file, or a folder of the features' parts alone."
             )
     dtype = np.result_type(*{part.dtype for part in parts})
@@ -90,7 +91,7 @@ def _cast(read: Callable[[], np.ndarray], dtype: np.dtype) -> np.ndarray:
 
 
 def open_sparse(path: PathLike) -> sp.csr_array:
-    """A matrix from `scipy.sparse.save_npz`. It is held in memory, as sparse as it is."""
+    """Return a matrix that `scipy.sparse.save_npz` wrote, in memory and still sparse."""
     with reading(path, KeyError, TypeError, NotImplementedError), open_input(path) as file:
         if "format.npy" not in zipfile.ZipFile(file).namelist():
             raise InputError(
@@ -105,16 +106,13 @@ def open_sparse(path: PathLike) -> sp.csr_array:
     return sp.csr_array(matrix)
 
 
-def is_zarr(folder: PathLike) -> bool:
-    fs, inner = filesystem(folder)
-    return any(fs.exists(f"{inner}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))
-
-
 def open_zarr(path: PathLike) -> ChunkedFile:
-    """A zarr array, or a group with one named `features`. Either may hold an array `ids`."""
-    root = locate(path).rstrip("/")
-    if (array := _open_array(url := root)) is None:
-        array = _open_array(url := f"{root}/features")
+    """Open a zarr array, or a group with one named `features`. Either may hold an array `ids`."""
+    url = root = locate(path).rstrip("/")
+    array = _open_array(url)
+    if array is None:
+        url = f"{root}/features"
+        array = _open_array(url)
     if array is None:
         raise InputError(
             f"{path}: no zarr array is there, and no Parquet or .npy parts. Give a file of "
@@ -132,7 +130,7 @@ def open_zarr(path: PathLike) -> ChunkedFile:
 
 
 def origin_of(array: Any) -> dict[str, Any]:
-    """What `emsl embed` noted of its model."""
+    """Return the attributes in which `emsl embed` recorded its model."""
     return {key: array.attrs[key] for key in ORIGIN_KEYS if key in array.attrs}
 
 
@@ -159,7 +157,7 @@ def _read_ids(path: PathLike, url: str, n_rows: int) -> np.ndarray | None:
         return None
     if stored.shape != (n_rows,):
         raise InputError(
-            f"{path}: {n_rows:,} rows, but ids of shape {stored.shape}. Save it again."
+            f"{path}: {counted(n_rows, 'row')}, but ids of shape {stored.shape}. Save it again."
         )
     with reading(url, RuntimeError):
         ids = np.empty(n_rows, TEXT)

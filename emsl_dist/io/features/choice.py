@@ -31,6 +31,8 @@ CellReader = Callable[[list[int], int | None], Iterable[Sequence[pa.Array]]]
 
 @dataclass(frozen=True)
 class Choice:
+    """The columns that were chosen, by their positions in the header."""
+
     id_at: int | None
     features: dict[int, Content]  # the columns that hold their features as numbers
     encoded: list[int]  # the columns that `names.encoder` reads
@@ -62,7 +64,7 @@ def choose_columns(
     if followed is None:
         wanted = _wanted(path, header, held, request)
         plain, encoded, encoder = _split(header, wanted, request, lambda some: read(some, id_at))
-        _tell_of_others(path, header, held, [*plain, *encoded], request, id_at)
+        _report_left_out(path, header, held, [*plain, *encoded], request, id_at)
     else:
         (plain, encoded), encoder = followed, request.precedent.encoder
     features = {at: held[at] or Content() for at in plain}
@@ -95,7 +97,7 @@ def named_columns(
 
 
 def _reserved(header: Header, request: Request) -> set[int]:
-    """A label among the features would leak the answer into the graph."""
+    """Return the columns of labels and groups, which as features would leak the answers."""
     return _all_named(header, [*_NO_FEATURES, *request.excluded])
 
 
@@ -107,7 +109,7 @@ def _all_named(header: Header, names: Sequence[str]) -> set[int]:
 def _refuse_edges(
     path: PathLike, header: Header, contents: Mapping[int, Content | None], request: Request
 ) -> None:
-    """Beside its two ends, an edge may have a weight, a kind and a time."""
+    """Refuse a table of edges: two ends, and at most a weight, a kind and a time."""
     has_vectors = any(held and held.is_vector for held in contents.values())
     if request.columns or request.precedent.width or has_vectors or len(contents) > 5:
         return
@@ -122,7 +124,7 @@ def _refuse_edges(
 def _follow(
     path: PathLike, header: Header, held: Mapping[int, Content | None], request: Request
 ) -> tuple[list[int], list[int]] | None:
-    """The plain and the encoded columns that have the precedent's names; None if some lack."""
+    """Return the graph's own plain and encoded columns in new data, or None if one is missing."""
     earlier, n_encoded = request.precedent.columns, len(request.precedent.encoder.codes)
     may_be_renamed = len(earlier) == 1 and not n_encoded  # as a lone vector may
     if not earlier or (request.columns and may_be_renamed):
@@ -145,7 +147,7 @@ def _follow(
 def _wanted(
     path: PathLike, header: Header, held: Mapping[int, Content | None], request: Request
 ) -> dict[int, Content | None]:
-    """The columns to use, if their cells prove to be of use. Only a new graph takes categories."""
+    """Return the candidates for features. Only those of a new graph may hold categories."""
     is_new = request.precedent.width is None
     usable = [at for at in held if held[at] or (is_new and header.names[at])]
     if request.columns:
@@ -171,7 +173,7 @@ def _split(
     request: Request,
     read: Callable[[list[int]], Iterable[Sequence[pa.Array]]],
 ) -> tuple[list[int], list[int], Encoder]:
-    """The columns of plain numbers, those that need the encoder, and the encoder."""
+    """Return the columns of plain numbers, those that need the encoder, and the encoder."""
     unsure = {at: held for at, held in wanted.items() if not held or held.is_text}
     unsure = {at: held for at, held in unsure.items() if header.names[at]}
     is_new = request.precedent.width is None
@@ -195,7 +197,7 @@ def _split(
     return plain, [at for at in fitted if fitted[at]], Encoder.of(fitted.values())
 
 
-def _tell_of_others(
+def _report_left_out(
     path: PathLike,
     header: Header,
     held: Mapping[int, Content | None],
@@ -213,9 +215,13 @@ def _tell_of_others(
         )
     if request.columns or request.quiet or not ignored:
         return
-    hints = ["With no column named id, ids are row numbers."] * (id_at is None)
-    hints += [EMBED_FIRST] * (header.find(*TEXT_NAMES) in ignored)
-    hints += [f"To choose others, pass {_OPTION}."] * bool({*ignored} - _reserved(header, request))
+    hints = []
+    if id_at is None:
+        hints.append("With no column named id, ids are row numbers.")
+    if header.find(*TEXT_NAMES) in ignored:
+        hints.append(EMBED_FIRST)
+    if {*ignored} - _reserved(header, request):
+        hints.append(f"To choose others, pass {_OPTION}.")
     reason = "texts, codes, constants and what may be labels are not features"
     if (first := held[used[0]]) and first.is_vector:
         reason = f"the features are the vectors in {_names(header, used)}"
@@ -230,7 +236,10 @@ def _names(header: Header, columns: Sequence[int]) -> str:
 def _vectors_or_numbers(
     path: PathLike, header: Header, numeric: Mapping[int, Content]
 ) -> list[int]:
-    """Beside an embedding, single numbers are notes on the sample, and so are lists of tokens."""
+    """Return either the column of embeddings or the columns of single numbers.
+
+    Beside an embedding, single numbers are notes on the sample, and so are lists of tokens.
+    """
     numbers = [at for at, held in numeric.items() if not held.is_vector]
     vectors = [at for at, held in numeric.items() if held.is_vector]
     signs: list[Callable[[Content], bool]] = [

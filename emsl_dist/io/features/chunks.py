@@ -1,4 +1,4 @@
-"""What the readers of every format hand back: a recipe for each chunk of rows."""
+"""What the readers of every format return: a function to read each chunk of rows."""
 
 import math
 import uuid
@@ -37,7 +37,7 @@ class ChunkedFile:
 
 
 def check_array(path: PathLike, shape: Sequence[int], dtype: np.dtype) -> tuple[int, int]:
-    """The numbers of rows and of columns, once all but the first axis are flattened."""
+    """Check an array's type and size, and return its shape once each row is flattened."""
     if dtype.kind not in "biuf":
         raise InputError(f"{path}: holds {dtype} values, not numbers. Save an array of floats.")
     if len(shape) < 2 or min(shape) < 1:
@@ -55,9 +55,10 @@ def check_array(path: PathLike, shape: Sequence[int], dtype: np.dtype) -> tuple[
 
 
 def chunk_rows(n_columns: int, dtype: np.dtype) -> int:
-    # Narrow types are computed on as float32.
+    """Return the rows in a chunk. Narrow types count as the float32 that they will become."""
     return max(1, CHUNK_BYTES // (n_columns * max(dtype.itemsize, 4)))
 
 
 def spans(n_rows: int, step: int) -> list[tuple[int, int]]:
+    """Return the start and the stop of each run of `step` rows."""
     return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]

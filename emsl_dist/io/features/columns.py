@@ -78,7 +78,7 @@ def find_ids(
     index_at: int | None,
     option: str = "--feature-id-column",
 ) -> int | None:
-    """The column of ids; None for row numbers, unless another column contradicts those."""
+    """Return the column of ids, or None for row numbers. Raise if another column may hold ids."""
     earlier = request.precedent
     if wants_row_numbers(header, request.id_column or earlier.id_column):
         return None

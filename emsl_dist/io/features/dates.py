@@ -14,10 +14,8 @@ ISO = "ISO8601"
 _LIKE_A_DATE = r"\d[-/. ,]+\w+[-/. ,]+\d|[a-z]\.? \d\d?,? \d|^\d{4}-\d\d$|^\d\d?:\d\d"
 _TIME_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:z|utc|gmt|[+\-]\d\d(?::?\d\d)?)$"
 # pandas guesses neither a year of two digits nor a time with no date.
-_UNGUESSED = (
-    *("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%y %H:%M", "%d/%m/%y %H:%M"),
-    *("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p"),
-)
+_SHORT_DATES = ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%m/%d/%y %H:%M", "%d/%m/%y %H:%M")
+_TIMES = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M %p")
 _LEAST_SHARE = 0.9
 _TRIED_CELLS, _GUESSED_CELLS = 2000, 5
 
@@ -25,7 +23,7 @@ _TRIED_CELLS, _GUESSED_CELLS = 2000, 5
 def date_format(cells: pa.Array) -> str | None:
     """Return the format that reads most of some filled cells, or None if they are no dates.
 
-    Where day and month could be either way round, the month comes first unless points part them.
+    Where day and month could be either way round, the month comes first, except in 1.2.2024.
     """
     cells = cells.take(np.arange(0, len(cells), -(-len(cells) // _TRIED_CELLS)))
     if np.mean(pc.match_substring_regex(cells, _LIKE_A_DATE)) < _LEAST_SHARE:
@@ -37,7 +35,7 @@ def date_format(cells: pa.Array) -> str | None:
             for is_swapped in (False, True)
             for cell in map(_with_title_case, text[:_GUESSED_CELLS])
         ]
-    formats = dict.fromkeys([ISO, *filter(None, guesses), *_UNGUESSED])
+    formats = dict.fromkeys([ISO, *filter(None, guesses), *_SHORT_DATES, *_TIMES])
     shares = {name: np.isfinite(_parsed(text, name)).mean() for name in formats}
     best = max(shares, key=shares.__getitem__)
     return best if shares[best] >= _LEAST_SHARE else None
@@ -52,7 +50,7 @@ def to_days(cells: pa.Array, usual_format: str) -> np.ndarray:
     days = _parsed(text, usual_format)
     is_dated = np.asarray(pc.match_substring_regex(cells, _LIKE_A_DATE))
     is_day_first = usual_format.startswith("%d")
-    others = _UNGUESSED[-4:] if usual_format in _UNGUESSED[-4:] else (ISO, "mixed")
+    others = _TIMES if usual_format in _TIMES else (ISO, "mixed")
     for other in others:
         if (is_left := np.isnan(days) & is_dated).any():
             days[is_left] = _parsed(text[is_left], other, is_day_first and other == "mixed")

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import as_text
 from emsl_dist.io.features.dates import date_format, to_days
-from emsl_dist.io.numbers import MISSING, NUMBER
+from emsl_dist.io.numbers import MISSING, NUMBER, parse_numbers
 from emsl_dist.io.tables import Header, some
 from emsl_dist.io.tables.arrow import to_arrow
 
@@ -52,7 +52,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Numbers:
-    """The centred value, with far ones drawn in. A gap or a word counts as the median."""
+    """The standardised value, with outliers compressed. A gap or a word counts as the median."""
 
     kind: ClassVar = "numbers"
     name: str
@@ -184,16 +184,17 @@ def sample_rows(tables: Iterable[pa.Table], n_columns: int | None = None) -> pa.
 
     It has fewer rows if the whole table, of `n_columns`, is very wide.
     """
-    rng, kept, lots = np.random.default_rng(0), list[pa.Table](), np.empty(0)
+    # Each row draws a random key, and the rows with the lowest keys so far are kept.
+    rng, kept, keys = np.random.default_rng(0), list[pa.Table](), np.empty(0)
     for table in tables:
         size = min(_SAMPLE_ROWS, max(500, _SAMPLE_CELLS // (n_columns or table.num_columns or 1)))
         drawn = rng.random(len(table))
-        has_chance = drawn < (lots.max() if len(lots) == size else 1)
-        lots = np.append(lots, drawn[has_chance])
-        winners = np.sort(np.argsort(lots)[:size])
-        texts = [text_of(cells) for cells in table.filter(has_chance).columns]
-        kept = [pa.concat_tables([*kept, pa.table(texts, table.column_names)])]
-        kept, lots = [kept[0].take(winners)] if texts else kept, lots[winners]
+        is_candidate = drawn < (keys.max() if len(keys) == size else 1)
+        keys = np.append(keys, drawn[is_candidate])
+        lowest = np.sort(np.argsort(keys)[:size])
+        texts = [text_of(cells) for cells in table.filter(is_candidate).columns]
+        candidates = pa.concat_tables([*kept, pa.table(texts, table.column_names)])
+        kept, keys = [candidates.take(lowest) if texts else candidates], keys[lowest]
     if not kept:
         return pa.table({})
     pairs = zip(kept[0].columns, table.schema.types, strict=True)
@@ -285,22 +286,22 @@ def _has_gaps(n_filled: int, n_rows: int) -> bool:
 
 def _with_gaps(values: np.ndarray, marks_gaps: bool) -> np.ndarray:
     is_gap = np.isnan(values[:, :1])
-    return np.hstack([np.nan_to_num(values), *[is_gap] * marks_gaps])
+    return np.hstack([np.nan_to_num(values), is_gap]) if marks_gaps else np.nan_to_num(values)
 
 
 def _category(text: pa.Array) -> pa.Array:
-    """pandas writes 3 as 3.0 in a column with gaps, and macOS splits accents from their letters."""
+    """Return the cells in one spelling: pandas may write 3 as 3.0, and macOS splits off accents."""
     return pc.utf8_normalize(pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1"), "NFKD")
 
 
 def _decimal_mark(text: pa.Array) -> str:
-    """A comma, if the column has one that cannot part thousands."""
+    """Return a comma if some cell has one that is no thousands separator, and else a point."""
     is_decimal = pc.match_substring_regex(text, r"^\W*(0,\d+|[\d. ]+,(\d\d?|\d{4,}))\W*$")
     return "," if pc.any(is_decimal).as_py() else "."
 
 
 def _numbers(text: pa.Array, decimal_mark: str) -> np.ndarray:
-    """NaN for a cell that is no finite number. It may have a sign of currency or per cent."""
+    """Return the values, which may have a sign of currency or per cent, or NaN for other cells."""
     text = pc.utf8_trim(text, "$€£¥% \u00a0")
     other, own = ("[.]", ",") if decimal_mark == "," else (",", "[.]")
     group = rf"(?:{other}|['’ \x{{a0}}\x{{202f}}])"
@@ -308,8 +309,5 @@ def _numbers(text: pa.Array, decimal_mark: str) -> np.ndarray:
     end = rf"{own}\d+" if decimal_mark == "," else rf"({own}\d+)?"
     is_grouped = pc.match_substring_regex(text, rf"^[+\-−]?[1-9]\d{{0,2}}({group}\d{{3}})+{end}$")
     text = pc.if_else(is_grouped, pc.replace_substring_regex(text, group, ""), text)
-    text = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
-    for written, plain in {",": ".", "−": "-", "true": "1", "false": "0"}.items():
-        text = pc.replace_substring(text, written, plain)
-    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    values = parse_numbers(pc.if_else(pc.match_substring_regex(text, NUMBER), text, None))
     return np.where(np.abs(values) < 1e150, values, np.nan)

@@ -23,7 +23,7 @@ from emsl_dist.io.tables import HEAD_ROWS, Header
 from emsl_dist.io.tables.arrow import is_frame, is_id_index, only_counts, to_arrow, to_pandas
 from emsl_dist.io.tables.base import FRAME_ROWS
 
-__all__ = ["NAME", "index_text", "is_frame", "only_counts", "open_frame", "to_pandas"]
+__all__ = ["NAME", "index_text", "is_frame", "open_frame", "to_pandas"]
 
 NAME = "X"
 _TRUTHS = {"true": 1, "false": 0}
@@ -32,7 +32,7 @@ _TRUTHS = {"true": 1, "false": 0}
 def open_frame(
     frame: Any, request: Request, client: Any = None
 ) -> tuple[Any, np.ndarray | None, ColumnNames]:
-    """The features, lazy if the frame is; the ids; and the columns' names."""
+    """Return the features, which are lazy if the frame is, the ids, and the columns' names."""
     is_lazy = not isinstance(frame, pd.DataFrame)
     head = _first_rows(frame, client) if is_lazy else frame.head(HEAD_ROWS)
     levels = ["" if name is None else str(name) for name in head.index.names]
@@ -66,14 +66,14 @@ def open_frame(
         ]
         array, key = da.concatenate(blocks), keys[0].append(list(keys[1:]))
     else:
-        array, key = _values(frame, *recipe, True), _scan(frame, id_at)[1]
+        array, key = _values(frame, *recipe, sparse=True), _scan(frame, id_at)[1]
     is_no_id = id_at == index_at == n_columns and not request.id_column and not is_id_index(key)
     ids = None if id_at is None or is_no_id else to_numpy(index_text(key))
     return array, ids, replace(choice.names, ids=None) if is_no_id else choice.names
 
 
 def index_text(index: pd.Index) -> pd.Series:
-    """Ids as a file would spell them."""
+    """Return an index as ids, spelled as they would be in a file."""
     is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "iuf"
     return as_text(pa.array(index if is_number else index.astype("string[pyarrow]")))
 
@@ -120,14 +120,14 @@ def _content(head: pd.DataFrame, at: int, dtype: Any) -> Content | None:
 
 
 def _to_arrow(cells: pd.Series) -> pa.Array | pa.ChunkedArray:
-    """A column of vectors, which may be text, lists, arrays or tensors."""
+    """Return a column of vectors, which may be text, lists, arrays or tensors, in Arrow."""
     if cells.dtype != object or pd.api.types.infer_dtype(cells) == "string":
         return pa.array(cells)
     return pa.array([np.ravel(np.asarray(cell)) if np.ndim(cell) else None for cell in cells])
 
 
 def _number_type(head: pd.DataFrame, chosen: dict[int, Content]) -> np.dtype:
-    """float32 if that is all there is, as it halves the memory."""
+    """Return float32 if every chosen column fits it, as that halves the memory, else float64."""
     kinds = head.dtypes.tolist()
     for at, held in chosen.items():
         kind = np.asarray(head.iloc[:, at].dropna().iloc[0]).dtype if held.is_vector else kinds[at]
@@ -137,7 +137,7 @@ def _number_type(head: pd.DataFrame, chosen: dict[int, Content]) -> np.dtype:
 
 
 def _scan(frame: pd.DataFrame, id_at: int | None) -> tuple[int, pd.Index]:
-    """The number of rows, and the ids."""
+    """Return the number of rows, and the ids."""
     if id_at is None:
         return len(frame), pd.Index([])
     if id_at < frame.shape[1]:

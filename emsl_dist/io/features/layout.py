@@ -17,7 +17,7 @@ from emsl_dist.io.tables.grids import GridTable
 def survey(
     table: Table, request: Request, header: Header | None = None
 ) -> tuple[Header, dict[int, Content | None], int | None]:
-    """The header, unless it is known; what each column holds; and the column of a saved index."""
+    """Return the header, what each column holds, and the column of a saved index, if any."""
     head, cells = table.head, all_cells(table.head)
 
     def matches(pattern: str) -> np.ndarray:
@@ -90,7 +90,7 @@ def _find_header(
 
 
 def _numbers_are_names(table: Table, rows: list[Header], numeric: np.ndarray) -> bool:
-    """Whether the first row of numbers is a header. pandas numbers the columns that have no names.
+    """Return whether the first row of numbers is a header, such as pandas' 0, 1, 2.
 
     Years or wavelengths may be a header too, which is refused unless it has a column named id.
     """
@@ -112,7 +112,7 @@ def _numbers_are_names(table: Table, rows: list[Header], numeric: np.ndarray) ->
 
 
 def _rises(cells: list[str]) -> bool:
-    """Whether numbers rise in even steps, or for longer than they would by chance."""
+    """Return whether numbers rise in even steps, or for longer than they would by chance."""
     try:
         steps = np.diff(np.array(cells, float))
     except ValueError:

@@ -12,44 +12,34 @@ _SAMPLED_CHUNKS = 8
 
 
 def typical_values(array: Any, how: str, client: Any = None) -> list[float]:
-    """A value for each column, or one for all. A large table is judged by a fixed sample."""
-    import dask  # which an exported model does without
-
-    if (average := IMPUTATIONS[how]) is None or sp.issparse(array):
+    """Return the value to impute in each column, or one for all, from a fixed sample of rows."""
+    average = IMPUTATIONS[how]
+    if average is None or sp.issparse(array):
         return [0.0]
-    n_rows, n_columns = array.shape[0], int(np.prod(array.shape[1:]))
-    size = min(n_rows, max(1000, _SAMPLE_VALUES // n_columns))
-    rows = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
-    (sample,) = dask.compute(array[rows], scheduler=client)
-    sample = np.asarray(sample, float).reshape(size, -1)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
-        values = average(np.where(np.isinf(sample), np.nan, sample), axis=0)
-    return np.nan_to_num(values).tolist()
+    size = max(1000, _SAMPLE_VALUES // int(np.prod(array.shape[1:])))
+    return _column_averages(_random_rows(array, size, client), average).tolist()
 
 
 def spread_sample(array: Any, client: Any = None) -> np.ndarray:
     """Return up to 10,000 rows of a table, from a bounded number of a lazy one's chunks."""
-    import dask
+    import dask  # which an exported model does without
 
     if dask.is_dask_collection(array):
         n_chunks = array.numblocks[0]
         array = array.blocks[:: -(-n_chunks // _SAMPLED_CHUNKS)]
-    size = min(array.shape[0], max(1000, min(10_000, _SAMPLE_VALUES // 4 // array.shape[1])))
-    rows = np.sort(np.random.default_rng(0).choice(array.shape[0], size, replace=False))
-    return np.asarray(dask.compute(array[rows], scheduler=client)[0], float)
+    size = max(1000, min(10_000, _SAMPLE_VALUES // 4 // array.shape[1]))
+    return _random_rows(array, size, client)
 
 
 def usual_values(sample: np.ndarray) -> list[float]:
     """Return each column's median, or 0 where its cells are either empty or 1, as ticks are."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
-        medians = np.nanmedian(np.where(np.isinf(sample), np.nan, sample), axis=0)
     is_gap = np.isnan(sample)
     is_ticked = ((sample == 1) | is_gap).all(axis=0) & is_gap.any(axis=0)
-    return np.where(is_ticked, 0, np.nan_to_num(medians)).tolist()
+    return np.where(is_ticked, 0, _column_averages(sample, np.nanmedian)).tolist()
 
 
 def filled(array: Any, values: list[float]) -> Any:
-    """The array with `values` in place of NaN. A lazy array stays lazy, and a sparse one sparse."""
+    """Return the array with `values` in place of NaN. It stays lazy or sparse if it was."""
     if array.dtype.kind != "f":
         return array
     if sp.issparse(array):
@@ -61,3 +51,18 @@ def filled(array: Any, values: list[float]) -> Any:
         return array
     fill = np.resize(np.array(values, array.dtype), array.shape[1:])
     return np.where(np.isnan(array), fill, array)
+
+
+def _random_rows(array: Any, most: int, client: Any) -> np.ndarray:
+    import dask
+
+    size = min(array.shape[0], most)
+    rows = np.sort(np.random.default_rng(0).choice(array.shape[0], size, replace=False))
+    (sample,) = dask.compute(array[rows], scheduler=client)
+    return np.asarray(sample, float).reshape(size, -1)
+
+
+def _column_averages(sample: np.ndarray, average: Any) -> np.ndarray:
+    """Return the average of each column's finite values, or 0 if it has none."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nan_to_num(average(np.where(np.isinf(sample), np.nan, sample), axis=0))

@@ -37,7 +37,7 @@ logger = logging.getLogger("emsl_dist")
 
 
 def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
-    """One file, or a folder of parts in the order of their numbers."""
+    """Open one file, or a folder of parts in the order of their numbers."""
     parts = parquet_parts(path)
     names, widths = ColumnNames(), dict[str, int]()
     group_sizes = {}
@@ -45,7 +45,8 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
     for part in parts:
         with reading(part), open_input(part) as file:
             parquet = _open(file)
-            if not sum(sizes := _group_sizes(parquet)):
+            sizes = _group_sizes(parquet)
+            if not sum(sizes):
                 continue
             group_sizes[locate(part)] = sizes
             if not names.features:
@@ -58,7 +59,7 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
             kinds = {schema.field(name).type for name in widths}
             dtypes |= {np.dtype(number_type(kind)) for kind in kinds}  # text gives float64
     encoder = _named_as(names.encoder, names.features[len(widths) :])
-    dtype = np.result_type(*dtypes, *[float] * bool(encoder.codes))
+    dtype = np.result_type(*dtypes, float) if encoder.codes else np.result_type(*dtypes)
     shape = sum(map(sum, group_sizes.values())), sum(widths.values()) + encoder.width
     _, n_columns = check_array(path, shape, dtype)
     step, largest = chunk_rows(n_columns, dtype), max(map(max, group_sizes.values()))
@@ -84,7 +85,7 @@ def open_parquet(path: PathLike, request: Request) -> ChunkedFile:
 
 
 def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
-    """A batch at a time, so that they are held once."""
+    """Return the ids, read a batch at a time so that they are never held twice."""
     ids, start = np.empty(n_rows, TEXT), 0
     for part in parts:
         with reading(part), open_input(part) as file:
@@ -100,7 +101,7 @@ def _read_ids(parts: list[str], name: str, n_rows: int) -> np.ndarray:
 def _choose_columns(
     path: PathLike, parts: list[str], parquet: pq.ParquetFile, request: Request
 ) -> tuple[ColumnNames, dict[str, int]]:
-    """The chosen columns, and how many features each of the plain ones holds."""
+    """Return the chosen columns, and how many features each of the plain ones holds."""
     schema = parquet.schema_arrow
     # Dask's own index starts again in each part, and so may an unnamed range.
     fields = [f for f in schema if f.name != "__null_dask_index__" and not holds_pictures(f)]
@@ -118,7 +119,7 @@ def _choose_columns(
 
 
 def _named_as(encoder: Encoder, names: Sequence[str]) -> Encoder:
-    """New samples' columns may be in another letter case than the graph's."""
+    """Return the encoder with this file's names, whose letter case may not be the graph's."""
     pairs = zip(encoder.codes, names, strict=True)
     return Encoder(tuple(replace(code, name=name) for code, name in pairs))
 
@@ -154,7 +155,7 @@ def _group_sizes(parquet: pq.ParquetFile) -> list[int]:
 def _read_rows(
     url: str, widths: dict[str, int], encoder: Encoder, dtype: np.dtype, start: int, stop: int
 ) -> np.ndarray:
-    """Parquet cannot seek within a row group, so the group's earlier rows are read and dropped."""
+    """Return some rows. Parquet cannot seek within a row group, so it is read from its start."""
     codes = {code.name: Encoder((code,)) for code in encoder.codes}
     widths = widths | {name: code.width for name, code in codes.items()}
     offsets = dict(zip(widths, np.cumsum([0, *widths.values()]), strict=False))
@@ -176,7 +177,8 @@ def _read_rows(
                         where = partial(_place, url, name, low)
                         values = to_rows(cells, widths[name], dtype, where)
                     rows[low - start : high - start, offsets[name] :][:, : widths[name]] = values
-                if (at := at + len(batch)) >= stop:
+                at += len(batch)
+                if at >= stop:
                     break
     return rows
 

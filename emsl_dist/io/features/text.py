@@ -81,6 +81,7 @@ class _Parser:
 
 
 def open_text(path: PathLike, request: Request) -> ChunkedFile:
+    """Check the whole table. A short one is kept in memory, and a long one is read by tasks."""
     table = open_table(path, may_be_spaced=True)
     header, contents, index_at = survey(table, request)
     if not (table.head.index > header.line).any():
@@ -166,6 +167,7 @@ def _index_lines(parser: _Parser, table: TextTable, frames: Iterator[pd.DataFram
                 is_sample[lines - lines[0]] = True
                 marks.append((len(lines), int(lines[0]), np.packbits(is_sample)))
     _, n_columns = check_array(table.path, (sum(n for n, _, _ in marks), parser.width), DTYPE)
+    # Tasks need neither the first rows nor the lookup tables that the header has cached.
     portable = copy.copy(table)
     portable.head = pd.DataFrame()
     remote = replace(parser, table=portable, header=replace(parser.header))
@@ -181,7 +183,7 @@ def _index_lines(parser: _Parser, table: TextTable, frames: Iterator[pd.DataFram
 
 
 def _offsets(path: PathLike, lines: list[int]) -> list[int]:
-    """The byte at which each of some lines starts."""
+    """Return the byte at which each of some lines starts."""
     offsets, wanted = [0] * lines.count(1), np.array(lines)
     first_line, position = 2, 0  # of the line after a block's first line end
     with open_input(path) as file:
@@ -196,7 +198,7 @@ def _offsets(path: PathLike, lines: list[int]) -> list[int]:
 def _read_lines(
     parser: _Parser, offset: int, line: int, n_lines: int | None, bits: np.ndarray
 ) -> np.ndarray:
-    """The samples in some lines. `bits` marks the lines at which one starts."""
+    """Return the features in some lines. `bits` marks the lines at which one starts."""
     assert isinstance(parser.table, TextTable)
     wanted = line + np.flatnonzero(np.unpackbits(bits))
     blocks = [

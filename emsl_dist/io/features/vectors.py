@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.features.columns import Content
 
 # What NumPy, PyTorch and R print around the numbers.
@@ -26,7 +26,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def number_type(kind: pa.DataType) -> np.dtype | None:
-    """The type of the numbers in a column, however deeply they are nested; None for no numbers."""
+    """Return the type of a column's numbers, however deeply they are nested, or None."""
     kind = getattr(kind, "storage_type", kind)
     if _is_spark_vector(kind):
         return number_type(kind.field("values").type)
@@ -47,7 +47,7 @@ def looks_like_vector(text: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def describe_vectors(cells: pa.Array | pa.ChunkedArray) -> Content | None:
-    """What the first cells of a column hold, if that is vectors."""
+    """Return what a column's first cells hold, or None unless that is vectors."""
     cells = cells.drop_null()
     if is_text(cells.type):
         cells = cells.cast(pa.large_string())
@@ -61,7 +61,8 @@ def describe_vectors(cells: pa.Array | pa.ChunkedArray) -> Content | None:
     else:
         return None
     lengths = _flatten(cells)[1]
-    if not (lengths := lengths[lengths > 0]).size:
+    lengths = lengths[lengths > 0]
+    if not lengths.size:
         return None
     return Content(int(lengths[0]), True, is_whole, is_ragged=np.ptp(lengths) > 0)
 
@@ -69,14 +70,15 @@ def describe_vectors(cells: pa.Array | pa.ChunkedArray) -> Content | None:
 def to_rows(
     cells: pa.Array | pa.ChunkedArray, width: int, dtype: np.dtype, where: Locator
 ) -> np.ndarray:
-    """A row of `width` numbers for each cell. A missing number or vector becomes NaN."""
+    """Return a row of `width` numbers for each cell. A missing number or vector becomes NaN."""
     values, lengths = _flatten(cells)
     if is_text(values.type):
         values = _parse(values, lengths, where)
-    if (wrong := np.flatnonzero((lengths != width) & (lengths > 0))).size:
+    wrong = np.flatnonzero((lengths != width) & (lengths > 0))
+    if wrong.size:
         raise InputError(
-            f"{where(wrong[0])}: {lengths[wrong[0]]} values, but the first row has {width}. "
-            "Give every sample as many, or name other columns with --feature-columns."
+            f"{where(wrong[0])}: {counted(lengths[wrong[0]], 'value')}, but the first row has "
+            f"{width}. Give every sample as many, or name other columns with --feature-columns."
         )
     numbers = values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
     if lengths.all():
@@ -96,13 +98,13 @@ def _is_spark_vector(kind: pa.DataType) -> bool:
 
 
 def _plain(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """The numbers alone, with one space between them."""
+    """Return the numbers alone, with one space between them."""
     bare = pc.replace_substring_regex(text, f"(?s){_WRAPPING}", " ")
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(bare, _SEPARATORS, " "))
 
 
 def _flatten(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """All the values in order, and how many each cell has."""
+    """Return all the values in order, and how many each cell has."""
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     cells = getattr(cells, "storage", cells)
     if is_text(cells.type):

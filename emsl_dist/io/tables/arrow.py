@@ -26,6 +26,8 @@ from emsl_dist.io.tables.header import Header
 
 
 class ArrowTable(NamedTable):
+    """A table whose columns have types. Subclasses yield `batches`."""
+
     line_word = "row"
     counters: Sequence[str] = ()  # indexes that may start again in each part, and so are no ids
 

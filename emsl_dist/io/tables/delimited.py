@@ -35,6 +35,8 @@ _NO_DELIMITER = "\ufdd1"  # a noncharacter
 
 
 class TextTable(GridTable):
+    """A delimited text file, whose delimiter and quoting are detected in a `sample` of it."""
+
     def __init__(self, file: TextFile, sample: str, may_be_spaced: bool) -> None:
         self.file, self.path, self.encoding = file, file.path, file.encoding
         given = TableFormat.current()
@@ -107,7 +109,7 @@ class TextTable(GridTable):
             )
 
     def missing_columns(self, what: str, fix: str) -> InputError:
-        if "|" in self.head.iloc[0].sum():
+        if any("|" in cell for cell in self.head.iloc[0]):
             fix += " If '|' separates the cells, pass --delimiter '|'."
         return super().missing_columns(what, fix)
 

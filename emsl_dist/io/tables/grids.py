@@ -98,6 +98,8 @@ def head_of(rows: Iterable[tuple[int, list[str]]], escaped: bool = True) -> pd.D
 
 
 class GridTable(Table):
+    """A table in which the header must be found among the rows. Subclasses yield `grids`."""
+
     def grids(self, header: Header) -> Iterator[Grid]:
         """Yield all rows, including the header and any above it."""
         raise NotImplementedError

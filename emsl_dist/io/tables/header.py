@@ -30,9 +30,7 @@ class Header:
     names: list[str]
 
     def find(self, *wanted: str) -> int | None:
-        """Return the column of the first of `wanted` that is there, ignoring case and spacing, or
-        None.
-        """
+        """Return the column of the first name that is there, whatever its case and spacing."""
         exact, loose = self._positions
         found = (exact.get(name, loose.get(name_key(name))) for name in wanted)
         return next((column for column in found if column is not None), None)
@@ -55,9 +53,7 @@ class Header:
     def choose(
         self, wanted: Sequence[str], among: Collection[int], path: PathLike, option: str
     ) -> list[int]:
-        """Return the columns that an option names: by name, as `a,b`, or by a pattern such as
-        `pc_*`.
-        """
+        """Return the columns that an option lists, as in `a,b`, or matches, as in `pc_*`."""
         chosen: list[int] = []
         for entry in wanted:
             for pattern in [entry] if self.find(entry) is not None else entry.split(","):

@@ -30,10 +30,8 @@ def split_records(
 ) -> Iterator[Record]:
     """Yield each row's first line number, from 1, and its cells.
 
-    Rows that start after `n_lines` are not read.
-
     The cells are None if the row's quotation marks do not pair up or, if `wary`, if a quoted cell
-    seems to have swallowed whole rows.
+    seems to have swallowed whole rows. Rows that start after `n_lines` are not read.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     dialect = {"delimiter": delimiter, "skipinitialspace": True, **QUOTINGS[quoting]}
@@ -97,12 +95,12 @@ def find_quoting(sample: str, delimiter: str, newline: str, is_cut: bool) -> str
     """
     if '"' not in sample and "\\" not in sample:
         return "standard"
-    plain, escaped = ["standard"], ["backslash"] * ("\\" in sample)
-    # Writers double or escape a quotation mark within a cell.
+    plain, escaped = ["standard"], ["backslash"] if "\\" in sample else []
+    # Programs double or escape a quotation mark within a cell, so a bare one was typed.
     is_typed = delimiter == "\t" and re.search(r'[^"\\\s]"[^"\t\r\n]', sample)
     if delimiter == "\t":
         plain = ["none", "standard"] if is_typed else ["standard", "none"]
-        escaped += ["database"] * ("\\" in sample)
+        escaped = ["backslash", "database"] if escaped else []
     if not is_typed and re.search(r'\\"[^",;|\t\r\n]', sample):
         likely = escaped + plain
     elif re.search(r"\\N[\t\n]", sample) and "database" in escaped:

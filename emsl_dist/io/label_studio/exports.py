@@ -1,26 +1,23 @@
-"""Label Studio: read its exports as tables of labels, and write tasks that hold our guesses."""
+"""Read Label Studio's exports, in JSON or CSV, as tables of labels."""
 
 import base64
 import json
-import os
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from unicodedata import normalize
-from urllib.parse import parse_qs, quote, unquote, urlsplit
-from xml.etree import ElementTree
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
 import pandas as pd
 
 from emsl_dist.errors import InputError
 from emsl_dist.io.cells import value_text
-from emsl_dist.io.files import PathLike, atomic_output
-from emsl_dist.io.findings import NO_FINDING, SEPARATOR
-from emsl_dist.io.ids import IMAGE_SUFFIX, find_exact_rows, take_ids
+from emsl_dist.io.findings import SEPARATOR
+from emsl_dist.io.ids import find_exact_rows, take_ids
 from emsl_dist.io.label_sources import CellTable, Samples
+from emsl_dist.io.label_studio.tasks import BUCKET, OWN_ID, WIDE_DOLLAR
 from emsl_dist.io.tables import (
     GROUP_NAMES,
     ID_NAMES,
@@ -32,12 +29,7 @@ from emsl_dist.io.tables import (
     reading,
     some,
 )
-from emsl_dist.version import __version__
 
-LOCAL_FILES = "/data/local-files/?d="
-_PLACEHOLDER = "Replace with your classes"  # Label Studio refuses a setup with no choice
-# In a CSV export, `id` is the number of the task unless the task's data has an `id` too.
-_OWN_ID = "sample_id"
 _BOOKKEEPING = (
     "annotation_id",
     "annotator",
@@ -51,9 +43,6 @@ _BOOKKEEPING = (
 _TASK_PARTS = {"annotations", "completions", "predictions"}
 _USUAL_CONTROLS = (*LABEL_NAMES, "choice", "sentiment", "taxonomy")
 _ADDRESS = r"(/data/|/tasks/|/storage-data/|upload/\d+/|[\w-]+://)"
-_BUCKET = r"(?!https?:)[\w-]+://"  # Label Studio takes what follows as the key, unquoted
-# In a setup, `$50K` is a variable and has no escape, so a sign that looks the same stands in.
-_WIDE_DOLLAR = "\N{FULLWIDTH DOLLAR SIGN}"
 _UPLOAD = re.compile(r"(?:^|[/=])upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
 
 
@@ -94,66 +83,6 @@ def with_own_ids(table: Table, samples: Samples, id_column: str | None) -> Table
     cells, controls, _ = export
     names = _find_ids(table, cells, samples, id_column, controls)[1]
     return Export(table, cells.assign(**{id_column or "id": names}))
-
-
-def write_tasks(
-    path: PathLike,
-    ids: Sequence[str],
-    guesses: Sequence[str | None],
-    confidence: Sequence[float] | np.ndarray,
-    classes: Sequence[str],
-    multilabel: bool,
-    texts: Sequence[str] | None = None,
-    image_url: str | None = None,
-) -> str:
-    """Write tasks to import, and beside them the labelling setup, whose path is returned.
-
-    A task shows its text; or else the image at `image_url` + its id; or else its id.
-    """
-    if texts is None and image_url is None and all(re.search(IMAGE_SUFFIX, name) for name in ids):
-        image_url = LOCAL_FILES
-        if not all("/" in name for name in ids):
-            raise InputError(
-                "Label Studio serves no image that lies directly in its document root. Say where "
-                f"it finds the images: --image-url '{LOCAL_FILES}FOLDER/', or a bucket or a site."
-            )
-    if texts is None and image_url is not None:
-        is_bucket = re.match(_BUCKET, image_url)
-        kind, shown = "image", [image_url + (name if is_bucket else quote(name)) for name in ids]
-    else:
-        kind, shown = "text", list(ids if texts is None else texts)
-    tasks = []
-    for name, sample, guess, score in zip(ids, shown, guesses, confidence, strict=True):
-        task: dict[str, Any] = {"data": {_OWN_ID: name, kind: sample}}
-        if guess:
-            choice = guess.replace("$", _WIDE_DOLLAR)
-            value = {"choices": choice.split(SEPARATOR) if multilabel else [choice]}
-            result = {"from_name": "label", "to_name": "sample", "type": "choices", "value": value}
-            model = {"model_version": f"emsl_dist {__version__}", "score": round(float(score), 3)}
-            task["predictions"] = [model | {"result": [result]}]
-        tasks.append(task)
-    setup = setup_path(path)
-    with atomic_output(setup) as file:
-        file.write(_setup(kind, [*classes, *[NO_FINDING] * multilabel], multilabel))
-    with atomic_output(path) as file:
-        file.write(json.dumps(tasks, indent=1).encode())
-    return setup
-
-
-def setup_path(tasks: PathLike) -> str:
-    return f"{os.fspath(tasks)}.xml"
-
-
-def _setup(kind: str, choices: Sequence[str], multilabel: bool) -> bytes:
-    view = ElementTree.Element("View")
-    zoom = {"zoom": "true"} if kind == "image" else {}
-    ElementTree.SubElement(view, kind.title(), {"name": "sample", "value": f"${kind}"} | zoom)
-    choice = "multiple" if multilabel else "single"
-    control = ElementTree.SubElement(view, "Choices", name="label", toName="sample", choice=choice)
-    for name in choices or [_PLACEHOLDER]:
-        ElementTree.SubElement(control, "Choice", value=name.replace("$", _WIDE_DOLLAR))
-    ElementTree.indent(view)
-    return ElementTree.tostring(view, "utf-8") + b"\n"
 
 
 def _read_export(table: Table) -> tuple[pd.DataFrame, list[str] | None, list[str]] | None:
@@ -206,9 +135,7 @@ def _is_rejected(annotation: dict[str, Any]) -> bool:
 
 
 def _class_names(value: Any) -> list[str]:
-    """Return the classes in an answer: of choices, of a taxonomy, or of the regions that were
-    drawn.
-    """
+    """Return the classes in an answer: of choices, of a taxonomy, or of drawn regions."""
     if isinstance(value, list):
         return [name for item in value for name in _class_names(item)]
     if not isinstance(value, dict):
@@ -223,12 +150,13 @@ def _label(cell: str) -> str:
     if cell.startswith(("{", "[")):
         with suppress(ValueError, TypeError):
             names = list(dict.fromkeys(_class_names(json.loads(cell))))
-    return SEPARATOR.join(names).replace(_WIDE_DOLLAR, "$")
+    return SEPARATOR.join(names).replace(WIDE_DOLLAR, "$")
 
 
 def _find_control(
     table: Table, cells: pd.DataFrame, controls: list[str] | None, label_column: str | None
 ) -> str | None:
+    """Return the column of answers, which Label Studio calls a control, or None."""
     header = Header(0, list(cells))
     if label_column:
         at = header.find(label_column)
@@ -265,7 +193,7 @@ def _find_ids(
 ) -> tuple[str, list[str]]:
     """Return the column that names the samples, and its cells as their ids."""
     header = Header(0, list(cells))
-    named = [header.find(name) for name in ([id_column] if id_column else [_OWN_ID, *ID_NAMES])]
+    named = [header.find(name) for name in ([id_column] if id_column else [OWN_ID, *ID_NAMES])]
     columns = [header.names[at] for at in named if at is not None]
     if not id_column:
         columns += [name for name in cells if cells[name].str.match(_ADDRESS).any()]
@@ -322,7 +250,7 @@ def _file_name(address: str) -> str:
     """Return the name that a file had before Label Studio gave it an address."""
     if not re.match(_ADDRESS, address):
         return address
-    if re.match(_BUCKET, address):
+    if re.match(BUCKET, address):
         upload = re.search(r"/upload/\d+/[0-9a-f]{8}-([^/]+)$", address)
         return upload[1] if upload else address.split("://", 1)[1]
     url = urlsplit(address)
