@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emsl_dist import EMS1L, ActiveLearner, build_graph
+from emsl_dist import EMS1L, ActiveLearner, AutoLabeller, build_graph
 
 features = np.random.default_rng(0).normal(size=(3000, 64))
 for knn in ("exact", "nndescent"):
@@ -11,6 +11,7 @@ for knn in ("exact", "nndescent"):
 for n_classes in (2, 4, 8, 16, 32):
     labels = np.full(len(features), -1)
     labels[:64] = np.arange(64) % n_classes
-    EMS1L().fit(graph, labels).predict(features[:10])
+    for model in AutoLabeller(), EMS1L():
+        model.fit(graph, labels).predict(features[:10])
     learner = ActiveLearner(graph, labels)
     learner.teach(learner.query(2), [0, 1])
