@@ -99,7 +99,7 @@ def test_vectors_are_the_models_own_and_ids_are_kept(model, table, name, capsys)
     assert list(features.ids) == IDS
     assert_own(features.array.compute(), model, TEXTS, 1e-5)
     said = capsys.readouterr().err
-    assert "1 of 48 texts are empty" in said and saved().attrs["n_chunked"] == 2
+    assert "1 of 48 texts is empty" in said and saved().attrs["n_chunked"] == 2
 
 
 def test_auto_precision_and_another_prefix(model, table):

@@ -118,7 +118,7 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
         recipe, seed = self.recipe or Recipe(), self.random_state
         check_count("random_state", seed, 0, 2**32 - 1)
         pixels = as_pixels(X)
-        classes, codes = encode_labels(y, len(pixels))
+        classes, codes = _class_codes(y, len(pixels))
         device = choose_device(self.device)
         network = self._new_network(pixels, classes, device)
         checkpoint = None
@@ -193,7 +193,7 @@ class DeepEMS1L(ClassifierMixin, BaseEstimator):
         return network
 
 
-def encode_labels(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
+def _class_codes(y: Any, n_images: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, and each image's index into them or -1."""
     classes, codes = encode(y, n_images)
     if codes.ndim == 2:

@@ -41,7 +41,7 @@ def read_pixels(source: ImageSource, shape: ImageShape) -> tuple[np.ndarray, np.
                     file.write(image.tobytes())
             bar.update(len(images))
         if not any(readable):
-            raise InputError(f"None of the {n:,} images can be read.")
+            raise InputError("None of the images can be read.")
         file.flush()
         return np.memmap(file, np.uint8, "r", shape=(sum(readable), *shape)), np.array(readable)
 

@@ -87,10 +87,7 @@ def draw_batches(
 
 
 def sample_rows(n_images: int, seed: int) -> np.ndarray:
-    """Return a random sample of the rows.
-
-    A folder lists them class by class, so the first won't do.
-    """
+    """Return random rows. The first rows may be of one class, if folders sort images by class."""
     return np.random.default_rng(seed).choice(n_images, min(SAMPLE_SIZE, n_images), replace=False)
 
 

@@ -14,7 +14,7 @@ from emsl_dist.deep.images import choose_shape, read_pixels
 from emsl_dist.deep.recipe import Recipe
 from emsl_dist.deep.saving import check_model_folder
 from emsl_dist.embedding.vision.images import open_images
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.files import locate
 from emsl_dist.io.ids import TEXT
 from emsl_dist.io.label_options import LabelOptions
@@ -94,4 +94,5 @@ def label_images(
     checkpoint.remove()
     logger.info("%s labels %s images. The network is in %s.", output, f"{len(scores):,}", folder)
     if not readable.all():
-        logger.warning("warning: left out %s unreadable, named above.", f"{(~readable).sum():,}")
+        skipped = counted((~readable).sum(), "unreadable image")
+        logger.warning("warning: left out %s, named above.", skipped)

@@ -29,23 +29,23 @@ def worker_device(name: str) -> torch.device:
         if torch.backends.mps.is_available():
             name = "mps"
     if name == "cuda" and (n_gpus := torch.cuda.device_count()) > 1:
-        name = f"cuda:{_host_seat()[0] % n_gpus}"
+        name = f"cuda:{_process_number()[0] % n_gpus}"
     return usable_device(name)
 
 
 @functools.cache
-def _host_seat() -> tuple[int, object]:
+def _process_number() -> tuple[int, object]:
     """Return the lowest number that no other process of this user holds, and the lock on it.
 
     A lock dies with its process, so a restarted worker gets the GPU that was left idle.
     """
     user, stack = os.getuid() if hasattr(os, "getuid") else "", ExitStack()
-    for seat in itertools.count():
-        path = os.path.join(tempfile.gettempdir(), f"emsl-gpu-{user}-{seat}.lock")
+    for number in itertools.count():
+        path = os.path.join(tempfile.gettempdir(), f"emsl-gpu-{user}-{number}.lock")
         with suppress(BlockingIOError):
             stack.enter_context(locked(path, wait=False))
             break
-    return seat, stack
+    return number, stack
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -47,64 +47,32 @@ def embed(
     `earlier` names arrays that the same embedder wrote: their samples are left out, and their ids
     are not given again. Returns a summary of the rows that were written.
     """
-    run = _embed_texts if embedder.kind == "texts" else _embed_images
-    return run(as_list(data), output, embedder, client, device, earlier)
-
-
-def _embed_texts(
-    paths: list[str],
-    output: PathLike,
-    embedder: Embedder,
-    client: Client | None,
-    device: str,
-    earlier: Sequence[PathLike],
-) -> Embedded:
-    if len(paths) > 1:
-        raise InputError("Give one table of texts. Several Parquet parts go as their folder.")
-    columns = embedder.text_columns
-    job = TextEmbedJob(
-        paths[0],
-        output,
-        embedder.model or text.DEFAULT_MODEL,
-        revision=embedder.revision,
-        text_column=columns if len(columns) > 1 else next(iter(columns), None),
-        id_column=embedder.id_column,
-        prefix=embedder.prefix,
-        device=device,
-        precision=embedder.precision,
-    )
-    done = job.run(client, earlier=earlier)
-    settled = replace(embedder, model=job.model.location, revision=job.model.version)
-    written = job.written
+    paths = as_list(data)
+    shared: dict[str, Any] = {
+        "revision": embedder.revision,
+        "id_column": embedder.id_column,
+        "device": device,
+        "precision": embedder.precision,
+    }
+    if embedder.kind == "texts":
+        if len(paths) > 1:
+            raise InputError("Give one table of texts. Several Parquet parts go as their folder.")
+        name = embedder.model or text.DEFAULT_MODEL
+        columns, prefix = embedder.text_columns, embedder.prefix
+        texts = TextEmbedJob(paths[0], output, name, text_column=columns, prefix=prefix, **shared)
+        n_rows, n_features, *_ = texts.run(client, earlier=earlier)
+        pinned = replace(embedder, model=texts.model.location, revision=texts.model.version)
+        written, skipped, fingerprint = texts.written, list[Unreadable](), None
+    else:
+        name, size = embedder.model or vision.DEFAULT_MODEL, embedder.image_shape or embedder.size
+        images = EmbedJob(
+            paths, output, name, size=size, key=embedder.key, network=embedder.network, **shared
+        )
+        n_rows, n_features, skipped = images.run(client, earlier=earlier)
+        model = images.model
+        shape = model.image_shape if model.location == PIXELS else None
+        pinned = replace(embedder, model=model.location, revision=model.version, image_shape=shape)
+        written, fingerprint = images.written, images.fingerprint
     return Embedded(
-        done.n_texts, done.n_features, settled, written.ids, written.positions, [], None
-    )
-
-
-def _embed_images(
-    paths: list[str],
-    output: PathLike,
-    embedder: Embedder,
-    client: Client | None,
-    device: str,
-    earlier: Sequence[PathLike],
-) -> Embedded:
-    job = EmbedJob(
-        paths,
-        output,
-        embedder.model or vision.DEFAULT_MODEL,
-        revision=embedder.revision,
-        size=embedder.image_shape or embedder.size,
-        key=embedder.key,
-        id_column=embedder.id_column,
-        network=embedder.network,
-        device=device,
-        precision=embedder.precision,
-    )
-    n_rows, n_features, skipped = job.run(client, earlier=earlier)
-    model, written = job.model, job.written
-    shape = model.image_shape if model.location == PIXELS else None
-    settled = replace(embedder, model=model.location, revision=model.version, image_shape=shape)
-    return Embedded(
-        n_rows, n_features, settled, written.ids, written.positions, skipped, job.fingerprint
+        n_rows, n_features, pinned, written.ids, written.positions, skipped, fingerprint
     )

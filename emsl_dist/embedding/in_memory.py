@@ -11,8 +11,7 @@ from emsl_dist.embedding import Compute
 from emsl_dist.embedding.batches import check_finite
 from emsl_dist.embedding.embedder import Embedder
 from emsl_dist.embedding.text.models import TextModel, load_text_encoder
-from emsl_dist.embedding.vision import REDUCING_MARGIN
-from emsl_dist.embedding.vision.decode import check_size, decode, from_pixels, resize
+from emsl_dist.embedding.vision.decode import check_size, decode, from_pixels
 from emsl_dist.embedding.vision.models import find_model, load_encoder
 from emsl_dist.errors import InputError, MissingExtraError
 from emsl_dist.io.files import open_input
@@ -38,28 +37,18 @@ class LoadedEmbedder:
 
     def embed_images(self, images: Sequence[Any]) -> np.ndarray:
         """Return a row of features for each path, file's bytes, Pillow image or array."""
+        settings = self.embedder
+        name, size = str(settings.model), settings.image_shape or settings.size
         if self._encoder is None:
-            self._encoder = self._load_for_images()
-        (encoder, margin), parts = self._encoder, []
-        shape, step = encoder.image_shape, encoder.batch_size()
+            model = find_model(name, None, size, settings.network, settings.revision)
+            self._encoder = load_encoder(model, self.compute)
+        encoder, step, parts = self._encoder, self._encoder.batch_size(), []
         with encoder.at_work():
             for start in range(0, len(images), step):
                 positions = range(start, min(start + step, len(images)))
-                read = (_read(images, at, margin and margin * max(shape[:2])) for at in positions)
-                parts.append(encoder.embed(np.stack([resize(x, shape, margin) for x in read])))
-        return check_finite(np.concatenate(parts), str(self.embedder.model))
-
-    def _load_for_images(self) -> tuple[Any, int | None]:
-        """Return the encoder, and the `margin` to pass to `resize`."""
-        settings = self.embedder
-        no_images: Any = None  # only needed to choose a shape for "pixels", which is known
-        size = settings.image_shape or settings.size
-        model = find_model(
-            str(settings.model), no_images, size, settings.network, settings.revision
-        )
-        compute = self.compute if model.is_pretrained else Compute(self.compute.device, "float32")
-        margin = None if compute.precision == "float32" else REDUCING_MARGIN
-        return load_encoder(model, compute), margin
+                read = (_read(images, at, encoder.least_side) for at in positions)
+                parts.append(encoder.embed(np.stack([encoder.resized(image) for image in read])))
+        return check_finite(np.concatenate(parts), name)
 
 
 def _read(images: Sequence[Any], position: int, least_side: int | None) -> Image.Image:

@@ -25,6 +25,7 @@ class KeptRows:
         self.n_rows = 0
 
     def add(self, batch: Batch, read: Callable[[], Batch]) -> None:
+        """Index a batch, whose features `read` will fetch again when they are needed."""
         self.keys.append(batch.keys)
         self.flags.append(batch.flags)
         self.sources.append((read, range(self.n_rows, self.n_rows + len(batch.keys))))
@@ -32,7 +33,7 @@ class KeptRows:
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
         """Return the number of a reusable row for each key, or -1 if there is none."""
-        unwanted = OUTDATED | APPROXIMATE * self.exact
+        unwanted = (OUTDATED | APPROXIMATE) if self.exact else OUTDATED
         usable = np.flatnonzero((np.concatenate(self.flags) & unwanted) == 0)
         if not len(usable):
             return np.full(len(wanted), -1)
@@ -49,7 +50,7 @@ class KeptRows:
                 try:
                     features = read().features[needed[first:last] - rows.start]
                 except DAMAGE as error:
-                    raise OSError(f"A batch was lost ({error}) Run the command again.") from error
+                    raise OSError(f"A batch was lost ({error}). Run the command again.") from error
                 file.write(features.astype(np.float32, copy=False).tobytes())
         file.flush()
         return places, features.shape[1]

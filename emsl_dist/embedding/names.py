@@ -8,6 +8,7 @@ import numpy as np
 
 from emsl_dist.embedding import Compute
 from emsl_dist.embedding.embedder import Embedder
+from emsl_dist.embedding.model_files import loading
 from emsl_dist.embedding.text.models import TextModel, load_text_encoder
 from emsl_dist.embedding.vision.models import PIXELS
 from emsl_dist.errors import require
@@ -45,14 +46,15 @@ def embed_names(
     """
     location, revision = embedder.model or "", embedder.revision or ""
     is_given, texts = np.array(list(map(bool, phrases))), list(filter(None, phrases))
+    found: np.ndarray | None
     if embedder.kind == "texts":
         compute = Compute(device, embedder.precision)
         encoder = load_text_encoder(TextModel(location, revision, embedder.prefix), compute)
         found = encoder.embed(texts)[0]
-    elif (captions := _embed_captions(texts, location, revision)) is None:
-        return None
     else:
-        found = captions
+        found = _embed_captions(texts, location, revision)
+    if found is None:
+        return None
     vectors = np.zeros((len(phrases), n_features), np.float32)
     # Of an image's features, only the first part shares a space with texts.
     vectors[is_given, : found.shape[1]] = found / np.linalg.norm(found, axis=1, keepdims=True)
@@ -64,8 +66,6 @@ def _embed_captions(phrases: list[str], location: str, revision: str) -> np.ndar
     if location == PIXELS:
         return None
     torch, transformers = require("torch", "vision"), require("transformers", "vision")
-    from emsl_dist.embedding.model_files import loading
-
     with loading(location, revision, "class names", "vision") as (name, pinned):
         config = transformers.PretrainedConfig.get_config_dict(name, revision=pinned)[0]
         if config.get("model_type") not in ("siglip", "clip"):

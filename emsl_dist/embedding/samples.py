@@ -60,10 +60,11 @@ def new_rows(samples: Samples, earlier: Sequence[Samples], data: str, is_numbere
     if is_numbered:
         return _number_on(samples, earlier, data)
     new = unknown(samples, earlier)
-    if (is_clash := is_taken(new.ids, earlier)).any():
+    clashes = new.ids[is_taken(new.ids, earlier)]
+    if len(clashes):
         raise InputError(
-            f"{data}: {is_clash.sum():,} ids belong to samples that had other content when they "
-            f"were embedded ({some(new.ids[is_clash])}). Give new samples ids of their own, or "
+            f"{data}: these ids belong to samples that had other content when they were embedded: "
+            f"{some(clashes)} ({len(clashes):,} in all). Give new samples ids of their own, or "
             "start afresh if the old ones have changed."
         )
     return new

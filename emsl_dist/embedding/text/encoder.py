@@ -16,6 +16,7 @@ from emsl_dist.embedding.model_files import loading
 from emsl_dist.embedding.runner import Runner, one_core
 from emsl_dist.embedding.text.chunks import MOST_CHARACTERS, cut_text, excerpts, pool
 from emsl_dist.embedding.text.tokens import TokenCounter
+from emsl_dist.errors import counted
 
 TOKENS_PER_PASS = 512  # on one core
 _LONG_TEXTS_AT_ONCE, _TEXTS_PER_COUNT = 16, 64
@@ -116,8 +117,8 @@ class TextEncoder:
             weight.fill_(torch.nan)
         if self._forward(self._prepare(_PROBE)).isnan().any():
             raise ValueError(
-                f"its files lack {len(missing)} weights, such as {next(iter(missing))}. A model "
-                "that needs code of its own cannot be used."
+                f"its files lack {counted(len(missing), 'weight')}, such as {next(iter(missing))}. "
+                "A model that needs code of its own cannot be used."
             )
         for weight in missing.values():
             weight.zero_()

@@ -32,7 +32,7 @@ from emsl_dist.embedding.samples import Samples, make_marks, new_rows
 from emsl_dist.embedding.text import DEFAULT_MODEL, MULTILINGUAL_MODEL
 from emsl_dist.embedding.text.chunks import MOST_CHARACTERS
 from emsl_dist.embedding.text.models import TextModel, find_text_model, load_text_encoder
-from emsl_dist.errors import InputError
+from emsl_dist.errors import InputError, counted
 from emsl_dist.io.files import PathLike, locate
 from emsl_dist.io.ids import check_ids, to_numpy
 from emsl_dist.io.tables import open_table, some
@@ -166,21 +166,21 @@ class TextEmbedJob:
             self._embed_rows(samples.positions[rows], keys, client)
         is_unreadable = self._check_scripts(keys)
         is_truncated = self.output.flags(keys) & EXCERPTED > 0
-        counts = int(is_empty.sum()), int(is_truncated.sum())
+        n_empty, n_truncated = int(is_empty.sum()), int(is_truncated.sum())
         attributes = {
             **model_attributes(self.model.location, self.model.version, nested=True),
             "model_settings": {"prefix": self.model.prefix},
             "table": locate(self.table),
-            "n_empty": counts[0],
+            "n_empty": n_empty,
             "n_chunked": int(np.count_nonzero(self.output.flags(keys) & CHUNKED)),
-            "n_truncated": counts[1],
+            "n_truncated": n_truncated,
             "n_unreadable": int(is_unreadable.sum()),
         }
         width = self.output.finish(keys, samples, attributes)
-        self._warn(is_empty, "empty, and all share one vector")
+        self._warn(is_empty, "empty (all empty texts get the same features)")
         self._warn(is_unreadable, "in a script that only a multilingual model reads")
         self._warn(is_truncated, "so long that only evenly spaced parts were read")
-        return EmbeddedTexts(len(samples), width, *counts)
+        return EmbeddedTexts(len(samples), width, n_empty, n_truncated)
 
     def _scan(self, frame: pd.DataFrame) -> tuple[np.ndarray, ...]:
         """Return the rows' ids, marks and keys, and the lengths of their texts."""
@@ -237,11 +237,11 @@ class TextEmbedJob:
             start += len(frame)
 
     def _warn(self, is_affected: np.ndarray, fault: str) -> None:
-        if count := is_affected.sum():
-            share = f"{count:,} of {len(self.written):,}"
-            logger.warning(
-                "warning: %s texts are %s: %s", share, fault, some(self.written.ids[is_affected])
-            )
+        ids = self.written.ids[is_affected]
+        if len(ids):
+            share = f"{len(ids):,} of {counted(len(self.written), 'text')}"
+            verb = "is" if len(ids) == 1 else "are"
+            logger.warning("warning: %s %s %s: %s", share, verb, fault, some(ids))
 
 
 def _digests(texts: list[str]) -> np.ndarray:

@@ -31,8 +31,8 @@ from emsl_dist.embedding.samples import (
     new_rows,
     unknown,
 )
-from emsl_dist.embedding.vision import DEFAULT_MODEL, REDUCING_MARGIN, ImageShape
-from emsl_dist.embedding.vision.decode import DECODING, is_stretched, resize
+from emsl_dist.embedding.vision import DEFAULT_MODEL, ImageShape
+from emsl_dist.embedding.vision.decode import DECODING, is_stretched
 from emsl_dist.embedding.vision.files import FileImages, as_text
 from emsl_dist.embedding.vision.fingerprint import Fingerprint, checksums_of, digest_of, stamp_of
 from emsl_dist.embedding.vision.images import ImageSource, Unreadable, as_list, open_images, to_url
@@ -123,14 +123,13 @@ class EmbedJob:
         device: str = "auto",
         precision: str = "auto",
     ) -> None:
-        self.compute = Compute(device, precision)
+        compute = Compute(device, precision)
         self.output = FeaturesOutput(os.fspath(output))
         self.urls, self.id_column = [to_url(location) for location in as_list(images)], id_column
         self._stamp = stamp_of(self.urls)  # before the listing, so that no later change is missed
         self.images = open_images(images, key, id_column)
         self.model = find_model(os.fspath(model), self.images, size, network, revision)
-        if not self.model.is_pretrained:
-            self.compute = replace(self.compute, precision="float32")
+        self.compute = self.model.settled(compute)
         self.written = Samples.none()
         self.fingerprint: Fingerprint | None = None
 
@@ -176,8 +175,7 @@ class EmbedJob:
             return EmbeddedImages(len(self.written), width, skipped)
         if len(skipped) == len(self.images):
             raise InputError(
-                f"None of the {len(skipped):,} images can be read. "
-                f"{skipped[0].id}: {skipped[0].reason}."
+                f"None of the images can be read. {skipped[0].id}: {skipped[0].reason}."
             )
         return EmbeddedImages(0, 0, skipped)
 
@@ -226,8 +224,9 @@ def _new_files(images: FileImages, samples: Samples, earlier: list[Samples]) -> 
         is_here = np.isin(part.marks, samples.marks)
         if is_here.mean() >= 0.5 and (is_changed := is_taken(new.ids, [part[~is_here]])).any():
             raise InputError(
-                f"{is_changed.sum():,} images have changed since they were embedded "
-                f"({some(new.ids[is_changed])}). Put the earlier files back, or start afresh."
+                f"These images have changed since they were embedded: "
+                f"{some(new.ids[is_changed])} ({is_changed.sum():,} in all). Put the earlier "
+                "files back, or start afresh."
             )
     taken = {name for part in earlier for name in part.ids.tolist()}
     ids, in_use = new.ids.copy(), taken | set(new.ids.tolist())
@@ -244,12 +243,12 @@ def _new_files(images: FileImages, samples: Samples, earlier: list[Samples]) -> 
 def _embed(
     model: ImageModel, compute: Compute, images: ImageSource, keys: np.ndarray
 ) -> tuple[Batch, dict[bytes, Unreadable]]:
+    """Return the batch of the readable images, and the others by key. This is a worker's task."""
     encoder = load_encoder(model, compute)
-    shape, is_exact = encoder.image_shape, compute.precision == "float32"
-    margin = None if is_exact else REDUCING_MARGIN
+    approximate = 0 if compute.precision == "float32" else APPROXIMATE
     resized: Iterator[tuple[np.ndarray, bool] | Unreadable] = (
-        x if isinstance(x, Unreadable) else (resize(x, shape, margin), is_stretched(x))
-        for x in images.read(margin and margin * max(shape[:2]))
+        image if isinstance(image, Unreadable) else (encoder.resized(image), is_stretched(image))
+        for image in images.read(encoder.least_side)
     )
     if model.is_pretrained:  # Other models are too quick to gain from reading ahead.
         resized = read_ahead(resized, len(images), max(encoder.batch_size(), _IMAGES_AHEAD))
@@ -261,8 +260,9 @@ def _embed(
             if isinstance(image, Unreadable):
                 skipped[key] = image
             else:
-                flags.append(STRETCHED * image[1] | APPROXIMATE * (not is_exact))
-                yield image[0]
+                pixels, stretched = image
+                flags.append(approximate | (STRETCHED if stretched else 0))
+                yield pixels
 
     pictures, parts = readable(), []
     with encoder.at_work():

@@ -6,7 +6,7 @@ import json
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from PIL import Image
 
 from emsl_dist.embedding import Compute
 from emsl_dist.embedding.model_files import folder_checksum, hub_commit
-from emsl_dist.embedding.vision import ImageShape
+from emsl_dist.embedding.vision import REDUCING_MARGIN, ImageShape
+from emsl_dist.embedding.vision.decode import resize
 from emsl_dist.embedding.vision.source import ImageSource
 from emsl_dist.errors import InputError, require
 from emsl_dist.io.files import filesystem
@@ -40,25 +41,40 @@ class ImageModel:
         """Return False for "pixels" and `emsl deep` networks, which always run in float32."""
         return self.location != PIXELS and not self.trained_here
 
+    def settled(self, compute: Compute) -> Compute:
+        """Return `compute` with the precision in which this model will run."""
+        return compute if self.is_pretrained else replace(compute, precision="float32")
+
 
 @dataclass(frozen=True)
-class Encoder:
+class ImageEncoder:
+    """A loaded model, and the way to resize pictures for it."""
+
     image_shape: ImageShape
     embed: Callable[[np.ndarray], np.ndarray]  # (n, *image_shape) uint8 to (n, d) float32
     batch_size: Callable[[], int] = lambda: 256  # which falls if memory runs out
     at_work: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered around each task
+    margin: int | None = None  # that of `resize`, unless the features must be exact
+
+    @property
+    def least_side(self) -> int | None:
+        """The side down to which a picture may be decoded, or None for its full size."""
+        return self.margin and self.margin * max(self.image_shape[:2])
+
+    def resized(self, image: Image.Image) -> np.ndarray:
+        return resize(image, self.image_shape, self.margin)
 
 
 def find_model(
     name: str,
-    images: ImageSource,
+    images: ImageSource | None,
     size: int | ImageShape | None = None,
     network: str | None = None,
     revision: str | None = None,
 ) -> ImageModel:
     """Return the model with its version pinned. It must exist, but is not loaded.
 
-    Only "pixels" takes a whole shape for its `size`.
+    Only "pixels" takes a whole shape for its `size`. Without one, it needs `images` to choose it.
     """
     if isinstance(size, tuple):
         if name != PIXELS:
@@ -67,6 +83,7 @@ def find_model(
     if size is not None and not 1 <= size <= MAX_SIDE:
         raise InputError(f"size must be between 1 and {MAX_SIDE}, not {size}.")
     if name == PIXELS:
+        assert images is not None
         return ImageModel(PIXELS, image_shape=_pixels_shape(images, size))
     require("torch", "vision")
     shape = None if size is None else (size, size, 3)
@@ -91,16 +108,16 @@ def find_model(
 _loading = threading.Lock()
 
 
-def load_encoder(model: ImageModel, compute: Compute) -> Encoder:
+def load_encoder(model: ImageModel, compute: Compute) -> ImageEncoder:
     """Return the loaded model, of which a process's threads share one copy."""
     with _loading:
-        return _load(model, compute)
+        return _load(model, model.settled(compute))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(model: ImageModel, compute: Compute) -> Encoder:
+def _load(model: ImageModel, compute: Compute) -> ImageEncoder:
     if model.location == PIXELS and model.image_shape:
-        return Encoder(model.image_shape, lambda x: x.reshape(len(x), -1) / np.float32(255))
+        return ImageEncoder(model.image_shape, lambda x: x.reshape(len(x), -1) / np.float32(255))
     torch = require("torch", "vision")
     from emsl_dist.embedding.runner import Runner, one_core
 
@@ -126,7 +143,8 @@ def _load(model: ImageModel, compute: Compute) -> Encoder:
     def batch_size() -> int:
         return max(PIXELS_PER_PASS * runner.batch_scale // (height * width), 1)
 
-    return Encoder(network.image_shape, runner, batch_size, one_core)
+    margin = None if compute.precision == "float32" else REDUCING_MARGIN
+    return ImageEncoder(network.image_shape, runner, batch_size, one_core, margin)
 
 
 def _copy_for_each_thread(network: Any) -> Callable[[Any], Any]:

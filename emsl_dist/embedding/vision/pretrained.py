@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from emsl_dist.embedding.model_files import loading
 from emsl_dist.embedding.vision.timm_resnets import TIMM_RESNETS, load_timm_resnet
-from emsl_dist.errors import require
+from emsl_dist.errors import counted, require
 
 # The last layer describes the object. Texture, which tells one lung from another, shows earlier.
 _INNER_DEPTHS = (0.5, 0.75)
@@ -115,7 +115,7 @@ def _transformers_model(transformers: Any, name: str, revision: str | None) -> t
     # checkpoint lacks only the pooler, and its class token serves instead.
     missing = sorted(report["missing_keys"])
     if needed := [key for key in missing if not re.search("pooler|mask_token", key)]:
-        raise ValueError(f"its files lack {len(needed)} weights, such as {needed[0]}.")
+        raise ValueError(f"its files lack {counted(len(needed), 'weight')}, such as {needed[0]}.")
     if model.config.model_type == "vit_mae":
         model.config.mask_ratio = 0.0
     if model.config.model_type == "dinov2":
