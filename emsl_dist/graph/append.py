@@ -247,11 +247,11 @@ class _Append(Pipeline):
         return blocks
 
     def _invite(self, plan: Plan) -> Arrays:
-        """Return the pieces of the guests, by chunk and block, and the blocks that they visit."""
-        starts, homes = self.source.bounds[:-1], self.model["block_of_cell"]
+        """Return where the guests lie, by piece and block, and the blocks that they visit."""
+        starts, homes = self.pieces[:-1], self.model["block_of_cell"]
         tasks = [(i, self.store.n_rows + start, homes, plan) for i, start in enumerate(starts)]
         pieces, visits = [], np.zeros((plan.n_blocks, plan.n_blocks), bool)
-        for own, marks in self.map("Neighbours: cells", append_stages.invite_chunk, tasks):
+        for own, marks in self.map("Neighbours: cells", append_stages.invite_piece, tasks):
             pieces.append(own)
             visits |= marks
         return {"pieces": np.stack(pieces), "visits": visits}

@@ -14,7 +14,15 @@ from emsl_dist.graph.assembly import ENTRY, arranged
 from emsl_dist.graph.compatibility import Unseen, check_directions, check_lengths
 from emsl_dist.graph.copies import Scales, row_digests
 from emsl_dist.graph.patching import extended_patch, patched_summary
-from emsl_dist.graph.plan import Arrivals, Plan, key_of, read_cells, records_of, row_and_block
+from emsl_dist.graph.plan import (
+    Arrivals,
+    Plan,
+    joined,
+    key_of,
+    read_cells,
+    records_of,
+    row_and_block,
+)
 from emsl_dist.graph.recall import EVERY_CELL
 from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import ByCell, Neighbours, Search
@@ -39,12 +47,12 @@ def check_chunk(
     return zlib.crc32(row_digests(rows).data), Unseen.among(rows, reduction, n_built).counts()
 
 
-def invite_chunk(
+def invite_piece(
     index: int, first_row: int, block_of_cell: np.ndarray, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Write a chunk's rows as guests, with the cells that they probe, by their own block.
+    """Write a piece's rows as guests, with the cells that they probe, by their own block.
 
-    Returns each block's piece of the file, and a table that marks the blocks that its guests visit.
+    Returns each block's part of the file, and a table that marks the blocks that its guests visit.
     """
     features = (plan.scratch / f"searched/{index}").read_arrays()["features"]
     cells = (plan.scratch / f"cells/{index}").read_arrays()["cells"]
@@ -124,7 +132,7 @@ def search_block(
     shortlists.append(records_of(plan.shortlist, rows[answered], *gains))
     homes.append(np.full(len(answered), block))
     return Searched(
-        plan.send("shortlists", sender, _joined(shortlists), np.concatenate(homes)),
+        plan.send("shortlists", sender, joined(shortlists), np.concatenate(homes)),
         rows[answered[gains.distances[:, 0] < kth[answered]]],
         own_followers,
         sorted_distinct(gains.keys[gains.keys >= 0] >> 32),
@@ -153,7 +161,7 @@ def _admit(
     near = near[np.argsort(rows[near])]
     old = records_of(plan.node, *(values[near] for values in stored))
     known = np.searchsorted(rows[near], rows[leaders[near]])
-    return settle_copies(block, _joined([old, new]), known, scales, plan) - len(old)
+    return settle_copies(block, joined([old, new]), known, scales, plan) - len(old)
 
 
 def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.ndarray:
@@ -195,11 +203,6 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
 def _lists_of(stored: Candidates, nodes: np.ndarray, length: int | None = None) -> Neighbours:
     rows, distances, blocks = (table[nodes, :length] for table in stored)
     return Neighbours(distances, key_of(rows, blocks))
-
-
-def _joined(records: list[np.ndarray]) -> np.ndarray:
-    """NumPy joins records field by field, which is slower than joining their bytes."""
-    return np.concatenate([some.view(np.uint8) for some in records]).view(records[0].dtype)
 
 
 def patch_block(

@@ -144,7 +144,7 @@ class Build(Pipeline):
         settings, source, capacity = self.settings, self.source, self.capacity()
         self.share_out(source, capacity.threads)
         sample = self._read()
-        # From here on the chunks follow the blocks, so that any workers can resume the build.
+        # From here on the pieces follow the blocks, so that any workers can resume the build.
         n_blocks = int(self.once("blocks", self._count_blocks, capacity)["n_blocks"])
         self.seconds.pop("blocks", None)
         self.share_out(source, n_blocks)
@@ -171,12 +171,9 @@ class Build(Pipeline):
         entries = self.shuffle("weigh", "entries", stages.weigh_block, choices, plan)
 
         start = time.perf_counter()
-        self.writer.create_blocks(
-            plan.n_blocks,
-            max(arrived.nodes.count(plan.node) for arrived in arrivals),
-            max(inbox.count(ENTRY) for inbox in entries),
-            plan.stored,
-        )
+        most_rows = max(arrived.nodes.count(plan.node) for arrived in arrivals)
+        most_entries = max(inbox.count(ENTRY) for inbox in entries) + 2 * self.k * most_rows
+        self.writer.create_blocks(plan.n_blocks, most_rows, most_entries, plan.stored)
         tasks = [(b, arrivals[b], entries[b], plan, self.writer) for b in range(plan.n_blocks)]
         blocks = list(self.map("Writing blocks", stages.write_block, tasks))
         self.seconds["write"] = time.perf_counter() - start
@@ -265,9 +262,9 @@ class Build(Pipeline):
         """Fit each rough cell's own cells, to a share of its rows. With no share, keep them."""
         groups, seed = [rough], int(self.settings.random_state)
         if share:
-            chunks = range(len(self.source.bounds) - 1)
+            pieces = range(len(self.pieces) - 1)
             n_tasks = min(len(rough), n_blocks)
-            tasks = [(index, share, rough, n_tasks, seed, self.scratch) for index in chunks]
+            tasks = [(index, share, rough, n_tasks, seed, self.scratch) for index in pieces]
             sent = np.stack(list(self.map("Sampling", chunk_stages.send_samples, tasks)))
             fits = [(box, rough.shape[1], seed) for box in inboxes(self.scratch / "samples", sent)]
             groups = [g for some in self.map("Cells", chunk_stages.fit_groups, fits) for g in some]

@@ -4,6 +4,7 @@ All are deterministic and write whole files, so running one twice does no harm.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -30,17 +31,24 @@ def sample_chunk(
 def reduce_chunk(
     chunk: Any,
     first_row: int,
-    index: int,
+    first_piece: int,
+    cuts: Sequence[int],
     picks: np.ndarray,
     reduction: Reduction,
     scratch: Location,
 ) -> tuple[np.ndarray, ...]:
-    """Returns the picked rows and their digests, a sketch of all digests, and the wild rows."""
+    """Write the reduced rows, in pieces that end at the rows `cuts`.
+
+    Returns the picked rows and their digests, a sketch of all digests, and the wild rows.
+    """
     rows = table_of(chunk)
     searched, rest = np.hsplit(reduction.transform(rows), [reduction.n_searched])
     digests = row_digests(rows)
-    (scratch / f"searched/{index}").write_arrays({"features": searched, "digests": digests})
-    (scratch / f"rest/{index}").write_arrays({"features": rest})
+    ends = [0, *(cut - first_row for cut in cuts), len(digests)]
+    for index, some in enumerate(starmap(slice, pairwise(ends)), first_piece):
+        piece = {"features": searched[some], "digests": digests[some]}
+        (scratch / f"searched/{index}").write_arrays(piece)
+        (scratch / f"rest/{index}").write_arrays({"features": rest[some]})
     return searched[picks], digests[picks], sketch(digests), first_row + reduction.wild_rows(rows)
 
 
@@ -65,7 +73,7 @@ def fit_groups(inbox: Inbox, n_searched: int, seed: int) -> list[np.ndarray]:
     return [fit_centres(rows, max(1, round(len(rows) / SAMPLES_PER_CELL)), seed) for rows in groups]
 
 
-def assign_chunk(index: int, linked: float, reach: float, scratch: Location) -> Assignment:
+def assign_piece(index: int, linked: float, reach: float, scratch: Location) -> Assignment:
     """Find each row's cell. A share of the rows also link theirs with the next nearest."""
     reduced, cells = (scratch / f"searched/{index}").read_arrays(), read_cells(scratch)
     distances, homes = cells.nearest(reduced["features"], 1)
@@ -79,16 +87,16 @@ def assign_chunk(index: int, linked: float, reach: float, scratch: Location) -> 
     )
 
 
-def route_chunks(
-    chunks: Sequence[int], first_row: int, block_of_cell: np.ndarray, plan: Plan
+def route_pieces(
+    pieces: Sequence[int], first_row: int, block_of_cell: np.ndarray, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Send each row of some consecutive chunks to its block."""
-    cells = [(plan.scratch / f"cells/{index}").read_arrays()["cells"] for index in chunks]
+    """Send each row of some consecutive pieces to its block."""
+    cells = [(plan.scratch / f"cells/{index}").read_arrays()["cells"] for index in pieces]
     homes = block_of_cell[np.concatenate(cells)]
     all_slots, done = sorted_slots(homes, plan.n_blocks), 0
     nodes, rests = np.empty(len(homes), plan.node), np.empty(len(homes), plan.rest)
     nodes["row"][all_slots] = rests["row"][all_slots] = first_row + np.arange(len(homes))
-    for index, own in zip(chunks, cells, strict=True):
+    for index, own in zip(pieces, cells, strict=True):
         slots, done = all_slots[done : done + len(own)], done + len(own)
         reduced = (plan.scratch / f"searched/{index}").read_arrays()
         nodes["digest"][slots], nodes["cell"][slots] = reduced["digests"], own
@@ -96,8 +104,8 @@ def route_chunks(
         rests["features"][slots] = (plan.scratch / f"rest/{index}").read_arrays()["features"]
     counts = np.bincount(homes, minlength=plan.n_blocks)
     return (
-        send_sorted(plan.scratch / "nodes", chunks[0], nodes, counts),
-        send_sorted(plan.scratch / "rests", chunks[0], rests, counts),
+        send_sorted(plan.scratch / "nodes", pieces[0], nodes, counts),
+        send_sorted(plan.scratch / "rests", pieces[0], rests, counts),
     )
 
 

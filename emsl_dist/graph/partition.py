@@ -31,7 +31,7 @@ _PLANNED_CLASSES = 32
 
 
 class Assignment(NamedTuple):
-    """How a chunk's rows fell into the cells."""
+    """How a piece's rows fell into the cells."""
 
     links: np.ndarray  # from `cell_links`
     sizes: np.ndarray

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from emsl_dist.store.packing import pack
 from emsl_dist.store.shuffle import Inbox, inboxes
 
 _VALUES_PER_SENDER = 2**23
-_LEAST_CHUNK_ROWS = 4096
+_LEAST_PIECE_ROWS = 4096
 Arrays = dict[str, np.ndarray]
 logger = logging.getLogger("emsl_dist")
 
@@ -35,6 +36,7 @@ class Pipeline:
     def __init__(self, source: Source, client: Client | None) -> None:
         self.source = source
         self.client = client
+        self.pieces = source.bounds  # the first row of each piece of reduced rows, and the last + 1
         self.seconds: dict[str, float] = {}
 
     def once(self, name: str, stage: Callable[..., Arrays], *args: Any) -> Arrays:
@@ -52,9 +54,16 @@ class Pipeline:
         return marker.read_arrays()
 
     def share_out(self, source: Source, n_tasks: int) -> None:
-        """Cut the source into a multiple of so many chunks, as far as each is worth a task."""
-        n_chunks = -(-(len(source.bounds) - 1) // n_tasks) * n_tasks
-        self.source = source.in_chunks(min(n_chunks, source.n_rows // _LEAST_CHUNK_ROWS))
+        """Cut the rows into about a multiple of so many pieces, as far as each is worth a task.
+
+        A file's own chunks are read whole, and cut once they are reduced.
+        """
+        n_pieces = -(-(len(source.bounds) - 1) // n_tasks) * n_tasks
+        n_pieces = min(n_pieces, source.n_rows // _LEAST_PIECE_ROWS)
+        self.source, self.pieces = source.in_chunks(n_pieces), [0]
+        for start, stop in pairwise(self.source.bounds):
+            n_own = max(round(n_pieces * (stop - start) / source.n_rows), 1)
+            self.pieces += [start + (stop - start) * (i + 1) // n_own for i in range(n_own)]
 
     def capacity(self) -> partition.Capacity:
         return partition.Capacity.of(self.client)
@@ -95,7 +104,11 @@ class Pipeline:
         self, reduction: Reduction, picks: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, Arrays]:
         """Reduce every chunk. Returns the distinct rows among `picks`, and what was noticed."""
-        tasks = [(index, rows, reduction, self.scratch) for index, rows in enumerate(picks)]
+        firsts = np.searchsorted(self.pieces, self.source.bounds).tolist()
+        tasks = [
+            (first, self.pieces[first + 1 : last], rows, reduction, self.scratch)
+            for (first, last), rows in zip(pairwise(firsts), picks, strict=True)
+        ]
         reports = self.map_source("Reducing", chunk_stages.reduce_chunk, tasks)
         samples, digests, sketches, wild = zip(*reports, strict=True)
         noticed = {
@@ -116,22 +129,22 @@ class Pipeline:
             )
 
     def assign(self, linked: float, reach: float) -> Iterator[partition.Assignment]:
-        tasks = [(i, linked, reach, self.scratch) for i in range(len(self.source.bounds) - 1)]
-        return self.map("Partitioning", chunk_stages.assign_chunk, tasks)
+        tasks = [(i, linked, reach, self.scratch) for i in range(len(self.pieces) - 1)]
+        return self.map("Partitioning", chunk_stages.assign_piece, tasks)
 
     def route(self, block_of_cell: np.ndarray, plan: Plan, first_row: int = 0) -> list[Arrivals]:
         """Send the reduced rows, numbered from `first_row`, to their blocks."""
 
         def stage() -> Arrays:
-            # Reduced chunks can be small, and each sender costs every block a read.
-            starts = self.source.bounds[:-1]
-            step = _VALUES_PER_SENDER // (plan.n_kept * int(np.diff(self.source.bounds).max()))
+            # Pieces can be small, and each sender costs every block a read.
+            starts = self.pieces[:-1]
+            step = _VALUES_PER_SENDER // (plan.n_kept * int(np.diff(self.pieces).max()))
             step = max(1, min(step, len(starts) // plan.n_blocks))
             tasks = [
                 (range(len(starts))[i : i + step], first_row + starts[i], block_of_cell, plan)
                 for i in range(0, len(starts), step)
             ]
-            nodes, rests = zip(*self.map("Routing", chunk_stages.route_chunks, tasks), strict=True)
+            nodes, rests = zip(*self.map("Routing", chunk_stages.route_pieces, tasks), strict=True)
             return {"nodes": np.stack(nodes), "rests": np.stack(rests)}
 
         sent = self.once("route", stage)

@@ -100,6 +100,11 @@ def records_of(dtype: np.dtype, *columns: Any) -> np.ndarray:
     return records
 
 
+def joined(records: list[np.ndarray]) -> np.ndarray:
+    """NumPy joins records field by field, which is slower than joining their bytes."""
+    return np.concatenate([some.view(np.uint8) for some in records]).view(records[0].dtype)
+
+
 def key_of(rows: np.ndarray, blocks: np.ndarray | int) -> np.ndarray:
     """A row and its block in one integer, so that no task needs a table of all rows' blocks."""
     return rows.astype(np.int64) << 32 | blocks

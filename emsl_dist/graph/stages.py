@@ -3,12 +3,14 @@
 All are deterministic and write whole files, so running one twice does no harm.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from emsl_dist.graph.assembly import ENTRY, assemble
 from emsl_dist.graph.block_search import search_leaders, write_leaders
 from emsl_dist.graph.copies import Scales, earlier_members, find_sets, lots
-from emsl_dist.graph.plan import CHOICE, Arrivals, Plan, key_of, records_of, row_and_block
+from emsl_dist.graph.plan import CHOICE, Arrivals, Plan, joined, key_of, records_of, row_and_block
 from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.weights import edge_weights, radii
 from emsl_dist.kernels.nearest import positions_in, sorted_distinct, squared_distances
@@ -53,14 +55,15 @@ def admit_block(
 
 
 def search_block(block: int, sampled: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
-    """Settle each node's list, and tell the first k on it that they were chosen.
+    """Settle each node's list, and tell other blocks which of their rows are among the first k.
 
     Also returns those distances for the `sampled` rows, with ∞ for the rows of other blocks.
     """
     rows, found, radius = settle_lists(block, *search_leaders(block, plan), plan)
     (plan.settled / f"lists/{block}").write_arrays(found._asdict())
     (plan.settled / f"radii/{block}").write_arrays({"rows": rows, "radii": radius})
-    choices = choices_of(block, rows, found, radius, found.keys[:, : plan.k] >= 0)
+    chosen, blocks = row_and_block(found.keys[:, : plan.k])
+    choices = choices_of(block, rows, found, radius, (chosen >= 0) & (blocks != block))
     places = positions_in(rows, sampled)
     distances = np.where(places[:, None] >= 0, found.distances[places, : plan.k], np.inf)
     return plan.send(f"{plan.attempt}/choices", block, *choices), distances
@@ -96,15 +99,20 @@ def choices_of(
 
 
 def weigh_block(block: int, inbox: Inbox, plan: Plan) -> np.ndarray:
-    """Give half of each choice's weight to both its ends, which makes (W + Wᵀ) / 2."""
-    choices = inbox.read(CHOICE)
+    """Weigh the choices of the block's rows that arrived, and send each entry to its block."""
     own = (plan.settled / f"radii/{block}").read_arrays()
+    entries = _entries(block, inbox.read(CHOICE), own)
+    return plan.send("entries", block, entries.ravel(), entries["other_block"][::-1].ravel())
+
+
+def _entries(block: int, choices: np.ndarray, own: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return (2, choices) entries: half of each weight for both ends, which makes (W + Wᵀ) / 2."""
     radius = own["radii"][positions_in(own["rows"], choices["row"])]
     entries = np.empty((2, len(choices)), ENTRY)
     entries["row"] = entries["other"][::-1] = choices["row"], choices["other"]
     entries["other_block"][0], entries["other_block"][1] = choices["other_block"], block
     entries["weight"] = edge_weights(choices["distance"], radius, choices["radius"]) / 2
-    return plan.send("entries", block, entries.ravel(), entries["other_block"][::-1].ravel())
+    return entries
 
 
 def arrived_columns(arrivals: Arrivals, plan: Plan) -> dict[str, np.ndarray]:
@@ -125,14 +133,18 @@ def write_block(
     block: int, arrivals: Arrivals, entries: Inbox, plan: Plan, writer: StoreWriter
 ) -> BlockSummary:
     found = Neighbours(**(plan.settled / f"lists/{block}").read_arrays())
+    own = (plan.settled / f"radii/{block}").read_arrays()
     candidates, blocks = row_and_block(found.keys)
     columns = arrived_columns(arrivals, plan) | {
-        "radii": (plan.settled / f"radii/{block}").read_arrays()["radii"],
+        "radii": own["radii"],
         "candidate_rows": candidates,
         "candidate_distances": found.distances,
         "candidate_blocks": blocks,
     }
-    adjacency, order = assemble(columns.pop("rows"), entries.read(ENTRY), block)
+    # Most edges lie within the block, and need not go through files.
+    inner = choices_of(block, own["rows"], found, own["radii"], blocks[:, : plan.k] == block)[0]
+    edges = joined([_entries(block, inner, own).ravel(), entries.read(ENTRY)])
+    adjacency, order = assemble(columns.pop("rows"), edges, block)
     return writer.write_block(
         block,
         adjacency,

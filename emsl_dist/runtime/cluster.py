@@ -16,6 +16,8 @@ _LEAST_MEMORY = 400 * 10**6
 _WORKER_SETTINGS = {
     # Sampling stacks every 10 ms takes the GIL from the threads that exchange halos.
     "distributed.worker.profile.enabled": False,
+    # Timing the event loop every 20 ms takes 1 to 3 % of a core in each process.
+    "distributed.admin.tick.interval": "500ms",
     # Dask has glibc give back every freed buffer, so each temporary array would fault in new pages.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**24,
