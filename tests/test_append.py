@@ -13,7 +13,7 @@ import zarr
 from emsl_dist import LGC, Graph, InputError, StoreError, build_graph
 from emsl_dist.cli.main import main
 from emsl_dist.graph import append, append_stages
-from emsl_dist.store import graph_store
+from emsl_dist.store import graph_store, writer
 from emsl_dist.store.commit import ConflictError
 from emsl_dist.store.graph_store import Adjacency
 from tests.oracles import knn_weights
@@ -143,7 +143,8 @@ def test_new_copies_take_no_place_in_the_lists_of_other_blocks():
 
 @pytest.mark.parametrize("old_ids", [IDS[:128], IDS[:150], None])
 def test_ids_run_on_across_their_parts(old_ids, monkeypatch):
-    monkeypatch.setattr(graph_store, "IDS_PER_PART", 64)
+    for module in graph_store, writer:
+        monkeypatch.setattr(module, "IDS_PER_PART", 64)
     n_old = len(old_ids or range(150))
     graph = begun(None, n_old, ids=old_ids, n_blocks=1).append(X[n_old:], IDS[n_old:], keep=0)
     assert graph.ids.tolist() == (old_ids or list(map(str, range(150)))) + IDS[n_old:]
@@ -216,9 +217,9 @@ def test_a_failed_append_is_invisible_resumes_and_is_not_made_twice(tmp_path, mo
 
 def test_of_two_appends_at_once_one_fails_and_the_store_is_whole(tmp_path, monkeypatch):
     graph, barrier = begun(tmp_path / "g"), threading.Barrier(2)
-    switch = graph_store.StoreWriter._switch
+    switch = writer.StoreWriter._switch
     monkeypatch.setattr(
-        graph_store.StoreWriter, "_switch", lambda *args: (barrier.wait(60), switch(*args))[1]
+        writer.StoreWriter, "_switch", lambda *args: (barrier.wait(60), switch(*args))[1]
     )
     with ThreadPoolExecutor(2) as pool:
         tries = [pool.submit(graph.append, X[200:stop]) for stop in (250, 300)]

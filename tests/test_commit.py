@@ -21,6 +21,7 @@ from emsl_dist.store.commit import ConflictError, Pointer
 from emsl_dist.store.location import Location
 from emsl_dist.store.ownership import remove_own
 from emsl_dist.store.solution import Solution
+from emsl_dist.store.writer import StoreWriter
 from tests.test_store import X, fail
 
 W = np.ones((4, 4))
@@ -159,7 +160,7 @@ def test_a_commit_removes_what_killed_writers_left_but_not_later_work(root):
     store = Graph.from_scipy(W, root.url, 1).store
     for name in ("graph-0123456789abcdef-0/scratch/x.npz", "zarr.json.lock-0"):
         (root / name).write(b"")
-    writer = graph_store.StoreWriter(root.url, "f" * 16, overwrite=True)
+    writer = StoreWriter(root.url, "f" * 16, overwrite=True)
     writer.begin()
     store.tidy()
     assert set(root.names()) == {store.data.name, writer.folder, "zarr.json"}

@@ -18,7 +18,7 @@ from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.outcome import Report
 from emsl_dist.steps import write
 from emsl_dist.steps.solve import Fit
-from emsl_dist.store import graph_store
+from emsl_dist.store import graph_store, writer
 from emsl_dist.store.graph_store import StoredIds
 from emsl_dist.store.solution import Solution
 from tests.test_graph import noise
@@ -81,7 +81,8 @@ def test_shortlists_are_written_kept_and_carried_to_new_samples(store, tmp_path)
 
 
 def test_labels_find_their_rows_among_ids_that_stay_in_the_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(graph_store, "IDS_PER_PART", 64)
+    for module in graph_store, writer:
+        monkeypatch.setattr(module, "IDS_PER_PART", 64)
     monkeypatch.setattr(id_module, "BATCH_IDS", 100)
     ids = StoredIds(build_graph(X, ids=[*IDS[:-1], "other/7.png"]).store)
     (path := tmp_path / "labels.csv").write_text("id,label\nscans/450.png,a\n64,b\n3.jpg,a\n")

@@ -238,7 +238,7 @@ def test_a_commit_removes_the_shards_that_killed_workers_left_half_written(tmp_p
         return parts.write_part(location, part, values)
 
     drafts, store = [], tmp_path / "g.zarr"
-    for module in "graph_store", "solution":
+    for module in "writer", "solution":
         monkeypatch.setattr(f"emsl_dist.store.{module}.write_part", write_after_a_kill)
     build_graph(X, store)
     n_of_graph = len(drafts)

@@ -32,14 +32,9 @@ from emsl_dist.limits import MAX_ROWS, check_count
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.store.commit import ConflictError
-from emsl_dist.store.graph_store import (
-    FORMAT_VERSION,
-    IDS_PER_PART,
-    BlockSummary,
-    GraphStore,
-    StoreWriter,
-)
+from emsl_dist.store.graph_store import FORMAT_VERSION, IDS_PER_PART, BlockSummary, GraphStore
 from emsl_dist.store.shuffle import Inbox, inboxes
+from emsl_dist.store.writer import StoreWriter
 
 KEPT_VERSIONS = 2
 # The cells stay as they were built, so a row's search grows with the graph.

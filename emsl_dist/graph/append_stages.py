@@ -29,9 +29,10 @@ from emsl_dist.graph.search import ByCell, Neighbours, Search
 from emsl_dist.graph.source import finite_rows
 from emsl_dist.graph.stages import arrived_columns, choices_of, settle_copies, settle_lists
 from emsl_dist.kernels.nearest import lists_with_any, positions_in, sorted_distinct
-from emsl_dist.store.graph_store import BlockSummary, Candidates, GraphStore, StoreWriter
+from emsl_dist.store.graph_store import BlockSummary, Candidates, GraphStore
 from emsl_dist.store.patch import Patch
 from emsl_dist.store.shuffle import Inbox
+from emsl_dist.store.writer import StoreWriter
 
 _GUEST_BYTES_AT_ONCE = 2**24
 

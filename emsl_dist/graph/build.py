@@ -39,9 +39,10 @@ from emsl_dist.limits import (
 )
 from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.preflight import preflight
-from emsl_dist.store.graph_store import FORMAT_VERSION, GraphStore, StoreWriter
+from emsl_dist.store.graph_store import FORMAT_VERSION, GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.store.shuffle import Inbox, inboxes
+from emsl_dist.store.writer import StoreWriter
 from emsl_dist.version import __version__
 
 SEARCHES = ("auto", "nndescent", "exact")

@@ -14,8 +14,9 @@ from emsl_dist.graph.plan import CHOICE, Arrivals, Plan, joined, key_of, records
 from emsl_dist.graph.search import Neighbours
 from emsl_dist.graph.weights import edge_weights, radii
 from emsl_dist.kernels.nearest import positions_in, sorted_distinct, squared_distances
-from emsl_dist.store.graph_store import BlockSummary, StoreWriter
+from emsl_dist.store.graph_store import BlockSummary
 from emsl_dist.store.shuffle import Inbox
+from emsl_dist.store.writer import StoreWriter
 
 
 def settle_copies(

@@ -32,8 +32,9 @@ from emsl_dist.runtime.session import executor_factory
 from emsl_dist.runtime.team import Team
 from emsl_dist.scaling.job import Cost, Workers
 from emsl_dist.scaling.turns import Network, Switch, TurnLinks
-from emsl_dist.store.graph_store import GraphStore, StoreWriter
+from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location, traffic
+from emsl_dist.store.writer import StoreWriter
 
 MOST_WORKERS = 64
 

@@ -35,14 +35,9 @@ from emsl_dist.runtime.claims import claim
 from emsl_dist.runtime.cluster import resolve_client
 from emsl_dist.runtime.preflight import preflight
 from emsl_dist.runtime.tasks import run_tasks
-from emsl_dist.store.graph_store import (
-    Adjacency,
-    GraphStore,
-    StoreWriter,
-    check_target,
-    remove_store,
-)
+from emsl_dist.store.graph_store import Adjacency, GraphStore, check_target, remove_store
 from emsl_dist.store.shuffle import inboxes
+from emsl_dist.store.writer import StoreWriter
 
 ENTRIES_PER_TASK = 2**21
 Path = str | os.PathLike[str] | None

@@ -12,9 +12,10 @@ import scipy.sparse as sp
 from emsl_dist.errors import InputError
 from emsl_dist.graph.assembly import ENTRY, assemble
 from emsl_dist.graph.plan import records_of
-from emsl_dist.store.graph_store import BlockSummary, GraphStore, StoreWriter
+from emsl_dist.store.graph_store import BlockSummary, GraphStore
 from emsl_dist.store.location import Location
 from emsl_dist.store.shuffle import Inbox, send
+from emsl_dist.store.writer import StoreWriter
 
 # An edge as one of its ends sees it. The weight is negated at the target.
 END = np.dtype([("row", "i4"), ("other", "i4"), ("weight", "f4")])
