@@ -292,8 +292,16 @@ class Build(Pipeline):
         n_drawn = min(recall.SAMPLE_ROWS, _SAMPLE_VALUES // plan.n_searched)
         # Twice its share from each block, so that the blocks hardly show in the sample.
         share, scales = 2 * n_drawn / self.source.n_rows, Scales.of(cells)
+        n_pieces = len(self.pieces) - 1
         tasks = [
-            (block, arrived, 16 + int(share * arrived.nodes.count(plan.node)), scales, plan)
+            (
+                block,
+                arrived,
+                16 + int(share * arrived.nodes.count(plan.node)),
+                n_pieces,
+                scales,
+                plan,
+            )
             for block, arrived in enumerate(arrivals)
         ]
         reports = self.map("Neighbours: copies", stages.admit_block, tasks)

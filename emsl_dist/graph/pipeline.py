@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from distributed import Client
 
+from emsl_dist.errors import StoreError
 from emsl_dist.graph import chunk_stages, partition
 from emsl_dist.graph.copies import count_distinct, distinct
 from emsl_dist.graph.plan import Arrivals, Plan
@@ -46,7 +47,12 @@ class Pipeline:
             logger.info("Resuming after the stage %r", name)
             return marker.read_arrays()
         start = time.perf_counter()
-        result = stage(*args)
+        try:
+            result = stage(*args)
+        except StoreError:
+            if not marker.exists():
+                raise
+            return marker.read_arrays()  # an attempt that is further on has deleted the inputs
         self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - start
         # Two attempts at once must go on from one result, such as one number of blocks.
         with suppress(ConflictError):

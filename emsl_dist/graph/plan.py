@@ -1,6 +1,8 @@
 """What all the tasks of a build or an append agree on: its sizes, and the records they exchange."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +88,11 @@ class Plan:
 
     def send(self, topic: str, sender: int, records: np.ndarray, blocks: np.ndarray) -> np.ndarray:
         return send(self.scratch / topic, sender, records, blocks, self.n_blocks)
+
+    def delete(self, topics: Iterable[str], senders: Iterable[int]) -> None:
+        """Delete scratch files that only finished stages read. The driver would take long."""
+        for topic, sender in product(topics, senders):
+            (self.scratch / f"{topic}/{sender}").remove()
 
 
 def read_cells(scratch: Location) -> Cells:

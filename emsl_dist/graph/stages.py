@@ -46,9 +46,10 @@ def _distances(features: np.ndarray, followers: np.ndarray, members: np.ndarray)
 
 
 def admit_block(
-    block: int, arrivals: Arrivals, n_drawn: int, scales: Scales, plan: Plan
+    block: int, arrivals: Arrivals, n_drawn: int, n_pieces: int, scales: Scales, plan: Plan
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Set the copies aside. Returns the leaders' cells, where each lies, and a draw of leaders."""
+    plan.delete(("searched", "rest", "cells"), range(block, n_pieces, plan.n_blocks))
     nodes = arrivals.nodes.read(plan.node)
     leaders = settle_copies(block, nodes, np.empty(0, int), scales, plan)
     drawn = leaders[np.argsort(lots(nodes["digest"][leaders], plan.seed + 1))[:n_drawn]]
@@ -133,6 +134,7 @@ def arrived_columns(arrivals: Arrivals, plan: Plan) -> dict[str, np.ndarray]:
 def write_block(
     block: int, arrivals: Arrivals, entries: Inbox, plan: Plan, writer: StoreWriter
 ) -> BlockSummary:
+    plan.delete(("leaders", f"{plan.attempt}/choices"), [block])
     found = Neighbours(**(plan.settled / f"lists/{block}").read_arrays())
     own = (plan.settled / f"radii/{block}").read_arrays()
     candidates, blocks = row_and_block(found.keys)
