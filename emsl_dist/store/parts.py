@@ -1,12 +1,12 @@
 """A zarr array cut into parts of unequal length, with one shard and one checksum for each."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zlib_ng.zlib_ng import crc32  # zlib's own took a sixth of an append
 
 from emsl_dist.errors import StoreError
 from emsl_dist.store.location import Location
@@ -25,8 +25,8 @@ class Receipt(NamedTuple):
 
 def _receipt(values: np.ndarray) -> Receipt:
     if values.dtype.kind == "T":
-        return Receipt(len(values), zlib.crc32("\0".join(values.tolist()).encode()))
-    return Receipt(len(values), zlib.crc32(np.ascontiguousarray(values).reshape(-1).data))
+        return Receipt(len(values), crc32("\0".join(values.tolist()).encode()))
+    return Receipt(len(values), crc32(np.ascontiguousarray(values).reshape(-1).data))
 
 
 def create_parts(location: Location, shape: tuple[int, ...], dtype: Any) -> None:
