@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from emsl_dist import ClusterError, StoreError, build_graph
-from emsl_dist.graph import build, chunk_stages, descent, pipeline, search
+from emsl_dist.graph import build, chunk_stages, descent, pipeline, search, stages
 from emsl_dist.graph import recall as recalls
 from emsl_dist.graph.cells import Cells
 from emsl_dist.graph.search import ByCell, Search, nearest
@@ -190,13 +190,38 @@ def test_a_build_resumes_on_other_workers_with_the_chunks_that_it_began_with(tmp
             return build_graph(da.from_array(X, (100, 3), name="X"), store, **PLAIN)
 
     X, senders = noise(4000, 3), []
-    monkeypatch.setattr(pipeline, "_LEAST_CHUNK_ROWS", 100)
+    monkeypatch.setattr(pipeline, "_LEAST_PIECE_ROWS", 100)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            chunk_stages, "route_chunks", lambda chunks, *_: senders.append(chunks) or 1 / 0
+            chunk_stages, "route_pieces", lambda pieces, *_: senders.append(pieces) or 1 / 0
         )
         build(4, tmp_path / "g")
-    assert senders[0] == range(1)  # of a chunk for each block
+    assert senders[0] == range(1)  # of a piece for each block
     monkeypatch.setattr(chunk_stages, "reduce_chunk", None)
     resumed = build(3, tmp_path / "g")
     assert resumed.n_blocks == 4 and listed_recall(resumed, X) == 1
+
+
+def test_large_chunks_are_cut_for_the_later_stages_and_give_the_same_graph(tmp_path, monkeypatch):
+    X, assigned, assign = noise(4000, 3), [], chunk_stages.assign_piece
+    monkeypatch.setattr(pipeline, "_LEAST_PIECE_ROWS", 100)
+    monkeypatch.setattr(
+        chunk_stages, "assign_piece", lambda i, *rest: assigned.append(i) or assign(i, *rest)
+    )
+    graph = build_graph(da.from_array(X, (3000, 3)), tmp_path / "g", n_blocks=4, **PLAIN)
+    assert sorted(assigned) == [0, 1, 2, 3]
+    assert abs(graph.to_scipy() - build_graph(X, n_blocks=1, **PLAIN).to_scipy()).max() < 1e-6
+
+
+def test_a_build_goes_on_when_a_quicker_attempt_has_deleted_its_inputs(tmp_path, monkeypatch):
+    def overtaken(*args):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(chunk_stages, "route_pieces", route)
+            patch.setattr(stages, "search_block", lambda *_: 1 / 0)
+            build_graph(X, tmp_path / "g", n_blocks=1, **PLAIN)
+        assert not list(tmp_path.glob("g/*/scratch/searched/*"))
+        return route(*args)
+
+    X, route = noise(500, 3), chunk_stages.route_pieces
+    monkeypatch.setattr(chunk_stages, "route_pieces", overtaken)
+    assert listed_recall(build_graph(X, tmp_path / "g", n_blocks=1, **PLAIN), X) == 1
