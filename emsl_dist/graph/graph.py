@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from distributed import Client
 
-from emsl_dist.errors import InputError, StoreError
+from emsl_dist.errors import InputError, StoreError, counted
 from emsl_dist.graph.append import KEPT_VERSIONS, append_rows
 from emsl_dist.graph.build import GraphSettings
 from emsl_dist.graph.edges.build import open_given, store_edges
@@ -356,7 +356,7 @@ class Graph:
             space = Reduction.from_arrays(store.read_model()).searched_space
             lines["recall"] = f"{self.recall:.3f} of the true neighbours in {space}, at the build"
         if added := [addition["n_rows"] for addition in store.manifest.get("additions", ())]:
-            lines["added"] = f"{sum(added):,} samples since the build"
+            lines["added"] = f"{counted(sum(added), 'sample')} since the build"
         if store.has("copies") and not counts:
             n_followers = sum(block.n_followers for block in store.blocks)
             lines["copies"] = (
@@ -366,9 +366,8 @@ class Graph:
         return lines | {"solutions": ", ".join(solution_names(store)) or "none"}
 
     def __repr__(self) -> str:
-        return (
-            f"<Graph: {self.n_samples:,} samples, {self.n_edges:,} edges, {self.n_blocks} blocks>"
-        )
+        sizes = counted(self.n_edges, "edge"), counted(self.n_blocks, "block")
+        return f"<Graph: {self.n_samples:,} samples, {', '.join(sizes)}>"
 
     def _repr_html_(self) -> str:
         cells = (

@@ -18,7 +18,7 @@ from emsl_dist.errors import InputError
 from emsl_dist.graph.source import Source
 from emsl_dist.io.features import Features, Precedent, Request, frame_features, read_features
 from emsl_dist.io.features.arrays import origin_of
-from emsl_dist.io.features.frames import NAME, is_frame, to_pandas
+from emsl_dist.io.features.frames import NAME
 from emsl_dist.io.features.judging import may_be_labels
 from emsl_dist.io.features.missing import (
     IMPUTATIONS,
@@ -30,6 +30,7 @@ from emsl_dist.io.features.missing import (
 from emsl_dist.io.ids import TEXT, check_ids
 from emsl_dist.io.parquet_folders import UNNAMED_INDEX
 from emsl_dist.io.tables import LABEL_NAMES, ROW_NUMBERS, Header, some
+from emsl_dist.io.tables.arrow import is_frame, to_pandas
 from emsl_dist.limits import check_choice
 from emsl_dist.store.graph_store import GraphStore
 

@@ -32,11 +32,8 @@ class Regions:
         weights = team.sum(
             lambda block: sp.csr_array(backend.weights_between(block, of_slot, self.count))
         )
-        self._weights = weights + weights.T
-
-    def laplacian(self) -> np.ndarray:
-        weights = self._weights.toarray()
-        return np.diag(weights.sum(axis=1)) - weights
+        weights = weights + weights.T
+        self.laplacian = sp.diags_array(weights.sum(axis=1)) - weights
 
 
 class CoarseLevel:
@@ -66,9 +63,10 @@ class CoarseLevel:
 
     @cached_property
     def _factor(self) -> tuple[np.ndarray, bool]:
-        laplacian = self._regions.laplacian()
-        ridge = _RIDGE * (laplacian.diagonal() + 1)
-        return scipy.linalg.cho_factor(laplacian + np.diag(self._anchors[:-1] + ridge))
+        matrix = self._regions.laplacian.toarray("F")  # in place, as the other members wait
+        ridge = _RIDGE * (matrix.diagonal() + 1)
+        np.fill_diagonal(matrix, matrix.diagonal() + self._anchors[:-1] + ridge)
+        return scipy.linalg.cho_factor(matrix, overwrite_a=True, check_finite=False)
 
 
 def _merge_cells(centres: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import dask
 import numpy as np
 from distributed import Client
 
-from emsl_dist.errors import InputError, UnreachedWarning
+from emsl_dist.errors import InputError, UnreachedWarning, counted
 from emsl_dist.limits import MAX_CLASSES, MAX_DENSE_CLASSES, MAX_FINDINGS
 from emsl_dist.runtime.session import Session, bind
 from emsl_dist.solvers.methods import Settings, classify
@@ -146,14 +146,16 @@ def announce(report: Report) -> None:
         logger.info("With so many classes, each sample keeps scores for %d of them.", N_BUCKETS)
     if report.n_unreached:
         warnings.warn(
-            f"{report.n_unreached:,} samples have no path to any label, so they get none. "
-            "Label one in each such group (`emsl suggest` asks there first), or raise n_neighbors.",
+            f"No label is given to {counted(report.n_unreached, 'sample')} with no path to any "
+            "label. Label one in each such group (`emsl suggest` asks there first), or raise "
+            "n_neighbors.",
             UnreachedWarning,
             stacklevel=2,
         )
     if report.n_rejected:
         logger.info(
-            "%s samples seem to be of no labelled class, and get none.", f"{report.n_rejected:,}"
+            "No label is given to %s that no class seems to fit.",
+            counted(report.n_rejected, "sample"),
         )
     if report.undecided:
         logger.info(
@@ -164,7 +166,8 @@ def announce(report: Report) -> None:
         warnings.warn(report.caution, stacklevel=2)
     if report.n_stalled:
         logger.info(
-            "%s samples beyond the solver's reach took the nearest label.", f"{report.n_stalled:,}"
+            "%s beyond the solver's reach took the nearest label.",
+            counted(report.n_stalled, "sample"),
         )
     if report.stopped.get("flow") == DRIFTED:
         logger.info(

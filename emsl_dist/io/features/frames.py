@@ -20,10 +20,8 @@ from emsl_dist.io.ids import to_numpy
 from emsl_dist.io.numbers import MISSING, NUMBER
 from emsl_dist.io.samples import is_key_name, may_hold_ids
 from emsl_dist.io.tables import HEAD_ROWS, Header
-from emsl_dist.io.tables.arrow import is_frame, is_id_index, only_counts, to_arrow, to_pandas
+from emsl_dist.io.tables.arrow import is_id_index, only_counts, to_arrow
 from emsl_dist.io.tables.base import FRAME_ROWS
-
-__all__ = ["NAME", "index_text", "is_frame", "open_frame", "to_pandas"]
 
 NAME = "X"
 _TRUTHS = {"true": 1, "false": 0}
