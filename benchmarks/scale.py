@@ -21,17 +21,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import zarr
 from distributed import Client, LocalCluster
 from pyarrow import csv
 
 from benchmarks.graphs import generated, listed_recall, true_neighbours
 from benchmarks.report import print_table, results, spread
 from emsl_dist import Graph, build_graph
+from emsl_dist.graph.reading import open_source
 from emsl_dist.graph.recall import TARGET
 from emsl_dist.runtime.cluster import embedded_cluster, local_threads
 from emsl_dist.scaling.job import generated_features
@@ -257,16 +256,18 @@ def print_pairs(pairs: list[list[dict[str, Any]]]) -> None:
 
 
 def two_workers(n_rows: int, repeats: int, folder: Path) -> None:
-    data = zarr.create_array(folder / "x", data=generated(n_rows)[0], chunks=(2**13, 48))
-    features, scratch = da.from_zarr(data), Location.of(folder / "g")
+    np.save(folder / "x.npy", generated(n_rows)[0])
+    features, scratch = open_source(folder / "x.npy")[0].array, Location.of(folder / "g")
     with embedded_cluster(2, threads_per_worker=1) as client:
         measure(client, 2, features[:30_000], 10, scratch)  # loads the kernels
         pairs = [
             [measure(client, n, features, 10, scratch) for n in (1, 2)] for _ in range(repeats)
         ]
     with results("scale-workers"):
-        print(f"Measured on {n_rows:,} generated rows of 48 columns, with one thread a worker.")
-        print(f"The workers share {local_threads()} cores with the driver and the scheduler.")
+        print(f"Measured on {n_rows:,} generated rows of 48 columns, read from a .npy file.")
+        print(
+            f"Workers of one thread share {local_threads()} cores with driver and scheduler."
+        )
         print_pairs(pairs)
 
 

@@ -154,7 +154,7 @@ def announce(report: Report) -> None:
         )
     if report.n_rejected:
         logger.info(
-            "No label is given to %s that no class seems to fit.",
+            "No label is given to %s that no labelled class seems to fit.",
             counted(report.n_rejected, "sample"),
         )
     if report.undecided:
