@@ -15,6 +15,7 @@ from emsl_dist.graph.compatibility import Unseen, check_directions, check_length
 from emsl_dist.graph.copies import Scales, row_digests
 from emsl_dist.graph.patching import extended_patch, patched_summary
 from emsl_dist.graph.plan import (
+    CHOICE,
     Arrivals,
     Plan,
     joined,
@@ -28,7 +29,7 @@ from emsl_dist.graph.reduction import Reduction
 from emsl_dist.graph.search import ByCell, Neighbours, Search
 from emsl_dist.graph.source import finite_rows
 from emsl_dist.graph.stages import arrived_columns, choices_of, settle_copies, settle_lists
-from emsl_dist.kernels.nearest import lists_with_any, positions_in, sorted_distinct
+from emsl_dist.kernels.nearest import marked_entries, positions_in, sorted_distinct
 from emsl_dist.store.graph_store import BlockSummary, Candidates, GraphStore
 from emsl_dist.store.patch import Patch
 from emsl_dist.store.shuffle import Inbox
@@ -179,7 +180,8 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     owners = sorted_distinct(np.concatenate([shortlists["row"], copies[:, 2]]))
     nodes, merged = positions_in(rows, owners), Neighbours.none(len(owners), plan.n_candidates)
     old = nodes[nodes >= 0]  # which come first, as the rows are sorted
-    merged.distances[: len(old)], merged.keys[: len(old)] = _lists_of(stored, old)
+    merged.distances[: len(old)] = stored.distances[old]
+    merged.keys[: len(old)] = key_of(stored.rows[old], stored.blocks[old])
     places = positions_in(owners, shortlists["row"]).astype(np.intp)
     merged.merge(places, shortlists["distances"], shortlists["keys"])
     changed, found, new_radius = settle_lists(block, owners, merged, plan)
@@ -193,17 +195,14 @@ def merge_block(block: int, inbox: Inbox, store: GraphStore, plan: Plan) -> np.n
     (plan.settled / f"radii/{block}").write_arrays({"rows": everyone, "radii": radii})
 
     made = is_dirty[changed, None] | is_dirty[found.keys[:, : plan.k] >> 32]
-    ours = choices_of(block, changed, found, new_radius, made & (found.keys[:, : plan.k] >= 0))
-    who = lists_with_any(stored.rows, plan.k, is_dirty)
-    who = who[is_same[who]]
-    made = is_dirty[stored.rows[who, : plan.k]]
-    theirs = choices_of(block, rows[who], _lists_of(stored, who, plan.k), radius[who], made)
-    return plan.send("choices", block, *map(np.concatenate, zip(ours, theirs, strict=True)))
-
-
-def _lists_of(stored: Candidates, nodes: np.ndarray, length: int | None = None) -> Neighbours:
-    rows, distances, blocks = (table[nodes, :length] for table in stored)
-    return Neighbours(distances, key_of(rows, blocks))
+    made &= found.keys[:, : plan.k] >= 0
+    ours, blocks = choices_of(block, changed, found, new_radius, made)
+    entries = marked_entries(stored.rows, plan.k, is_dirty)
+    entries = entries[is_same[entries // plan.n_candidates]]
+    who = entries // plan.n_candidates
+    chosen, distances, homes = (table.take(entries) for table in stored)
+    theirs = records_of(CHOICE, chosen, rows[who], block, distances, radius[who])
+    return plan.send("choices", block, joined([ours, theirs]), np.concatenate([blocks, homes]))
 
 
 def patch_block(

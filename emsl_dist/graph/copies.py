@@ -98,14 +98,17 @@ class Scales(NamedTuple):
         cells = np.arange(len(all_cells))
         if len(cells) < 2:
             return cls(0.0, cells, np.zeros(1, np.float32))
-        distances, near = all_cells.nearest(
-            all_cells.centres, min(len(cells), _MOST_CELLS_A_SET + 1)
-        )
-        widest = float(np.median(distances[:, 1])) * _WIDEST_SHARE**2
-        inside = distances <= widest
-        inside[inside[:, -1]] = False
-        pools = np.minimum(cells, np.where(inside, near, len(cells)).min(axis=1))
-        return cls(widest, _roots(pools), distances[cells, np.maximum(inside.sum(axis=1), 1)] / 4)
+        gaps = all_cells.nearest(all_cells.centres, 2).distances[:, 1]
+        widest = float(np.median(gaps)) * _WIDEST_SHARE**2
+        crowded, pools = np.flatnonzero(gaps <= widest), cells.copy()
+        if len(crowded):
+            n_near = min(len(cells), _MOST_CELLS_A_SET + 1)
+            distances, near = all_cells.nearest(all_cells.centres[crowded], n_near)
+            inside = distances <= widest
+            inside[inside[:, -1]] = False
+            pools[crowded] = np.minimum(crowded, np.where(inside, near, len(cells)).min(axis=1))
+            gaps[crowded] = distances[np.arange(len(crowded)), np.maximum(inside.sum(axis=1), 1)]
+        return cls(widest, _roots(pools), gaps / 4)
 
 
 def find_sets(

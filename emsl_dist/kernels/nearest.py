@@ -130,15 +130,16 @@ def copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, slots: n
 
 
 @kernel
-def lists_with_any(lists: np.ndarray, k: int, is_marked: np.ndarray) -> np.ndarray:
-    """Return the lists that have a marked row among their first k. A gap reads the last mark."""
-    found, n_found = np.empty(len(lists) + 1, np.intp), 0
+def marked_entries(lists: np.ndarray, k: int, is_marked: np.ndarray) -> np.ndarray:
+    """Return the flat positions of the marked rows among each list's first k.
+
+    A gap reads the last mark.
+    """
+    found, n_found = np.empty(len(lists) * k + 1, np.intp), 0
     for i in range(len(lists)):
-        has_one = False
         for place in range(k):
-            has_one |= is_marked[lists[i, place]]
-        found[n_found] = i
-        n_found += has_one
+            found[n_found] = i * lists.shape[1] + place
+            n_found += is_marked[lists[i, place]]
     return found[:n_found]
 
 
