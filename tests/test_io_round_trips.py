@@ -10,8 +10,9 @@ import pyarrow.csv
 import pytest
 
 from emsl_dist.io.features import chunks, read_features, text
+from emsl_dist.io.output import write_table
 from emsl_dist.io.rows import read_rows
-from emsl_dist.io.tables import delimited
+from emsl_dist.io.tables import delimited, open_table
 from emsl_dist.io.texts import stream_texts
 
 N_TABLES = 16
@@ -112,3 +113,8 @@ def test_features_beside_awkward_texts_in_parts(tmp_path, monkeypatch, write):
         found = read_features(path, text.Request(columns=["a,b,c"]))
         np.testing.assert_array_equal(found.array.compute(scheduler="sync"), values, str(seed))
         assert found.ids.tolist() == frame["id"].tolist() if "id" in frame else found.ids is None
+
+
+def test_a_table_that_was_written_under_a_json_name_can_be_read(tmp_path):
+    write_table(tmp_path / "p.json", {"id": ["a", "b"], "label": ["cat", "dog"]})
+    assert open_table(tmp_path / "p.json").head.to_numpy().tolist()[-1] == ["b", "dog"]

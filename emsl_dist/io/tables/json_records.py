@@ -22,7 +22,9 @@ _SPACE = re.compile(r"\s*")
 
 def is_json(path: PathLike, sample: str) -> bool:
     is_named = re.search(r"\.(json|jsonl|ndjson)(\.\w{2,4})?$", file_name(path))
-    return bool(is_named or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:(?![^\n]*\}\t)', sample))
+    if is_named:  # unless it is the CSV that `write_table` writes under any name
+        return sample.lstrip()[:1] in "[{"
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:(?![^\n]*\}\t)', sample))
 
 
 class JsonTable(NamedTable):
