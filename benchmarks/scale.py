@@ -265,9 +265,7 @@ def two_workers(n_rows: int, repeats: int, folder: Path) -> None:
         ]
     with results("scale-workers"):
         print(f"Measured on {n_rows:,} generated rows of 48 columns, read from a .npy file.")
-        print(
-            f"Workers of one thread share {local_threads()} cores with driver and scheduler."
-        )
+        print(f"Workers of one thread share {local_threads()} cores with driver and scheduler.")
         print_pairs(pairs)
 
 

@@ -1,7 +1,6 @@
 """The cost of a fit. Each figure is a ratio within one run, so keep the machine otherwise idle.
 
 python -m benchmarks.solver step --data DIR                        beside SciPy, and on two workers
-python -m benchmarks.solver workers                                the default on one worker and two
 python -m benchmarks.solver refit --data DIR                       after 50 more labels
 python -m benchmarks.solver classes                                1,000 classes against 10
 python -m benchmarks.solver shortlists --data DIR                  their error on CLINC150
@@ -31,10 +30,7 @@ from benchmarks.graphs import generated
 from benchmarks.report import print_table, results, spread
 from benchmarks.scale import peak_bytes
 from emsl_dist import EMS1L, LGC, AutoLabeller, build_graph
-from emsl_dist.runtime.cluster import embedded_cluster
-from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.seeds import Seeds
-from emsl_dist.steps import solve
 from emsl_dist.steps.refit import Refitter
 
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -146,27 +142,6 @@ def versions(args: argparse.Namespace, folder: Path) -> None:
     print_table(["Set", "Labels", *times, "Mean error (%)", "The baseline's"], rows)
 
 
-def workers(args: argparse.Namespace, folder: Path) -> None:
-    X, truth = _generated(args.rows)
-    seeds = Seeds.from_codes(draw_labels(truth, 0.001, 0), 10)
-
-    def seconds(n_workers: int) -> float:
-        start = time.perf_counter()
-        limit = dask.config.set({"emsl.max-workers": n_workers})
-        with limit, solve.fit(graph.store, seeds, AutoSettings(), client):
-            return time.perf_counter() - start
-
-    with embedded_cluster(2, threads_per_worker=1) as client:
-        graph = build_graph(X, folder / "g")
-        seconds(2)  # which compiles
-        one, two = np.array([[seconds(1), seconds(2)] for _ in range(args.pairs)]).T
-    print(
-        f"The default fit, with its loading, on {args.rows:,} generated rows with 0.1 % labelled."
-    )
-    print(f"Each worker has one thread. Medians and ranges of {args.pairs} alternating pairs.\n")
-    print_table(["One worker (s)", "Two (s)", "Ratio"], [list(map(spread, (one, two, one / two)))])
-
-
 def refit(args: argparse.Namespace, folder: Path) -> None:
     def timed(refitter: Refitter, y: np.ndarray) -> list[float]:
         start = time.perf_counter(), time.process_time()
@@ -257,9 +232,7 @@ def bits(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {
-        case.__name__: case for case in (step, workers, refit, classes, shortlists, bits, versions)
-    }
+    cases = {case.__name__: case for case in (step, refit, classes, shortlists, bits, versions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path)

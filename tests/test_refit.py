@@ -12,7 +12,6 @@ from benchmarks.datasets import draw_labels
 from emsl_dist import ActiveLearner, AutoLabeller, Graph, InputError, build_graph
 from emsl_dist.runtime.session import Session
 from emsl_dist.runtime.team import Team
-from emsl_dist.scaling.simulation import run_in_turns
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.conjugate_gradient import LinearSystem, solve, solve_together
 from emsl_dist.solvers.methods import classify
@@ -20,6 +19,7 @@ from emsl_dist.solvers.seeds import Seeds
 from emsl_dist.solvers.stacking import stack
 from emsl_dist.steps.refit import Refitter
 from tests.oracles import random_graph
+from tests.turns import run_in_turns
 
 
 @pytest.fixture(scope="module")

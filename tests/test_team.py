@@ -15,8 +15,8 @@ from emsl_dist.runtime.cluster import loopback_cluster
 from emsl_dist.runtime.layout import assign_blocks
 from emsl_dist.runtime.post import Post
 from emsl_dist.runtime.session import Session
-from emsl_dist.scaling.simulation import run_in_turns
 from emsl_dist.scaling.turns import Network, Switch
+from tests.turns import run_in_turns
 
 
 @pytest.fixture(scope="module")

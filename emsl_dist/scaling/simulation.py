@@ -31,7 +31,7 @@ from emsl_dist.runtime.memory import Allocator
 from emsl_dist.runtime.session import executor_factory
 from emsl_dist.runtime.team import Team
 from emsl_dist.scaling.job import Cost, Workers
-from emsl_dist.scaling.turns import Network, Switch, TurnLinks
+from emsl_dist.scaling.turns import Network, Switch
 from emsl_dist.store.graph_store import GraphStore
 from emsl_dist.store.location import Location, traffic
 from emsl_dist.store.writer import StoreWriter
@@ -156,20 +156,14 @@ class _SimulatedBuild(Build):
         return iter(self._workers.run_tasks(task, arguments))
 
 
-def _seated(store: GraphStore, n_workers: int, network: Network) -> tuple[list[Team], Switch]:
-    seats = assign_blocks(store.blocks, [1] * n_workers)
+def seated(
+    store: GraphStore, n_workers: int, n_columns: int, network: Network
+) -> tuple[list[Team], Switch]:
+    """Return the members that so many real workers would have, and the switch between them."""
+    seats = assign_blocks(store.blocks, [1] * n_workers, n_columns)
     switch = Switch(len(seats), network)
     members = zip(seats, switch.members, strict=True)
     return [Team(store, *member, Allocator(sys.maxsize, None)) for member in members], switch
-
-
-def run_in_turns(
-    store: GraphStore, n_workers: int, program: Callable[[Team, TurnLinks], Any]
-) -> list[Any]:
-    """Return each member's result of one program, which may read its clock from the links."""
-    teams, switch = _seated(store, n_workers, Network())
-    switch.play([team.load for team in teams])
-    return switch.play([partial(program, *m) for m in zip(teams, switch.members, strict=True)])[0]
 
 
 class _SimulatedExecutor:
@@ -177,7 +171,7 @@ class _SimulatedExecutor:
 
     def __init__(self, workers: SimulatedWorkers, store: GraphStore, n_columns: int) -> None:
         self._workers = workers
-        self._teams, self._switch = _seated(store, workers.n_workers, workers.network)
+        self._teams, self._switch = seated(store, workers.n_workers, n_columns, workers.network)
 
     def load(self) -> None:
         self._workers.add_seconds(self._workers.overheads.session)
