@@ -149,9 +149,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--sets", nargs="+", choices=datasets.NAMES, default=datasets.REPORTED)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["Default", *RIVALS])
-    parser.add_argument(
-        "--regimes", nargs="+", choices=REGIMES, default=["1/class", "5/class", "10%"]
-    )
+    parser.add_argument("--regimes", nargs="+", choices=REGIMES, default=["5/class", "10%"])
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the first draw")
     parser.add_argument("--csv", type=Path, help="write every trial here")

@@ -37,12 +37,9 @@ _TABLES = {
     "dna": ("DNA", "Class"),
     "ionosphere": ("Ionosphere", "Class"),
 }
-EMBEDDINGS = (*_TEXTS, *_PICTURES)
-_DERIVED = ("longtail", "words", "blobs", "rare")
-NAMES = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", *_DERIVED, *_TABLES)
-# The other tables, and the word counts, are for tuning and for the ablation.
-UNTUNED_TABLES = ("letter", "satellite", "vehicle", "dna", "ionosphere")
-REPORTED = (*EMBEDDINGS, *_BUNDLED, *_ARCHIVES, "fashion", "longtail", *UNTUNED_TABLES)
+_DERIVED = ("words", "blobs", "rare")
+NAMES = (*_TEXTS, *_PICTURES, *_BUNDLED, *_ARCHIVES, "fashion", *_DERIVED, *_TABLES)
+REPORTED = ("banking77", "clinc150", *_PICTURES, *_ARCHIVES, *_BUNDLED)
 
 # (down, right) in pixels; the unshifted images come first.
 _SHIFTS = (
@@ -66,10 +63,6 @@ def load(name: str, data_dir: str | Path | None = None) -> tuple[np.ndarray, np.
         X, y = sklearn.datasets.make_blobs([1500, 800, 30, 12], 5, cluster_std=3, random_state=0)
     elif data_dir is None:
         raise ValueError(f"{name} is read from a folder: pass --data DIR")
-    elif name == "longtail":
-        X, y = load("mnist", data_dir)
-        rows = long_tail(y)
-        X, y = X[rows], y[rows]
     elif name in _TEXTS:
         intents = pd.read_csv(Path(data_dir) / f"{name}.csv.gz")["label"]
         in_scope = (intents != "oos").to_numpy()
@@ -95,14 +88,6 @@ def load(name: str, data_dir: str | Path | None = None) -> tuple[np.ndarray, np.
         with np.load(Path(data_dir) / _ARCHIVES[name]) as archive:
             X, y = archive["images"], archive["labels"]
     return X.reshape(len(X), -1).astype(np.float32), y.ravel().astype(np.int64)
-
-
-def long_tail(y: np.ndarray, ratio: float = 50) -> np.ndarray:
-    """Rows of a subset whose class sizes fall geometrically, the first ``ratio`` times the last."""
-    counts = np.bincount(y)
-    sizes = counts.min() * ratio ** -np.linspace(0, 1, len(counts))
-    kept = [np.flatnonzero(y == code)[: round(size)] for code, size in enumerate(sizes)]
-    return np.sort(np.concatenate(kept))
 
 
 def draw_labels(y: np.ndarray, amount: float, seed: int, wrong: float = 0.0) -> np.ndarray:
