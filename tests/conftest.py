@@ -1,5 +1,6 @@
 import gc
 import logging
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,8 +42,15 @@ def client(cluster):
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
+    from moto.s3.responses import S3Response
     from moto.server import ThreadedMotoServer
 
+    def put_atomically(response):
+        with lock:  # moto checks a condition and then writes, where S3 does both in one step
+            return put(response)
+
+    lock, put = threading.Lock(), S3Response.put_object
+    S3Response.put_object = put_atomically
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()

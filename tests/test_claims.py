@@ -41,7 +41,8 @@ def test_an_adaptive_cluster_gives_a_worker_for_each_block_and_takes_them_back(g
             time.sleep(1)
             assert session.run(linger, 0) == 3
             assert session.recoveries == 0
-            assert max(event.get("n", 0) for _, event in adaptive.log) == 3
+            # Dask may count a hold that has yet to leave its thread as work for one more.
+            assert max(event.get("n", 0) for _, event in adaptive.log) in (3, 4)
         wait_until(lambda: not client.nthreads(), 30)
         assert not client.cluster.scheduler.tasks
 

@@ -163,11 +163,11 @@ def test_a_process_takes_a_gpu_that_no_other_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "usable_device", str)
 
     def choose():
-        devices._host_seat.cache_clear()
+        devices._process_number.cache_clear()
         return devices.worker_device("cuda")
 
     assert choose() == devices.worker_device("cuda") == "cuda:0"
-    _, lock = devices._host_seat()
+    _, lock = devices._process_number()
     lock.close()
     code = "import locket, sys\nwith locket.lock_file(sys.argv[1]): input('held\\n')"
     (seat,) = tmp_path.glob("*.lock")
@@ -177,7 +177,7 @@ def test_a_process_takes_a_gpu_that_no_other_holds(tmp_path, monkeypatch):
         assert choose() == "cuda:1"
         other.kill()
     assert choose() == "cuda:0"
-    devices._host_seat.cache_clear()
+    devices._process_number.cache_clear()
 
 
 def test_a_device_that_is_not_there_is_named():
