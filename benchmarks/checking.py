@@ -7,7 +7,6 @@ docs/accuracy.md says where the data comes from.
 
 import argparse
 import functools
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -22,13 +21,11 @@ from sklearn.preprocessing import normalize
 from benchmarks import datasets, xray
 from benchmarks.report import print_table, results
 from benchmarks.steps import Steps, add_cache_option, open_steps
-from benchmarks.watch import watch
 from emsl_dist import AutoLabeller
 from emsl_dist.checking.review import review, review_fit
 from emsl_dist.io.features import read_features
 from emsl_dist.io.labels import read_labels
 from emsl_dist.io.lists import read_groups
-from emsl_dist.io.output import write_table
 from emsl_dist.runtime.session import Session
 from emsl_dist.solvers.auto import AutoSettings
 from emsl_dist.solvers.novelty import survey_novelty
@@ -129,25 +126,6 @@ class Benchmark:
         errors = found.std(axis=0, ddof=1) / np.sqrt(len(found))
         cells = map("{:.3f} ± {:.3f}".format, found.mean(axis=0), errors)
         print_table(["Figure", "Mean ± standard error"], zip(names, cells, strict=True))
-
-    def time(self) -> None:
-        """The whole commands with 20 labels a class, one after the other, on two cores."""
-        rows = []
-        for name in self.args.sets:
-            commands = self._commands(name, datasets.draw_labels(self.load(name)[1], 20, 0))
-            runs = self.steps(f"time-{name}", lambda both: list(map(_timed, both)), commands)
-            seconds = (f"{value:.1f} s" for value in runs[:, 0])
-            rows.append([name, *seconds, *(f"{ratio:.2f}" for ratio in runs[1] / runs[0])])
-        print_table(["Set", "propagate", "review", "Ratio", "Ratio of CPU seconds"], rows)
-
-    def _commands(self, name: str, y: np.ndarray) -> list[list[object]]:
-        folder, store = self.steps.folder, self.steps.store(name)
-        labels = folder / f"{name}.labels.csv"
-        write_table(labels, {"id": np.flatnonzero(y >= 0), "label": y[y >= 0]})
-        return [
-            ["propagate", store, labels, "-o", folder / f"{name}.predictions.csv"],
-            ["review", store, labels, "-o", folder / f"{name}.html", "--json"],
-        ]
 
 
 def _percents(shares: np.ndarray) -> list[str]:
@@ -264,13 +242,7 @@ def _tuned_logistic(
     return present
 
 
-def _timed(command: list[object]) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU."""
-    before = sum(os.times()[2:4])
-    return watch(*command).seconds, sum(os.times()[2:4]) - before
-
-
-PARTS = ("doubt", "novelty", "estimate", "findings", "time")
+PARTS = ("doubt", "novelty", "estimate", "findings")
 
 
 def main() -> None:
@@ -289,9 +261,8 @@ def main() -> None:
         benchmark = Benchmark(args, steps)
         for part in args.parts or PARTS:
             run = getattr(benchmark, part)
-            draws = "" if part == "time" else f" {args.draws} draws."
             with results(f"checking-{part}"):
-                print(f"{' '.join(run.__doc__.split())}{draws}\n")
+                print(f"{' '.join(run.__doc__.split())} {args.draws} draws.\n")
                 run()
 
 

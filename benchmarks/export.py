@@ -1,16 +1,12 @@
-"""Exported models: accuracy, novelty and drift, and speed. docs/export.md has the method.
+"""Exported models: accuracy, and novelty and drift. docs/export.md has the method.
 
-python -m benchmarks.export accuracy|novelty|speed --data DIR
+python -m benchmarks.export accuracy|novelty --data DIR
 """
 
 import argparse
-import io
 import logging
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +14,9 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import datasets
-from benchmarks.report import print_table, results, spread
+from benchmarks.report import print_table, results
 from emsl_dist import Predictor, Project
 from emsl_dist.cli.main import main as emsl
-from emsl_dist.embedding import Compute
-from emsl_dist.embedding.text import DEFAULT_MODEL
-from emsl_dist.embedding.text.models import find_text_model, load_text_encoder
 
 SETS = "banking77", "clinc150", "trec", "cifar10", "usps", "mnist", "digits", "cancer", "adult"
 TEXT_SETS = "banking77", "clinc150"
@@ -120,66 +113,13 @@ def _drift_rate(
     return float(np.mean([predictor.drift(batch()).is_drift for _ in range(TRIALS)]))
 
 
-def speed(args: argparse.Namespace, scratch: Path) -> None:
-    table = pd.read_csv(args.data / "banking77.csv.gz")
-    X, y = load("banking77", args.data)
-    some = table.groupby("label").head(4)
-    Project.create(scratch / "texts", some.reset_index(drop=True)).export(scratch / "small")
-    exported(scratch, X, y, 0)
-    small, full = Predictor.load(scratch / "small"), Predictor.load(scratch / "model")
-    encoder = load_text_encoder(find_text_model(DEFAULT_MODEL), Compute())
-    texts = table["text"].sample(200, random_state=0).tolist()
-    rows = [
-        _compare(
-            "200 texts, one at a time: the embedder alone, and the model of 308 texts",
-            lambda: [encoder.embed([text]) for text in texts],
-            lambda: [small.predict([text]) for text in texts],
-        ),
-        _compare(
-            "The same, with the embedder and then the model of all 13,083",
-            lambda: [encoder.embed([text]) for text in texts],
-            lambda: [full.predict(encoder.embed([text])[0]) for text in texts],
-        ),
-    ]
-    path, generator = scratch / "new.npy", np.random.default_rng(0)
-    new = np.lib.format.open_memmap(path, "w+", np.float32, (args.rows, X.shape[1]))
-    for start in range(0, args.rows, 50_000):  # simulated: each row is a mix of two real ones
-        first, second = generator.integers(len(X), size=(2, len(new[start : start + 50_000])))
-        mixed = X[first] + np.float32(0.5) * X[second]
-        new[start : start + 50_000] = mixed / np.linalg.norm(mixed, axis=1, keepdims=True)
-    new.flush()
-
-    def command(source: str) -> Callable[[], object]:
-        def run() -> None:
-            with redirect_stdout(io.StringIO()):
-                assert not emsl(["predict", f"{scratch}/{source}", str(path), "-o", f"{path}.csv"])
-
-        return run
-
-    graph, model = command("project/graph.zarr"), command("model")
-    rows.append(_compare(f"{args.rows:,} rows to CSV: the graph, and the model", graph, model, 2))
-    print_table(["Task", "First, seconds", "Second, seconds", "Second / first"], rows)
-
-
-def _compare(
-    task: str, first: Callable[[], object], second: Callable[[], object], n_pairs: int = 7
-) -> list[str]:
-    seconds = np.zeros((n_pairs, 2))
-    for pair, side in np.ndindex(seconds.shape):
-        start = time.perf_counter()
-        (first, second)[side]()
-        seconds[pair, side] = time.perf_counter() - start
-    return [task, *map(spread, seconds.T), spread(seconds[:, 1] / seconds[:, 0])]
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (accuracy, novelty, speed)}
+    parts = {part.__name__: part for part in (accuracy, novelty)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--sets", nargs="+")
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="for speed")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
