@@ -246,7 +246,9 @@ def print_pairs(pairs: list[list[dict[str, Any]]]) -> None:
     """Each pair has a run on one worker, and one on more."""
     steps = {"Build": ["build"], "Default fit": ["fit"], "Build and fit": ["build", "fit"]}
     rows, last = [], pairs[0][1]
-    for title, names in (steps | {"MEGU's query": ["query"]}).items():
+    if last["query_seconds"]:
+        steps["MEGU's query"] = ["query"]
+    for title, names in steps.items():
         seconds = [[sum(run[f"{name}_seconds"] for name in names) for run in two] for two in pairs]
         one, more = np.array(seconds).T
         rows.append([title, spread(one), spread(more), spread(one / more)])
@@ -274,8 +276,9 @@ def simulated(n_rows: int, repeats: int, folder: Path) -> None:
     with embedded_cluster(2, threads_per_worker=1) as client:
         costs = overheads(client, scratch)
     simulate(2, features[:25_000], 10, network, costs, scratch)  # loads the kernels
+    asks = n_rows <= 1_000_000  # beyond that, the learner's own fit would take minutes more
     pairs = [
-        [simulate(n, features, 10, network, costs, scratch) for n in (1, MOST_WORKERS)]
+        [simulate(n, features, 10, network, costs, scratch, asks) for n in (1, MOST_WORKERS)]
         for _ in range(repeats)
     ]
     with results(f"scale-simulated-{n_rows}"):

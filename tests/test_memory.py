@@ -107,3 +107,13 @@ def test_less_memory_gives_smaller_blocks():
     roomy, tight = (choose_n_blocks(10**8, 10, 1024, Capacity(6, gb * 10**9, 1)) for gb in (16, 1))
     assert tight > 5 * roomy
     assert roomy % 6 == tight % 6 == 0
+
+
+def test_a_small_graph_is_not_cut_for_more_workers_than_can_help():
+    def n_blocks(n_rows, workers, threads_each=1):
+        capacity = Capacity(workers * threads_each, 10**11, threads_each)
+        return choose_n_blocks(n_rows, 15, 512, capacity)
+
+    assert n_blocks(50_000, 16) == 16 and n_blocks(50_000, 64) == n_blocks(50_000, 500) < 32
+    assert n_blocks(10**6, 64) == 64
+    assert n_blocks(50_000, 1, threads_each=48) == 48  # threads send no messages

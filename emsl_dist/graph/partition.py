@@ -17,7 +17,7 @@ from emsl_dist.graph.cells import ROWS_PER_CELL
 from emsl_dist.limits import MAX_BLOCKS
 from emsl_dist.runtime.cluster import local_threads
 from emsl_dist.runtime.internals import MEMORY_LIMIT
-from emsl_dist.runtime.layout import working_bytes
+from emsl_dist.runtime.layout import break_even_workers, working_bytes
 from emsl_dist.runtime.roster import Roster
 
 LINKED_CELLS = 5
@@ -57,7 +57,7 @@ class Capacity(NamedTuple):
 
 
 def choose_n_blocks(n_rows: int, k: int, row_bytes: int, capacity: Capacity) -> int:
-    """A multiple of the threads, with blocks small enough for the cache and for memory."""
+    """Return a multiple of the useful threads, whose blocks fit the cache and the memory."""
     # Building holds a few copies of a block's features; solving, the state of the classes.
     per_row = max(6 * row_bytes + 120 * k, working_bytes(1, 2 * k, 1, _PLANNED_CLASSES))
     room = (0.75 * capacity.limit - _IDLE_PROCESS_BYTES) / capacity.threads_there
@@ -70,7 +70,8 @@ def choose_n_blocks(n_rows: int, k: int, row_bytes: int, capacity: Capacity) -> 
         )
     for_cache = min(n_rows / _CACHE_FRIENDLY_ROWS, _USUAL_MOST_BLOCKS)
     n_blocks = int(np.ceil(max(for_cache, n_rows * per_row / room, 1)))
-    rounded_up = -(-n_blocks // capacity.threads) * capacity.threads
+    threads = min(capacity.threads, break_even_workers(n_rows) * capacity.threads_there)
+    rounded_up = -(-n_blocks // threads) * threads
     return max(n_blocks, min(rounded_up, n_rows // _LEAST_USEFUL_ROWS))
 
 

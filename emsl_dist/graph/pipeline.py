@@ -25,6 +25,8 @@ from emsl_dist.store.shuffle import Inbox, inboxes
 
 _VALUES_PER_SENDER = 2**23
 _LEAST_PIECE_ROWS = 4096
+# The scheduler hands out tasks one at a time, so many small ones make more workers slower.
+_VALUES_PER_TASK, _FEW_TASKS = 2**21, 16
 Arrays = dict[str, np.ndarray]
 logger = logging.getLogger("emsl_dist")
 
@@ -65,7 +67,8 @@ class Pipeline:
         A file's own chunks are read whole, and cut once they are reduced.
         """
         n_pieces = -(-(len(source.bounds) - 1) // n_tasks) * n_tasks
-        n_pieces = min(n_pieces, source.n_rows // _LEAST_PIECE_ROWS)
+        n_worthwhile = max(source.n_rows * source.row_values // _VALUES_PER_TASK, _FEW_TASKS)
+        n_pieces = min(n_pieces, source.n_rows // _LEAST_PIECE_ROWS, int(n_worthwhile))
         self.source, self.pieces = source.in_chunks(n_pieces), [0]
         for start, stop in pairwise(self.source.bounds):
             n_own = max(round(n_pieces * (stop - start) / source.n_rows), 1)

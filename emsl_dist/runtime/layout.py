@@ -35,15 +35,19 @@ class Seat:
     threads: int
 
 
-def useful_workers(blocks: Sequence[BlockSummary], n_columns: int) -> int:
+def break_even_workers(n_rows: int, n_columns: int = 1) -> int:
     """Return the number of workers beyond which messages would cost more than they save.
 
     A worker's share of the work falls as 1 / workers, and its messages grow with the workers, so
     their sum is least at a multiple of the square root of the work.
     """
-    n_values = sum(block.n_rows for block in blocks) * max(padded_width(n_columns), 16)
-    break_even = math.ceil(math.sqrt(n_values / _VALUES_PER_PARTNER))
-    return min(len(blocks), max(break_even, _ALWAYS_USEFUL))
+    n_values = n_rows * max(padded_width(n_columns), 16)
+    return max(math.ceil(math.sqrt(n_values / _VALUES_PER_PARTNER)), _ALWAYS_USEFUL)
+
+
+def useful_workers(blocks: Sequence[BlockSummary], n_columns: int) -> int:
+    """Return how many workers a program on these blocks uses at the most."""
+    return min(len(blocks), break_even_workers(sum(block.n_rows for block in blocks), n_columns))
 
 
 def assign_blocks(

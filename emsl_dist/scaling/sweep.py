@@ -110,10 +110,11 @@ def simulate(
     network: Network,
     costs: Overheads,
     scratch: Location,
+    asks: bool = True,
 ) -> Run:
     """Return what `run_job` does for simulated workers."""
     workers = SimulatedWorkers(n_workers, network, costs)
-    return run_job(workers, features, n_classes, scratch) | {"how": "simulated"}
+    return run_job(workers, features, n_classes, scratch, asks) | {"how": "simulated"}
 
 
 def with_speed_ups(runs: Sequence[Run]) -> list[Run]:
