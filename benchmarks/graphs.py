@@ -1,6 +1,5 @@
 """Adding rows against rebuilding, and the memory of a sparse build. docs/speed.md reports these.
 
-python -m benchmarks.graphs --data DIR few      3 % more rows of Fashion-MNIST
 python -m benchmarks.graphs million             1,000 rows more than a million generated ones
 python -m benchmarks.graphs --data DIR double   ten appends that double Fashion-MNIST
 python -m benchmarks.graphs sparse              100,000 generated rows of 500,000 columns
@@ -157,16 +156,13 @@ def sparse(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=("few", "million", "double", "sparse"))
+    parser.add_argument("case", choices=("million", "double", "sparse"))
     parser.add_argument("--data")
     parser.add_argument("--draws", type=int, default=3, help="or repeats of a timing")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, results(f"graphs-{args.case}"):
         folder = Path(name)
-        if args.case == "few":
-            X = load("fashion", args.data)[0]
-            compare_times(X, round(len(X) * 3 / 103), folder, args.draws)
-        elif args.case == "million":
+        if args.case == "million":
             compare_times(generated(1_001_000)[0], 1000, folder, args.draws)
             in_a_row(generated(12_000, part=1)[0], 1000, folder / "g")
         elif args.case == "double":

@@ -3,8 +3,7 @@
 python -m benchmarks.scale runs --rows 400000 10000000   `emsl run` on generated rows
 python -m benchmarks.scale workers                       two real workers against one
 python -m benchmarks.scale simulated --rows 400000       64 simulated workers against one
-python -m benchmarks.scale faiss                         the build of 400,000 generated rows
-python -m benchmarks.scale faiss --data DIR              and of all columns of WordNet's embeddings
+python -m benchmarks.scale faiss --data DIR              the build on all columns of WordNet
 
 Each writes its tables to benchmarks/results/. `runs` needs Linux, and 2.5 kB of disk a row.
 """
@@ -209,9 +208,9 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def beside_faiss(data: Path | None, n_rows: int, repeats: int, folder: Path) -> None:
+def beside_faiss(data: Path, repeats: int, folder: Path) -> None:
     """The quickest index that reaches the target, and HNSW, take turns with the build."""
-    X = np.load(data / "wordnet.features.npy")[:n_rows] if data else generated(n_rows)[0]
+    X = np.load(data / "wordnet.features.npy")
 
     def build() -> Graph:
         return build_graph(X, folder / "g", metric="euclidean", n_components=None, overwrite=True)
@@ -233,9 +232,9 @@ def beside_faiss(data: Path | None, n_rows: int, repeats: int, folder: Path) -> 
         if rival not in timed:
             rows.append([*rival[1:3], f"{rival.recall:.3f}", f"about {rival.seconds:.0f}", ""])
     stages = Graph.open(folder / "g").store.manifest["settings"]["seconds"]
-    with results("scale-faiss-" + ("wordnet" if data else "generated")):
-        kind = "embedded WordNet glosses" if data else "generated rows"
-        print(f"{len(X):,} {kind} of {X.shape[1]} columns, on {local_threads()} threads.")
+    with results("scale-faiss-wordnet"):
+        shape = f"{len(X):,} embedded WordNet glosses of {X.shape[1]} columns"
+        print(f"{shape}, on {local_threads()} threads.")
         print("FAISS finds 10 neighbours in memory. The build finds 30, and stores the graph.")
         print(f"Medians of {repeats} turns. An index with no ratio searched a twentieth, once.\n")
         print_table(["", "Setting", "Recall", "Seconds", "Ratio"], rows)
@@ -303,7 +302,7 @@ def main() -> None:
         if args.case == "runs":
             runs(args.rows, args.repeats, args.method, Path(folder))
         elif args.case == "faiss":
-            beside_faiss(args.data, args.rows[0], args.repeats, Path(folder))
+            beside_faiss(args.data, args.repeats, Path(folder))
         else:
             compare = two_workers if args.case == "workers" else simulated
             compare(args.rows[0], args.repeats, Path(folder))

@@ -1,6 +1,5 @@
 """The cost of a fit. Each figure is a ratio within one run, so keep the machine otherwise idle.
 
-python -m benchmarks.solver step --data DIR                        beside SciPy, and on two workers
 python -m benchmarks.solver refit --data DIR                       after 50 more labels
 python -m benchmarks.solver classes                                1,000 classes against 10
 python -m benchmarks.solver shortlists --data DIR                  their error on CLINC150
@@ -22,7 +21,6 @@ from pathlib import Path
 
 import dask
 import numpy as np
-import scipy.sparse as sp
 from distributed import Client, LocalCluster
 
 from benchmarks.datasets import draw_labels, load
@@ -47,53 +45,6 @@ for line in sys.stdin:
     seconds = time.perf_counter() - start[0], time.process_time() - start[1]
     print(*seconds, 100 * np.mean((labels != truth[: len(y)])[y < 0]), flush=True)
 """
-
-
-def scipy_iteration_seconds(W: sp.csr_array, n_classes: int) -> float:
-    """The inner iteration in float32 SciPy, by products with K and Kᵀ, with nodes as given."""
-    edges, d = sp.triu(W).tocoo(), W.sum(axis=1).astype(np.float32)[:, None]
-    nodes = sp.eye_array(W.shape[0], dtype=np.float32, format="csr")
-    K = sp.diags_array(edges.data.astype(np.float32)) @ (nodes[edges.row] - nodes[edges.col])
-    K_half, K_transposed, w = K / 2, K.T.tocsr(), edges.data.astype(np.float32)[:, None]
-    K_transposed.data = np.sign(K_transposed.data)
-    u = np.random.default_rng(0).standard_normal((len(d), n_classes), np.float32)
-    z, v_bar, forcing = np.zeros((len(w), n_classes), np.float32), u / d, u * d / 10
-    seconds = []
-    for _ in range(15):
-        start = time.perf_counter()
-        np.clip(np.add(z, K_half @ v_bar, out=z), -w, w, out=z)
-        new = (u - K_transposed @ z + forcing) / (1 + d / 10)
-        new -= new.mean(axis=1, keepdims=True)
-        v_bar[:], u[:] = (2 * new - u) / d, new
-        seconds.append(time.perf_counter() - start)
-    return float(np.median(seconds))
-
-
-def step(args: argparse.Namespace, folder: Path) -> None:
-    X, truth = load("mnist", args.data)
-    graph, y = build_graph(X, folder / "g"), draw_labels(truth, 5, seed=0)
-    W = graph.to_scipy()
-
-    def seconds(n_workers: int) -> list[float]:
-        with dask.config.set({"emsl.max-workers": n_workers}):
-            model = EMS1L().fit(graph, y)
-        spent = model.report_.seconds
-        return [spent["step"] / model.inner_iter, spent["iteration"]]
-
-    with LocalCluster(n_workers=2, **_LOCAL) as cluster, Client(cluster):
-        seconds(2)
-        turns = [[scipy_iteration_seconds(W, 10), *seconds(1), *seconds(2)] for _ in range(11)]
-    scipy, *ours = 1e3 * np.array(turns).T
-    print("MNIST, 50 labels, through `EMS1L.fit` on a plain LocalCluster. Medians and ranges of 11")
-    print(f"turns. An iteration in SciPy, on one core, takes {spread(scipy)} ms.\n")
-    names = "A whole outer step, divided by its iterations", "The inner iteration alone"
-    print_table(
-        ["", "One worker (ms)", "Two (ms)", "SciPy / two", "One / two"],
-        [
-            [name, *map(spread, (one, two, scipy / two, one / two))]
-            for name, one, two in zip(names, ours[:2], ours[2:], strict=True)
-        ],
-    )
 
 
 def _generated(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -232,7 +183,7 @@ def bits(args: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (step, refit, classes, shortlists, bits, versions)}
+    cases = {case.__name__: case for case in (refit, classes, shortlists, bits, versions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path)
